@@ -1,0 +1,1 @@
+"""A git-backed, versioned state store for AI agents."""

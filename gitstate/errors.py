@@ -1,0 +1,72 @@
+"""Every error that gitstate raises. Each message gives the cause and the next step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class GitStateError(Exception):
+    """The base of all gitstate's errors."""
+
+
+class InvalidInputError(GitStateError, ValueError):
+    """An argument or an input file can't be used as it is."""
+
+
+class UnstorableValueError(GitStateError, TypeError, ValueError):
+    """A value would not come back as it went in, so nothing was written."""
+
+    def __init__(self, message: str, path: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.path = tuple(path)
+
+
+class NotFoundError(GitStateError, LookupError):
+    """An agent, a checkpoint or a path in a state does not exist."""
+
+
+class AgentNotFoundError(NotFoundError):
+    """The store has no checkpoint for this agent."""
+
+
+class CheckpointNotFoundError(NotFoundError):
+    """No checkpoint answers to this ref."""
+
+
+class PrunedError(CheckpointNotFoundError):
+    """The checkpoint existed once, and a prune has dropped it."""
+
+
+class ConflictError(GitStateError):
+    """Someone else got there first. Nothing was saved."""
+
+
+class LockTimeoutError(GitStateError, TimeoutError):
+    """Another writer kept the agent's lock past the deadline."""
+
+
+class StorageError(GitStateError, OSError):
+    """The file system refused: a full disk, an I/O error, a missing permission."""
+
+
+class CorruptedStoreError(GitStateError):
+    """Stored bytes are missing or fail their checksum."""
+
+
+class UnsupportedFormatError(GitStateError):
+    """The repository was written by a newer gitstate, or is not gitstate's."""
+
+
+class BisectError(GitStateError):
+    """The judge failed, so the search stopped at `checkpoint`."""
+
+    def __init__(self, message: str, checkpoint: Any = None) -> None:
+        super().__init__(message)
+        self.checkpoint = checkpoint
+
+
+class CorruptedSessionError(GitStateError):
+    """A conversation history is broken. `findings` says where and how."""
+
+    def __init__(self, message: str, findings: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.findings = tuple(findings)

@@ -1,0 +1,48 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+HOST_PREFIXES = (
+    "GITSTATE_",
+    "GIT_",
+    "XDG_",
+    "CLAUDE_",
+    "CODEX_",
+    "PI_",
+    "OPENCLAW_",
+    "ANTHROPIC_",
+    "OPENAI_",
+)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """A throwaway home and working directory, so no test sees real sessions or settings."""
+    home = tmp_path_factory.mktemp("home")
+    for name in [name for name in os.environ if name.startswith(HOST_PREFIXES)]:
+        monkeypatch.delenv(name)
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("USERPROFILE", str(home))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+    return home
+
+
+@pytest.fixture
+def store(tmp_path):
+    from gitstate import Store
+
+    with Store(tmp_path / "store") as store:
+        yield store
+
+
+@pytest.fixture
+def agent(store):
+    return store.agent("researcher")
