@@ -1,0 +1,119 @@
+"""Saves whole values, offering the sink only what the last save did not hold."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gitstate.encoding.classes import registry
+from gitstate.encoding.layout import (
+    KEY_FILE,
+    SUFFIXES,
+    TYPE_FILE,
+    VALUE_FOLDER,
+    FolderWriter,
+    Kind,
+    key_suffix,
+)
+from gitstate.encoding.limits import MAX_ENTRIES, MAX_SIZE, TOO_DEEP, TOO_LARGE, Refusal
+from gitstate.encoding.lowering import Kept
+from gitstate.encoding.planning import Chunks, LargeItem, Plan, Planner, Segment, Typed
+from gitstate.objects import Entry, Sink
+
+
+class Stored(NamedTuple):
+    """A value in the store. `size` is the total bytes of its files."""
+
+    entry: Entry
+    size: int
+
+
+class Encoder:
+    """Encodes the successive values of one part. `root` starts the path in an error.
+
+    Drop it when what it gave a sink may not have been stored.
+    """
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._plan: Plan | None = None
+        self._known: dict[Any, Entry] = {}
+        self._registry_version = registry.version
+        self._weight = 0
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes this keeps alive: the files, and the objects that they came from."""
+        return self._weight
+
+    def encode(self, value: Any, sink: Sink) -> Stored:
+        version = registry.version
+        previous = self._plan if version == self._registry_version else None
+        writer = Writer(sink, self._known)
+        try:
+            plan = Planner(value).plan_part(value, previous)
+            entry = writer.write(plan)
+        except Refusal as refusal:
+            raise refusal.error([self._root], value) from refusal.__cause__
+        except RecursionError:
+            raise Refusal(TOO_DEEP).error([self._root]) from None
+        self._plan = None if isinstance(plan, bytes) else plan
+        self._known, self._registry_version = writer.written, version
+        self._weight = writer.size * (1 if self._plan is None else 3)
+        return Stored(entry, writer.size)
+
+
+class Writer:
+    """Gives plans to a sink, leaving out the content in `known` and any that repeats."""
+
+    def __init__(self, sink: Sink, known: Mapping[Any, Entry]) -> None:
+        self._sink = sink
+        self._known = known
+        self._entries = 0
+        self.written: dict[Any, Entry] = {}
+        self.size = 0
+
+    def add_file(self, data: bytes) -> Entry:
+        self.size += len(data)
+        if self.size > MAX_SIZE:
+            raise Refusal(TOO_LARGE)
+        entry = self._known.get(data) or self.written.get(data) or self._sink.add_file(data)
+        self.written[data] = entry
+        return entry
+
+    def add_folder(self, entries: Mapping[str, Entry]) -> Entry:
+        self._entries += len(entries)
+        if self._entries > MAX_ENTRIES:
+            raise Refusal(TOO_LARGE)
+        content = tuple(entries.items())
+        entry = self._known.get(content) or self.written.get(content)
+        self.written[content] = entry = entry or self._sink.add_folder(entries)
+        return entry
+
+    def write(self, plan: Plan | bytes) -> Entry:
+        if isinstance(plan, bytes):
+            return self.add_file(plan)
+        if isinstance(plan, Kept):
+            return plan.entry
+        if isinstance(plan, Typed):
+            return self._write_labelled(TYPE_FILE, plan.type_file, plan.content)
+        if isinstance(plan, Chunks):
+            kind: Kind = "str" if isinstance(plan.value, str) else "bytes"
+            folder = FolderWriter(kind, self)
+            for chunk in plan.chunks:
+                folder.add(SUFFIXES[kind, "run"], self.add_file(chunk))
+        else:
+            folder = FolderWriter(plan.kind, self)
+            for piece in plan.pieces:
+                self.write_piece(piece, plan.kind, folder)
+        return folder.finish()
+
+    def write_piece(self, piece: Segment | LargeItem, kind: Kind, folder: FolderWriter) -> None:
+        if isinstance(piece, Segment):
+            folder.add(SUFFIXES[kind, "run"], self.add_file(piece.text), len(piece.values))
+        elif piece.key_file:
+            pair = self._write_labelled(KEY_FILE, piece.key_file, piece.plan)
+            folder.add(SUFFIXES[kind, "pair"], pair)
+        else:
+            folder.add(key_suffix(piece.key) or SUFFIXES[kind, "item"], self.write(piece.plan))
+
+    def _write_labelled(self, name: str, label: bytes, plan: Plan) -> Entry:
+        return self.add_folder({name: self.add_file(label), VALUE_FOLDER: self.write(plan)})

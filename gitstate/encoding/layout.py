@@ -1,0 +1,116 @@
+"""The names in a large value's folder, and the groups that keep each folder small."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from gitstate.encoding.cuts import ends_folder
+from gitstate.encoding.limits import malformed, unsupported
+from gitstate.objects import Entry, Sink
+
+Kind = Literal["list", "dict", "str", "bytes"]
+# A run of items or bytes in a file; one large item; the same with its key in a file; more links.
+Role = Literal["run", "item", "pair", "group"]
+
+TYPE_FILE, KEY_FILE, VALUE_FOLDER = "type.json", "key.json", "value"
+SUFFIXES: dict[tuple[Kind, Role], str] = {
+    ("list", "run"): ".json",
+    ("list", "item"): ".item",
+    ("list", "group"): ".items",
+    ("dict", "run"): ".keys.json",
+    ("dict", "pair"): ".pair",
+    ("dict", "group"): ".keys",
+    ("str", "run"): ".txt",
+    ("str", "group"): ".text",
+    ("bytes", "run"): ".bin",
+    ("bytes", "group"): ".bytes",
+}
+_MEANINGS = {suffix: meaning for meaning, suffix in SUFFIXES.items()}
+# Safe on every file system behind a number, which also keeps `a` and `A` apart.
+_KEY = "[A-Za-z0-9_-]{1,64}"
+_NAME = re.compile(rf"([0-9]{{3,12}})(?:-({_KEY})|(\.[a-z.]+))")
+_KEY_IN_NAME = re.compile(_KEY)
+
+
+class Name(NamedTuple):
+    place: int
+    kind: Kind
+    role: Role
+    key: str | None
+
+
+def key_suffix(key: Any) -> str | None:
+    """How the name of a large value ends, if its key can be part of it."""
+    return f"-{key}" if type(key) is str and _KEY_IN_NAME.fullmatch(key) else None
+
+
+@lru_cache(maxsize=4096)
+def parse_name(name: str) -> Name:
+    match = _NAME.fullmatch(name)
+    if match is None or not (match[2] or match[3] in _MEANINGS):
+        raise unsupported(f"an entry named {name!r:.80}")
+    if match[2]:
+        return Name(int(match[1]), "dict", "item", match[2])
+    return Name(int(match[1]), *_MEANINGS[match[3]], None)
+
+
+def links_of(entries: Mapping[str, Entry], kind: Kind | None = None) -> list[tuple[Name, Entry]]:
+    """A folder's entries in order, checked to be of one kind."""
+    links = [(parse_name(name), entry) for name, entry in entries.items()]
+    links.sort(key=lambda link: link[0].place)
+    if not links or links[0][0].place != 0:
+        raise malformed("a folder lacks its first entry")
+    kind, previous = kind or links[0][0].kind, -1
+    for name, entry in links:
+        in_order = name.place > previous if kind == "list" else name.place == previous + 1
+        if name.kind != kind or entry.is_folder == (name.role == "run") or not in_order:
+            raise malformed("a folder's entries don't belong together")
+        previous = name.place
+    return links
+
+
+@dataclass
+class OpenFolder:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    next_place: int = 0
+    full: bool = False
+
+
+class FolderWriter:
+    """Takes a value's pieces in order, and nests them in groups as the folders fill up.
+
+    `open_folders` are the last folder of each level, from the pieces up to the value's own.
+    """
+
+    def __init__(self, kind: Kind, sink: Sink, open_folders: list[OpenFolder] | None = None):
+        self._kind = kind
+        self._sink = sink
+        self._levels = open_folders or [OpenFolder()]
+
+    def add(self, suffix: str, entry: Entry, count: int = 1, level: int = 0) -> None:
+        if level == len(self._levels):
+            self._levels.append(OpenFolder())
+        if self._levels[level].full:
+            self._close(level)
+        folder = self._levels[level]
+        if self._kind == "list":
+            folder.entries[f"{folder.next_place:06}{suffix}"] = entry
+            folder.next_place += count
+        else:
+            folder.entries[f"{folder.next_place:03}{suffix}"] = entry
+            folder.next_place += 1
+        folder.full = ends_folder(len(folder.entries), entry.id)
+
+    def finish(self) -> Entry:
+        level = 0
+        while level < len(self._levels) - 1:
+            self._close(level)
+            level += 1
+        return self._sink.add_folder(self._levels[-1].entries)
+
+    def _close(self, level: int) -> None:
+        folder, self._levels[level] = self._levels[level], OpenFolder()
+        group = self._sink.add_folder(folder.entries)
+        self.add(SUFFIXES[self._kind, "group"], group, folder.next_place, level + 1)

@@ -1,0 +1,55 @@
+"""How much one value may hold, and how going too far is reported."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gitstate.errors import CorruptedStoreError, UnstorableValueError, UnsupportedFormatError
+from gitstate.paths import format_path
+
+MAX_SIZE = 1 << 30
+MAX_ENTRIES = 1 << 20
+# orjson writes 254 levels, and tags add a few below the deepest container.
+MAX_DEPTH = 240
+
+TOO_LARGE = "it would take more than 1 GiB. Keep bulk data in files, and store their paths"
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep. Flatten it"
+CYCLIC = "it contains itself. Replace the inner reference with an id or a copy"
+_SHOWN_STEPS = 12
+
+
+class Refusal(Exception):
+    """A value can't be stored. Collects its path on the way up, so that success pays nothing."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        self._trail: list[tuple[Any, Any]] = []
+
+    def inside(self, key: Any, value: Any) -> "Refusal":
+        """Notes that the trouble lies in `value`, which its container holds at `key`."""
+        self._trail.append((key, value))
+        return self
+
+    def error(self, start: Sequence[Any], value: Any = None) -> UnstorableValueError:
+        path, reason, seen = list(start), self.reason, {id(value)}
+        for key, inner in reversed(self._trail):
+            path.append(key)
+            if reason in (TOO_DEEP, CYCLIC) and id(inner) in seen:
+                reason = CYCLIC
+                break
+            seen.add(id(inner))
+        shown = format_path(path[:_SHOWN_STEPS]) + "..." * (reason == TOO_DEEP)
+        place = shown if reason == TOO_DEEP else format_path(path)
+        return UnstorableValueError(f"Can't store {place}: {reason}.", path)
+
+
+def malformed(problem: str) -> CorruptedStoreError:
+    return CorruptedStoreError(
+        f"The stored state is malformed: {problem}. "
+        "Load an earlier checkpoint, or run `gitstate verify` to see which ones are whole."
+    )
+
+
+def unsupported(what: str) -> UnsupportedFormatError:
+    return UnsupportedFormatError(
+        f"The stored state has {what}, which this version doesn't know. Upgrade gitstate."
+    )

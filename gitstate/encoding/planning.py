@@ -1,0 +1,343 @@
+"""Cuts a value into the files that will hold it, reusing what the last plan shows unchanged."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from operator import is_
+from typing import Any, NamedTuple
+
+import orjson
+
+from gitstate.encoding.cuts import LARGE, chunks_of, ends_segment
+from gitstate.encoding.layout import Kind, key_suffix
+from gitstate.encoding.limits import CYCLIC, MAX_DEPTH, MAX_SIZE, TOO_DEEP, TOO_LARGE, Refusal
+from gitstate.encoding.lowering import (
+    UNCHECKED_SIZE,
+    Kept,
+    Lowered,
+    Lowering,
+    OverBudget,
+    check_size,
+    lower,
+    render,
+    sort_members,
+    unwrap,
+)
+from gitstate.encoding.scalars import MAX_INT, MIN_INT, TAG, scalar_lowering
+from gitstate.encoding.witness import Witness
+
+_MAX_BRIEF_TEXT = LARGE // 4
+
+
+@dataclass(slots=True)
+class Segment:
+    """A run of small items in one file. `keys` is empty in a list."""
+
+    keys: list[Any] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
+    witness: Witness = field(default_factory=Witness)
+    # Kept only while the segment can still grow.
+    lowered_keys: list[Any] = field(default_factory=list)
+    lowered_values: list[Any] = field(default_factory=list)
+    weight: int = 0
+    closed: bool = False
+    text: bytes = b""
+
+    def is_at(self, start: int, keys: list[Any], values: list[Any]) -> bool:
+        end = start + len(self.values)
+        return (
+            end <= len(values)
+            and all(map(is_, self.values, values[start:end]))
+            and all(map(is_, self.keys, keys[start:end]))
+            and self.witness.unchanged()
+        )
+
+
+class LargeItem(NamedTuple):
+    """A list item or dict value with a folder of its own. `key` is the index in a list."""
+
+    key: Any
+    value: Any
+    plan: "Plan"
+    key_file: bytes = b""
+
+
+class Items(NamedTuple):
+    kind: Kind
+    pieces: list[Segment | LargeItem]
+    depth: int
+    size: int
+
+
+class Chunks(NamedTuple):
+    value: Any
+    chunks: list[bytes]
+    size: int
+
+
+class Typed(NamedTuple):
+    type_file: bytes
+    content: "Plan"
+    size: int
+
+
+Plan = Items | Chunks | Typed | Kept
+
+
+class Planner:
+    """Plans one save. Nothing reaches a sink until the whole value has proved storable."""
+
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        self._unchecked: float = UNCHECKED_SIZE
+        # By id and depth, for values that appear twice. Holding one keeps its id from being reused.
+        self._planned: dict[tuple[int, int], tuple[Any, Plan | None]] = {}
+        self._ancestors: set[int] = set()
+
+    def plan_part(self, value: Any, previous: Plan | None = None) -> Plan | bytes:
+        """A plan for a large value, or the one file of a small one."""
+        if previous is None:
+            try:
+                data = Lowering(LARGE).lower(value, 0)
+            except OverBudget:
+                pass
+            else:
+                text = render(data)
+                if len(text) <= LARGE or len(orjson.dumps(data)) <= LARGE:
+                    return text
+        return self.split(value, 0, previous) or render(lower(value))
+
+    def split(self, value: Any, depth: int, previous: Plan | None) -> Plan | None:
+        """The plan of a large value, or None if it turns out to be small."""
+        kind = type(value)
+        if kind is Kept:
+            return value  # type: ignore[no-any-return]
+        if kind is str or kind is bytes:
+            return self._split_text(value, previous)
+        if kind is Lowered or scalar_lowering(kind):
+            return None
+        if (id(value), depth) in self._planned:
+            return self._planned[id(value), depth][1]
+        if id(value) in self._ancestors or depth >= MAX_DEPTH:
+            raise Refusal(TOO_DEEP if depth >= MAX_DEPTH else CYCLIC)
+        self._ancestors.add(id(value))
+        plan: Plan | None
+        if kind is list or kind is dict or kind is defaultdict:
+            cutter = Cutter(self, "list" if kind is list else "dict", depth)
+            cutter.add_all(value, previous)
+            plan = cutter.finish()
+        else:
+            plan = self._split_tagged(value, depth, previous)
+        self._ancestors.remove(id(value))
+        self._planned[id(value), depth] = (value, plan)
+        return plan
+
+    def spend(self, size: int) -> None:
+        self._unchecked -= size
+        if self._unchecked < 0:
+            self._unchecked = float("inf")
+            check_size(self._root)
+
+    def _split_tagged(self, value: Any, depth: int, previous: Plan | None) -> Typed | None:
+        wrapped = unwrap(value, Witness())
+        content = wrapped.content
+        if type(value) in (set, frozenset):
+            content = sort_members(content, depth + 2)
+        plan = self.split(content, depth + 1, previous.content if type(previous) is Typed else None)
+        if plan is None:
+            return None
+        type_file = render(wrapped.header)
+        return Typed(type_file, plan, len(type_file) + plan.size)
+
+    def _split_text(self, value: Any, previous: Plan | None) -> Chunks | None:
+        if len(value) > MAX_SIZE:
+            raise Refusal(TOO_LARGE)
+        kept, start, rest = [], b"", value
+        if type(previous) is Chunks and type(previous.value) is type(value):
+            if previous.value == value:
+                return previous._replace(value=value)
+            if value.startswith(previous.value):
+                *kept, start = previous.chunks
+                rest = value[len(previous.value) :]
+        data = start + as_bytes(rest)
+        if not kept and len(data) <= LARGE:
+            return None
+        self.spend(len(data))
+        chunks = kept + chunks_of(data)
+        return Chunks(value, chunks, sum(map(len, chunks)))
+
+
+def as_bytes(text: str | bytes) -> bytes:
+    return text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text
+
+
+class _LastPlan:
+    """Finds a container's old pieces again, wherever their items have moved."""
+
+    def __init__(self, items: Items) -> None:
+        self._segments = [piece for piece in items.pieces if isinstance(piece, Segment)]
+        self._places = {
+            id((segment.keys or segment.values)[0]): place
+            for place, segment in enumerate(self._segments)
+        }
+        self._expected = 0
+        self.plans = {
+            id(piece.value) if items.kind == "list" else piece.key: piece.plan
+            for piece in items.pieces
+            if isinstance(piece, LargeItem)
+        }
+
+    def find(self, start: int, keys: list[Any], values: list[Any]) -> Segment | None:
+        """An old segment that holds the items from `start` on, unchanged."""
+        # One object may start several segments, so the next in line is tried as well.
+        by_object = self._places.get(id((keys or values)[start]), self._expected)
+        for place in {self._expected, by_object}:
+            if place < len(self._segments) and self._segments[place].is_at(start, keys, values):
+                self._expected = place + 1
+                return self._segments[place]
+        return None
+
+
+class Cutter:
+    """Takes the items of one list or dict in order, and cuts them into pieces."""
+
+    def __init__(self, planner: Planner, kind: Kind, depth: int) -> None:
+        self._planner = planner
+        self._kind = kind
+        self._depth = depth
+        self._open = Segment()
+        self._size = 0
+        self.pieces: list[Segment | LargeItem] = []
+
+    @property
+    def at_cut(self) -> bool:
+        return not self._open.values
+
+    def add_all(self, container: Any, previous: Plan | None) -> None:
+        is_list = self._kind == "list"
+        snapshot = container.copy()
+        keys, values = ([], snapshot) if is_list else (list(snapshot), list(snapshot.values()))
+        last = None
+        if type(previous) is Items and (previous.kind, previous.depth) == (self._kind, self._depth):
+            last = _LastPlan(previous)
+        position = 0
+        while position < len(values):
+            if last and not self._open.values and (segment := last.find(position, keys, values)):
+                self._reuse(segment)
+                position += len(segment.values)
+                continue
+            key, value = position if is_list else keys[position], values[position]
+            self.add(key, value, last.plans.get(id(value) if is_list else key) if last else None)
+            position += 1
+
+    def add(self, key: Any, value: Any, hint: Plan | None = None) -> None:
+        segment, kind = self._open, type(value)
+        if (kind is str and len(value) <= _MAX_BRIEF_TEXT and value.isascii()) or (
+            kind is int and MIN_INT <= value <= MAX_INT
+        ):
+            data, text = value, orjson.dumps(value)
+        else:
+            try:
+                data, text, plan = self._lower_item(value, hint)
+            except Refusal as refusal:
+                if refusal.reason != TOO_LARGE:
+                    refusal.inside(key, value)
+                raise
+            if plan is not None:
+                self._add_large(key, value, plan)
+                return
+        weight = len(text) + 1
+        if self._kind == "dict":
+            lowered_key = lower(key, self._depth + 3, segment.witness)
+            segment.keys.append(key)
+            segment.lowered_keys.append(lowered_key)
+            text = orjson.dumps(lowered_key)
+            weight += len(text) + 1
+        segment.values.append(value)
+        segment.lowered_values.append(data)
+        segment.weight += weight
+        segment.text = b""
+        if ends_segment(segment.weight, weight, text):
+            segment.closed = True
+            self.flush()
+
+    def resume(self, stored: list[Any]) -> None:
+        """Starts from the items of a list's last stored segment."""
+        *before, last = stored
+        if before:
+            weight = len(orjson.dumps(before)) - 1
+            self._open = Segment(values=before.copy(), lowered_values=before, weight=weight)
+        self.add(len(before), Lowered(last))
+
+    def flush(self) -> None:
+        segment = self._open
+        if not segment.values:
+            return
+        if not segment.text:
+            segment.text = render(self._content(segment))
+            self._planner.spend(len(segment.text))
+        if segment.closed:
+            segment.lowered_keys, segment.lowered_values = [], []
+        self._open = Segment()
+        self._append(segment, len(segment.text))
+
+    def finish(self) -> Items | None:
+        """The plan, or None if the items are small enough to stay together."""
+        self.flush()
+        weights = (piece.weight if type(piece) is Segment else LARGE + 1 for piece in self.pieces)
+        if sum(weights) <= LARGE:
+            return None
+        return Items(self._kind, self.pieces, self._depth, self._size)
+
+    def _lower_item(self, value: Any, hint: Plan | None) -> tuple[Any, bytes, Plan | None]:
+        witness, depth = self._open.witness, self._depth + 1
+        if hint is None:
+            mark = witness.mark()
+            try:
+                data = Lowering(LARGE, witness).lower(value, depth)
+            except OverBudget:
+                pass
+            else:
+                text = orjson.dumps(data)
+                if len(text) <= LARGE:
+                    return data, text, None
+            witness.forget_since(mark)
+        if plan := self._planner.split(value, depth, hint):
+            return None, b"", plan
+        data = lower(value, depth, witness)
+        return data, orjson.dumps(data), None
+
+    def _add_large(self, key: Any, value: Any, plan: Plan) -> None:
+        self.flush()
+        named = self._kind == "list" or key_suffix(key)
+        key_file = b"" if named else render(lower(key, self._depth + 3))
+        self._append(LargeItem(key, value, plan, key_file), plan.size + len(key_file))
+
+    def _reuse(self, segment: Segment) -> None:
+        if segment.closed:
+            self._append(segment, len(segment.text))
+            return
+        # A copy, since a failed save must leave the last plan as it was.
+        self._open = Segment(
+            segment.keys.copy(),
+            segment.values.copy(),
+            Witness(),
+            segment.lowered_keys.copy(),
+            segment.lowered_values.copy(),
+            segment.weight,
+            text=segment.text,
+        )
+        self._open.witness.absorb(segment.witness)
+
+    def _append(self, piece: Segment | LargeItem, size: int) -> None:
+        self.pieces.append(piece)
+        self._size += size
+        if self._size > MAX_SIZE:
+            raise Refusal(TOO_LARGE)
+
+    def _content(self, segment: Segment) -> Any:
+        keys, values = segment.lowered_keys, segment.lowered_values
+        if self._kind == "list":
+            return values
+        if set(map(type, keys)) == {str} and TAG not in keys:
+            return dict(zip(keys, values, strict=True))
+        return {TAG: "dict", "value": list(zip(keys, values, strict=True))}

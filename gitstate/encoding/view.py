@@ -1,0 +1,239 @@
+"""A stored value that is read only as far as it is looked at."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import orjson
+
+from gitstate.encoding.layout import Name, links_of
+from gitstate.encoding.lifting import (
+    PLAIN,
+    WRAPPERS,
+    Lifting,
+    Unknown,
+    pairs_of,
+    parse,
+    reporting_damage,
+    tag_of,
+)
+from gitstate.encoding.limits import Refusal, malformed
+from gitstate.encoding.lowering import lower
+from gitstate.encoding.reading import Reader, run_of
+from gitstate.encoding.scalars import TAG, Tagged
+from gitstate.errors import NotFoundError
+from gitstate.objects import Entry, Source
+from gitstate.paths import KeyText, format_path, step_matches
+
+Shape = Literal["list", "dict", "str", "bytes", "scalar"]
+_UNREAD: Any = object()
+
+
+def decode(
+    entry: Entry, source: Source, *, plain: bool = False, unknown: Unknown | None = None
+) -> Any:
+    """The stored value, as fresh objects.
+
+    An instance comes back as its class if that is registered and `plain` is off; failing that, as
+    what `unknown` makes of its `Record`; failing that, as its fields.
+    """
+    return View.of(entry, source).value(plain=plain, unknown=unknown)
+
+
+def decode_at(
+    entry: Entry,
+    source: Source,
+    path: Sequence[Any],
+    *,
+    plain: bool = False,
+    unknown: Unknown | None = None,
+) -> Any:
+    """The value at a path below `entry`, reading only what leads there."""
+    return View.of(entry, source).at(path).value(plain=plain, unknown=unknown)
+
+
+def plain_key(key: Any) -> Any:
+    """A caller's key as a view gives it: an enum as its value, for one."""
+    if type(key) in (str, int, KeyText):
+        return key
+    try:
+        return PLAIN.lift_keys([lower(key)])[0]
+    except Refusal:
+        return key
+
+
+class View:
+    """A value with a file or folder of its own (`entry`), or a small one inside a file.
+
+    Tags are looked through: a tuple has the shape of a list, and an instance that of its fields.
+    """
+
+    def __init__(self, reader: Reader, entry: Entry | None, data: Any = _UNREAD) -> None:
+        self._reader = reader
+        self.entry = entry
+        self._data = data
+
+    @classmethod
+    def of(cls, entry: Entry, source: Source) -> "View":
+        return cls(Reader(entry, source), entry)
+
+    @property
+    def is_large(self) -> bool:
+        return self.entry is not None and self.entry.is_folder
+
+    @property
+    def data(self) -> Any:
+        """A small value as stored, tags and all. Not to be changed."""
+        if self._data is _UNREAD and self.entry is not None:
+            self._data = parse(self._reader.file(self.entry))
+        return self._data
+
+    @property
+    def fingerprint(self) -> bytes:
+        """Equal for two values exactly when they are, in types and key order too."""
+        if self.entry is not None and self.entry.is_folder:
+            return b"/" + self.entry.id
+        try:
+            return orjson.dumps(self.data)
+        except orjson.JSONEncodeError:
+            raise malformed("it is nested too deeply") from None
+
+    @property
+    def tags(self) -> list[Tagged]:
+        """The tags around the content, outermost first, each without its value."""
+        return self._unwrapped[0]
+
+    @property
+    def shape(self) -> Shape:
+        content = self._unwrapped[1]
+        if content.entry is not None and content.entry.is_folder:
+            return links_of(self._reader.folder(content.entry))[0][0].kind
+        kind = tag_of(content.data) or type(content.data).__name__
+        return kind if kind in ("list", "dict", "str", "bytes") else "scalar"  # type: ignore[return-value]
+
+    def value(self, *, plain: bool = False, unknown: Unknown | None = None) -> Any:
+        lifting = Lifting(plain, unknown)
+        with reporting_damage():
+            if self.entry is None:
+                return lifting.lift(self._data)
+            return self._reader.value(self.entry, lifting)
+
+    def pieces(self) -> list["Piece"]:
+        """The stored pieces of a list, dict, str or bytes in order. A small value is one piece."""
+        content = self._unwrapped[1]
+        if content.entry is not None and content.entry.is_folder:
+            with reporting_damage():
+                return [Piece(self._reader, *link) for link in self._reader.links(content.entry)]
+        shape = self.shape
+        if shape == "scalar":
+            return []
+        return [Piece(self._reader, Name(0, shape, "run", None), None, content.data)]
+
+    def children(self) -> list[tuple[Any, "View"]]:
+        """Each index or key with its value. Keys are plain: they hold no registered classes."""
+        return [child for piece in self.pieces() for child in piece.children()]
+
+    def at(self, path: Sequence[Any]) -> "View":
+        view = self
+        for depth, step in enumerate(path):
+            child = view.child(step)
+            if child is None:
+                raise NotFoundError(f"The state has nothing at {format_path(path[: depth + 1])}.")
+            view = child[1]
+        return view
+
+    def child(self, step: Any) -> tuple[Any, "View"] | None:
+        """The key or index that a step of a path names, and the value there."""
+        shape = self.shape
+        if shape == "list":
+            return self._item(step) if type(step) is int else None
+        if shape != "dict":
+            return None
+        step = plain_key(step)
+        # A large value's key is in its name, so those are tried before any file is read.
+        for piece in sorted(self.pieces(), key=lambda piece: not piece.is_large_item):
+            for key, view in piece.children():
+                if key == step if type(step) is str else step_matches(step, key):
+                    return key, view
+        return None
+
+    def _item(self, index: int) -> tuple[int, "View"] | None:
+        pieces = self.pieces()
+        if index < 0:
+            index += pieces[-1].start + len(pieces[-1].children())
+        if index < 0:
+            return None
+        piece = pieces[bisect_right(pieces, index, key=lambda piece: piece.start) - 1]
+        children = piece.children()
+        return children[index - piece.start] if index - piece.start < len(children) else None
+
+    @cached_property
+    def _unwrapped(self) -> tuple[list[Tagged], "View"]:
+        tags, entry = [], self.entry
+        if entry is not None and entry.is_folder:
+            with reporting_damage():
+                while typed := self._reader.typed(entry):
+                    tags.append(typed[0])
+                    entry = typed[1]
+            return tags, View(self._reader, entry)
+        data = self.data
+        while tag_of(data) in WRAPPERS:
+            tags.append({name: note for name, note in data.items() if name != "value"})
+            data = data["value"]
+        return tags, View(self._reader, None, data)
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.tags) and self.tags[-1][TAG] in ("set", "frozenset")
+
+
+class Piece:
+    """A segment, a chunk or one large item. Pieces with equal `id`s hold the same."""
+
+    def __init__(self, reader: Reader, name: Name, entry: Entry | None, data: Any = None) -> None:
+        self._reader = reader
+        self._name = name
+        self._entry = entry
+        self._data = data
+
+    @property
+    def id(self) -> tuple[Entry, str | None] | None:
+        """None for the one piece of a small value."""
+        return self._entry and (self._entry, self._name.key)
+
+    @property
+    def start(self) -> int:
+        """In a list, the index of the first item."""
+        return self._name.place
+
+    @property
+    def is_large_item(self) -> bool:
+        return self._name.role != "run"
+
+    def text(self) -> bytes:
+        """The bytes of a piece of str (as UTF-8) or of bytes."""
+        if self._entry is not None:
+            return self._reader.file(self._entry)
+        value = View(self._reader, None, self._data).value()
+        return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
+
+    def children(self) -> list[tuple[Any, View]]:
+        reader, name, entry = self._reader, self._name, self._entry
+        if name.kind not in ("list", "dict"):
+            return []
+        with reporting_damage():
+            if entry is not None and entry.is_folder:
+                if name.kind == "list":
+                    return [(name.place, View(reader, entry))]
+                key, folder = reader.large_pair(name, entry)
+                return [(PLAIN.lift_keys([key])[0], View(reader, folder))]
+            data = self._data if entry is None else parse(reader.file(entry))
+            if name.kind == "list":
+                items = enumerate(data if entry is None else run_of(data), name.place)
+                return [(index, View(reader, None, item)) for index, item in items]
+            pairs = pairs_of(data)
+            keys = PLAIN.lift_keys([key for key, _ in pairs]) if TAG in data else data
+            return [
+                (key, View(reader, None, pair[1])) for key, pair in zip(keys, pairs, strict=True)
+            ]
