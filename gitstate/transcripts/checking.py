@@ -1,0 +1,115 @@
+"""Is this history healthy?"""
+
+import gc
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from gitstate.errors import CorruptedSessionError
+from gitstate.transcripts import formats
+from gitstate.transcripts.documents import Document, open_bytes, open_history
+from gitstate.transcripts.model import Fault, Replay, Stage
+from gitstate.transcripts.results import Finding, HistoryReport
+from gitstate.transcripts.rules import find_faults
+
+_FINDINGS_SHOWN = 20
+
+
+def check_history(history: Any, *, format: str | None = None, ready: bool = False) -> HistoryReport:
+    """Checks a list of messages or of a session file's records, or a request body around one.
+
+    A history at rest may end on unanswered calls. With `ready`, it must be fit to send now.
+    """
+    with collector_paused():
+        return check(open_history(history), format, ready)
+
+
+def check_bytes(data: bytes, *, format: str | None = None, ready: bool = False) -> HistoryReport:
+    """Checks a file's content: JSON Lines, a JSON list or a request body."""
+    with collector_paused():
+        return check(open_bytes(data), format, ready)
+
+
+def validate_session(history: Any, *, format: str | None = None, ready: bool = False) -> bool:
+    """Returns True for a healthy history, and raises `CorruptedSessionError` for any other."""
+    report = check_history(history, format=format, ready=ready)
+    if not report.recognised:
+        raise corrupted("The history can't be checked", report.errors, "Pass a list of messages.")
+    if not report.ok:
+        raise corrupted("The history is broken", report.errors, "Mend it with repair_history().")
+    return True
+
+
+def corrupted(verdict: str, errors: Sequence[Finding], advice: str) -> CorruptedSessionError:
+    lines = [f"  {finding}" for finding in errors[:_FINDINGS_SHOWN]]
+    if len(errors) > _FINDINGS_SHOWN:
+        lines.append(f"  and {len(errors) - _FINDINGS_SHOWN} more, in this error's `findings`")
+    return CorruptedSessionError("\n".join([f"{verdict}:", *lines, advice]), errors)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Parsed JSON has no cycles, and searching a large file's objects for some doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def check(document: Document, wanted: str | None, ready: bool) -> HistoryReport:
+    if wanted is not None:
+        formats.named(wanted)
+    format = document.recognise(wanted)
+    if format is None:
+        reason = document.unreadable or f"its records are not in {wanted or 'any known'} format"
+        message = f"not recognised as a conversation: {reason}"
+        return HistoryReport(wanted, (Finding("unrecognised", "error", message),))
+    replay = format.replay(document.entries, "")
+    replay.continued |= document.continued
+    faults, pending = find_faults(format, replay, ready)
+    if not any(map(explains_refusal, faults)):
+        faults += refusal(replay)
+    # What follows unreadable JSON is unknown, so nothing can be said about the part before it.
+    faults = [fault for fault in document.faults if not fault.remedy] or document.faults + faults
+    findings = (
+        Finding(f.code, f.severity, f.problem, *location(document, f), f.ids)
+        for f in sorted(_root_causes(faults), key=lambda fault: fault.place or 0)
+    )
+    refused_at = replay.refusals[0][0].entry.place if replay.refusals else None
+    count = len(replay.messages)
+    return HistoryReport(format.name, tuple(findings), tuple(pending), count, refused_at)
+
+
+def location(document: Document, fault: Fault) -> tuple[int | None, int | None]:
+    """The fault's line and index."""
+    return (fault.place, None) if document.has_lines else (None, fault.place)
+
+
+def explains_refusal(fault: Fault) -> bool:
+    is_about_messages = fault.stage > Stage.RECORDS or fault.loses_record
+    return fault.severity == "error" and is_about_messages
+
+
+def refusal(replay: Replay) -> list[Fault]:
+    if not replay.refusals:
+        return []
+    message, error = replay.refusals[0]
+    problem = f"the session ends on the provider's refusal of its history: {error[:300]!r}"
+    return [Fault("provider-refused", message.entry.place, problem, stage=Stage.REFUSAL)]
+
+
+def _root_causes(faults: list[Fault]) -> Iterator[Fault]:
+    """Leaves out the faults that only follow from a lost record."""
+    lost = sorted(fault.place or 0 for fault in faults if fault.loses_record)
+    unreadable = sorted(f.place or 0 for f in faults if f.loses_record and f.echo_of is None)
+    for fault in faults:
+        if fault.echo_of and lost:
+            places = unreadable if fault.loses_record else lost
+            at = bisect_left(places, fault.echo_of[0] + 1)
+            if at < len(places) and places[at] <= fault.echo_of[1]:
+                continue
+        yield fault

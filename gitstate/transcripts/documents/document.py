@@ -1,0 +1,62 @@
+"""The entries of a history, whatever held them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gitstate.transcripts import formats
+from gitstate.transcripts.formats.base import Format
+from gitstate.transcripts.model import Entry, Fault
+
+LIST_KEYS = ("messages", "input", "contents", "history")
+
+
+class Document:
+    has_lines = False
+    mark = b""
+    wide_encoding = ""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.faults: list[Fault] = []
+        self.body: Mapping[str, Any] = {}  # the request around the list
+        self.unreadable = ""  # why it is no conversation, where that is known already
+
+    @property
+    def continued(self) -> bool:
+        return bool(self.body.get("previous_response_id") or self.body.get("conversation"))
+
+    def recognise(self, wanted: str | None) -> Format | None:
+        if self.unreadable:
+            return None
+        likely = None
+        if "input" in self.body and "messages" not in self.body:
+            likely = "openai-responses"
+        elif "anthropic_version" in self.body or self.body.keys() >= {"system", "max_tokens"}:
+            likely = "anthropic"
+        return formats.recognise([entry.value for entry in self.entries], wanted, likely)
+
+    def write(self, entries: list[Entry]) -> bytes:
+        data = self.render(entries)
+        if self.wide_encoding:
+            data = data.decode("utf-8", "surrogatepass").encode(self.wide_encoding, "surrogatepass")
+        return self.mark + data
+
+    def render(self, entries: list[Entry]) -> bytes:
+        raise TypeError("only a file that was opened with exact=True can be written")
+
+
+def list_key(body: Mapping[str, Any]) -> str | None:
+    if "role" in body:
+        return None
+    return next((k for k, v in body.items() if k in LIST_KEYS and isinstance(v, list)), None)
+
+
+def from_value(value: Any, valid_unicode: bool = False) -> Document:
+    document = Document()
+    if isinstance(value, Mapping) and (key := list_key(value)):
+        document.body, value = value, value[key]
+    if isinstance(value, list):
+        document.entries = [Entry(item, n, None, valid_unicode) for n, item in enumerate(value)]
+    else:
+        document.unreadable = f"it is a {type(value).__name__} that holds no list of messages"
+    return document

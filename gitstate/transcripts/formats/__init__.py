@@ -1,0 +1,87 @@
+"""The formats, and how one is recognised from content."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from gitstate.errors import InvalidInputError
+from gitstate.transcripts.formats.anthropic import Anthropic, AnthropicBlocks
+from gitstate.transcripts.formats.base import Format
+from gitstate.transcripts.formats.bedrock import Bedrock
+from gitstate.transcripts.formats.claude_code import ClaudeCode
+from gitstate.transcripts.formats.codex import Codex
+from gitstate.transcripts.formats.gemini import Gemini
+from gitstate.transcripts.formats.langchain import LangChain, is_shorthand
+from gitstate.transcripts.formats.openai_chat import OpenAIChat
+from gitstate.transcripts.formats.openai_responses import OpenAIResponses
+from gitstate.transcripts.formats.pi import Pi
+from gitstate.transcripts.values import Fields, fields, items
+
+_ALL = (
+    OpenAIChat(),
+    Anthropic(),
+    OpenAIResponses(),
+    Gemini(),
+    Bedrock(),
+    LangChain(),
+    ClaudeCode(),
+    Pi(),
+    Codex(),
+    AnthropicBlocks(),
+)
+_BY_NAME: dict[str, Format] = {format.name: format for format in _ALL}
+FORMATS: tuple[str, ...] = tuple(_BY_NAME)
+
+_ENOUGH_VOTES = 50
+_UNSUPPORTED_BLOCKS = ("tool-call", "tool-result", "toolCall")
+
+
+def named(name: str) -> Format:
+    if name not in _BY_NAME:
+        raise InvalidInputError(f"There is no format {name!r}. Choose from: {', '.join(FORMATS)}.")
+    return _BY_NAME[name]
+
+
+def recognise(values: Sequence[Any], wanted: str | None, likely: str | None) -> Format | None:
+    """The format of the records. `likely` decides where the content fits several."""
+    votes: Counter[Format] = Counter()
+    seen: list[Fields] = []
+    cast = 0
+    for value in values:
+        record = {"type": "human", "content": ""} if is_shorthand(value) else fields(value)
+        seen.append(record)
+        is_plain = len(record) == 2 and isinstance(record.get("content"), str)
+        if is_plain and record.get("role") in ("user", "assistant"):
+            continue
+        if wanted is None and _is_unsupported(record):
+            return None
+        for format in _ALL:
+            if format.claims(record):
+                votes[format] += 1
+                cast += 1
+        if cast >= _ENOUGH_VOTES:
+            break
+    if wanted:
+        chosen = named(wanted)
+        # Read by the wrong rules, a sound history would look broken and be "repaired".
+        if votes and not votes[chosen] and not any(isinstance(chosen, type(f)) for f in votes):
+            return None
+    elif votes[_BY_NAME["langchain"]] and not any(f.is_session_file for f in votes):
+        chosen = _BY_NAME["langchain"]  # its lists may hold Chat messages too
+    else:
+        chosen = max(_ALL, key=votes.__getitem__) if votes else named(likely or "openai-chat")
+    fitting = sum(map(chosen.fits, seen))
+    is_certain = votes[chosen] and (chosen.is_session_file or chosen.name == "anthropic-blocks")
+    return chosen if is_certain or 2 * fitting >= len(seen) else None
+
+
+def _is_unsupported(record: Fields) -> bool:
+    """Whether it has tool calls of a dialect that would only be misread here."""
+    if "role" not in record:
+        return False
+    if any(fields(b).get("type") in _UNSUPPORTED_BLOCKS for b in items(record.get("content"))):
+        return True
+    return any(
+        "id" not in call and isinstance(fields(call.get("function")).get("arguments"), dict)
+        for call in map(fields, items(record.get("tool_calls")))
+    )

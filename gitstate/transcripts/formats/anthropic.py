@@ -1,0 +1,148 @@
+"""Anthropic Messages, and a flat list of its blocks."""
+
+import re
+from typing import Any
+
+from gitstate.transcripts.formats.base import NO_DETAILS, Format, call_flaw, empty_error
+from gitstate.transcripts.model import (
+    ASIDE,
+    ASSISTANT,
+    BLANK,
+    CALL,
+    CONTENT,
+    OUTCOME_UNKNOWN,
+    RESULT,
+    SERVER_CALL,
+    SERVER_RESULT,
+    SIGNED,
+    SYSTEM,
+    TOOL,
+    UNSIGNED,
+    USER,
+    Flaw,
+    Message,
+    Part,
+)
+from gitstate.transcripts.values import Fields, edited, fields, items, text
+
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", *_SERVER_CALLS)
+
+
+def _is_own(block: Fields) -> bool:
+    kind = text(block.get("type"))
+    if kind == "thinking":  # other providers use the word for a list of chunks
+        return not isinstance(block.get("thinking"), list)
+    return kind in _OWN_BLOCKS or kind.endswith("_tool_result") or "source" in block
+
+
+class Anthropic(Format):
+    name = "anthropic"
+    joins_next_message = True
+    merges_turns = True
+    wants_unique_ids = True
+    allows_empty_last_reply = True
+    id_pattern: re.Pattern[str] | None = re.compile(r"[a-zA-Z0-9_-]+")
+
+    def fits(self, record: Fields) -> bool:
+        return record.get("role") in (USER, ASSISTANT, SYSTEM) and "content" in record
+
+    def claims(self, record: Fields) -> bool:
+        return "role" in record and any(_is_own(fields(b)) for b in items(record.get("content")))
+
+    def is_blank(self, words: str) -> bool:
+        return not words or words.isspace()
+
+    def read(self, value: Any) -> Message:
+        found = fields(value)
+        role, content = text(found.get("role")), found.get("content")
+        if role not in (USER, ASSISTANT):
+            return Message(role, value, [Part(CONTENT if role == SYSTEM else ASIDE, value)])
+        if isinstance(content, (list, tuple)):
+            parts = [self.read_block(block) for block in content]
+            if len(parts) > 2:
+                spare_blanks_between_signed(parts)
+        elif isinstance(content, str) and not self.is_blank(content):
+            parts = [Part(CONTENT, {"type": "text", "text": content})]
+        elif found.get("tool_calls") or not isinstance(content, str | None):
+            parts = [Part(CONTENT, content)]
+        else:
+            parts = []
+        return Message(role, value, parts)
+
+    def read_block(self, block: Any) -> Part:
+        found = fields(block)
+        kind = found.get("type")
+        if kind == "text":
+            return Part(BLANK if self.is_blank(text(found.get("text"))) else CONTENT, block)
+        if kind == "tool_use":
+            part = Part(CALL, block, text(found.get("id")))
+            part.flaw = call_flaw(block, part.id, "input")
+            return part
+        if kind == "tool_result":
+            part = Part(RESULT, block, text(found.get("tool_use_id")))
+            if found.get("status") == "running":
+                part.stays_open = True
+            if found.get("is_error") and not found.get("content"):
+                part.flaw = empty_error(part.id, edited(block, content=NO_DETAILS))
+            return part
+        if kind == "thinking":
+            return Part(SIGNED if found.get("signature") else UNSIGNED, block)
+        if kind == "redacted_thinking":
+            return Part(SIGNED, block)
+        if kind in _SERVER_CALLS:
+            return Part(SERVER_CALL, block, text(found.get("id")))
+        if text(kind).endswith("_tool_result"):
+            return Part(SERVER_RESULT, block, text(found.get("tool_use_id")))
+        return Part(CONTENT, block)
+
+    def lost_result(self, call: Part, message: Message) -> Any:
+        return {
+            "type": "tool_result",
+            "tool_use_id": call.id,
+            "content": OUTCOME_UNKNOWN,
+            "is_error": True,
+        }
+
+    def with_call_id(self, part: Part, id: str) -> Any:
+        key = "id" if part.kind in (CALL, SERVER_CALL) else "tool_use_id"
+        return edited(part.block, **{key: id})
+
+
+def spare_blanks_between_signed(parts: list[Part]) -> None:
+    """Removing such a block is reported both to work and to fail, so it only gets a warning."""
+    signed = [n for n, part in enumerate(parts) if part.kind is SIGNED]
+    for part in parts[signed[0] : signed[-1]] if signed else ():
+        if part.kind is BLANK:
+            part.flaw = Flaw("empty-content", "an empty text lies between signed thinking blocks")
+
+
+class AnthropicBlocks(Anthropic):
+    """Blocks have no roles, so only the pairing of ids can be judged."""
+
+    name = "anthropic-blocks"
+    adjacent = False
+    joins_next_message = False
+    wants_unique_ids = False
+    id_pattern = None
+
+    def fits(self, record: Fields) -> bool:
+        is_text = record.get("type") == "text"
+        return "role" not in record and "type" in record and (is_text or _is_own(record))
+
+    def claims(self, record: Fields) -> bool:
+        is_pair = record.get("type") in _OWN_BLOCKS
+        return self.fits(record) and (is_pair or "tool_use_id" in record or "source" not in record)
+
+    def read(self, value: Any) -> Message:
+        part = self.read_block(value)
+        part.flaw = None
+        if part.kind not in (CALL, SERVER_CALL, RESULT, SERVER_RESULT):
+            part.kind = ASIDE
+        return Message(TOOL if part.kind is RESULT else ASSISTANT, value, [part])
+
+    def write(self, message: Message) -> Any:
+        return next(iter(message.blocks()), None)
+
+    def result_message(self, block: Any) -> Any:
+        return block

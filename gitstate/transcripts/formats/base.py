@@ -1,0 +1,191 @@
+"""What a format must say about itself. The defaults describe a plain list of messages."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+from gitstate.transcripts.model import UNKNOWN_TOOL, Entry, Fault, Flaw, Message, Part, Replay
+from gitstate.transcripts.results import SessionSummary
+from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
+
+
+class Format(ABC):
+    name: ClassVar[str]
+    content_key = "content"
+    is_session_file = False
+
+    adjacent = True  # results come directly after their calls
+    results_first = True  # and before the other blocks of their message
+    groups_results = False  # and all in one message
+    joins_next_message = False  # a new result goes into the user message that is there
+    merges_turns = False  # neighbouring assistant messages are one turn
+    pairs_by_name = False  # ids are optional
+    wants_unique_ids = False
+    id_pattern: re.Pattern[str] | None = None
+    sends_item_ids = False
+    has_reasoning_items = False
+    opens_with_user = False
+    calls_follow_user = False
+    allows_empty_last_reply = False
+
+    @abstractmethod
+    def fits(self, record: Fields) -> bool:
+        """Whether the record could belong to this format."""
+
+    @abstractmethod
+    def claims(self, record: Fields) -> bool:
+        """Whether the record has something that only this format has."""
+
+    @abstractmethod
+    def read(self, value: Any) -> Message: ...
+
+    @abstractmethod
+    def lost_result(self, call: Part, message: Message) -> Any:
+        """A block that says "outcome unknown", or None where the call must go instead."""
+
+    @abstractmethod
+    def with_call_id(self, part: Part, id: str) -> Any:
+        """The block of a call or result, renamed."""
+
+    def accepts_id(self, id: str) -> bool:
+        return bool(self.id_pattern.fullmatch(id) if self.id_pattern else id)
+
+    def write(self, message: Message) -> Any:
+        """A message whose parts were changed, or None where nothing is left of it."""
+        blocks = message.blocks()
+        return edited(message.value, **{self.content_key: blocks}) if blocks else None
+
+    def result_message(self, block: Any) -> Any:
+        return {"role": "user", self.content_key: [block]}
+
+    def user_message(self, note: str) -> Any:
+        return {"role": "user", "content": note}
+
+    def replay(self, entries: list[Entry], file_name: str) -> Replay:
+        replay = Replay([])
+        for entry in entries:
+            if entry.value is None:
+                problem, remedy = "the item is null", "removed it"
+                replay.faults.append(Fault("corrupt-line", entry.place, problem, remedy))
+                continue
+            if not self.can_read(entry.value):
+                problem = f"the item is a {type(entry.value).__name__}, not a message"
+                replay.faults.append(Fault("corrupt-line", entry.place, problem))
+            replay.entries.append(entry)
+            replay.messages.append(self.read_at(entry, entry.value))
+        return replay
+
+    def can_read(self, value: Any) -> bool:
+        return isinstance(value, dict) or bool(fields(value))
+
+    def read_at(self, entry: Entry, value: Any) -> Message:
+        message = self.read(value)
+        message.entry = entry
+        return message
+
+    def commit(self, replay: Replay) -> list[Entry]:
+        """The entries with the fixes that were marked on their messages."""
+        outcome = self.outcomes(replay.messages)
+        entries = [] if replay.opening is None else [Entry(replay.opening, 0)]
+        for entry in replay.entries:
+            entries += outcome.get(entry, (entry,))
+        return entries
+
+    def outcomes(self, messages: list[Message]) -> dict[Entry, list[Entry]]:
+        """What takes the place of each entry that a fix touched."""
+        outcome: dict[Entry, list[Entry]] = {}
+        nested: dict[Entry, list[Message]] = {}
+        for message in messages:
+            entry = message.entry
+            if message.nested:
+                nested.setdefault(entry, []).append(message)
+            elif message.changed or message.followers:
+                value = self.final(message)
+                own = [] if value is None else [entry.holding(self.rewrap(entry.value, value))]
+                outcome[entry] = own + list(self.followers(message))
+        for entry, group in nested.items():
+            if any(message.changed or message.followers for message in group):
+                every = (each for first in group for each in (first, *(first.followers or ())))
+                values = [value for each in every if (value := self.final(each)) is not None]
+                outcome[entry] = [entry.holding(self.renest(entry.value, values))]
+        return outcome
+
+    def final(self, message: Message) -> Any:
+        if message.dropped:
+            return None
+        has_new_blocks = message.changed and (message.parts or message.new_results)
+        return self.write(message) if has_new_blocks else message.value
+
+    def followers(self, message: Message) -> Iterator[Entry]:
+        for follower in message.followers or ():
+            place = message.entry.place
+            if follower.origin:
+                yield Entry(follower.origin.value, place, follower.origin.source)
+            else:
+                yield Entry(self.wrap(self.final(follower), message.entry.value), place)
+
+    def wrap(self, value: Any, neighbour: Any) -> Any:
+        """A new record for a message."""
+        return value
+
+    def rewrap(self, record: Any, value: Any) -> Any:
+        """The record with its message replaced."""
+        return value
+
+    def renest(self, record: Any, values: list[Any]) -> Any:
+        """A compaction record with the messages inside it replaced."""
+        return record
+
+    def summarize(self, records: list[Any]) -> SessionSummary:
+        return SessionSummary(self.name, first_prompt=first_prompt(records))
+
+
+def first_prompt(messages: list[Any]) -> str | None:
+    """The first text that a person typed. Hosts put their own context in tags."""
+    tagged = None
+    for message in map(fields, messages):
+        if message.get("role", message.get("type", "user")) not in ("user", "human"):
+            continue
+        content = message.get("content") or message.get("parts")
+        texts = [text(fields(block).get("text")) for block in items(content)] or [text(content)]
+        for prompt in filter(None, map(str.strip, texts)):
+            if not prompt.startswith(("<", "# AGENTS.md", "[Request interrupted")):
+                return prompt
+            if command := re.search(r"<command-name>(/[^<]{1,80})<", prompt):
+                tagged = tagged or command[1]
+    return tagged
+
+
+def call_flaw(call: Any, id: str, key: str, optional: bool = False) -> Flaw | None:
+    """The fault of a call that needs a name, and an object under `key`."""
+    found = fields(call)
+    arguments = found.get(key)
+    if not found.get("name"):
+        return nameless(call, id)
+    if isinstance(arguments, (dict, Mapping)) or (optional and arguments is None):
+        return None
+    wrapped = {} if arguments is None else {"malformed_input": arguments}
+    problem = f"the input of call {quoted(id or text(found['name']))} is not an object"
+    mended = edited(call, **{key: wrapped})
+    return Flaw("malformed-call", problem, "wrapped the input in an object", mended)
+
+
+def nameless(call: Any, id: str) -> Flaw:
+    problem, remedy = f"call {quoted(id)} names no tool", f"named the tool {UNKNOWN_TOOL!r}"
+    return Flaw("malformed-call", problem, remedy, edited(call or {}, name=UNKNOWN_TOOL))
+
+
+def within(flaw: Flaw | None, block: Any, key: str) -> Flaw | None:
+    """The flaw of a value that sits under `key` of its block."""
+    if flaw is None or flaw.mended is None:
+        return flaw
+    return flaw._replace(mended=edited(block, **{key: flaw.mended}))
+
+
+def empty_error(id: str, mended: Any) -> Flaw:
+    problem = f"the error result for {quoted(id)} is empty"
+    return Flaw("empty-content", problem, "gave it a labelled text", mended)
+
+
+NO_DETAILS = "[gitstate] The call failed, and gave no details."

@@ -1,0 +1,85 @@
+"""Bedrock Converse, whose blocks are objects with a single key."""
+
+import re
+from typing import Any
+
+from gitstate.transcripts.formats.anthropic import spare_blanks_between_signed
+from gitstate.transcripts.formats.base import NO_DETAILS, Format, call_flaw, empty_error, within
+from gitstate.transcripts.model import (
+    ASIDE,
+    ASSISTANT,
+    BLANK,
+    CALL,
+    CONTENT,
+    OUTCOME_UNKNOWN,
+    RESULT,
+    SERVER_CALL,
+    SERVER_RESULT,
+    SIGNED,
+    USER,
+    Message,
+    Part,
+)
+from gitstate.transcripts.values import Fields, edited, fields, items, text
+
+_OWN_KEYS = {"text", "toolUse", "toolResult", "reasoningContent", "image", "document"}
+
+
+class Bedrock(Format):
+    name = "bedrock"
+    results_first = False
+    groups_results = True
+    joins_next_message = True
+    merges_turns = True
+    opens_with_user = True
+    id_pattern = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
+
+    def fits(self, record: Fields) -> bool:
+        return record.get("role") in (USER, ASSISTANT) and isinstance(record.get("content"), list)
+
+    def claims(self, record: Fields) -> bool:
+        blocks = map(fields, record["content"]) if self.fits(record) else ()
+        return any("type" not in block and not _OWN_KEYS.isdisjoint(block) for block in blocks)
+
+    def read(self, value: Any) -> Message:
+        found = fields(value)
+        role, content = text(found.get("role")), found.get("content")
+        if role not in (USER, ASSISTANT):
+            return Message(role, value, [Part(ASIDE, value)])
+        blocks = [{"text": content}] if isinstance(content, str) else items(content)
+        parts = [self._read_block(block, role) for block in blocks]
+        spare_blanks_between_signed(parts)
+        return Message(role, value, parts)
+
+    def _read_block(self, block: Any, role: str) -> Part:
+        found = fields(block)
+        if call := fields(found.get("toolUse")):
+            kind = SERVER_CALL if call.get("type") == "server_tool_use" else CALL
+            part = Part(kind, block, text(call.get("toolUseId")))
+            part.flaw = within(call_flaw(call, part.id, "input"), block, "toolUse")
+            return part
+        if result := fields(found.get("toolResult")):
+            kind = SERVER_RESULT if role == ASSISTANT else RESULT
+            part = Part(kind, block, text(result.get("toolUseId")))
+            if result.get("status") == "error" and not result.get("content"):
+                flaw = empty_error(part.id, edited(result, content=[{"text": NO_DETAILS}]))
+                part.flaw = within(flaw, block, "toolResult")
+            return part
+        # Models other than Claude give no signature, so its absence proves nothing.
+        reasoning = fields(found.get("reasoningContent"))
+        signature = fields(reasoning.get("reasoningText")).get("signature")
+        if signature or "redactedContent" in reasoning:
+            return Part(SIGNED, block)
+        is_blank = "text" in found and not text(found["text"]).strip()
+        return Part(BLANK if is_blank or not block else CONTENT, block)
+
+    def lost_result(self, call: Part, message: Message) -> Any:
+        content = [{"text": OUTCOME_UNKNOWN}]
+        return {"toolResult": {"toolUseId": call.id, "content": content, "status": "error"}}
+
+    def with_call_id(self, part: Part, id: str) -> Any:
+        key = "toolUse" if part.kind in (CALL, SERVER_CALL) else "toolResult"
+        return edited(part.block, **{key: edited(fields(part.block)[key], toolUseId=id)})
+
+    def user_message(self, note: str) -> Any:
+        return {"role": USER, "content": [{"text": note}]}

@@ -1,0 +1,252 @@
+"""Claude Code sessions: a tree of rows, with one block of an Anthropic message in each."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gitstate.transcripts.formats.anthropic import Anthropic
+from gitstate.transcripts.formats.base import first_prompt
+from gitstate.transcripts.formats.hosts import first_field, refuses_history
+from gitstate.transcripts.formats.tree import TreeFormat
+from gitstate.transcripts.model import (
+    ASIDE,
+    ASSISTANT,
+    CONTENT,
+    RESULT,
+    USER,
+    Entry,
+    Message,
+    Replay,
+    warning,
+)
+from gitstate.transcripts.results import SessionSummary
+from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
+
+_SPEAKERS = (USER, ASSISTANT)
+_METADATA = {
+    "summary": "leafUuid",
+    "file-history-snapshot": "snapshot",
+    **dict.fromkeys(
+        ("queue-operation", "custom-title", "last-prompt", "permission-mode", "pr-link"),
+        "sessionId",
+    ),
+}
+_INHERITED = ("isSidechain", "userType", "cwd", "sessionId", "version", "gitBranch", "agentId")
+
+
+class ClaudeCode(TreeFormat, Anthropic):
+    name = "claude-code"
+    id_key = "uuid"
+    parent_key = "parentUuid"
+    joins_next_message = False
+
+    def fits(self, record: Fields) -> bool:
+        if "uuid" in record and "parentUuid" in record:
+            return "type" in record
+        return _METADATA.get(text(record.get("type"))) in record
+
+    def claims(self, record: Fields) -> bool:
+        return self.fits(record)
+
+    def is_blank(self, words: str) -> bool:
+        # Models do write a row of two newlines, and such sessions go on.
+        return not words
+
+    def could_be_leaf(self, record: Any) -> bool:
+        return record.get("type") in _SPEAKERS and not _is_aside(record)
+
+    def replay(self, entries: list[Entry], file_name: str) -> Replay:
+        replay = self.records(entries)
+        rows: dict[str, Entry] = {}
+        boundary = None
+        for entry in replay.entries:
+            id = entry.value.get("uuid")
+            if id and isinstance(id, str):
+                if id in rows:
+                    problem = f"row {quoted(id)} is stored again; the last copy counts"
+                    replay.faults.append(warning("duplicate-entry", entry.place, problem, id))
+                rows[id] = entry
+                if "compactMetadata" in entry.value and not _is_aside(entry.value):
+                    boundary = entry
+        leaf = _leaf(rows)
+        if leaf is None:
+            return replay
+        spliced: dict[str, str] = {}
+        if boundary and boundary.place < leaf.place:
+            anchor, kept = _preserved(boundary.value, rows)
+            if kept:
+                children = (id for id, row in rows.items() if row.value.get("parentUuid") == anchor)
+                spliced = dict.fromkeys(children, kept[-1])
+                spliced.update(zip(kept, [anchor, *kept], strict=False))
+                leaf = rows[kept[-1]] if leaf is rows[anchor] else leaf
+        aside = _is_aside(leaf.value)
+        replay.path, guesses = self.walk(
+            rows, leaf, spliced, lambda row: _is_aside(row.value) == aside
+        )
+        self.relink(replay, guesses)
+        self._read_path(replay, _beside(replay.path, rows))
+        return replay
+
+    def _read_path(self, replay: Replay, beside: Mapping[Entry, list[Entry]]) -> None:
+        """Reads the rows in the order sent: the whole of a response, and then its results."""
+        messages = replay.messages
+        held: list[Message] = []
+        refusals: list[tuple[Message, str]] = []
+        response, model = None, ""
+        for step in replay.path:
+            for entry in (step, *beside[step]) if step in beside else (step,):
+                row = entry.value
+                if row.get("type") not in _SPEAKERS or not isinstance(row.get("message"), dict):
+                    continue
+                body = row["message"]
+                message = self.read_at(entry, body)
+                if message.role != ASSISTANT:
+                    if row.get("isMeta"):
+                        _set_aside(message)
+                    if any(part.kind is CONTENT for part in message.parts):
+                        response = None
+                    held.append(message)
+                elif row.get("isApiErrorMessage") or body.get("model") == "<synthetic>":
+                    error = " ".join(text(fields(p.block).get("text")) for p in message.parts)
+                    if row.get("isApiErrorMessage") and refuses_history(error):
+                        refusals.append((message, error))
+                else:
+                    if response is None or body.get("id") != response:
+                        messages += held
+                        held.clear()
+                    messages.append(message)
+                    response, model = body.get("id"), body.get("model")
+                    refusals.clear()
+        messages += held
+        replay.refusals = refusals
+        is_claude = any(word in text(model) for word in ("claude", "opus", "sonnet", "haiku"))
+        replay.foreign_model = bool(model) and not is_claude and not refusals
+
+    def wrap(self, value: Any, neighbour: Any) -> Any:
+        inherited = {key: neighbour[key] for key in (*_INHERITED, "timestamp") if key in neighbour}
+        return {"parentUuid": None, **inherited, "type": USER, "message": value, "uuid": ""}
+
+    def pinned(self, replay: Replay) -> set[str]:
+        ids: set[str] = set()
+        for entry in replay.path:
+            metadata = fields(entry.value.get("compactMetadata"))
+            for key in ("preservedSegment", "preservedMessages"):
+                for value in fields(metadata.get(key)).values():
+                    ids.update(map(text, items(value) or [value]))
+        return ids
+
+    def tombstone(self, record: Any) -> Any:
+        kept = (*_INHERITED, "timestamp", "parentUuid", "uuid")
+        note = {"type": "system", "subtype": "informational", "content": "Removed by gitstate"}
+        return {key: record[key] for key in kept if key in record} | note
+
+    def adopt(self, record: Any, inserted: Mapping[str, list[str]]) -> Any:
+        metadata = before = fields(record.get("compactMetadata"))
+        listed = fields(metadata.get("preservedMessages"))
+        ids = [text(id) for id in items(listed.get("uuids"))]
+        if any(id in inserted for id in ids):
+            ids = [each for id in ids for each in (id, *inserted.get(id, ()))]
+            metadata = edited(metadata, preservedMessages=edited(listed, uuids=ids))
+        segment = fields(metadata.get("preservedSegment"))
+        if after_tail := inserted.get(text(segment.get("tailUuid"))):
+            metadata = edited(metadata, preservedSegment=edited(segment, tailUuid=after_tail[-1]))
+        return record if metadata is before else edited(record, compactMetadata=metadata)
+
+    def summarize(self, records: list[Any]) -> SessionSummary:
+        typed = [r for r in records if not r.get("isMeta") and not r.get("isCompactSummary")]
+        prompt = first_prompt([record.get("message") for record in typed])
+        id, cwd = first_field(records, "sessionId"), first_field(records, "cwd")
+        return SessionSummary(self.name, id, cwd, prompt)
+
+
+def _is_aside(row: Fields) -> bool:
+    return bool(row.get("isSidechain") or row.get("teamName"))
+
+
+def _set_aside(message: Message) -> None:
+    """The host writes its own notes among results, and sends them after those."""
+    for part in message.parts:
+        if part.kind is not RESULT:
+            part.kind = ASIDE
+
+
+def _leaf(rows: Mapping[str, Entry]) -> Entry | None:
+    parents = {text(row.value.get("parentUuid")) for row in rows.values()}
+    seen: set[Entry] = set()
+    leaves = []
+    for id in rows.keys() - parents:
+        row = rows.get(id)
+        while row is not None and row not in seen:
+            seen.add(row)
+            if row.value.get("type") in _SPEAKERS and not row.value.get("isMeta"):
+                leaves.append(row)
+                break
+            row = rows.get(text(row.value.get("parentUuid")))
+    # A loop has no childless row.
+    leaves = leaves or [row for row in rows.values() if row.value.get("type") in _SPEAKERS]
+    main = [row for row in leaves if not _is_aside(row.value)] or leaves
+    last = max((row.place for row in main), default=None)
+    # Inserted and salvaged rows share a place with their neighbour.
+    tied = {row for row in main if row.place == last}
+    return next((row for row in reversed(list(rows.values())) if row in tied), None)
+
+
+def _preserved(boundary: Fields, rows: Mapping[str, Entry]) -> tuple[str, list[str]]:
+    """The row after which a compaction splices earlier rows back in, and those rows."""
+    metadata = fields(boundary.get("compactMetadata"))
+    if named := fields(metadata.get("preservedMessages")):
+        kept = [text(id) for id in items(named.get("uuids"))]
+    else:
+        named = fields(metadata.get("preservedSegment"))
+        trail: dict[str, None] = {}
+        id, head = text(named.get("tailUuid")), text(named.get("headUuid"))
+        while id in rows and id not in trail and head not in trail:
+            trail[id] = None
+            id = text(rows[id].value.get("parentUuid"))
+        kept = list(reversed(trail)) if head in trail else []
+    anchor = text(named.get("anchorUuid"))
+    is_usable = anchor in rows and anchor not in kept and len(set(kept) & rows.keys()) == len(kept)
+    return anchor, kept if is_usable else []
+
+
+def _response_id(row: Fields) -> str:
+    return text(fields(row.get("message")).get("id")) if row.get("type") == ASSISTANT else ""
+
+
+def _block_ids(row: Fields, kind: str, key: str) -> list[str]:
+    blocks = map(fields, items(fields(row.get("message")).get("content")))
+    return [text(block.get(key)) for block in blocks if block.get("type") == kind]
+
+
+def _beside(path: Sequence[Entry], rows: Mapping[str, Entry]) -> dict[Entry, list[Entry]]:
+    """Parallel calls fork the tree. Gives the rows off the path, by the row that they follow."""
+    on_path = set(path)
+    others = [r for r in rows.values() if r not in on_path and r.value.get("type") in _SPEAKERS]
+    if not others:
+        return {}
+    anchors = {id: entry for entry in path if (id := _response_id(entry.value))}
+    beside: dict[Entry, list[Entry]] = {}
+    siblings = [row for row in others if _response_id(row.value) in anchors]
+    for row in siblings:
+        beside.setdefault(anchors[_response_id(row.value)], []).append(row)
+    unanswered: dict[str, Entry] = {}
+    for row in (*siblings, *path):
+        if response := _response_id(row.value):
+            for id in _block_ids(row.value, "tool_use", "id"):
+                unanswered[id] = anchors[response]
+        else:
+            for id in _block_ids(row.value, "tool_result", "tool_use_id"):
+                unanswered.pop(id, None)
+    for row in others:
+        ids = _block_ids(row.value, "tool_result", "tool_use_id")
+        parent = rows.get(text(row.value.get("parentUuid")))
+        anchor = next((unanswered[id] for id in ids if id in unanswered), None)
+        if anchor is None and ids and parent:
+            # Where ids are reused, only the parent tells which call this answers.
+            own = anchors.get(_response_id(parent.value))
+            is_reused = parent not in on_path and own is not None
+            anchor = own if is_reused else None
+        if anchor and _is_aside(row.value) == _is_aside(anchor.value):
+            beside.setdefault(anchor, []).append(row)
+            for id in ids:
+                unanswered.pop(id, None)
+    return beside

@@ -1,0 +1,81 @@
+"""Gemini `contents`, with keys in either spelling."""
+
+from typing import Any
+
+from gitstate.transcripts.formats.base import Format, call_flaw, within
+from gitstate.transcripts.model import (
+    ASIDE,
+    ASSISTANT,
+    BLANK,
+    CALL,
+    CONTENT,
+    OUTCOME_UNKNOWN,
+    RESULT,
+    USER,
+    Message,
+    Part,
+)
+from gitstate.transcripts.values import Fields, edited, fields, items, text
+
+_RESPONSE_OF = {"functionCall": "functionResponse", "function_call": "function_response"}
+_KINDS = dict.fromkeys(_RESPONSE_OF, CALL) | dict.fromkeys(_RESPONSE_OF.values(), RESULT)
+_ROLES = {"": USER, USER: USER, "function": USER, "tool": USER, "model": ASSISTANT}
+
+
+def _tool_key(block: Fields) -> str:
+    return next((key for key in _KINDS if block.get(key) is not None), "")
+
+
+class Gemini(Format):
+    name = "gemini"
+    content_key = "parts"
+    results_first = False
+    groups_results = True
+    merges_turns = True
+    pairs_by_name = True
+    calls_follow_user = True
+
+    def fits(self, record: Fields) -> bool:
+        role = text(record.get("role"))
+        if role:
+            return role in _ROLES and ("parts" in record or record.keys() == {"role"})
+        blocks = [fields(block) for block in items(record.get("parts"))]
+        return any("text" in block or _tool_key(block) for block in blocks)
+
+    def claims(self, record: Fields) -> bool:
+        return "parts" in record and self.fits(record)
+
+    def read(self, value: Any) -> Message:
+        found = fields(value)
+        role, blocks = _ROLES.get(text(found.get("role"))), found.get("parts")
+        if role is None or (blocks is None and found.keys() - {"role", "parts"}):
+            return Message("", value, [Part(ASIDE, value)])
+        blocks = items(blocks) or ([blocks] if blocks else [])
+        return Message(role, value, [self._read_block(block) for block in blocks])
+
+    def _read_block(self, block: Any) -> Part:
+        found = fields(block)
+        key = _tool_key(found)
+        if not key:
+            has_data = any(item is not None for name, item in found.items() if name != "thought")
+            return Part(CONTENT if has_data or isinstance(block, str) else BLANK, block)
+        body = fields(found[key])
+        part = Part(_KINDS[key], block, text(body.get("id")))
+        part.name = text(body.get("name"))
+        if part.kind is CALL:
+            flaw = call_flaw(found[key] if body else {}, part.id, "args", optional=True)
+            part.flaw = within(flaw, block, key)
+        return part
+
+    def lost_result(self, call: Part, message: Message) -> Any:
+        body = {"name": call.name, "response": {"error": OUTCOME_UNKNOWN}}
+        key = _RESPONSE_OF[_tool_key(fields(call.block))]
+        return {key: {"id": call.id, **body} if call.id else body}
+
+    def with_call_id(self, part: Part, id: str) -> Any:
+        found = fields(part.block)
+        key = _tool_key(found)
+        return edited(part.block, **{key: edited(found[key], id=id)})
+
+    def user_message(self, note: str) -> Any:
+        return {"role": USER, "parts": [{"text": note}]}

@@ -1,0 +1,47 @@
+"""What the session files of all hosts have in common."""
+
+import re
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+from gitstate.transcripts.model import CONTENT, USER, Entry, Fault, Message, Part
+from gitstate.transcripts.values import fields, text
+
+_ABOUT_HISTORY = re.compile(
+    r"messages[.\[]\d|tool[_ ](use|result|call)|thinking.{0,20}block|signature|surrogate"
+    r"|content blocks|function (call|response)",
+    re.IGNORECASE,
+)
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+
+def refuses_history(error: str) -> bool:
+    """Whether a stored API error blames the history, and not the account or the network."""
+    return bool(re.search(r"\b400\b", error) and _ABOUT_HISTORY.search(error))
+
+
+def first_field(records: Iterable[Any], key: str) -> str | None:
+    return next(filter(None, (text(fields(record).get(key)) for record in records)), None)
+
+
+def first_time(entries: list[Entry]) -> str:
+    return first_field((entry.value for entry in entries), "timestamp") or "1970-01-01T00:00:00Z"
+
+
+def session_id(file_name: str, entries: list[Entry]) -> str:
+    """The id in the file's name, or else one that depends only on the content."""
+    named: list[str] = _UUID.findall(file_name)
+    return named[-1] if named else str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(entries[0].value)))
+
+
+def missing_header(kind: str, first: Entry, remedy: str) -> Fault:
+    problem = f"the file does not open with its {kind} record"
+    return Fault("missing-header", first.place, problem, remedy, echo_of=(-1, first.place))
+
+
+def host_turn(entry: Entry) -> Message:
+    """A user turn that the host builds from a record, such as a summary."""
+    message = Message(USER, None, [Part(CONTENT, entry.value)])
+    message.entry, message.fixed = entry, True
+    return message

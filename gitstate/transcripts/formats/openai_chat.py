@@ -1,0 +1,104 @@
+"""OpenAI Chat Completions. Its rules are the mildest, so plain text is judged by them."""
+
+import json
+from typing import Any
+
+import orjson
+
+from gitstate.transcripts.formats.base import Format, nameless, within
+from gitstate.transcripts.model import (
+    ASIDE,
+    ASSISTANT,
+    CALL,
+    CONTENT,
+    OUTCOME_UNKNOWN,
+    RESULT,
+    SYSTEM,
+    TOOL,
+    USER,
+    Flaw,
+    Message,
+    Part,
+)
+from gitstate.transcripts.values import REMOVED, Fields, edited, fields, items, quoted, text
+
+ROLES = (USER, ASSISTANT, TOOL, SYSTEM, "developer", "function")
+_SUBSTANCE = ("function_call", "refusal", "audio")
+
+
+def function_flaw(function: Any, id: str) -> Flaw | None:
+    """The fault of a call that needs a name, and its arguments as a string of JSON."""
+    found = fields(function)
+    arguments = found.get("arguments")
+    if not found.get("name"):
+        return nameless(function if found else {}, id)
+    if not isinstance(arguments, str):
+        written = json.dumps({} if arguments is None else arguments, default=str)
+        problem = f"the arguments of call {quoted(id)} are not a string"
+        mended = edited(function, arguments=written)
+        return Flaw("malformed-call", problem, "wrote them as a string of JSON", mended)
+    try:
+        orjson.loads(arguments or "{}")
+    except orjson.JSONDecodeError:
+        return Flaw("malformed-call", f"the arguments of call {quoted(id)} are not valid JSON")
+    if len(id) > 64:
+        return Flaw("invalid-call-id", f"call id {quoted(id)} is too long for some endpoints")
+    return None
+
+
+class OpenAIChat(Format):
+    name = "openai-chat"
+
+    def fits(self, record: Fields) -> bool:
+        role = record.get("role")
+        return role in ROLES and ("content" in record or role == ASSISTANT)
+
+    def claims(self, record: Fields) -> bool:
+        return record.get("role") == TOOL or ("role" in record and "tool_calls" in record)
+
+    def read(self, value: Any) -> Message:
+        found = fields(value)
+        role, content = text(found.get("role")), found.get("content")
+        if role == TOOL:
+            ids = items(found.get("tool_call_ids")) or [found.get("tool_call_id")]
+            return Message(role, value, [Part(RESULT, value, text(id)) for id in ids])
+        if role not in ROLES:
+            return Message(role, value, [Part(ASIDE, value)])
+        has_content = content not in (None, []) or any(map(found.get, _SUBSTANCE))
+        message = Message(role, value, [Part(CONTENT, content)] if has_content else [])
+        calls = found.get("tool_calls") if role == ASSISTANT else None
+        for call in items(calls):
+            body = fields(call)
+            part = Part(CALL, call, text(body.get("id")))
+            if body.get("type", "function") == "function":
+                flaw = function_flaw(body.get("function"), part.id)
+                part.flaw = within(flaw, call if body else {"type": "function"}, "function")
+            message.parts.append(part)
+        if calls == [] and has_content:
+            problem, mended = "tool_calls is an empty list", edited(value, tool_calls=REMOVED)
+            message.flaw = Flaw("malformed-call", problem, "removed the empty key", mended)
+        return message
+
+    def write(self, message: Message) -> Any:
+        kept = [part for part in message.parts if not part.dropped]
+        if not kept:
+            return None
+        if message.role != TOOL:
+            calls = [part.block for part in kept if part.kind is CALL]
+            return edited(message.value, tool_calls=calls or REMOVED)
+        if len(message.parts) == 1:
+            return kept[0].block
+        ids = [fields(part.block).get("tool_call_id", part.id) for part in kept]
+        return edited(message.value, tool_call_ids=ids)
+
+    def lost_result(self, call: Part, message: Message) -> Any:
+        return {"role": TOOL, "tool_call_id": call.id, "content": OUTCOME_UNKNOWN}
+
+    def with_call_id(self, part: Part, id: str) -> Any:
+        if part.kind is CALL:
+            return edited(part.block, id=id)
+        listed = {"tool_call_ids": [id]} if "tool_call_ids" in fields(part.block) else {}
+        return edited(part.block, tool_call_id=id, **listed)
+
+    def result_message(self, block: Any) -> Any:
+        return block

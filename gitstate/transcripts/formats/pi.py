@@ -1,0 +1,255 @@
+"""Sessions of pi and OpenClaw: a header, and then a tree (a plain sequence in version 1)."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from gitstate.transcripts.formats import hosts
+from gitstate.transcripts.formats.base import call_flaw, first_prompt
+from gitstate.transcripts.formats.tree import TreeFormat
+from gitstate.transcripts.model import (
+    ASIDE,
+    ASSISTANT,
+    CALL,
+    CONTENT,
+    OUTCOME_UNKNOWN,
+    RESULT,
+    SIGNED,
+    TOOL,
+    USER,
+    Entry,
+    Fault,
+    Message,
+    Part,
+    Replay,
+    warning,
+)
+from gitstate.transcripts.results import SessionSummary
+from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
+
+_SETTINGS = ("model_change", "thinking_level_change")
+_FAILED = ("error", "aborted")
+
+
+class Pi(TreeFormat):
+    name = "pi"
+    id_key = "id"
+    parent_key = "parentId"
+    id_length = 8
+
+    def fits(self, record: Fields) -> bool:
+        return self.claims(record) or record.keys() >= {"type", "id", "parentId", "timestamp"}
+
+    def claims(self, record: Fields) -> bool:
+        kind = record.get("type")
+        if kind == "session":
+            return "id" in record and ("cwd" in record or "version" in record)
+        return kind in _SETTINGS or (kind == "message" and "role" in fields(record.get("message")))
+
+    def could_be_leaf(self, record: Any) -> bool:
+        return bool(record.get("type") != "session")
+
+    def read(self, value: Any) -> Message:
+        found = fields(value)
+        role = found.get("role")
+        if role == "toolResult":
+            return Message(TOOL, value, [Part(RESULT, value, text(found.get("toolCallId")))])
+        if role != ASSISTANT:
+            is_sent = role in (USER, "bashExecution", "custom")
+            kind = CONTENT if is_sent and not found.get("excludeFromContext") else ASIDE
+            return Message(USER, value, [Part(kind, value)])
+        parts = []
+        for block in items(found.get("content")):
+            body = fields(block)
+            if body.get("type") == "toolCall":
+                part = Part(CALL, block, text(body.get("id")))
+                part.flaw = call_flaw(block, part.id, "arguments")
+            elif body.get("thinkingSignature") and "claude" in text(found.get("model")):
+                part = Part(SIGNED, block)
+            else:
+                part = Part(CONTENT, block)
+            parts.append(part)
+        # The host leaves out an empty turn by itself.
+        return Message(ASSISTANT, value, parts or [Part(ASIDE, value)])
+
+    def replay(self, entries: list[Entry], file_name: str) -> Replay:
+        replay = self.records(entries)
+        if not replay.entries:
+            return replay
+        self._ensure_header(replay, file_name)
+        rows = self._rows(replay)
+        if not rows:
+            self._read_path(replay, _compacted(replay, replay.entries))
+            return replay
+        replay.path, guesses = self.walk(rows, next(reversed(rows.values())), {}, lambda _: True)
+        live = _compacted(replay, replay.path)
+        # A broken link from the oldest kept entry, or above it, loses nothing that is replayed.
+        has_summary = bool(live) and live[0].value.get("type") == "compaction"
+        needed = {live[0], *live[2:]} if has_summary else set(live)
+        self.relink(
+            replay,
+            {e: g for e, g in guesses.items() if e in needed or g[0].code == "parent-cycle"},
+        )
+        self._read_path(replay, live)
+        return replay
+
+    def _ensure_header(self, replay: Replay, file_name: str) -> None:
+        entries = replay.entries
+        header = next((entry for entry in entries if entry.value.get("type") == "session"), None)
+        if header is entries[0]:
+            return
+        if header:
+            entries.remove(header)
+            remedy = "moved the header to the top"
+        else:
+            version = {"version": 3} if any("parentId" in e.value for e in entries) else {}
+            id, time = hosts.session_id(file_name, entries), hosts.first_time(entries)
+            header = Entry(
+                {"type": "session", **version, "id": id, "timestamp": time, "cwd": ""}, 0
+            )
+            remedy = f"wrote a header with the id {quoted(id)}"
+        replay.faults.append(hosts.missing_header("session", entries[0], remedy))
+        entries.insert(0, Entry(header.value, 0, header.source))
+
+    def _rows(self, replay: Replay) -> dict[str, Entry]:
+        """The tree's entries by id, after mending those that share one."""
+        rows: dict[str, Entry] = {}
+        stored: dict[str, Any] = {}
+        renamed: dict[str, str] = {}
+        taken: set[str] = set()
+        kept, copies = [], []
+        for entry in replay.entries:
+            record, id = entry.value, self.id_of(entry)
+            if not id or record.get("type") == "session" or "parentId" not in record:
+                kept.append(entry)
+                continue
+            if stored.get(id) == record:
+                copies.append(entry)
+                continue
+            if renamed and (parent := renamed.get(text(record["parentId"]))):
+                entry = entry.holding(edited(record, parentId=parent))
+            if id in stored:
+                fault = Fault("duplicate-entry", entry.place, f"entry {quoted(id)} is stored twice")
+                fault.ids = (id,)
+                replay.faults.append(fault)
+                taken = taken or set(map(self.id_of, replay.entries))
+                renamed[id] = new = self.fresh_id(f"{id}:{entry.place}", taken)
+                fault.remedy = f"renamed the later entry {quoted(id)} to {quoted(new)}"
+                entry, id = entry.holding(edited(entry.value, id=new)), new
+            stored[id], rows[id] = record, entry
+            kept.append(entry)
+        if copies:
+            self._report_copies(replay, set(copies))
+        replay.entries = kept
+        return rows
+
+    def _report_copies(self, replay: Replay, copies: set[Entry]) -> None:
+        """A stretch that was written again is one fault."""
+        for is_copy, stretch in groupby(replay.entries, copies.__contains__):
+            if is_copy:
+                run = list(stretch)
+                ids = tuple(map(self.id_of, run))
+                more = f" and the {len(ids) - 1} after it" if ids[1:] else ""
+                what = f"entry {quoted(ids[0])}{more}"
+                problem, remedy = f"this is a copy of {what}", f"removed the copy of {what}"
+                fault = Fault("duplicate-entry", run[0].place, problem, remedy, ids=ids)
+                replay.faults.append(fault)
+
+    def _read_path(self, replay: Replay, live: Sequence[Entry]) -> None:
+        refusals: list[tuple[Message, str]] = []
+        for entry in live:
+            kind = entry.value.get("type")
+            if kind == "message":
+                body = fields(entry.value.get("message"))
+                if body.get("stopReason") not in _FAILED:
+                    replay.messages.append(self.read_at(entry, entry.value.get("message")))
+                    if refusals and body.get("role") == ASSISTANT:
+                        refusals.clear()
+                elif hosts.refuses_history(error := text(body.get("errorMessage"))):
+                    refusals.append((self.read_at(entry, body), error))
+            elif kind in ("custom_message", "branch_summary"):
+                replay.messages.append(hosts.host_turn(entry))
+            elif kind == "compaction" and entry is live[0]:
+                replay.messages.append(hosts.host_turn(entry))
+                for value in items(entry.value.get("retainedTail")):
+                    message = self.read_at(entry, value)
+                    if fields(value).get("stopReason") in _FAILED:
+                        message.parts = [Part(ASIDE, value)]
+                    message.nested = True
+                    replay.messages.append(message)
+        replay.refusals = refusals
+
+    def commit(self, replay: Replay) -> list[Entry]:
+        entries = super().commit(replay)
+        if replay.path:
+            return entries
+        # Version 1 names the first kept entry by its position, which edits shift.
+        position = {entry.place: n for n, entry in reversed(list(enumerate(entries)))}
+        for n, entry in enumerate(entries):
+            old = entry.value.get("firstKeptEntryIndex")
+            if isinstance(old, int) and 0 < old < len(replay.entries):
+                later = (replay.entries[k].place for k in range(old, len(replay.entries)))
+                new = next((position[place] for place in later if place in position), n)
+                if new != old:
+                    entries[n] = entry.holding(edited(entry.value, firstKeptEntryIndex=new))
+        return entries
+
+    def write(self, message: Message) -> Any:
+        if message.role == ASSISTANT:
+            return super().write(message)
+        return next(iter(message.blocks()), None)
+
+    def lost_result(self, call: Part, message: Message) -> Any:
+        return {
+            "role": "toolResult",
+            "toolCallId": call.id,
+            "toolName": fields(call.block).get("name"),
+            "content": [{"type": "text", "text": OUTCOME_UNKNOWN}],
+            "isError": True,
+            "timestamp": fields(message.value).get("timestamp", 0),
+        }
+
+    def with_call_id(self, part: Part, id: str) -> Any:
+        return edited(part.block, **{"id" if part.kind is CALL else "toolCallId": id})
+
+    def result_message(self, block: Any) -> Any:
+        return block
+
+    def wrap(self, value: Any, neighbour: Any) -> Any:
+        links = {"id": "", "parentId": None} if "parentId" in neighbour else {}
+        time = neighbour.get("timestamp")
+        return {"type": "message", **links, "timestamp": time, "message": value}
+
+    def renest(self, record: Any, values: list[Any]) -> Any:
+        return edited(record, retainedTail=values)
+
+    def pinned(self, replay: Replay) -> set[str]:
+        return {text(entry.value.get("firstKeptEntryId")) for entry in replay.path}
+
+    def tombstone(self, record: Any) -> Any:
+        links = {key: record.get(key) for key in ("id", "parentId", "timestamp")}
+        return {"type": "custom", "customType": "gitstate-removed", **links}
+
+    def summarize(self, records: list[Any]) -> SessionSummary:
+        headers = [record for record in records if record.get("type") == "session"]
+        prompt = first_prompt([record.get("message") for record in records])
+        id, cwd = hosts.first_field(headers, "id"), hosts.first_field(headers, "cwd")
+        return SessionSummary(self.name, id, cwd, prompt)
+
+
+def _compacted(replay: Replay, path: Sequence[Entry]) -> Sequence[Entry]:
+    """The latest compaction, the entries that it kept, and those after it."""
+    at = max((n for n, e in enumerate(path) if e.value.get("type") == "compaction"), default=None)
+    if at is None:
+        return path
+    record, start = path[at].value, at
+    if isinstance(record.get("firstKeptEntryIndex"), int) and not replay.path:
+        start = record["firstKeptEntryIndex"]
+    elif "retainedTail" not in record and (first := text(record.get("firstKeptEntryId"))):
+        found = next((n for n in range(at + 1) if path[n].value.get("id") == first), None)
+        if found is None:
+            problem = f"the compaction keeps entries from {quoted(first)}, which is not before it"
+            replay.faults.append(warning("broken-parent", path[at].place, problem, first))
+        else:
+            start = found
+    return [path[at], *path[start:at], *path[at + 1 :]]

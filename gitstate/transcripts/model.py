@@ -1,0 +1,164 @@
+"""The one model that every format is read into, and on which fixes are marked."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from gitstate.transcripts.results import Severity
+
+USER, ASSISTANT, TOOL, SYSTEM = "user", "assistant", "tool", "system"
+
+CONTENT = "content"
+ASIDE = "aside"  # kept, but with no bearing on pairing
+BLANK = "blank"
+CALL = "call"
+RESULT = "result"
+SERVER_CALL = "server call"
+SERVER_RESULT = "server result"
+SIGNED = "signed thinking"
+UNSIGNED = "unsigned thinking"
+REASONING = "reasoning"
+
+OUTCOME_UNKNOWN = (
+    "[gitstate] The result of this call was lost: outcome unknown. "
+    "It may have run, so check before you repeat it."
+)
+GAP_NOTE = "[gitstate] Part of the conversation is missing here."
+UNKNOWN_TOOL = "unknown_tool"
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One stored record: a line of a file or an item of a list."""
+
+    value: Any
+    place: int
+    source: bytes | None = None  # how it was written; None once it is edited
+    valid_unicode: bool = False  # known already, from the parser
+
+    def holding(self, value: Any) -> "Entry":
+        return self if value is self.value else Entry(value, self.place)
+
+
+class Flaw(NamedTuple):
+    """A fault within one block or message, and the value that mends it."""
+
+    code: str
+    problem: str
+    remedy: str = ""
+    mended: Any = None  # None makes it a warning
+
+
+class Part:
+    """A block of a message, or the whole of one that has no blocks."""
+
+    # Defaults live on the class, since a large file makes millions of these.
+    name = ""
+    flaw: Flaw | None = None
+    stays_open = False  # an async call, or a result that is not its call's last
+    dropped = False
+
+    def __init__(self, kind: str, block: Any, id: str = "") -> None:
+        self.kind = kind
+        self.block = block
+        self.id = id
+
+
+class Message:
+    """A message that would be replayed."""
+
+    entry: Entry
+    id = ""  # where the format wants them unique
+    flaw: Flaw | None = None
+    nested = False  # one of a list inside its entry
+    fixed = False  # made up by the host on replay, so it can't be edited
+    changed = False
+    dropped = False
+    new_results: list[Part] | None = None
+    followers: list["Message"] | None = None
+    origin: Entry | None = None  # where a moved message came from
+
+    def __init__(self, role: str, value: Any, parts: list[Part]) -> None:
+        self.role = role
+        self.value = value
+        self.parts = parts
+
+    def drop(self, part: Part | None = None) -> None:
+        self.changed = True
+        if part is None:
+            self.dropped = True
+        else:
+            part.dropped = True
+
+    def replace(self, part: Part, block: Any) -> None:
+        self.changed = True
+        part.block = block
+
+    def rewrite(self, value: Any) -> None:
+        self.changed = True
+        self.value, self.parts = value, []
+
+    def add_result(self, part: Part) -> None:
+        self.changed = True
+        self.new_results = self.new_results or []
+        self.new_results.append(part)
+
+    def follow_with(self, value: Any, origin: Entry | None = None) -> None:
+        follower = Message("", value, [])
+        follower.origin = origin
+        self.followers = self.followers or []
+        self.followers.append(follower)
+
+    def blocks(self) -> list[Any]:
+        """The blocks after the fixes, with new results behind the leading ones."""
+        kept = [part for part in self.parts if not part.dropped]
+        at = next((n for n, part in enumerate(kept) if part.kind != RESULT), len(kept))
+        return [part.block for part in (*kept[:at], *(self.new_results or ()), *kept[at:])]
+
+
+class Stage(IntEnum):
+    """A repair applies one stage's fixes and reads again, so that fixes never collide."""
+
+    RECORDS = 0  # fixed while reading, so that later stages see past the damage
+    ENTRIES = 1
+    UNICODE = 2
+    MESSAGES = 3
+    CONTENT = 4
+    IDS = 5
+    REPEATS = 6
+    PAIRING = 7
+    ORDER = 8
+    REFUSAL = 9
+
+
+@dataclass(slots=True)
+class Fault:
+    code: str
+    place: int | None
+    problem: str
+    remedy: str = ""  # empty where nothing can be done
+    stage: Stage = Stage.RECORDS
+    fix: Callable[[], object] | None = None
+    ids: tuple[str, ...] = ()
+    severity: Severity = "error"
+    loses_record: bool = False
+    echo_of: tuple[float, float] | None = None  # a record lost between these places explains it
+
+
+def warning(code: str, place: int | None, problem: str, *ids: str) -> Fault:
+    return Fault(code, place, problem, ids=ids, severity="warning")
+
+
+@dataclass(slots=True)
+class Replay:
+    """What a host would send, given these records."""
+
+    entries: list[Entry]
+    messages: list[Message] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    refusals: Sequence[tuple[Message, str]] = ()  # those that end the session, with their text
+    path: Sequence[Entry] = ()  # in a tree, the live entries from the root down
+    opening: Any = None  # a message that a fix puts before all others
+    continued: bool = False  # the provider holds the earlier messages
+    foreign_model: bool = False  # not served by the provider whose format this is

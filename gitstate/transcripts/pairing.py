@@ -1,0 +1,372 @@
+"""The one set of rules that pairs tool calls with their results, by occurrence."""
+
+import math
+import re
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+
+from gitstate.transcripts.formats.base import Format
+from gitstate.transcripts.model import (
+    ASIDE,
+    ASSISTANT,
+    BLANK,
+    CALL,
+    CONTENT,
+    RESULT,
+    SERVER_CALL,
+    SERVER_RESULT,
+    USER,
+    Fault,
+    Message,
+    Part,
+    Replay,
+    Stage,
+    warning,
+)
+from gitstate.transcripts.values import fields, quoted
+
+_Placed = tuple[Message, Part]
+_Key = str | tuple[str, str]
+
+_STUB = re.compile(
+    r"cancel|abort|interrupt|outcome unknown|no (result|output)|missing tool result", re.IGNORECASE
+)
+_LONGEST_STUB = 400
+
+
+class _Turn:
+    """A run of assistant messages, and the slot after it where results belong."""
+
+    next_message: Message | None = None
+    slot: Message | None = None  # the last message that holds a result in its right place
+    closed = False
+    end: float = math.inf
+
+    def __init__(self, first: Message) -> None:
+        self.first = self.last = first
+
+
+class _Call:
+    answer: _Placed | None = None
+    progress: list[_Placed] | None = None
+    twin: "_Call | None" = None  # an earlier call of its turn with the same id
+
+    def __init__(self, message: Message, part: Part, turn: _Turn, position: int) -> None:
+        self.message = message
+        self.part = part
+        self.turn = turn
+        self.position = position
+
+    @property
+    def label(self) -> str:
+        return self.part.id or self.part.name
+
+    @property
+    def is_async(self) -> bool:
+        return self.part.stays_open or self.progress is not None
+
+    def halves(self) -> Iterator[_Placed]:
+        yield self.message, self.part
+        yield from self.progress or ()
+        if self.answer:
+            yield self.answer
+
+
+def pair(format: Format, replay: Replay, ready: bool) -> tuple[list[Fault], list[str]]:
+    """The faults of pairing, and the calls that are still pending."""
+    pairing = _Pairing(format, replay)
+    pairing.walk()
+    pairing.settle(ready)
+    return pairing.faults, pairing.pending
+
+
+class _Pairing:
+    def __init__(self, format: Format, replay: Replay) -> None:
+        self.format = format
+        self.replay = replay
+        self.faults: list[Fault] = []
+        self.pending: list[str] = []
+        self.calls: list[_Call] = []
+        self.latest: dict[_Key, _Call] = {}
+        self.waiting: dict[_Key, list[deque[_Call]]] = {}  # a queue for each turn, newest last
+        self.strays: dict[_Key, list[tuple[Message, Part, _Turn | None]]] = {}
+        self.turn: _Turn | None = None
+        self.last_prompt = -1
+        self.last_reply: _Turn | None = None
+        self.new_ids: set[str] = set()
+        self.serial = count(1)
+
+    def walk(self) -> None:
+        format = self.format
+        speaking = False
+        for position, message in enumerate(self.replay.messages):
+            turn = self.turn
+            from_model = message.role == ASSISTANT
+            has_content = False
+            started = False
+            for part in message.parts:
+                kind = part.kind
+                if kind is BLANK or kind is ASIDE:
+                    continue
+                if not started:
+                    started = True
+                    if from_model:
+                        if turn is None or not (speaking and format.merges_turns):
+                            if turn:
+                                turn.end = message.entry.place
+                            turn = self.turn = _Turn(message)
+                        turn.last = message
+                    elif turn and speaking:
+                        turn.next_message = message
+                    speaking = from_model
+                if kind is RESULT or kind is SERVER_RESULT:
+                    self._answer(message, part)
+                elif from_model and turn:
+                    if kind is CALL or kind is SERVER_CALL:
+                        self._open(_Call(message, part, turn, position))
+                    elif kind is CONTENT:
+                        self.last_reply = turn
+                else:
+                    has_content = True
+                    if turn and format.results_first:
+                        turn.closed = True
+            if has_content:
+                if turn:
+                    turn.closed = True
+                if message.role == USER:
+                    self.last_prompt = position
+
+    def _open(self, call: _Call) -> None:
+        self.calls.append(call)
+        part = call.part
+        earlier = self.latest.get(part.id) if part.id else None
+        if earlier and earlier.turn is call.turn:
+            call.twin = earlier.twin or earlier
+        elif earlier and self.format.wants_unique_ids:
+            problem = f"call id {quoted(part.id)} was used in an earlier turn, and may be refused"
+            self.faults.append(
+                warning("duplicate-call-id", call.message.entry.place, problem, part.id)
+            )
+        for key in self._call_keys(part):
+            self.latest[key] = call
+            queues = self.waiting.get(key)
+            if not queues:
+                self.waiting[key] = [deque((call,))]
+            elif queues[-1] and queues[-1][-1].turn is call.turn:
+                queues[-1].append(call)
+            else:
+                queues.append(deque((call,)))
+
+    def _call_keys(self, call: Part) -> tuple[_Key, ...]:
+        if not self.format.pairs_by_name:
+            return (call.id,)
+        return (call.id or ("no id", call.name), ("any", call.name))
+
+    def _result_key(self, result: Part) -> _Key:
+        if not self.format.pairs_by_name or (result.id and result.id in self.latest):
+            return result.id
+        if not result.id:
+            return ("any", result.name)
+        return ("no id", result.name) if ("no id", result.name) in self.latest else result.id
+
+    def _first_waiting(self, key: _Key) -> _Call | None:
+        queues = self.waiting.get(key)
+        while queues:
+            queue = queues[-1]
+            while queue and queue[0].answer:
+                queue.popleft()
+            if queue:
+                return queue[0]
+            queues.pop()
+        return None
+
+    def _in_slot(self, call: _Call, message: Message) -> bool:
+        turn = call.turn
+        if turn is not self.turn or turn.closed or message.role == ASSISTANT:
+            return False
+        return not self.format.groups_results or turn.slot in (None, message)
+
+    def _answer(self, message: Message, part: Part) -> None:
+        key = self._result_key(part)
+        call, latest = self._first_waiting(key), self.latest.get(key)
+        if latest and latest.answer and (call is None or call.turn is not latest.turn):
+            # A repeat within a turn must not be handed to an older call with the same id.
+            is_repeat = latest.turn is self.turn or (call is None and part.id)
+            if is_repeat:
+                self._repeated(latest, message, part)
+                return
+        if call is None:
+            self.strays.setdefault(key, []).append((message, part, self.turn))
+            return
+        if part.kind is RESULT:
+            if self._in_slot(call, message):
+                call.turn.slot = message
+            elif self.format.adjacent and not call.is_async:
+                self._misplaced(call, message, part)
+        if part.stays_open:
+            call.progress = call.progress or []
+            call.progress.append((message, part))
+        else:
+            call.answer = (message, part)
+
+    def settle(self, ready: bool) -> None:
+        format = self.format
+        checks_ids = not self.replay.foreign_model and not format.pairs_by_name
+        for call in self.calls:
+            part = call.part
+            if call.twin:
+                self._twin(call, call.twin)
+                continue
+            if checks_ids and not format.accepts_id(part.id):
+                problem = f"call id {quoted(part.id)} is not one that the provider accepts"
+                self._rename(call, "invalid-call-id", problem)
+            if call.answer or self._claim_stray(call):
+                continue
+            if call.is_async or not self._moved_on(call):
+                self.pending.append(call.label)
+                if ready and not call.is_async and part.kind is CALL:
+                    self._missing(call, "has no result yet")
+            else:
+                self._missing(call, "has no result, and the conversation has moved on")
+        if not self.replay.continued:
+            for strays in self.strays.values():
+                for message, part, turn in strays:
+                    self._orphan(message, part, turn)
+
+    def _moved_on(self, call: _Call) -> bool:
+        if call.part.kind is SERVER_CALL:
+            return self.last_prompt > call.position
+        if self.format.adjacent:
+            return call.turn.closed or call.turn is not self.turn
+        reply = self.last_reply
+        replied = reply is not None and reply.first.entry.place >= call.turn.end
+        return replied or self.last_prompt > call.position
+
+    def _claim_stray(self, call: _Call) -> bool:
+        """Finds a result that was stored before its call."""
+        if call.part.kind is CALL and self.strays:
+            for key in self._call_keys(call.part):
+                strays = self.strays.get(key)
+                # Names repeat, so a match by name counts only when it is just before the call.
+                if strays and (isinstance(key, str) or _just_before(strays[-1][2], call.turn)):
+                    message, part, _ = strays.pop()
+                    call.answer = (message, part)
+                    self._misplaced(call, message, part)
+                    return True
+        return False
+
+    def _orphan(self, message: Message, part: Part, turn: _Turn | None) -> None:
+        label, place = part.id or part.name, message.entry.place
+        fault = Fault(
+            "orphan-result",
+            place,
+            f"the result for {quoted(label)} has no call before it",
+            f"removed the result for {quoted(label)}",
+            Stage.PAIRING,
+            partial(message.drop, part),
+            (label,),
+        )
+        fault.echo_of = (turn.first.entry.place if turn else -1, place)
+        self.faults.append(fault)
+
+    def _missing(self, call: _Call, problem: str) -> None:
+        name, place = quoted(call.label), call.message.entry.place
+        block = self.format.lost_result(call.part, call.message) if call.part.kind is CALL else None
+        fault = Fault("missing-result", place, f"call {name} {problem}", ids=(call.label,))
+        fault.stage, fault.echo_of = Stage.PAIRING, (place, call.turn.end)
+        if block is None:
+            fault.remedy = f"removed call {name}, for which no result can be made up"
+            fault.fix = partial(call.message.drop, call.part)
+        else:
+            fault.remedy = f'answered call {name} with "outcome unknown"'
+            fault.fix = partial(self._put, call.turn, block)
+        self.faults.append(fault)
+
+    def _misplaced(self, call: _Call, message: Message, part: Part) -> None:
+        def move() -> None:
+            message.drop(part)
+            self._put(call.turn, part.block, message if len(message.parts) == 1 else None)
+
+        name = quoted(call.label)
+        problem = f"the result for {name} does not come directly after its call"
+        remedy = f"moved the result for {name} to just after its call"
+        place = message.entry.place
+        self.faults.append(
+            Fault("misplaced-result", place, problem, remedy, Stage.PAIRING, move, (call.label,))
+        )
+
+    def _put(self, turn: _Turn, block: object, whole: Message | None = None) -> None:
+        format, holder = self.format, turn.slot
+        if holder is None and format.joins_next_message:
+            holder = turn.next_message
+        if holder and holder.role == USER and (format.joins_next_message or format.groups_results):
+            holder.add_result(Part(RESULT, block))
+            return
+        if format.joins_next_message or format.groups_results:
+            turn.slot = Message(USER, format.result_message(block), [])
+            turn.slot.add_result(Part(RESULT, block))
+            turn.last.followers = [turn.slot]
+            return
+        after = holder if holder and holder.parts[-1].kind is RESULT else turn.last
+        if whole and not whole.nested:
+            after.follow_with(whole.value, whole.entry)
+        else:
+            after.follow_with(format.result_message(block))
+
+    def _repeated(self, call: _Call, message: Message, part: Part) -> None:
+        assert call.answer
+        first_message, first = call.answer
+
+        def keep_one() -> None:
+            if _is_stub(first.block) and not _is_stub(part.block):
+                first_message.drop(first)
+            else:
+                message.drop(part)
+
+        name, place = quoted(call.label), message.entry.place
+        problem, remedy = f"call {name} has a second result", f"kept one result for {name}"
+        fault = Fault("duplicate-result", place, problem, remedy, Stage.REPEATS, keep_one)
+        fault.ids = (call.label,)
+        self.faults.append(fault)
+
+    def _twin(self, call: _Call, first: _Call) -> None:
+        name = quoted(call.label)
+        problem = f"two calls in one turn share the id {name}"
+        if call.part.block != first.part.block:
+            self._rename(call, "duplicate-call-id", problem)
+            return
+        # A result that the copy had is then a repeat, and the better of the two is kept.
+        fault = Fault("duplicate-call-id", call.message.entry.place, problem, ids=(call.label,))
+        fault.remedy, fault.stage = f"removed the copy of call {name}", Stage.IDS
+        fault.fix = partial(call.message.drop, call.part)
+        self.faults.append(fault)
+
+    def _rename(self, call: _Call, code: str, problem: str) -> None:
+        old = call.part.id
+        stem = new = re.sub(r"[^a-zA-Z0-9_-]", "_", old)[:30] or "call"
+        while new in self.latest or new in self.strays or new in self.new_ids:
+            new = f"{stem}_{next(self.serial)}"
+        self.new_ids.add(new)
+
+        def rename() -> None:
+            for message, part in call.halves():
+                message.replace(part, self.format.with_call_id(part, new))
+
+        remedy = f"renamed call {quoted(old)} and its result to {quoted(new)}"
+        place = call.message.entry.place
+        self.faults.append(Fault(code, place, problem, remedy, Stage.IDS, rename, (old,)))
+
+
+def _just_before(earlier: _Turn | None, turn: _Turn) -> bool:
+    return earlier is None or earlier.end == turn.first.entry.place
+
+
+def _is_stub(block: object) -> bool:
+    """Whether a result only says that the call was cut short."""
+    body = fields(block)
+    for wrapper in ("data", "kwargs", "toolResult", "functionResponse", "function_response"):
+        body = fields(body.get(wrapper)) or body
+    output = str(body.get("content") or body.get("output") or body.get("response") or "")
+    return not output or (len(output) < _LONGEST_STUB and _STUB.search(output) is not None)

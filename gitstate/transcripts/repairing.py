@@ -1,0 +1,200 @@
+"""Apply each fault's fix, a stage at a time, until the history is healthy."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from gitstate.errors import CorruptedSessionError
+from gitstate.transcripts.checking import (
+    check,
+    collector_paused,
+    corrupted,
+    explains_refusal,
+    location,
+)
+from gitstate.transcripts.documents import Document, open_bytes, open_history
+from gitstate.transcripts.formats.base import Format
+from gitstate.transcripts.model import SIGNED, Entry, Fault, Message, Part, Replay
+from gitstate.transcripts.results import BytesRepair, HistoryRepair, HistoryReport, RepairChange
+from gitstate.transcripts.rules import find_faults
+
+# One fix can uncover another, but no chain of them is this long. The bound keeps a repair linear.
+_MOST_ROUNDS = 24
+_ABOUT_THINKING = re.compile(r"thinking|signature", re.IGNORECASE)
+
+
+def repair_history(
+    history: Any, *, format: str | None = None, ready: bool = False, drop_thinking: bool = False
+) -> HistoryRepair:
+    """Makes the smallest change that leaves a history healthy. The argument is never changed.
+
+    `ready` also answers pending calls. `drop_thinking` removes the signed thinking that the edits
+    may have invalidated. Raises `CorruptedSessionError` where no repair is known.
+    """
+    with collector_paused():
+        document = open_history(history)
+        report = check(_copy(document), format, ready)
+        if report.ok:
+            return HistoryRepair([entry.value for entry in document.entries], (), report)
+        repair = _Repair(document, report, "", ready, drop_thinking)
+        messages = [entry.value for entry in repair.entries]
+        result = open_history(messages)
+        result.body = document.body
+        report = _verified(check(result, format, ready))
+        return HistoryRepair(messages, repair.changes(), report, repair.invalidates_thinking)
+
+
+def repair_bytes(
+    data: bytes,
+    *,
+    format: str | None = None,
+    ready: bool = False,
+    drop_thinking: bool = False,
+    file_name: str | None = None,
+) -> BytesRepair:
+    """As `repair_history`, for a file's content. Untouched records stay byte for byte.
+
+    A lost header is rebuilt with the session id in `file_name`.
+    """
+    with collector_paused():
+        report = check(open_bytes(data), format, ready)
+        if report.ok:
+            return BytesRepair(bytes(data), (), report)
+        document = open_bytes(data, exact=True)
+        repair = _Repair(document, report, file_name or "", ready, drop_thinking)
+        if document.has_lines and not repair.entries:
+            raise _beyond_repair(report, "A repair would leave nothing of it.")
+        repaired = document.write(repair.entries)
+        report = _verified(check(open_bytes(repaired), format, ready))
+        return BytesRepair(repaired, repair.changes(), report, repair.invalidates_thinking)
+
+
+def _copy(document: Document) -> Document:
+    """A replay mends links in the entries that it is given."""
+    clone = Document()
+    clone.body, clone.unreadable = document.body, document.unreadable
+    clone.entries = [Entry(entry.value, entry.place) for entry in document.entries]
+    return clone
+
+
+def _verified(report: HistoryReport) -> HistoryReport:
+    if not report.ok:
+        raise _beyond_repair(report)
+    return report
+
+
+def _beyond_repair(report: HistoryReport, reason: str = "") -> CorruptedSessionError:
+    advice = "Go back to an earlier version."
+    if not report.recognised:
+        advice = "Check that it is a conversation, and name its format if it is."
+    elif report.refused_at is not None:
+        advice = "Go back to a version from before the refusal."
+        if any(_ABOUT_THINKING.search(finding.message) for finding in report.errors):
+            advice = "Repair it with its thinking dropped, or go back to before the refusal."
+    verdict = "The history can't be repaired, and was left as it is"
+    return corrupted(verdict, report.errors, f"{reason} {advice}".strip())
+
+
+class _Repair:
+    format: Format
+
+    def __init__(
+        self,
+        document: Document,
+        report: HistoryReport,
+        file_name: str,
+        ready: bool,
+        drop_thinking: bool,
+    ) -> None:
+        format = document.recognise(report.format) if report.recognised else None
+        if format is None or not all(fault.remedy for fault in document.faults):
+            raise _beyond_repair(report)
+        self.format, self.document = format, document
+        self.file_name, self.ready = file_name, ready
+        self.entries = document.entries
+        self.fixed = list(document.faults)
+
+        replay = self._replay()
+        sent_before = _blocks(replay.messages)
+        replay = self._mend(replay)
+        stale = self._stale_thinking(replay, sent_before)
+        explained = any(map(explains_refusal, self.fixed[len(document.faults) :]))
+        if drop_thinking and any(_ABOUT_THINKING.search(error) for _, error in replay.refusals):
+            stale = _signed(replay.messages)
+            explained = explained or bool(stale)
+        if drop_thinking and stale:
+            for message, part in stale:
+                message.drop(part)
+                self._note("stale-thinking", message, "removed a signed thinking block")
+            replay, stale = self._mend(self._commit(replay)), []
+        if explained and replay.refusals:
+            self._clear_refusals(replay)
+        self.invalidates_thinking = bool(stale)
+
+    def changes(self) -> tuple[RepairChange, ...]:
+        return tuple(
+            RepairChange(fault.code, fault.remedy, *location(self.document, fault), fault.ids)
+            for fault in sorted(self.fixed, key=lambda fault: fault.place or 0)
+        )
+
+    def _note(self, code: str, message: Message, remedy: str) -> None:
+        self.fixed.append(Fault(code, message.entry.place, "", remedy))
+
+    def _replay(self) -> Replay:
+        replay = self.format.replay(self.entries, self.file_name)
+        replay.continued |= self.document.continued
+        self.entries = replay.entries
+        self.fixed += [fault for fault in replay.faults if fault.remedy]
+        return replay
+
+    def _commit(self, replay: Replay) -> Replay:
+        self.entries = self.format.commit(replay)
+        return self._replay()
+
+    def _mend(self, replay: Replay) -> Replay:
+        for _ in range(_MOST_ROUNDS):
+            faults, _pending = find_faults(self.format, replay, self.ready)
+            stage = min((fault.stage for fault in faults if fault.fix), default=None)
+            if stage is None:
+                break
+            for fault in faults:
+                if fault.fix and fault.stage is stage:
+                    fault.fix()
+                    self.fixed.append(fault)
+            replay = self._commit(replay)
+        return replay
+
+    def _stale_thinking(self, replay: Replay, before: list[Any]) -> list[tuple[Message, Part]]:
+        """The signed blocks that no longer have the same history before them."""
+        losses = [fault.place or 0 for fault in self.fixed if fault.code == "broken-parent"]
+        first_loss = min(losses, default=None)
+        old = iter(before)
+        differs = False
+        stale = []
+        for message in replay.messages:
+            differs = differs or (first_loss is not None and message.entry.place >= first_loss)
+            for part in message.parts:
+                differs = differs or not _same(part.block, next(old, None))
+                if differs and part.kind is SIGNED:
+                    stale.append((message, part))
+        return stale
+
+    def _clear_refusals(self, replay: Replay) -> None:
+        """The notices are about a history that no longer exists."""
+        for message, _ in replay.refusals:
+            message.drop()
+            replay.messages.append(message)
+            self._note("provider-refused", message, "removed the notice of the refusal")
+        self._mend(self._commit(replay))
+
+
+def _same(block: Any, other: Any) -> bool:
+    return block is other or bool(block == other)
+
+
+def _blocks(messages: Sequence[Message]) -> list[Any]:
+    return [part.block for message in messages for part in message.parts]
+
+
+def _signed(messages: Sequence[Message]) -> list[tuple[Message, Part]]:
+    return [(m, part) for m in messages for part in m.parts if part.kind is SIGNED]

@@ -1,0 +1,182 @@
+"""Every rule about replayed messages other than pairing, and the order in which all apply."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+
+from gitstate.transcripts.formats.base import Format
+from gitstate.transcripts.model import (
+    ASIDE,
+    ASSISTANT,
+    BLANK,
+    CALL,
+    GAP_NOTE,
+    REASONING,
+    RESULT,
+    SIGNED,
+    UNSIGNED,
+    USER,
+    Fault,
+    Flaw,
+    Message,
+    Part,
+    Replay,
+    Stage,
+    warning,
+)
+from gitstate.transcripts.pairing import pair
+from gitstate.transcripts.values import edited, fields, quoted, scrubbed
+
+
+def find_faults(format: Format, replay: Replay, ready: bool) -> tuple[list[Fault], list[str]]:
+    """All faults of a replay, and its pending calls."""
+    everything = replay.messages
+    faults = list(replay.faults)
+    replay.messages = _without_copies(format, everything, faults)
+    faults += _content(format, replay)
+    unpaired, pending = pair(format, replay, ready)
+    faults += unpaired
+    if format.has_reasoning_items:
+        faults += _reasoning(replay.messages, ready)
+    if format.opens_with_user or format.calls_follow_user:
+        faults += _turn_order(format, replay)
+    if ready:
+        faults += _ending(replay.messages, pending)
+    replay.messages = everything
+    return faults, pending
+
+
+def _without_copies(format: Format, messages: list[Message], faults: list[Fault]) -> list[Message]:
+    taken = {message.id for message in messages}
+    if taken <= {""}:
+        return messages
+    first: dict[str, Message] = {}
+    serial = count(2)
+    kept = []
+    for message in messages:
+        earlier = first.setdefault(message.id, message) if message.id else message
+        is_copy = earlier is not message and earlier.value == message.value
+        if not is_copy:
+            kept.append(message)
+        if not is_copy and (earlier is message or not format.sends_item_ids):
+            continue
+        name = quoted(message.id)
+        fault = Fault("duplicate-entry", message.entry.place, f"item {name} is stored twice")
+        fault.stage, fault.ids = Stage.ENTRIES, (message.id,)
+        if is_copy:
+            fault.remedy, fault.fix = f"removed the copy of item {name}", message.drop
+        else:
+            new = next(id for n in serial if (id := f"{message.id[:54]}_{n}") not in taken)
+            fault.remedy = f"renamed the later item {name} to {quoted(new)}"
+            fault.fix = partial(message.rewrite, edited(message.value, id=new))
+        faults.append(fault)
+    return kept
+
+
+def _content(format: Format, replay: Replay) -> Iterator[Fault]:
+    for message in replay.messages:
+        if message.fixed:
+            continue
+        place = message.entry.place
+        if not message.entry.valid_unicode and scrubbed(message.value) is not message.value:
+            problem = "a string holds half of a surrogate pair, or bytes that are not UTF-8"
+            remedy = "replaced it with U+FFFD, or removed the signed block that held it"
+            fix = partial(_scrub, format, message)
+            yield Fault("invalid-unicode", place, problem, remedy, Stage.UNICODE, fix)
+        if message.flaw:
+            yield _flaw(message, None, message.flaw)
+        may_be_empty = format.allows_empty_last_reply and message is replay.messages[-1]
+        if not message.parts and not (may_be_empty and message.role == ASSISTANT):
+            problem, remedy = "the message is empty", "removed the empty message"
+            yield Fault("empty-content", place, problem, remedy, Stage.CONTENT, message.drop)
+        for part in message.parts:
+            if part.flaw:
+                yield _flaw(message, part, part.flaw)
+            elif part.kind is BLANK:
+                is_prefill = may_be_empty and message.role == ASSISTANT and len(message.parts) == 1
+                if not is_prefill:
+                    yield _blank(message, part)
+            elif part.kind is UNSIGNED and not replay.foreign_model:
+                problem, remedy = "a thinking block has no signature", "removed the thinking block"
+                fix = partial(message.drop, part)
+                yield Fault("unsigned-thinking", place, problem, remedy, Stage.CONTENT, fix)
+
+
+def _scrub(format: Format, message: Message) -> None:
+    for part in message.parts:
+        if part.kind is SIGNED and scrubbed(part.block) is not part.block:
+            message.drop(part)
+    value = format.write(message) if message.changed else message.value
+    if value is None:
+        message.drop()
+    else:
+        message.rewrite(scrubbed(value))
+
+
+def _flaw(message: Message, part: Part | None, flaw: Flaw) -> Fault:
+    ids = (part.id,) if part and part.id else ()
+    if flaw.mended is None:
+        return warning(flaw.code, message.entry.place, flaw.problem, *ids)
+    if part:
+        stage, fix = Stage.CONTENT, partial(message.replace, part, flaw.mended)
+    else:
+        stage, fix = Stage.MESSAGES, partial(message.rewrite, flaw.mended)
+    return Fault(flaw.code, message.entry.place, flaw.problem, flaw.remedy, stage, fix, ids)
+
+
+def _blank(message: Message, part: Part) -> Fault:
+    problem, remedy = "a block of the message is empty", "removed the empty block"
+    fix = partial(message.drop, part)
+    return Fault("empty-content", message.entry.place, problem, remedy, Stage.CONTENT, fix)
+
+
+def _reasoning(messages: list[Message], ready: bool) -> Iterator[Fault]:
+    followed = not ready  # at rest, the model may still be writing
+    next_place = math.inf
+    for message in reversed(messages):
+        if not message.parts or message.parts[0].kind is not REASONING:
+            followed, next_place = message.role == ASSISTANT, message.entry.place
+        elif not followed:
+            place = message.entry.place
+            problem = "a reasoning item lacks the model item that came with it"
+            if fields(message.value).get("id"):
+                remedy = "removed the reasoning item"
+                fault = Fault("orphan-reasoning", place, problem, remedy, Stage.ORDER, message.drop)
+                fault.ids, fault.echo_of = (message.id,), (place, next_place)
+                yield fault
+            else:
+                # The provider finds the missing item by the reasoning's id.
+                yield warning("orphan-reasoning", place, problem)
+
+
+def _turn_order(format: Format, replay: Replay) -> Iterator[Fault]:
+    def open_with_user_turn() -> None:
+        replay.opening = format.user_message(GAP_NOTE)
+
+    previous = ""
+    has_opened = False
+    for message in replay.messages:
+        kinds = {part.kind for part in message.parts}
+        if kinds <= {BLANK, ASIDE} or message.role not in (USER, ASSISTANT):
+            continue
+        place = message.entry.place
+        if message.role == USER:
+            has_opened = True
+        elif not has_opened and (format.opens_with_user or CALL in kinds):
+            has_opened = True
+            problem, remedy = "no user turn comes before this one", "put a labelled user turn first"
+            fault = Fault("bad-turn-order", place, problem, remedy, Stage.ORDER)
+            fault.fix, fault.echo_of = open_with_user_turn, (-1, place)
+            yield fault
+        if format.opens_with_user and message.role == previous and RESULT not in kinds:
+            yield warning("bad-turn-order", place, "roles don't alternate, as some models require")
+        previous = message.role
+
+
+def _ending(messages: list[Message], pending: list[str]) -> Iterator[Fault]:
+    if not messages:
+        yield Fault("empty-content", None, "there is no message to send", stage=Stage.ORDER)
+    elif messages[-1].role == ASSISTANT and not pending:
+        problem = "the history ends on an assistant turn, which models without prefill refuse"
+        yield warning("bad-turn-order", messages[-1].entry.place, problem)

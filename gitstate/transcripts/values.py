@@ -1,0 +1,97 @@
+"""Read and edit dicts and SDK objects alike, without importing an SDK or changing an original."""
+
+import copy
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import orjson
+
+Fields = dict[str, Any]
+
+REMOVED: Any = object()
+
+_ATOMS = (str, bytes, bytearray, int, float, list, tuple, set, type, type(None))
+_HALF_PAIR = re.compile("[\ud800-\udbff](?![\udc00-\udfff])|(?<![\ud800-\udbff])[\udc00-\udfff]")
+_DEEPEST = 200
+
+
+def fields(value: Any) -> Fields:
+    """A shallow, read-only view. An object's None attributes count as absent."""
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, _ATOMS):
+        return {}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if _is_model(value):
+        found = vars(value) | (value.__pydantic_extra__ or {})
+    else:
+        found = {name: getattr(value, name, None) for name in dir(value) if name[0] != "_"}
+    return {name: item for name, item in found.items() if item is not None and not callable(item)}
+
+
+def items(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, (list, tuple)) else ()
+
+
+def text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def edited(value: Any, /, **changes: Any) -> Any:
+    """A copy of the same kind, with fields replaced or `REMOVED`."""
+    if isinstance(value, _ATOMS):
+        value = {}
+    if isinstance(value, Mapping):
+        return {key: item for key, item in {**value, **changes}.items() if item is not REMOVED}
+    update = {name: None if item is REMOVED else item for name, item in changes.items()}
+    if _is_model(value):
+        clone = value.model_copy(update=update)
+        # An SDK sends the fields that were set, even those set to None.
+        clone.model_fields_set.difference_update(n for n in changes if changes[n] is REMOVED)
+        return clone
+    clone = copy.copy(value)
+    for name, item in update.items():
+        object.__setattr__(clone, name, item)
+    return clone
+
+
+def scrubbed(value: Any) -> Any:
+    """The value with U+FFFD for each unpaired surrogate; the same object where it has none."""
+    try:
+        orjson.dumps(value)
+    except TypeError:
+        return _scrub(value, set())
+    return value
+
+
+def _scrub(value: Any, above: set[int]) -> Any:
+    if isinstance(value, str):
+        return value if value.isascii() else _HALF_PAIR.sub("\ufffd", value)
+    is_container = isinstance(value, (Mapping, list, tuple)) or _is_model(value)
+    if not is_container or id(value) in above or len(above) > _DEEPEST:
+        return value
+    above.add(id(value))
+    result = value
+    if isinstance(value, (list, tuple)):
+        clean = [_scrub(item, above) for item in value]
+        if any(new is not old for new, old in zip(clean, value, strict=True)):
+            result = clean if isinstance(value, list) else tuple(clean)
+    else:
+        before = fields(value)
+        after = {_scrub(key, above): _scrub(item, above) for key, item in before.items()}
+        changes = {key: item for key, item in after.items() if before.get(key, REMOVED) is not item}
+        if changes:
+            result = after if isinstance(value, Mapping) else edited(value, **changes)
+    above.remove(id(value))
+    return result
+
+
+def quoted(name: str) -> str:
+    """An id for a message: bounded, and with nothing that a terminal would act on."""
+    return repr(name if len(name) <= 120 else name[:117] + "...")
+
+
+def _is_model(value: Any) -> bool:
+    return hasattr(type(value), "__pydantic_fields_set__") and hasattr(value, "model_copy")
