@@ -31,7 +31,7 @@ class Record:
 
     def __hash__(self) -> int:
         members = self.fields.values() if type(self.fields) is dict else [self.fields]
-        return hash((self.name, *(member for member in members if type(member).__hash__ in _FLAT)))
+        return hash((self.name, *(member for member in members if type(member) in _FLAT)))
 
     def build(self, cls: type) -> Any:
         """An instance of `cls`, which must be the same kind of class as the one stored."""
@@ -47,7 +47,7 @@ class Record:
         return cls(self.fields) if self.kind == "enum" else cls(**self.fields)
 
 
-_FLAT = (str.__hash__, bytes.__hash__, int.__hash__, float.__hash__)
+_FLAT = (str, bytes, int, float, bool)
 
 
 class _Registration(NamedTuple):

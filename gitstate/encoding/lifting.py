@@ -154,7 +154,9 @@ class Lifting:
     def _instance(self, header: Tagged, fields: Any) -> Any:
         if type(header["class"]) is not str:
             raise malformed("an instance has no class name")
-        notes = {note: list(header[note]) for note in ("unset", "dumped") if note in header}
+        notes: dict[str, list[str]] = {
+            note: list(header[note]) for note in ("unset", "dumped") if note in header
+        }
         record = Record(header["class"], fields, header[TAG], notes)
         value = record if self._plain else rebuild(record)
         if value is not record:

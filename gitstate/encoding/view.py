@@ -63,15 +63,26 @@ def plain_key(key: Any) -> Any:
         return key
 
 
+def _compact(data: Any) -> bytes:
+    try:
+        # A copy, since orjson's own buffer is far larger than a small value.
+        return bytes(memoryview(orjson.dumps(data)))
+    except orjson.JSONEncodeError:
+        raise malformed("it is nested too deeply") from None
+
+
 class View:
     """A value with a file or folder of its own (`entry`), or a small one inside a file.
 
     Tags are looked through: a tuple has the shape of a list, and an instance that of its fields.
     """
 
-    def __init__(self, reader: Reader, entry: Entry | None, data: Any = _UNREAD) -> None:
+    def __init__(
+        self, reader: Reader, entry: Entry | None, data: Any = _UNREAD, key: Any = None
+    ) -> None:
         self._reader = reader
         self.entry = entry
+        self._key = key
         self._data = data
 
     @classmethod
@@ -94,15 +105,20 @@ class View:
         """Equal for two values exactly when they are, in types and key order too."""
         if self.entry is not None and self.entry.is_folder:
             return b"/" + self.entry.id
-        try:
-            return orjson.dumps(self.data)
-        except orjson.JSONEncodeError:
-            raise malformed("it is nested too deeply") from None
+        return _compact(self.data)
+
+    @property
+    def key_fingerprint(self) -> str | bytes:
+        """The same for the key of a value in a dict: it tells `1` from `True`."""
+        return self._key if type(self._key) is str else _compact(self._key)
 
     @property
     def tags(self) -> list[Tagged]:
-        """The tags around the content, outermost first, each without its value."""
-        return self._unwrapped[0]
+        """The types around the content, outermost first: each a tag without its value."""
+        return [
+            {name: tag[name] for name in (TAG, "class", "maxlen") if name in tag}
+            for tag in self._unwrapped[0]
+        ]
 
     @property
     def shape(self) -> Shape:
@@ -179,7 +195,7 @@ class View:
             return tags, View(self._reader, entry)
         data = self.data
         while tag_of(data) in WRAPPERS:
-            tags.append({name: note for name, note in data.items() if name != "value"})
+            tags.append(data)
             data = data["value"]
         return tags, View(self._reader, None, data)
 
@@ -227,7 +243,7 @@ class Piece:
                 if name.kind == "list":
                     return [(name.place, View(reader, entry))]
                 key, folder = reader.large_pair(name, entry)
-                return [(PLAIN.lift_keys([key])[0], View(reader, folder))]
+                return [(PLAIN.lift_keys([key])[0], View(reader, folder, key=key))]
             data = self._data if entry is None else parse(reader.file(entry))
             if name.kind == "list":
                 items = enumerate(data if entry is None else run_of(data), name.place)
@@ -235,5 +251,6 @@ class Piece:
             pairs = pairs_of(data)
             keys = PLAIN.lift_keys([key for key, _ in pairs]) if TAG in data else data
             return [
-                (key, View(reader, None, pair[1])) for key, pair in zip(keys, pairs, strict=True)
+                (key, View(reader, None, pair[1], pair[0]))
+                for key, pair in zip(keys, pairs, strict=True)
             ]

@@ -1,0 +1,105 @@
+"""The laws of the format, on generated values, with the cut rule shrunk to reach every case."""
+
+import copy
+import json
+from collections import OrderedDict
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gitstate.encoding import Encoder, View, append, decode, decode_at, dumps, loads, to_json
+from gitstate.paths import format_path, parse_path
+from tests.encoding.support import (
+    Objects,
+    exact,
+    keys,
+    mutate,
+    places,
+    scalars,
+    texts,
+    tiny_pieces,
+    values,
+)
+
+__all__ = ["tiny_pieces"]
+pytestmark = pytest.mark.usefixtures("tiny_pieces")
+
+
+@given(values)
+def test_what_goes_in_comes_out(value):
+    objects = Objects()
+    stored = objects.save(value)
+    assert exact(decode(stored.entry, objects)) == exact(value)
+    assert stored.size == sum(map(len, objects.files(stored.entry).values()))
+    assert set(objects.offered) == {entry for _, entry in objects.walk(stored.entry)}
+    assert exact(loads(dumps(value, root="meta"))) == exact(value)
+    json.dumps(to_json(value), allow_nan=False)
+
+
+@settings(max_examples=60)
+@given(values)
+def test_every_printed_path_leads_to_its_value(value):
+    objects = Objects()
+    entry = objects.save(value).entry
+    for path, expected in places(value):
+        assert exact(decode_at(entry, objects, parse_path(format_path(path)))) == exact(expected)
+        if isinstance(expected, dict):
+            children = View.of(entry, objects).at(path).children()
+            assert [key for key, _ in children] == list(expected)
+
+
+additions = st.lists(values, max_size=4) | st.lists(st.integers(), max_size=40) | texts
+additions |= st.binary(max_size=200)
+
+
+@given(st.dictionaries(keys, values | additions, max_size=12), st.booleans(), st.data())
+def test_append_gives_the_tree_of_a_whole_save(memory, ordered, data):
+    memory = OrderedDict(memory) if ordered else memory
+    objects = Objects()
+    stored = objects.save(memory)
+    for _ in range(3):
+        some_key = st.sampled_from(list(memory)) | keys if memory else keys
+        extend = {}
+        for key in data.draw(st.lists(some_key, max_size=3, unique=True)):
+            addition = data.draw(additions)
+            if type(memory.get(key, addition)) is type(addition):
+                extend[key] = addition
+        replace = data.draw(st.dictionaries(some_key, scalars | values, max_size=3))
+        objects.reset_counts()
+        stored = append(stored, objects, objects, root="memory", extend=extend, set=replace)
+        for key, addition in extend.items():
+            memory[key] = memory[key] + addition if key in memory else addition
+        memory.update(replace)
+        assert stored == Objects().save(memory)
+        assert set(objects.offered) <= {entry for _, entry in objects.walk(stored.entry)}
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [st.lists(scalars, max_size=30), texts, st.binary(max_size=300)],
+    ids=["list", "str", "bytes"],
+)
+@settings(max_examples=30)
+@given(data=st.data())
+def test_a_part_that_grows_matches_a_whole_save(addition, data):
+    objects, encoder, stored, whole = Objects(), Encoder("decisions"), None, None
+    for more in data.draw(st.lists(addition, min_size=4, max_size=12)):
+        whole = more if whole is None else whole + more
+        stored = append(stored, objects, objects, root="decisions", extend=more)
+        assert stored == Objects().save(whole) == encoder.encode(whole, objects)
+
+
+@given(st.lists(values, min_size=3, max_size=10), st.data())
+def test_a_warm_encoder_sees_every_change_in_place(value, data):
+    value = copy.deepcopy(value)
+    objects, encoder = Objects(), Encoder("memory")
+    held = set()
+    for _ in range(5):
+        objects.reset_counts()
+        stored = encoder.encode(value, objects)
+        assert stored == Objects().save(value)
+        now = {entry for _, entry in objects.walk(stored.entry)}
+        assert set(objects.offered) == now - held
+        held = now
+        mutate(value, data)
