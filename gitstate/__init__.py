@@ -1,1 +1,99 @@
 """A git-backed, versioned state store for AI agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gitstate.agent import ANY, Agent
+    from gitstate.checkpoint import Checkpoint, State
+    from gitstate.dropin import AgentCheckpoint
+    from gitstate.encoding import register
+    from gitstate.errors import (
+        AgentNotFoundError,
+        BisectError,
+        CheckpointNotFoundError,
+        ConflictError,
+        CorruptedSessionError,
+        CorruptedStoreError,
+        GitStateError,
+        InvalidInputError,
+        LockTimeoutError,
+        NotFoundError,
+        PrunedError,
+        StorageError,
+        UnstorableValueError,
+        UnsupportedFormatError,
+    )
+    from gitstate.events import Event
+    from gitstate.history.bisect import SKIP, BisectResult, Turn
+    from gitstate.history.diff import Change, Diff
+    from gitstate.maintenance import PruneReport, VerifyReport
+    from gitstate.repo.verifying import Problem
+    from gitstate.sessions import SessionManager
+    from gitstate.store import Store
+    from gitstate.transcripts import check_history, repair_history, validate_session
+
+__all__ = [
+    "ANY",
+    "SKIP",
+    "Agent",
+    "AgentCheckpoint",
+    "AgentNotFoundError",
+    "BisectError",
+    "BisectResult",
+    "Change",
+    "Checkpoint",
+    "CheckpointNotFoundError",
+    "ConflictError",
+    "CorruptedSessionError",
+    "CorruptedStoreError",
+    "Diff",
+    "Event",
+    "GitStateError",
+    "InvalidInputError",
+    "LockTimeoutError",
+    "NotFoundError",
+    "Problem",
+    "PruneReport",
+    "PrunedError",
+    "SessionManager",
+    "State",
+    "StorageError",
+    "Store",
+    "Turn",
+    "UnstorableValueError",
+    "UnsupportedFormatError",
+    "VerifyReport",
+    "check_history",
+    "register",
+    "repair_history",
+    "validate_session",
+]
+
+# Each name is imported on first use, so that `gitstate --help` and the hooks start at once.
+_HOMES = {
+    "agent": ("ANY", "Agent"),
+    "checkpoint": ("Checkpoint", "State"),
+    "dropin": ("AgentCheckpoint",),
+    "encoding": ("register",),
+    "events": ("Event",),
+    "history.bisect": ("SKIP", "BisectResult", "Turn"),
+    "history.diff": ("Change", "Diff"),
+    "maintenance": ("PruneReport", "VerifyReport"),
+    "repo.verifying": ("Problem",),
+    "sessions": ("SessionManager",),
+    "store": ("Store",),
+    "transcripts": ("check_history", "repair_history", "validate_session"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'gitstate' has no attribute {name!r}")
+        home = next((module for module, names in _HOMES.items() if name in names), "errors")
+        globals()[name] = value = getattr(import_module(f"gitstate.{home}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return list(__all__)

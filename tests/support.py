@@ -1,9 +1,11 @@
 """What many tests share: the public data, and stock git as the oracle."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT.parent / "shared" / "data"
@@ -34,3 +36,16 @@ def fsck(repository):
     output = (result.stdout + result.stderr).splitlines()
     complaints = [line for line in output if not line.startswith("notice:")]
     assert (result.returncode, complaints) == (0, [])
+
+
+def gitstate(*arguments, input=None, **options):
+    """Runs the command in a real process."""
+    command = [sys.executable, "-m", "gitstate", *map(str, arguments)]
+    return subprocess.run(command, input=input or "", capture_output=True, text=True, **options)
+
+
+def invoke(*arguments, input=None):
+    """Runs the command in this process, which is much quicker. Has .exit_code .stdout .stderr."""
+    from gitstate.cli import cli
+
+    return CliRunner().invoke(cli, [*map(str, arguments)], input=input, catch_exceptions=False)

@@ -1,0 +1,3 @@
+from gitstate.cli import main
+
+main()

@@ -1,0 +1,108 @@
+"""A checkpoint and its state as callers see them, and how they are read from a commit."""
+
+import reprlib
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeAlias
+
+from gitstate import encoding
+from gitstate.encoding.lifting import Unknown
+from gitstate.errors import CheckpointNotFoundError, CorruptedStoreError, InvalidInputError
+from gitstate.objects import Entry, Source
+from gitstate.repo import lookup
+from gitstate.repo.commits import Commit
+from gitstate.repo.repository import Repository, View
+
+PARTS = ("memory", "decisions", "extra")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One save. Its number outlives a prune; its commit id does not."""
+
+    number: int
+    step: str
+    commit: str
+    time: datetime
+    size: int
+    """The bytes of stored JSON in `memory` and `decisions`."""
+    meta: dict[str, Any] = field(hash=False)
+
+    def __repr__(self) -> str:
+        when = f"{self.time:%Y-%m-%d %H:%M:%S}"
+        return f"<Checkpoint @{self.number} {self.step!r} {self.commit[:7]} {when} UTC>"
+
+
+@dataclass(frozen=True)
+class State:
+    """What a checkpoint holds. The values are new objects, and the caller's to change."""
+
+    memory: Any
+    decisions: list[Any]
+    checkpoint: Checkpoint | None
+    """None only from `resume`, when there is no checkpoint yet."""
+    extra: Any = None
+
+    def __repr__(self) -> str:
+        where = f"@{found.number} {found.step!r}" if (found := self.checkpoint) else "(unsaved)"
+        return f"<State {where} memory={reprlib.repr(self.memory)} decisions={len(self.decisions)}>"
+
+
+Ref: TypeAlias = str | int | Checkpoint
+"""A step name, a number (12 or "@12"), "HEAD", "HEAD~3", a commit id, or a checkpoint."""
+
+
+def find(repository: Repository, view: View, ref: Ref | None) -> Commit:
+    if isinstance(ref, Checkpoint):
+        return _find_again(repository, view, ref)
+    if ref is None or (isinstance(ref, str | int) and not isinstance(ref, bool)):
+        return lookup.resolve(repository, view, ref)
+    raise InvalidInputError(
+        f"A ref is a step name, a number or a Checkpoint, not {type(ref).__name__}."
+    )
+
+
+def describe(commit: Commit) -> Checkpoint:
+    size = commit.sizes.get("memory", 0) + commit.sizes.get("decisions", 0)
+    meta = encoding.loads(commit.meta) if commit.meta else {}
+    return Checkpoint(commit.number, commit.step, commit.id.hex(), commit.time, size, meta)
+
+
+def parts_of(source: Source, commit: Commit | None) -> dict[str, Entry]:
+    """Where each part of the state is stored; nothing, before the first checkpoint."""
+    if commit is None:
+        return {}
+    found = {
+        name.partition(".")[0]: entry for name, entry in source.read_folder(commit.tree).items()
+    }
+    if "memory" not in found or "decisions" not in found:
+        raise CorruptedStoreError(
+            f"Checkpoint @{commit.number} lacks its memory or its decisions, so gitstate did not "
+            "write it. Load another checkpoint."
+        )
+    return {part: found[part] for part in PARTS if part in found}
+
+
+def read_state(
+    source: Source, commit: Commit, *, plain: bool = False, unknown: Unknown | None = None
+) -> State:
+    values = {
+        part: encoding.decode(entry, source, plain=plain, unknown=unknown)
+        for part, entry in parts_of(source, commit).items()
+    }
+    return State(values["memory"], values["decisions"], describe(commit), values.get("extra"))
+
+
+def _find_again(repository: Repository, view: View, wanted: Checkpoint) -> Commit:
+    lookup.resolve(repository, view, None)
+    commit = lookup.by_number(repository, view, wanted.number)
+    if commit.time == wanted.time and commit.step == wanted.step:
+        return commit
+    # After a pull, an abandoned line may have the same number as the live one.
+    for commit in repository.abandoned_commits(view):
+        if (commit.number, commit.time) == (wanted.number, wanted.time):
+            return commit
+    raise CheckpointNotFoundError(
+        f"{wanted!r} is not a checkpoint of {repository.name!r}: its @{wanted.number} is another "
+        "save. Pass a checkpoint from this agent's log."
+    )

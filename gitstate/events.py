@@ -1,0 +1,86 @@
+"""The store's record of what was done to it, other than saving: one JSON object to a line."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+FILES = ("events.old.jsonl", "events.jsonl")
+
+_ROTATE_AT_BYTES = 4 << 20
+
+_logger = logging.getLogger("gitstate")
+
+
+@dataclass(frozen=True)
+class Event:
+    time: datetime
+    kind: str
+    agent: str | None
+    cause: str
+    checkpoint: int | None = None
+    details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+
+def record(
+    store: Path,
+    kind: str,
+    agent: str | None,
+    cause: str,
+    checkpoint: int | None = None,
+    **details: Any,
+) -> None:
+    """Never raises: what it tells of has already happened."""
+    _logger.info("%s %r: %s", kind, agent, cause)
+    fields = {
+        "time": datetime.now(UTC).isoformat(),
+        "kind": kind,
+        "agent": agent,
+        "cause": cause,
+        "checkpoint": checkpoint,
+        "details": details,
+    }
+    try:
+        _append(store, json.dumps(fields, default=str).encode())
+    except OSError as error:
+        _logger.warning("The event %r was not recorded in %s: %s", kind, store, error)
+
+
+def read(store: Path) -> Iterator[Event]:
+    """Oldest first. A line that a crash tore is passed over."""
+    for name in FILES:
+        with suppress(FileNotFoundError), open(store / name, "rb") as lines:
+            for line in lines:
+                try:
+                    fields = json.loads(line)
+                    event = Event(
+                        datetime.fromisoformat(fields["time"]).astimezone(UTC),
+                        str(fields["kind"]),
+                        fields["agent"],
+                        str(fields["cause"]),
+                        fields["checkpoint"],
+                        dict(fields["details"]),
+                    )
+                except (ValueError, TypeError, KeyError):
+                    continue
+                yield event
+
+
+def _append(store: Path, line: bytes) -> None:
+    older, path = (os.path.join(store, name) for name in FILES)
+    flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
+    with open(os.open(path, flags, 0o600), "r+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        if size:
+            file.seek(size - 1)
+            line = line if file.read(1) == b"\n" else b"\n" + line
+        elif os.stat(store).st_mode & 0o2020 == 0o2020:  # The store is shared with its group.
+            os.chmod(path, 0o660)
+        file.write(line + b"\n")
+    if size > _ROTATE_AT_BYTES:
+        os.replace(path, older)

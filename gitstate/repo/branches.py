@@ -1,0 +1,107 @@
+"""Which branches and tags a history should have. Nothing here writes."""
+
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
+
+from gitstate.errors import CorruptedStoreError
+from gitstate.repo import refs
+from gitstate.repo.commits import Commit, NotACheckpointError
+from gitstate.repo.disk import Disk
+from gitstate.repo.lookup import newest_with_step
+from gitstate.repo.objectstore import ObjectStore
+from gitstate.repo.refs import ABANDONED, MAIN
+from gitstate.repo.repository import Repository, View
+
+MOVED = "refs/heads/moved/"
+
+
+def checkout(repository: Repository, view: View, target: Commit) -> dict[str, bytes | None]:
+    """The changes that make `target` the live tip, and keep the line left behind."""
+    objects = view.objects
+    old = repository.line(view)
+    new = old.leading_to(target.id, objects)
+    left = takewhile(lambda commit: new.place_of(commit) is None, objects.ancestry(view.main))
+    joined = takewhile(lambda commit: old.place_of(commit) is None, objects.ancestry(target.id))
+    changes: dict[str, bytes | None] = {}
+    for step in {commit.step for commit in (*left, *joined)}:
+        newest = newest_with_step(new, objects, step)
+        changes[refs.tag(step)] = newest.id if newest else None
+
+    abandoned = {name: tip for name, tip in view.abandoned.items() if tip != target.id}
+    head = view.head
+    if head and new.place_of(head) is None and not contains(objects, abandoned.values(), head):
+        abandoned[abandoned_name(head, abandoned)] = head.id
+    return changes | differences(view.abandoned, abandoned) | {MAIN: target.id}
+
+
+def contains(objects: ObjectStore, tips: Iterable[bytes], wanted: Commit) -> bool:
+    """Whether any of these lines passes through the commit."""
+    for tip in tips:
+        reached = (commit for commit in objects.ancestry(tip) if commit.number <= wanted.number)
+        if (commit := next(reached, None)) and commit.id == wanted.id:
+            return True
+    return False
+
+
+def name_lines(
+    commits: Mapping[bytes, Commit], main: bytes | None, tips: Iterable[bytes]
+) -> dict[str, bytes]:
+    """`main`, and an abandoned branch for each tip that no other line passes through."""
+    candidates = set(tips)
+    passed = {main}
+    for tip in (main, *candidates):
+        parent = commits[tip].parent if tip else None
+        while parent and (parent == main or parent not in passed):
+            passed.add(parent)
+            parent = None if parent == main else commits[parent].parent
+    lines = {MAIN: main} if main else {}
+    for tip in sorted(candidates - passed):
+        lines[abandoned_name(commits[tip], lines)] = tip
+    return lines
+
+
+def abandoned_name(tip: Commit, taken: Mapping[str, bytes]) -> str:
+    name = f"{ABANDONED}{tip.number}"
+    # Two lines can end on one number after a pull.
+    return name if taken.get(name, tip.id) == tip.id else f"{name}-{tip.id.hex()[:12]}"
+
+
+def tags_of(live_line: Iterable[Commit]) -> dict[str, bytes]:
+    """The tags of a line that is given newest first."""
+    newest: dict[str, bytes] = {}
+    for commit in live_line:
+        newest.setdefault(commit.step, commit.id)
+    return {refs.tag(step): id for step, id in newest.items()}
+
+
+def differences(old: Mapping[str, bytes], new: Mapping[str, bytes]) -> dict[str, bytes | None]:
+    return {name: new.get(name) for name in (*old, *new) if old.get(name) != new.get(name)}
+
+
+def is_checkpoint(objects: ObjectStore, id: bytes) -> bool:
+    try:
+        objects.commit(id)
+    except (CorruptedStoreError, NotACheckpointError):
+        return False
+    return True
+
+
+def is_step_tag(objects: ObjectStore, name: str, id: bytes) -> bool:
+    """Whether gitstate made this ref as a step's tag, as opposed to a user with stock git."""
+    return is_checkpoint(objects, id) and refs.tag(objects.commit(id).step) == name
+
+
+def sort_refs(
+    disk: Disk, view: View, expected: Mapping[str, bytes]
+) -> tuple[dict[str, bytes], dict[str, bytes]]:
+    """The refs on disk: ours, and those that a user added with stock git, work trees included."""
+    found = refs.read_all(disk)
+    for name in ("BISECT_HEAD", *(f"worktrees/{tree}/HEAD" for tree in disk.names("worktrees"))):
+        if id := refs.read_file(disk, name):
+            found[name] = id
+    ours = {
+        name: id
+        for name, id in found.items()
+        if name in expected or is_step_tag(view.objects, name, id)
+    }
+    return ours, {name: id for name, id in found.items() if name not in ours}

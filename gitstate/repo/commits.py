@@ -1,0 +1,105 @@
+"""A checkpoint as a git commit: a subject for people, then trailers for gitstate."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from gitstate.errors import UnsupportedFormatError
+from gitstate.repo.gitobjects import COMMIT, Batch
+
+FORMAT_VERSION = 1
+
+_LONGEST_SUBJECT = 100
+_LINKS = re.compile(rb"tree ([0-9a-f]{40})\n(?:parent ([0-9a-f]{40})\n)?author ")
+
+
+class NotACheckpointError(UnsupportedFormatError):
+    """A sound git commit that gitstate did not write."""
+
+
+class Commit(NamedTuple):
+    id: bytes
+    tree: bytes
+    parent: bytes | None
+    number: int
+    step: str
+    time: datetime
+    sizes: Mapping[str, int]
+    """The bytes in each part of the state."""
+    meta: bytes = b""
+    """One line of JSON, or nothing."""
+    highest: int = 0
+    """A higher number that a prune dropped, kept here so that it is not given out again."""
+
+
+def write_commit(batch: Batch, commit: Commit) -> Commit:
+    """Adds the commit to the batch, and returns it with its id."""
+    signature = f"gitstate <gitstate@localhost> {max(0, int(commit.time.timestamp()))} +0000"
+    sizes = " ".join([f"{part}={size}" for part, size in commit.sizes.items()])
+    text = (
+        f"tree {commit.tree.hex()}\n"
+        + (f"parent {commit.parent.hex()}\n" if commit.parent else "")
+        + f"author {signature}\ncommitter {signature}\n\n"
+        f"@{commit.number} {_subject(commit.step)}\n\n"
+        f"Step: {_quoted(commit.step)}\n"
+        f"Number: {commit.number}\n"
+        f"Time: {commit.time.isoformat(timespec='microseconds')}\n"
+        f"Size: {sizes}\n"
+        + (f"Meta: {commit.meta.decode()}\n" if commit.meta else "")
+        + (f"Highest: {commit.highest}\n" if commit.highest > commit.number else "")
+        + f"Format: {FORMAT_VERSION}\n"
+    )
+    return Commit(batch.add(COMMIT, text.encode()), *commit[1:])
+
+
+def parse_commit(id: bytes, data: bytes) -> Commit:
+    lines = data.rpartition(b"\n\n")[2].split(b"\n")
+    trailers = {name: value for name, _, value in [line.partition(b": ") for line in lines]}
+    try:
+        version = int(trailers[b"Format"])
+        if version > FORMAT_VERSION:
+            raise newer_format(version)
+        links = _LINKS.match(data)
+        step = "".join(json.loads(trailers[b"Step"].decode()))
+        number, highest = int(trailers[b"Number"]), int(trailers.get(b"Highest", 0))
+        if not (links and step and number > 0 and number | highest < 1 << 62):
+            raise ValueError
+        sizes = [pair.split("=") for pair in trailers[b"Size"].decode().split()]
+        return Commit(
+            id,
+            bytes.fromhex(links[1].decode()),
+            bytes.fromhex(links[2].decode()) if links[2] else None,
+            number,
+            step,
+            datetime.fromisoformat(trailers[b"Time"].decode()).astimezone(UTC),
+            {part: int(size) for part, size in sizes},
+            trailers.get(b"Meta", b""),
+            highest,
+        )
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
+        raise NotACheckpointError(
+            f"Commit {id.hex()[:12]} is not a gitstate checkpoint. If it was made by hand in an "
+            "agent's repository, `gitstate verify --fix` keeps it on a branch of its own."
+        ) from None
+
+
+def newer_format(version: int) -> UnsupportedFormatError:
+    return UnsupportedFormatError(
+        f"This agent is stored in format {version}, and this gitstate reads formats up to "
+        f"{FORMAT_VERSION}. Upgrade gitstate to open it. Nothing was changed."
+    )
+
+
+def _subject(step: str) -> str:
+    shown = step if len(step) <= _LONGEST_SUBJECT else step[:_LONGEST_SUBJECT] + "..."
+    return shown if shown.isprintable() else repr(shown)[1:-1]
+
+
+def _quoted(step: str) -> str:
+    if step.isprintable():
+        return json.dumps(step, ensure_ascii=False)
+    quoted = json.dumps(step)
+    # JSON reads two lone surrogates in a row as one character, so a list keeps them apart.
+    return quoted if json.loads(quoted) == step else json.dumps(list(step))

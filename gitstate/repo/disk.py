@@ -1,0 +1,270 @@
+"""Every change to a repository's files, in one place, so that fault tests can intercept them.
+
+No descriptor outlives a call: a process may use any number of agents, and another program may
+replace any file between two calls.
+"""
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from gitstate.errors import GitStateError, StorageError
+
+# A stranger's repository may hold links that lead out of it, and pipes that never answer.
+_SAFELY = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
+
+TEMPORARY = "gitstate/tmp"
+DAMAGED = "gitstate/damaged"
+
+_NEXT_STEPS = {
+    errno.ENOSPC: "Free some space and try again.",
+    errno.EDQUOT: "Free some space and try again.",
+    errno.EACCES: "Check the folder's owner and permissions.",
+    errno.EPERM: "Check the folder's owner and permissions.",
+    errno.EROFS: "Copy the store to a writable disk to change it.",
+    errno.EMFILE: "Close some files or raise the limit (ulimit -n).",
+    errno.ELOOP: "gitstate follows no link inside a repository: replace it with a real file.",
+    errno.ENOTDIR: "A file stands where a folder is needed: choose another path.",
+    errno.EEXIST: "A file stands where a folder is needed: choose another path.",
+}
+
+
+@contextmanager
+def explaining_failures(action: str) -> Iterator[None]:
+    """Turns the system's errors into a `StorageError` that says "Could not <action>"."""
+    try:
+        yield
+    except GitStateError:
+        raise
+    except OSError as cause:
+        place = f" ({cause.filename})" if cause.filename else ""
+        next_step = _NEXT_STEPS.get(cause.errno or 0, "Check the disk and try again.")
+        error = StorageError(f"Could not {action}: {cause.strerror or cause}{place}. {next_step}")
+        error.errno = cause.errno
+        raise error from cause
+
+
+def read_at(descriptor: int, offset: int, length: int) -> bytes:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    data = os.read(descriptor, length)
+    while len(data) < length and (more := os.read(descriptor, length - len(data))):
+        data += more
+    return data
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    written = os.write(descriptor, data)
+    while written < len(data):
+        written += os.write(descriptor, memoryview(data)[written:])
+
+
+def flush(descriptor: int, *, folder: bool = False) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        # A plain fsync stops at the drive's cache there. Some file systems offer nothing better.
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+            os.fsync(descriptor)
+    elif sys.platform == "linux" and not folder:
+        os.fdatasync(descriptor)
+    else:
+        os.fsync(descriptor)
+
+
+class Disk:
+    """The files below one folder, by relative name. Only `sync` methods promise durability."""
+
+    def __init__(self, root: str, *, shared: bool | None = None) -> None:
+        self.root = root
+        self._prefix = os.path.join(root, "")
+        self._shared = shared
+
+    @property
+    def shared(self) -> bool:
+        """Whether the folder is open to its group, so that new files must be too."""
+        if self._shared is None:
+            wanted = stat.S_ISGID | stat.S_IWGRP
+            self._shared = os.stat(self.root).st_mode & wanted == wanted
+        return self._shared
+
+    def path(self, name: str) -> str:
+        return self._prefix + name
+
+    def exists(self, name: str) -> bool:
+        return self.size(name) is not None
+
+    def size(self, name: str) -> int | None:
+        try:
+            return os.lstat(self._prefix + name).st_size
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self._prefix + folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def files_below(self, folder: str) -> Iterator[str]:
+        try:
+            with os.scandir(self._prefix + folder) as found:
+                entries = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in found]
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        for name, is_folder in entries:
+            path = f"{folder}/{name}" if folder else name
+            yield from self.files_below(path) if is_folder else [path]
+
+    def open(self, name: str, flags: int = os.O_RDONLY) -> int:
+        return os.open(self._prefix + name, flags | _SAFELY)
+
+    def read(self, name: str) -> bytes | None:
+        """The content, or None for a missing file. An unreadable file is an error."""
+        try:
+            descriptor = self.open(name)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        try:
+            size = os.fstat(descriptor).st_size
+            return read_at(descriptor, 0, size) if size else b""
+        finally:
+            os.close(descriptor)
+
+    def open_new(self, name: str) -> int:
+        """Creates a file that must not exist yet, and the folders above it."""
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | _SAFELY
+        try:
+            descriptor = os.open(self._prefix + name, flags, 0o600)
+        except FileNotFoundError:
+            self.make_folder(name.rpartition("/")[0])
+            descriptor = os.open(self._prefix + name, flags, 0o600)
+        if self.shared:
+            os.chmod(self._prefix + name, 0o660)
+        return descriptor
+
+    def make_folder(self, name: str) -> None:
+        """Never makes the root, so that a late writer can't revive a deleted agent."""
+        if not name:
+            return
+        try:
+            os.mkdir(self._prefix + name, 0o700)
+        except FileExistsError:
+            return
+        except FileNotFoundError:
+            self.make_folder(name.rpartition("/")[0])
+            os.mkdir(self._prefix + name, 0o700)
+        if self.shared:
+            os.chmod(self._prefix + name, 0o2770)
+
+    def create(self, name: str, chunks: Iterable[bytes], *, sync: bool = False) -> None:
+        """Writes a file in place of any old one. Readers may see it half written."""
+        try:
+            descriptor = self.open_new(name)
+        except FileExistsError:
+            self.remove(name)
+            descriptor = self.open_new(name)
+        try:
+            for chunk in chunks:
+                write_all(descriptor, chunk)
+            if sync:
+                flush(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def publish(self, name: str, data: bytes, *, sync: bool = False) -> None:
+        """Replaces a file in one step."""
+        self.create(TEMPORARY, [data], sync=sync)
+        self.move(TEMPORARY, name)
+        if sync:
+            self.sync_folder(name.rpartition("/")[0])
+
+    def overwrite(self, name: str, offset: int, data: bytes, *, sync: bool = False) -> None:
+        descriptor = self.open(name, os.O_WRONLY)
+        try:
+            if offset:
+                os.lseek(descriptor, offset, os.SEEK_SET)
+            write_all(descriptor, data)
+            if sync:
+                flush(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def truncate(self, name: str, length: int) -> None:
+        descriptor = self.open(name, os.O_WRONLY)
+        try:
+            os.ftruncate(descriptor, length)
+        finally:
+            os.close(descriptor)
+
+    def move(self, source: str, target: str) -> None:
+        try:
+            os.replace(self._prefix + source, self._prefix + target)
+        except FileNotFoundError:
+            self.make_folder(target.rpartition("/")[0])
+            os.replace(self._prefix + source, self._prefix + target)
+
+    def remove(self, name: str) -> None:
+        try:
+            os.unlink(self._prefix + name)
+        except FileNotFoundError:
+            pass
+        except PermissionError:
+            if sys.platform != "win32":
+                raise
+            # Stock git makes its objects read-only, which there forbids removal.
+            os.chmod(self._prefix + name, stat.S_IWRITE)
+            os.unlink(self._prefix + name)
+
+    def remove_tree(self, name: str) -> None:
+        try:
+            is_folder = stat.S_ISDIR(os.lstat(self._prefix + name).st_mode)
+        except FileNotFoundError:
+            return
+        if not is_folder:
+            self.remove(name)
+            return
+        for child in self.names(name):
+            self.remove_tree(f"{name}/{child}")
+        os.rmdir(self._prefix + name)
+
+    def remove_folder_if_empty(self, name: str) -> None:
+        with suppress(OSError):
+            os.rmdir(self._prefix + name)
+
+    def sync_file(self, name: str) -> None:
+        descriptor = self.open(name, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+        try:
+            flush(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def sync_folder(self, name: str = "") -> None:
+        if sys.platform == "win32":
+            return  # A folder can't be opened there.
+        descriptor = os.open(self._prefix + name, os.O_RDONLY)
+        try:
+            flush(descriptor, folder=True)
+        finally:
+            os.close(descriptor)
+
+    def set_aside(self, name: str) -> None:
+        """Keeps a file that can't be read, where neither gitstate nor git will trip on it."""
+        if self.exists(name):
+            self.move(name, self._place_for_damaged(name))
+            self.sync_folder(DAMAGED)
+            self.sync_folder(name.rpartition("/")[0])
+
+    def keep_damaged(self, name: str, content: bytes) -> None:
+        self.publish(self._place_for_damaged(name), content, sync=True)
+
+    def _place_for_damaged(self, name: str) -> str:
+        self.make_folder(DAMAGED)
+        self.sync_folder("gitstate")
+        return f"{DAMAGED}/{os.urandom(4).hex()}-{name.replace('/', '-')[-120:]}"

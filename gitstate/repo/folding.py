@@ -1,0 +1,104 @@
+"""Moving the journal into packs, and removing what no checkpoint needs. Callers hold the lock."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from gitstate.errors import CorruptedStoreError, UnsupportedFormatError
+from gitstate.repo import journal, loose, packing, refs
+from gitstate.repo.gitobjects import COMMIT
+from gitstate.repo.journal import Journal
+from gitstate.repo.repository import Repository
+
+# These bound the loose files on disk, the work of opening, and the pause that a fold causes.
+_MOST_RECORDS = 128
+_MOST_BYTES = 2 << 20
+_MOST_CARRIED = 256
+
+# Below these a closing process leaves the journal be, or each command would make a tiny pack.
+_RECORDS_WORTH_A_PACK = 16
+_BYTES_WORTH_A_PACK = 512 << 10
+
+
+def is_due(log: Journal) -> bool:
+    carried = max(len(log.former_mains), len(log.refs) - len(log.abandoned))
+    return log.records > _MOST_RECORDS or log.end > _MOST_BYTES or carried > _MOST_CARRIED
+
+
+def is_worthwhile(log: Journal) -> bool:
+    return log.records > _RECORDS_WORTH_A_PACK or log.end > _BYTES_WORTH_A_PACK
+
+
+def fold(repository: Repository) -> None:
+    """Makes git's own files durable and complete, and then empties the journal."""
+    disk, objects = repository.disk, repository.journal.objects
+    commits = [id for id in reversed(objects) if objects[id][0] == COMMIT]
+    packing.write_pack(disk, objects.keys(), objects.__getitem__, commits)
+    packing.merge_small_packs(disk, repository.objects.packs(rescan=True))
+    _empty_journal(repository)
+    for id in objects:
+        disk.remove(loose.name(id))
+
+
+def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool = False) -> None:
+    """Removes every object but the `live` ones, which have all been read and found sound."""
+    disk, log = repository.disk, repository.journal
+    stale, settled = set(), set[bytes]()
+    for pack in repository.objects.packs(rescan=True):
+        ids = pack.ids()
+        if thorough or not ids <= live.keys():
+            stale.add(pack.stem)
+        else:
+            settled |= ids
+
+    carried = {id: found for id, found in log.objects.items() if id in live}
+    is_small = sum([len(data) for _, data in carried.values()]) < _BYTES_WORTH_A_PACK
+    if is_small and not (thorough or stale or repository.strays):
+        # An agent that prunes after every save would otherwise write a pack each time.
+        journal.start(disk, log.refs, log.highest, carried, log.former_mains)
+        _adopt_new_journal(repository)
+        packing.remove_derived_files(disk)
+        unwanted: Collection[bytes] = log.objects.keys() - carried.keys()
+    else:
+        commits = [id for id, kind in live.items() if kind == COMMIT]
+        wanted = live.keys() - settled
+        stem = packing.write_pack(disk, wanted, repository.objects.read, commits, thorough=thorough)
+        _empty_journal(repository)
+        packing.remove_packs(disk, stale - {stem})
+        packing.merge_small_packs(disk, repository.objects.packs(rescan=True))
+        repository.objects.packs(rescan=True)
+        unwanted, repository.strays = log.objects.keys() | repository.strays, set()
+    for id in unwanted:
+        disk.remove(loose.name(id))
+
+
+def require_sound_packs(repository: Repository) -> None:
+    """Before copies are removed: the one that stays might be the rotten one."""
+    for pack in repository.objects.packs(rescan=True):
+        if not (pack.data_is_sound() and pack.index_is_sound()):
+            raise CorruptedStoreError(
+                f"{repository.disk.path(pack.data_file)} or its index is damaged, so nothing was "
+                "removed. Run `gitstate verify --fix` first."
+            )
+
+
+def remove_empty_folders(repository: Repository) -> None:
+    for folder in loose.folders(repository.disk):
+        repository.disk.remove_folder_if_empty(folder)
+
+
+def _empty_journal(repository: Repository) -> None:
+    disk, log = repository.disk, repository.journal
+    # Unsynced saves first, or a power cut could leave the packed refs ahead of the journal.
+    disk.sync_file(journal.FILE)
+    refs.pack(disk, log.refs)
+    kept = {name: id for name, id in log.refs.items() if id and not name.startswith(refs.TAGS)}
+    # Damage in old history is for `verify` to report. It must not stop new saves.
+    with suppress(CorruptedStoreError, UnsupportedFormatError):
+        repository.line(repository.view()).save(disk)
+    journal.start(disk, kept, log.highest)
+    _adopt_new_journal(repository)
+
+
+def _adopt_new_journal(repository: Repository) -> None:
+    log = repository.refresh()
+    repository.recovered, repository.written_to = log.generation, log.end

@@ -1,0 +1,238 @@
+"""The journal: the commit point of every write, and the truth about where each line ends.
+
+The file is a preamble, a first record with every line's tip, a record for each write since, and
+zeros. Writing over zeros leaves the file's size alone, which makes the sync cheaper.
+"""
+
+import os
+import re
+import struct
+import zlib
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+import orjson
+
+from gitstate.repo.commits import FORMAT_VERSION, newer_format
+from gitstate.repo.disk import Disk, read_at
+from gitstate.repo.gitobjects import KIND_NAMES, GitObject
+from gitstate.repo.refs import ABANDONED, MAIN, Changes
+
+FILE = "gitstate/journal"
+
+_MAGIC = b"gitstate journal"
+_PREAMBLE = struct.Struct(">16sI8sI")  # magic, format version, generation, CRC
+_RECORD = struct.Struct(">III")  # length of the JSON, length of the objects, CRC
+_OBJECT = struct.Struct(">B20sI")  # kind, id, length
+_BLOCK = 4096
+_MOST_PADDING = 256 << 10
+
+_REF_NAME = re.compile(r"refs/(?:heads|heads/abandoned|tags|gitstate)/[a-z0-9_%+][a-z0-9_%+.-]*")
+
+Moves = Mapping[str, tuple[bytes | None, bytes | None]]
+"""The old and the new value of each ref."""
+
+
+class Journal:
+    """What the file held when it was last read."""
+
+    def __init__(self, generation: bytes = b"", crc: int = 0) -> None:
+        self.generation = generation
+        """New with every fold. Empty if there is no journal, or none that can be read."""
+        self.refs: dict[str, bytes | None] = {}
+        self.abandoned: Mapping[str, bytes] = {}
+        """The tips of the abandoned lines. Replaced, never changed, so readers may keep it."""
+        self.former_mains: set[bytes | None] = set()
+        """Where `main` has been since the last fold, and so where a crash can leave its file."""
+        self.highest = 0
+        self.objects: dict[bytes, GitObject] = {}
+        self.records = 0
+        self.end = _PREAMBLE.size
+        self.is_torn = False
+        """Whether bytes follow the last record: a write under way or cut short, or rot."""
+        self._capacity = 0
+        self._crc = crc
+        self._last_start = 0
+        self._last_header = b""
+
+    def refreshed(self, disk: Disk) -> "Journal":
+        """This journal with any new records added, or the one that has replaced it."""
+        try:
+            descriptor = disk.open(FILE)
+        except (FileNotFoundError, NotADirectoryError):
+            return Journal()
+        try:
+            size = os.fstat(descriptor).st_size
+            if not (self.generation and size >= self.end and self._is_start_of(descriptor)):
+                return _parse(read_at(descriptor, 0, size) if size else b"")
+            self._capacity = size
+            if self.is_torn or any(read_at(descriptor, self.end, _RECORD.size)):
+                self._take_records(read_at(descriptor, self.end, size - self.end))
+            return self
+        finally:
+            os.close(descriptor)
+
+    def append(
+        self,
+        disk: Disk,
+        objects: Mapping[bytes, GitObject],
+        moves: Moves,
+        highest: int,
+        *,
+        sync: bool,
+    ) -> None:
+        record = _record(self._crc, objects, moves, highest)
+        needed = self.end + len(record)
+        padding = 0
+        if needed > self._capacity:
+            padding = min(needed // 2, _MOST_PADDING)
+            padding += -(needed + padding) % _BLOCK
+        try:
+            disk.overwrite(FILE, self.end, record + bytes(padding), sync=sync)
+        except OSError:
+            # After a failed sync the record may be in memory alone: nobody may build on it.
+            with suppress(OSError):
+                disk.truncate(FILE, self.end)
+            raise
+        self._capacity = max(self._capacity, needed + padding)
+        self._add(record[: _RECORD.size], objects, moves, highest)
+
+    def make_durable(self, disk: Disk) -> None:
+        """Writes the last record again: its writer may have died before the sync, or in it."""
+        descriptor = disk.open(FILE)
+        try:
+            record = read_at(descriptor, self._last_start, self.end - self._last_start)
+        finally:
+            os.close(descriptor)
+        disk.overwrite(FILE, self._last_start, record, sync=True)
+        if self.records == 1:
+            disk.sync_folder("gitstate")
+
+    def _is_start_of(self, descriptor: int) -> bool:
+        # Each CRC covers the generation and all earlier records, so the last one vouches for all.
+        return read_at(descriptor, self._last_start, _RECORD.size) == self._last_header
+
+    def _take_records(self, data: bytes) -> None:
+        view, position = memoryview(data), 0
+        while position + _RECORD.size <= len(data):
+            head_length, body_length, crc = _RECORD.unpack_from(data, position)
+            head = position + _RECORD.size
+            body, end = head + head_length, head + head_length + body_length
+            if not head_length or end > len(data) or zlib.crc32(view[head:end], self._crc) != crc:
+                break
+            try:
+                fields = orjson.loads(view[head:body])
+                moves = _parse_moves(fields["refs"])
+                former = [_from_hex(id) for id in fields.get("former", ())]
+                objects = _parse_objects(data, body, end)
+                highest = int(fields["highest"])
+            except (ValueError, TypeError, LookupError, AttributeError, struct.error):
+                break
+            self.former_mains.update(former)
+            self._add(data[position:head], objects, moves, highest)
+            position = end
+        self.is_torn = data[position:] != bytes(len(data) - position)
+
+    def _add(
+        self, header: bytes, objects: Mapping[bytes, GitObject], moves: Moves, highest: int
+    ) -> None:
+        self.objects.update(objects)
+        for name, (_, new) in moves.items():
+            self.refs[name] = new
+        if any(name.startswith(ABANDONED) for name in moves):
+            self.abandoned = {
+                name: id for name, id in self.refs.items() if id and name.startswith(ABANDONED)
+            }
+        if MAIN in moves:
+            self.former_mains.update(moves[MAIN])
+        self.highest = max(self.highest, highest)
+        self.records += 1
+        head_length, body_length, self._crc = _RECORD.unpack(header)
+        self._last_start, self._last_header = self.end, header
+        self.end += _RECORD.size + head_length + body_length
+
+
+def start(
+    disk: Disk,
+    refs: Changes,
+    highest: int,
+    objects: Mapping[bytes, GitObject] | None = None,
+    former_mains: Collection[bytes | None] = (),
+) -> None:
+    """Durably replaces the journal with a new one."""
+    fields = (_MAGIC, FORMAT_VERSION, os.urandom(8))
+    crc = zlib.crc32(_PREAMBLE.pack(*fields, 0)[:-4])
+    moves = {name: (id, id) for name, id in refs.items()}
+    content = _PREAMBLE.pack(*fields, crc)
+    content += _record(crc, objects or {}, moves, highest, former_mains)
+    disk.publish(FILE, content, sync=True)
+
+
+def can_hold(ref: str) -> bool:
+    """These names become paths, and the journal may be a stranger's."""
+    return _REF_NAME.fullmatch(ref) is not None
+
+
+def _parse(data: bytes) -> Journal:
+    if len(data) >= _PREAMBLE.size:
+        magic, version, generation, crc = _PREAMBLE.unpack_from(data)
+        if magic == _MAGIC and zlib.crc32(data[: _PREAMBLE.size - 4]) == crc:
+            if version > FORMAT_VERSION:
+                raise newer_format(version)
+            journal = Journal(generation, crc)
+            journal._capacity = len(data)
+            journal._take_records(data[_PREAMBLE.size :])
+            if journal.records:
+                return journal
+    unreadable = Journal()
+    unreadable.is_torn = True
+    return unreadable
+
+
+def _record(
+    previous_crc: int,
+    objects: Mapping[bytes, GitObject],
+    moves: Moves,
+    highest: int,
+    former_mains: Collection[bytes | None] = (),
+) -> bytes:
+    fields: dict[str, object] = {
+        "refs": {name: (_to_hex(old), _to_hex(new)) for name, (old, new) in moves.items()},
+        "highest": highest,
+    }
+    if former_mains:
+        fields["former"] = [_to_hex(id) for id in former_mains]
+    head = orjson.dumps(fields)
+    parts = [head]
+    for id, (kind, data) in objects.items():
+        parts += (_OBJECT.pack(kind, id, len(data)), data)
+    content = b"".join(parts)
+    crc = zlib.crc32(content, previous_crc)
+    return _RECORD.pack(len(head), len(content) - len(head), crc) + content
+
+
+def _parse_moves(refs: Mapping[str, list[str | None]]) -> Moves:
+    if not all(map(can_hold, refs)):
+        raise ValueError("not a ref of ours")
+    return {name: (_from_hex(old), _from_hex(new)) for name, (old, new) in refs.items()}
+
+
+def _parse_objects(data: bytes, position: int, end: int) -> dict[bytes, GitObject]:
+    objects = {}
+    while position < end:
+        kind, id, length = _OBJECT.unpack_from(data, position)
+        position += _OBJECT.size + length
+        if kind not in KIND_NAMES or position > end:
+            raise ValueError("not an object")
+        objects[id] = (kind, data[position - length : position])
+    return objects
+
+
+def _to_hex(id: bytes | None) -> str | None:
+    return id.hex() if id else None
+
+
+def _from_hex(digits: str | None) -> bytes | None:
+    if digits is not None and len(digits) != 40:
+        raise ValueError("not an id")
+    return bytes.fromhex(digits) if digits else None

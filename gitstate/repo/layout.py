@@ -1,0 +1,198 @@
+"""The folders of a store and of a repository: making, recognising and deleting them."""
+
+import io
+import json
+import os
+from collections.abc import Callable
+
+from gitstate.errors import UnsupportedFormatError
+from gitstate.repo import journal, loose, names
+from gitstate.repo.disk import DAMAGED, Disk
+from gitstate.repo.lock import locked
+
+LOCK = "gitstate/lock"
+SUFFIX = ".git"
+
+HEAD = b"ref: refs/heads/main\n"
+FOLDERS = ("objects/pack", "refs/heads", "refs/tags", "gitstate")
+
+_NAME = "gitstate/name"
+_IGNORE_EVERYTHING = b"*\n"
+_STORE_LOCK = ".lock"
+_WORKSHOP = ".tmp"
+
+
+def config(shared: bool) -> bytes:
+    # Stock git's automatic gc does not know our lock, so it must not start by itself.
+    return (
+        b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n"
+        + (b"\tsharedrepository = group\n" if shared else b"")
+        + b"[gc]\n\tauto = 0\n"
+    )
+
+
+def folder_of(store: str, name: str) -> str:
+    """The agent's folder in the store, whether it exists or not."""
+    escaped = names.escape(name) + SUFFIX
+    if (
+        escaped != name + SUFFIX
+        and _is_verbatim(name)
+        and not os.path.lexists(f"{store}/{escaped}")
+    ):
+        # A clone made by hand has the name that its user typed.
+        verbatim = name + SUFFIX
+        if os.path.isdir(os.path.join(store, verbatim)) and verbatim in os.listdir(store):
+            return verbatim
+    return escaped
+
+
+def agent_names(store: str) -> list[str]:
+    folders = [name for name in Disk(store).names("") if name.endswith(SUFFIX) and name != SUFFIX]
+    disks = [Disk(os.path.join(store, folder)) for folder in folders]
+    found = [_name_of(disk) for disk in disks if is_repository(disk)]
+    return sorted({name for name in found if name})
+
+
+def is_repository(disk: Disk) -> bool:
+    return disk.exists("objects") or disk.exists(journal.FILE)
+
+
+def require_supported(disk: Disk) -> None:
+    if disk.exists("shallow") or disk.exists("objects/info/alternates"):
+        raise UnsupportedFormatError(
+            f"{disk.root} is a shallow or borrowing clone, so part of its history is elsewhere. "
+            "Make a whole one with a plain `git clone --bare`."
+        )
+    settings = (disk.read("config") or b"").lower()
+    for unsupported in (b"objectformat = sha256", b"refstorage = reftable", b"promisor = true"):
+        if unsupported in settings:
+            raise UnsupportedFormatError(
+                f"{disk.root} has `{unsupported.decode()}` in its config. gitstate needs a whole "
+                "SHA-1 repository with plain ref files (`git clone --bare --ref-format=files`)."
+            )
+
+
+def require_no_links(disk: Disk) -> None:
+    """A linked folder in a stranger's repository would send our writes somewhere else."""
+    fixed = ("objects", "objects/info", "refs", "refs/heads/abandoned", "refs/heads/moved", "info")
+    for name in (*fixed, *FOLDERS, DAMAGED, "refs/gitstate", *loose.folders(disk)):
+        if os.path.islink(disk.path(name)):
+            raise UnsupportedFormatError(
+                f"{disk.path(name)} is a link, and gitstate writes through none. Replace it with "
+                "a real folder, or make a fresh copy with `git clone --bare`."
+            )
+
+
+def config_is_sound(disk: Disk) -> bool:
+    from dulwich.config import ConfigFile
+
+    content = disk.read("config") or b""
+    try:
+        parsed = ConfigFile.from_file(io.BytesIO(content), include_depth=0, max_include_depth=0)
+        version = parsed.get(b"core", b"repositoryformatversion")
+        shared = dict(parsed.items(b"core")).get(b"sharedrepository", b"group")
+        automatic = dict(parsed.items(b"gc")).get(b"auto", b"0")
+        return (
+            version in (b"0", b"1")
+            and parsed.get_boolean(b"core", b"bare") is True
+            and (shared in (b"group", b"all", b"umask", b"true", b"false") or shared.isdigit())
+            and automatic[:1].isdigit()
+        )
+    except (ValueError, KeyError, IndexError):
+        return False
+
+
+def make_store(path: str, *, shared: bool) -> Disk:
+    """Makes the store's folder if it is missing. One that exists is the user's, and is left be."""
+    if not os.path.isdir(path):
+        parent, name = os.path.split(path)
+        _make_ancestors(parent)
+        above = Disk(parent, shared=shared)
+        above.make_folder(name)
+        above.sync_folder()
+    store = Disk(path, shared=True if shared else None)
+    if not store.exists(".gitignore") and set(store.names("")) <= {_STORE_LOCK}:
+        try:
+            descriptor = store.open_new(".gitignore")
+        except FileExistsError:
+            return store
+        os.close(descriptor)
+        store.overwrite(".gitignore", 0, _IGNORE_EVERYTHING)
+    return store
+
+
+def create(
+    store: Disk, name: str, timeout: float, fill: Callable[[Disk], None] | None = None
+) -> bool:
+    """Builds a repository aside and renames it into place. False if the agent exists."""
+    with locked(store, _STORE_LOCK, timeout):
+        folder = folder_of(store.root, name)
+        if is_repository(Disk(store.path(folder))):
+            return False
+        if store.names(folder):
+            raise UnsupportedFormatError(
+                f"{store.path(folder)} holds files but is no git repository. Move it away, or "
+                "give the agent another name."
+            )
+        store.remove_tree(_WORKSHOP)
+        store.make_folder(_WORKSHOP)
+        disk = Disk(store.path(_WORKSHOP), shared=store.shared)
+        for needed in FOLDERS:
+            disk.make_folder(needed)
+        disk.create("HEAD", [HEAD], sync=True)
+        disk.create("config", [config(disk.shared)], sync=True)
+        disk.create(".gitignore", [_IGNORE_EVERYTHING])
+        if names.unescape(folder.removesuffix(SUFFIX)) is None:
+            disk.create(_NAME, [json.dumps(list(name)).encode()], sync=True)
+        journal.start(disk, {}, 0)
+        if fill:
+            fill(disk)
+        for made in ("objects", "refs", ""):
+            disk.sync_folder(made)
+        store.remove_folder_if_empty(folder)
+        store.move(_WORKSHOP, folder)
+        store.sync_folder()
+        return True
+
+
+def delete(store: Disk, name: str, timeout: float) -> None:
+    """Renames the repository away first, so that a crash leaves it whole or gone."""
+    with locked(store, _STORE_LOCK, timeout):
+        folder = folder_of(store.root, name)
+        store.remove_tree(_WORKSHOP)
+        disk = Disk(store.path(folder))
+        if os.path.islink(disk.path("gitstate")):
+            store.move(folder, _WORKSHOP)
+        else:
+            with locked(disk, LOCK, timeout):
+                if os.name != "nt":
+                    store.move(folder, _WORKSHOP)
+            if os.name == "nt":  # A folder with an open file in it can't be renamed there.
+                store.move(folder, _WORKSHOP)
+        store.sync_folder()
+        store.remove_tree(_WORKSHOP)
+
+
+def _make_ancestors(path: str) -> None:
+    if not os.path.lexists(path):
+        parent = os.path.dirname(path)
+        _make_ancestors(parent)
+        os.makedirs(path, exist_ok=True)
+        Disk(parent).sync_folder()
+
+
+def _is_verbatim(name: str) -> bool:
+    return name.isprintable() and len(name) < 200 and not set(name) & set("/\\%+:")
+
+
+def _name_of(disk: Disk) -> str | None:
+    stem = os.path.basename(disk.root).removesuffix(SUFFIX)
+    if name := names.unescape(stem):
+        return name
+    try:
+        name = "".join(json.loads(disk.read(_NAME) or b""))
+    except (ValueError, TypeError, OSError, RecursionError):
+        name = ""
+    if names.escape(name) == stem:
+        return name
+    return stem if _is_verbatim(stem) else None

@@ -1,0 +1,98 @@
+"""The writers' lock. The kernel holds it, so a killed writer leaves nothing behind."""
+
+import os
+import random
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gitstate.errors import LockTimeoutError
+from gitstate.repo.disk import Disk, read_at, write_all
+
+_HOLDER_OFFSET = 1  # Windows locks the first byte against readers too.
+_HOLDER_LENGTH = 160
+_HOST = os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
+
+_open_descriptors: set[int] = set()
+_jitter = random.SystemRandom()
+
+
+def _close_inherited() -> None:
+    # A forked child that kept these would hold the lock on after its parent was killed.
+    while _open_descriptors:
+        with suppress(OSError):
+            os.close(_open_descriptors.pop())
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_inherited)
+
+
+@contextmanager
+def locked(disk: Disk, name: str, timeout: float) -> Iterator[None]:
+    """Excludes other processes, and other threads, since each opens the file for itself."""
+    from filelock import unlock_descriptor
+
+    descriptor = _acquire(disk, name, timeout)
+    try:
+        holder = f"process {os.getpid()} (thread {threading.current_thread().name}) on {_HOST}"
+        # The note is a courtesy: a full disk must not keep a prune from taking the lock.
+        with suppress(OSError):
+            os.lseek(descriptor, _HOLDER_OFFSET, os.SEEK_SET)
+            note = holder.encode(errors="replace")[:_HOLDER_LENGTH]
+            write_all(descriptor, note.ljust(_HOLDER_LENGTH))
+        yield
+    finally:
+        try:
+            if descriptor in _open_descriptors:
+                unlock_descriptor(descriptor)
+        finally:
+            _close(descriptor)
+
+
+def _acquire(disk: Disk, name: str, timeout: float) -> int:
+    from filelock import lock_descriptor
+
+    deadline = time.monotonic() + timeout
+    while True:
+        descriptor = _open(disk, name)
+        try:
+            _open_descriptors.add(descriptor)
+            while not lock_descriptor(descriptor, blocking=False):
+                if time.monotonic() >= deadline:
+                    raise _timed_out(disk, descriptor, timeout)
+                time.sleep(_jitter.uniform(0.0002, 0.004))
+            # The agent may have been deleted, and made again, while we waited.
+            if os.path.samestat(os.fstat(descriptor), os.lstat(disk.path(name))):
+                return descriptor
+        except BaseException:
+            _close(descriptor)
+            raise
+        _close(descriptor)
+
+
+def _open(disk: Disk, name: str) -> int:
+    try:
+        return disk.open(name, os.O_RDWR)
+    except FileNotFoundError:
+        try:
+            return disk.open_new(name)
+        except FileExistsError:
+            return disk.open(name, os.O_RDWR)
+
+
+def _close(descriptor: int) -> None:
+    if descriptor in _open_descriptors:
+        _open_descriptors.remove(descriptor)
+        os.close(descriptor)
+
+
+def _timed_out(disk: Disk, descriptor: int, timeout: float) -> LockTimeoutError:
+    note = read_at(descriptor, _HOLDER_OFFSET, _HOLDER_LENGTH).decode(errors="replace").strip()
+    holder = note if note and note.isprintable() else "another process"
+    return LockTimeoutError(
+        f"{disk.root} is locked by {holder}, and still was after {timeout:g} s. Nothing was "
+        "changed. Try again, stop that process, or wait longer with Store(lock_timeout=...)."
+    )

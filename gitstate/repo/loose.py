@@ -1,0 +1,55 @@
+"""Loose objects: one file each. They are stock git's copy of what the journal holds."""
+
+import re
+import zlib
+
+from gitstate.repo.disk import Disk
+from gitstate.repo.gitobjects import (
+    KIND_NAMES,
+    LARGEST_OBJECT,
+    GitObject,
+    header,
+    object_id,
+    uncompressed_zlib,
+)
+
+_KINDS = {name: kind for kind, name in KIND_NAMES.items()}
+_FOLDER = re.compile(r"[0-9a-f]{2}")
+_FILE = re.compile(r"[0-9a-f]{38}")
+
+
+def name(id: bytes) -> str:
+    digits = id.hex()
+    return f"objects/{digits[:2]}/{digits[2:]}"
+
+
+def write(disk: Disk, id: bytes, kind: int, data: bytes) -> None:
+    # Neither compressed nor synced: the file lives until the next fold, and can be replayed.
+    disk.create(name(id), [uncompressed_zlib(header(kind, data) + data)])
+
+
+def read(disk: Disk, id: bytes) -> GitObject | None:
+    """The object, or None if its file is missing or damaged."""
+    stream = zlib.decompressobj()
+    try:
+        content = stream.decompress(disk.read(name(id)) or b"", LARGEST_OBJECT)
+    except zlib.error:
+        return None
+    start, _, data = content.partition(b"\0")
+    kind = _KINDS.get(start.partition(b" ")[0])
+    if kind is None or not stream.eof or stream.unused_data or start + b"\0" != header(kind, data):
+        return None
+    return (kind, data) if object_id(kind, data) == id else None
+
+
+def folders(disk: Disk) -> list[str]:
+    return [f"objects/{folder}" for folder in disk.names("objects") if _FOLDER.fullmatch(folder)]
+
+
+def ids(disk: Disk) -> set[bytes]:
+    return {
+        bytes.fromhex(folder[-2:] + file)
+        for folder in folders(disk)
+        for file in disk.names(folder)
+        if _FILE.fullmatch(file)
+    }

@@ -1,0 +1,233 @@
+"""Writing, merging and removing packs. A pack is synced before anything relies on it."""
+
+import hashlib
+import io
+import struct
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+
+from gitstate.repo import packs
+from gitstate.repo.deltas import make_delta
+from gitstate.repo.disk import TEMPORARY, Disk
+from gitstate.repo.gitobjects import COMMIT, TREE, GitObject, tree_rows, uncompressed_zlib
+from gitstate.repo.packs import HEADER_LENGTH, OFFSET_DELTA, IndexRow, Pack
+
+Reader = Callable[[bytes], GitObject]
+
+TEMPORARY_PACK = TEMPORARY + "-pack"
+
+_LONGEST_CHAIN = 24
+_PATHS_REMEMBERED_BYTES = 32 << 20
+
+# Merging keeps lookups quick. Past these sizes it would stall a save, so it is left to `gc`.
+_MERGE_AT_PACKS = 6
+_MERGE_MOST_OBJECTS = 12_000
+_MERGE_MOST_BYTES = 16 << 20
+
+# Stock git's caches name objects and packs, and fail `git fsck` once those are gone.
+_DERIVED_FILES = (
+    "objects/info/commit-graph",
+    "objects/info/commit-graphs",
+    "objects/info/packs",
+    "info/refs",
+)
+
+
+def write_pack(
+    disk: Disk,
+    ids: Collection[bytes],
+    read: Reader,
+    commits: Iterable[bytes] = (),
+    *,
+    thorough: bool = False,
+    folder: str = packs.FOLDER,
+) -> str | None:
+    """Packs the objects, and returns the pack's stem.
+
+    `commits` come newest first. The newest version of each path is stored whole, so that it
+    loads fastest, and each older one as a delta against the version after it.
+    """
+    if not ids:
+        return None
+    rows: list[IndexRow] = []
+    entries = _entries(_by_path(ids, read, commits), rows, thorough)
+    return _install(disk, len(ids), entries, rows, folder)
+
+
+def merge_small_packs(disk: Disk, present: Sequence[Pack]) -> None:
+    """Joins small packs end to end, which needs no recompression: deltas are by distance."""
+    if len(present) < _MERGE_AT_PACKS:
+        return
+    chosen: list[Pack] = []
+    objects = size = 0
+    for pack in sorted(present, key=Pack.count):
+        if size + pack.size() > _MERGE_MOST_BYTES:
+            continue
+        outweighs_the_rest = len(chosen) > 1 and pack.count() > objects
+        if outweighs_the_rest or objects + pack.count() > _MERGE_MOST_OBJECTS:
+            break
+        chosen.append(pack)
+        objects, size = objects + pack.count(), size + pack.size()
+    if len(chosen) >= _MERGE_AT_PACKS - 2:
+        _merge(disk, [pack for pack in chosen if pack.data_is_sound() and pack.index_is_sound()])
+
+
+def remove_packs(disk: Disk, stems: Collection[str]) -> None:
+    if not stems:
+        return
+    remove_derived_files(disk)
+    # The data goes first: an index alone is plainly debris, while a pack alone looks like damage.
+    for stem in stems:
+        disk.remove(f"{packs.FOLDER}/{stem}.pack")
+    for name in disk.names(packs.FOLDER):
+        if name.rpartition(".")[0] in stems:
+            disk.remove(f"{packs.FOLDER}/{name}")
+    disk.sync_folder(packs.FOLDER)
+
+
+def remove_derived_files(disk: Disk) -> None:
+    indexes = [name for name in disk.names(packs.FOLDER) if name.startswith("multi-pack-index")]
+    for name in (*_DERIVED_FILES, *(f"{packs.FOLDER}/{name}" for name in indexes)):
+        if disk.exists(name):
+            disk.remove_tree(name)
+            disk.sync_folder(name.rpartition("/")[0])
+
+
+def reindex(disk: Disk, pack: Pack) -> bool:
+    """Makes a pack's index anew, if the pack itself is sound."""
+    if not pack.data_is_sound():
+        return False
+    try:
+        rows = pack.scan()
+    except ValueError:
+        return False
+    end = disk.size(pack.data_file) or 0
+    (checksum,) = packs.read_in_blocks(disk, pack.data_file, end - 20, end)
+    disk.publish(pack.index_file, _index(rows, checksum), sync=True)
+    return True
+
+
+def _merge(disk: Disk, candidates: Sequence[Pack]) -> None:
+    rows: list[IndexRow] = []
+    seen: set[bytes] = set()
+    spans: list[tuple[str, int]] = []
+    replaced: set[str] = set()
+    shift = 0
+    for pack in reversed(candidates):
+        listed = pack.rows()
+        ids = {row[0] for row in listed}
+        if ids <= seen:
+            replaced.add(pack.stem)
+        elif seen.isdisjoint(ids):  # Git refuses a pack that holds an object twice.
+            end = (disk.size(pack.data_file) or 0) - 20
+            rows += [(id, offset + shift, crc) for id, offset, crc in listed]
+            spans.append((pack.data_file, end))
+            replaced.add(pack.stem)
+            seen |= ids
+            shift += end - HEADER_LENGTH
+    if len(replaced) > 1 and rows:
+        blocks = (
+            block
+            for name, end in spans
+            for block in packs.read_in_blocks(disk, name, HEADER_LENGTH, end)
+        )
+        remove_packs(disk, replaced - {_install(disk, len(rows), blocks, rows, packs.FOLDER)})
+
+
+def _by_path(
+    ids: Collection[bytes], read: Reader, commits: Iterable[bytes]
+) -> Iterator[tuple[bytes, GitObject, bytes | None]]:
+    """Each object once, with the path at which the newest commit holds it."""
+    waiting = set(ids)
+    for commit in commits:
+        stack: list[tuple[bytes, bytes | None]] = [(commit, None)]
+        while stack:
+            id, path = stack.pop()
+            if id not in waiting:
+                continue
+            waiting.remove(id)
+            kind, data = found = read(id)
+            yield id, found, path
+            if kind == COMMIT:
+                stack.append((bytes.fromhex(data[5:45].decode()), b""))
+            elif kind == TREE:
+                stack += [
+                    (child, b"%s/%s" % (path or b"", name))
+                    for _, name, child in reversed(tree_rows(data))
+                    if child in waiting
+                ]
+    for id in sorted(waiting):
+        yield id, read(id), None
+
+
+def _entries(
+    objects: Iterable[tuple[bytes, GitObject, bytes | None]], rows: list[IndexRow], thorough: bool
+) -> Iterator[bytes]:
+    """The pack's entries, in blocks. Fills `rows` as it goes."""
+    from dulwich.object_format import SHA1
+    from dulwich.pack import pack_object_header
+
+    level, worth_compressing = (6, 96) if thorough else (1, 512)
+    later_versions: dict[tuple[int, bytes], tuple[bytes, int, int]] = {}
+    remembered = 0
+    offset, block = HEADER_LENGTH, bytearray()
+    for id, (kind, data), path in objects:
+        stored_kind, distance, content, depth = kind, None, data, 0
+        if path is not None:
+            base, base_offset, base_depth = later_versions.pop((kind, path), (b"", 0, 0))
+            if base and base_depth < _LONGEST_CHAIN and (delta := make_delta(base, data)):
+                stored_kind, distance, content = OFFSET_DELTA, offset - base_offset, delta
+                depth = base_depth + 1
+            later_versions[kind, path] = (data, offset, depth)
+            remembered += len(data) - len(base)
+            while remembered > _PATHS_REMEMBERED_BYTES:
+                remembered -= len(later_versions.pop(next(iter(later_versions)))[0])
+        entry = pack_object_header(stored_kind, distance, len(content), SHA1)
+        if len(content) < worth_compressing:
+            entry += uncompressed_zlib(content)
+        else:
+            entry += zlib.compress(content, level)
+        rows.append((id, offset, zlib.crc32(entry)))
+        offset += len(entry)
+        block += entry
+        if len(block) > 1 << 20:
+            yield bytes(block)
+            block.clear()
+    yield bytes(block)
+
+
+def _install(
+    disk: Disk, count: int, entries: Iterable[bytes], rows: list[IndexRow], folder: str
+) -> str:
+    start = b"PACK" + struct.pack(">II", 2, count)
+    digest = hashlib.sha1(start, usedforsecurity=False)
+
+    def blocks() -> Iterator[bytes]:
+        yield start
+        for block in entries:
+            digest.update(block)
+            yield block
+        yield digest.digest()
+
+    try:
+        disk.create(TEMPORARY_PACK, blocks(), sync=True)
+        disk.create(TEMPORARY, [_index(rows, digest.digest())], sync=True)
+    except OSError:
+        disk.remove(TEMPORARY_PACK)  # On a full disk, half a pack would keep it full.
+        raise
+    stem = f"pack-{digest.hexdigest()}"
+    is_new_folder = not disk.exists(folder)
+    disk.move(TEMPORARY, f"{folder}/{stem}.idx")
+    disk.move(TEMPORARY_PACK, f"{folder}/{stem}.pack")
+    disk.sync_folder(folder)
+    if is_new_folder:
+        disk.sync_folder(folder.rpartition("/")[0])
+    return stem
+
+
+def _index(rows: Iterable[IndexRow], checksum: bytes) -> bytes:
+    from dulwich.pack import write_pack_index_v2
+
+    index = io.BytesIO()
+    write_pack_index_v2(index, sorted(rows), checksum)
+    return index.getvalue()

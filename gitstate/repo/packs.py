@@ -1,0 +1,237 @@
+"""Reading packs, with plain reads of only the bytes that a lookup needs.
+
+dulwich's reader keeps four descriptors for each pack and maps its files, so that a file emptied
+by rot would kill the process. It is used here only where a whole pack is scanned.
+"""
+
+import hashlib
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+
+from gitstate.repo.deltas import apply_delta
+from gitstate.repo.disk import Disk, read_at
+from gitstate.repo.gitobjects import KIND_NAMES, LARGEST_OBJECT, GitObject, object_id
+
+FOLDER = "objects/pack"
+HEADER_LENGTH = 12
+OFFSET_DELTA, ID_DELTA = 6, 7
+
+IndexRow = tuple[bytes, int, int]
+"""An object's id, its offset in the pack, and the CRC of its entry."""
+
+_INDEX_MAGIC = b"\xfftOc\0\0\0\2"
+_IDS_START = 8 + 256 * 4
+_LARGEST_HELD_INDEX = 32 << 10
+_LONGEST_CHAIN = 5000
+_BASE_CACHE_BYTES = 2 << 20
+_DAMAGE = (ValueError, IndexError, OverflowError, struct.error, zlib.error)
+
+
+class Pack:
+    """One pack and its index. Methods raise FileNotFoundError once it has been replaced."""
+
+    def __init__(self, disk: Disk, stem: str) -> None:
+        self._disk = disk
+        self.stem = stem
+        self.data_file = f"{FOLDER}/{stem}.pack"
+        self.index_file = f"{FOLDER}/{stem}.idx"
+        self._index_start = b""
+        self._fanout: tuple[int, ...] = ()
+        self._bases: dict[int, GitObject] = {}
+        self._cached_bytes = 0
+
+    @property
+    def weight(self) -> int:
+        return len(self._index_start) + self._cached_bytes + 8192
+
+    def count(self) -> int:
+        try:
+            return self._load_fanout()[-1]
+        except _DAMAGE:
+            return 0
+
+    def size(self) -> int:
+        return (self._disk.size(self.data_file) or 0) + (self._disk.size(self.index_file) or 0)
+
+    def read(self, id: bytes) -> GitObject | None:
+        """The object, checked against its id; None if it is absent or damaged."""
+        try:
+            offset = self._offset(id)
+            if offset is None:
+                return None
+            kind, data = self._resolve(offset)
+        except _DAMAGE:
+            return None
+        return (kind, data) if object_id(kind, data) == id else None
+
+    def rows(self) -> list[IndexRow]:
+        """What the index lists, as far as it can be read."""
+        index = self._disk.read(self.index_file) or b""
+        try:
+            (count,) = struct.unpack_from(">I", index, _IDS_START - 4)
+            numbers = struct.unpack_from(f">{2 * count}I", index, _IDS_START + 20 * count)
+            starts = range(_IDS_START, _IDS_START + 20 * count, 20)
+            return [
+                (index[start : start + 20], self._widen(offset, count), crc)
+                for start, offset, crc in zip(starts, numbers[count:], numbers, strict=False)
+            ]
+        except _DAMAGE:
+            return []
+
+    def ids(self) -> set[bytes]:
+        return {row[0] for row in self.rows()}
+
+    def data_is_sound(self) -> bool:
+        return _ends_with_its_hash(self._disk, self.data_file)
+
+    def index_is_sound(self) -> bool:
+        return _ends_with_its_hash(self._disk, self.index_file)
+
+    def scan(self) -> list[IndexRow]:
+        """The index, made anew from a sound pack. Raises ValueError if it is not a pack."""
+        from dulwich.object_format import SHA1
+        from dulwich.pack import PackData
+
+        try:
+            with PackData(self._disk.path(self.data_file), SHA1) as data:
+                return [(bytes(id), offset, crc) for id, offset, crc in data.sorted_entries()]
+        except OSError:
+            raise
+        except Exception as error:  # dulwich has no one error for a malformed pack.
+            raise ValueError(f"{self.data_file} is not a pack") from error
+
+    def _load_fanout(self) -> tuple[int, ...]:
+        if not self._fanout:
+            is_small = (self._disk.size(self.index_file) or 0) <= _LARGEST_HELD_INDEX
+            start = self._read_index(0, _LARGEST_HELD_INDEX if is_small else _IDS_START)
+            if not start.startswith(_INDEX_MAGIC):
+                raise ValueError("not a pack index")
+            self._index_start = start
+            self._fanout = (0, *struct.unpack_from(">256I", start, 8))
+        return self._fanout
+
+    def _read_index(self, offset: int, length: int) -> bytes:
+        if offset + length <= len(self._index_start):
+            return self._index_start[offset : offset + length]
+        descriptor = self._disk.open(self.index_file)
+        try:
+            return read_at(descriptor, offset, min(length, 64 << 20))
+        finally:
+            os.close(descriptor)
+
+    def _offset(self, id: bytes) -> int | None:
+        fanout = self._load_fanout()
+        first, end, count = fanout[id[0]], fanout[id[0] + 1], fanout[-1]
+        if end <= first:
+            return None
+        place = find_aligned(self._read_index(_IDS_START + 20 * first, 20 * (end - first)), id)
+        if place is None:
+            return None
+        (offset,) = struct.unpack(
+            ">I", self._read_index(_IDS_START + 24 * count + 4 * (first + place), 4)
+        )
+        return self._widen(offset, count)
+
+    def _widen(self, offset: int, count: int) -> int:
+        if offset < 1 << 31:
+            return offset
+        place = _IDS_START + 28 * count + 8 * (offset - (1 << 31))
+        return int.from_bytes(self._read_index(place, 8)) % (1 << 48)
+
+    def _resolve(self, offset: int) -> GitObject:
+        deltas: list[tuple[int, bytes]] = []
+        descriptor = self._disk.open(self.data_file)
+        try:
+            while (found := self._bases.get(offset)) is None:
+                kind, base, data = self._read_entry(descriptor, offset)
+                if base is None:
+                    found = (kind, data)
+                    break
+                deltas.append((offset, data))
+                offset = base
+                if len(deltas) > _LONGEST_CHAIN:
+                    raise ValueError("a delta chain that never ends")
+        finally:
+            os.close(descriptor)
+        if deltas:
+            self._remember(offset, found)
+        for offset, delta in reversed(deltas):
+            found = (found[0], apply_delta(found[1], delta))
+            self._remember(offset, found)
+        return found
+
+    def _remember(self, offset: int, found: GitObject) -> None:
+        if self._cached_bytes > _BASE_CACHE_BYTES:
+            self._bases, self._cached_bytes = {}, 0
+        if offset not in self._bases:
+            self._bases[offset] = found
+            self._cached_bytes += len(found[1]) + 200
+
+    def _read_entry(self, descriptor: int, offset: int) -> tuple[int, int | None, bytes]:
+        """An entry's kind, the offset of its base if it is a delta, and its content."""
+        chunk = read_at(descriptor, offset, 4096)
+        kind, size, used = chunk[0] >> 4 & 7, chunk[0] & 15, 1
+        while chunk[used - 1] & 0x80:
+            size |= (chunk[used] & 0x7F) << (7 * used - 3)
+            used += 1
+        base = None
+        if kind == OFFSET_DELTA:
+            distance = chunk[used] & 0x7F
+            while chunk[used] & 0x80:
+                used += 1
+                distance = (distance + 1) << 7 | chunk[used] & 0x7F
+            base, used = offset - distance, used + 1
+        elif kind == ID_DELTA:
+            base, used = self._offset(chunk[used : used + 20]) or 0, used + 20
+        elif kind not in KIND_NAMES:
+            raise ValueError("an unknown kind of entry")
+        if size > LARGEST_OBJECT or (base is not None and base < HEADER_LENGTH):
+            raise ValueError("an impossible entry")
+
+        stream = zlib.decompressobj()
+        data = stream.decompress(chunk[used:], size + 1)
+        while not stream.eof and len(data) <= size:
+            more = os.read(descriptor, min(size - len(data) + 256, 16 << 20))
+            if not more:
+                break
+            data += stream.decompress(more, size + 1 - len(data))
+        if not stream.eof or len(data) != size:
+            raise ValueError("an entry of the wrong length")
+        return kind, base, data
+
+
+def find_aligned(column: bytes, value: bytes) -> int | None:
+    """The place of `value` among values of its length laid end to end."""
+    start = column.find(value)
+    while start > 0 and start % len(value):
+        start = column.find(value, start + 1)
+    return None if start < 0 else start // len(value)
+
+
+def stems(disk: Disk, suffix: str) -> set[str]:
+    return {
+        name.removesuffix(suffix)
+        for name in disk.names(FOLDER)
+        if name.endswith(suffix) and not name.startswith(".")
+    }
+
+
+def read_in_blocks(disk: Disk, name: str, start: int, end: int) -> Iterator[bytes]:
+    descriptor = disk.open(name)
+    try:
+        for offset in range(start, end, 1 << 20):
+            yield read_at(descriptor, offset, min(1 << 20, end - offset))
+    finally:
+        os.close(descriptor)
+
+
+def _ends_with_its_hash(disk: Disk, name: str) -> bool:
+    end = (disk.size(name) or 0) - 20
+    if end < HEADER_LENGTH:
+        return False
+    digest = hashlib.sha1(usedforsecurity=False)
+    for block in read_in_blocks(disk, name, 0, end):
+        digest.update(block)
+    return [digest.digest()] == list(read_in_blocks(disk, name, end, end + 20))

@@ -1,0 +1,175 @@
+"""Rewriting history without some checkpoints, and giving their space back."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from gitstate.errors import StorageError
+from gitstate.repo import branches, folding, journal, loose, writer
+from gitstate.repo.commits import Commit, write_commit
+from gitstate.repo.gitobjects import Batch
+from gitstate.repo.refs import MAIN
+from gitstate.repo.repository import Repository, View
+
+Chooser = Callable[[View, list[Commit], list[Commit]], Collection[bytes]]
+"""Given the live line (newest first) and the abandoned checkpoints, the ids of those to keep."""
+
+
+class Rewritten(NamedTuple):
+    commits: dict[bytes, Commit]
+    lines: dict[str, bytes]
+
+
+class Outcome(NamedTuple):
+    kept: list[Commit]
+    dropped: list[Commit]
+    abandoned: list[Commit]
+    """Those of the kept that are off the live line."""
+    bytes_before: int
+    bytes_after: int
+    abandoned_bytes: int
+    held_by: list[str]
+
+
+def prune(
+    repository: Repository,
+    choose: Chooser,
+    timeout: float,
+    *,
+    dry_run: bool = False,
+    thorough: bool = False,
+) -> Outcome:
+    """`thorough` also repacks what has nothing to drop, as small as it will go."""
+    if dry_run:
+        return repository.reading(lambda view: _prune(repository, view, choose, True, False))
+    with writer.writing(repository, timeout) as view:
+        return _prune(repository, view, choose, False, thorough)
+
+
+def reparent(
+    batch: Batch,
+    commits: Mapping[bytes, Commit],
+    keep: Collection[bytes],
+    lines: Mapping[str, bytes],
+    highest: int,
+) -> Rewritten:
+    """The kept commits, each on its nearest kept ancestor, and the lines that they then form."""
+    dropped_the_highest = all(max(commits[id].number, commits[id].highest) < highest for id in keep)
+    nearest: dict[bytes | None, bytes | None] = {None: None}
+    new: dict[bytes, Commit] = {}
+    for old in sorted(commits.values(), key=lambda commit: commit.number):
+        nearest[old.id] = nearest[old.parent]
+        if old.id in keep:
+            commit = old._replace(parent=nearest[old.parent])
+            if commit.parent != old.parent:
+                commit = write_commit(batch, commit)
+            nearest[old.id], new[commit.id] = commit.id, commit
+    main = nearest[lines.get(MAIN)]
+    tips = [tip for name, old in lines.items() if name != MAIN and (tip := nearest[old])]
+    renamed = branches.name_lines(new, main, tips)
+    if dropped_the_highest and main:
+        return _recording_highest(batch, new, renamed, highest)
+    return Rewritten(new, renamed)
+
+
+def line_of(commits: Mapping[bytes, Commit], tip: bytes | None) -> Iterator[Commit]:
+    while tip:
+        yield commits[tip]
+        tip = commits[tip].parent
+
+
+def _recording_highest(
+    batch: Batch, commits: dict[bytes, Commit], lines: dict[str, bytes], highest: int
+) -> Rewritten:
+    """Notes the number on the newest commit, which is a tip, so that a clone carries it."""
+    newest = max(commits.values(), key=lambda commit: commit.number)
+    noted = write_commit(batch, newest._replace(highest=highest))
+    del commits[newest.id]
+    batch.objects.pop(newest.id, None)
+    lines = {name: noted.id if tip == newest.id else tip for name, tip in lines.items()}
+    return Rewritten(commits | {noted.id: noted}, lines)
+
+
+def _prune(
+    repository: Repository, view: View, choose: Chooser, dry_run: bool, thorough: bool
+) -> Outcome:
+    if not view.main:
+        raise repository.missing()
+    objects, commits = view.objects, view.commits()
+    live_line = list(line_of(commits, view.main))
+    keep = {view.main, *choose(view, live_line, list(commits.values())[len(live_line) :])}
+    old_refs = view.lines | branches.tags_of(live_line)
+    on_disk, foreign = branches.sort_refs(repository.disk, view, old_refs)
+    folding.require_sound_packs(repository)
+    present = objects.reachable([*view.lines.values(), *foreign.values()])
+
+    batch = Batch()
+    new = reparent(batch, commits, keep, view.lines, view.highest)
+    new_line = list(line_of(new.commits, new.lines[MAIN]))
+    new_refs = new.lines | branches.tags_of(new_line)
+
+    def reachable(roots: Iterable[bytes]) -> dict[bytes, int]:
+        def read(id: bytes) -> tuple[int, bytes]:
+            return batch.objects.get(id) or objects.read(id)
+
+        return objects.reachable(roots, read=read, check_files=False)
+
+    changes = branches.differences(old_refs, new_refs) | branches.differences(on_disk, new_refs)
+    live = reachable([*new.lines.values(), *foreign.values()]) if changes else present
+    before = _disk_usage(repository)
+    if dry_run:
+        unwanted = present.keys() - live.keys() - keep
+        after = max(0, before - _footprint(repository, unwanted))
+    else:
+        _replace_history(repository, view, batch, changes, live, thorough)
+        after = _disk_usage(repository)
+
+    on_the_line = {commit.id for commit in new_line}
+    abandoned = [commit for commit in new.commits.values() if commit.id not in on_the_line]
+    only_abandoned = live.keys() - reachable([new.lines[MAIN]]).keys() if abandoned else ()
+    dropped = [commit for commit in commits.values() if commit.id not in keep]
+    still_held = any(commit.id in live for commit in dropped)
+    return Outcome(
+        kept=[commits[id] for id in keep] if dry_run else list(new.commits.values()),
+        dropped=dropped,
+        abandoned=abandoned,
+        bytes_before=before,
+        bytes_after=after,
+        abandoned_bytes=_footprint(repository, only_abandoned) if abandoned else 0,
+        held_by=sorted(foreign) if still_held else [],
+    )
+
+
+def _replace_history(
+    repository: Repository,
+    view: View,
+    batch: Batch,
+    changes: dict[str, bytes | None],
+    live: Mapping[bytes, int],
+    thorough: bool,
+) -> None:
+    if changes:
+        writer.commit(repository, batch.objects, changes, view.highest)
+    if repository.recovered is None:
+        raise StorageError(
+            f"The checkpoints of {repository.name!r} were pruned, but the disk failed before "
+            "their space was returned. Run `gitstate gc` when it works again."
+        )
+    folding.collect(repository, live, thorough=thorough)
+
+
+def _disk_usage(repository: Repository) -> int:
+    files = [journal.FILE, *map(loose.name, (*repository.journal.objects, *repository.strays))]
+    packed = sum([pack.size() for pack in repository.objects.packs()])
+    return packed + sum([repository.disk.size(name) or 0 for name in files])
+
+
+def _footprint(repository: Repository, ids: Collection[bytes]) -> int:
+    """The bytes that these objects take on disk now."""
+    journaled = repository.journal.objects
+    total = sum([2 * len(journaled[id][1]) for id in ids if id in journaled])
+    for pack in repository.objects.packs(rescan=True):
+        end = (repository.disk.size(pack.data_file) or 20) - 20
+        for id, offset, _ in sorted(pack.rows(), key=lambda row: row[1], reverse=True):
+            total += end - offset + 28 if id in ids else 0
+            end = offset
+    return total

@@ -1,0 +1,169 @@
+"""Bringing git's files in line with the journal, after a crash, a clone or another program.
+
+Callers hold the lock. Every step can be cut short and run again.
+"""
+
+import logging
+from collections.abc import Mapping
+
+from gitstate.errors import ConflictError
+from gitstate.repo import branches, folding, journal, layout, loose, packing, packs, refs
+from gitstate.repo.disk import DAMAGED, TEMPORARY, Disk
+from gitstate.repo.gitobjects import COMMIT
+from gitstate.repo.refs import MAIN
+from gitstate.repo.repository import Repository, View
+
+_logger = logging.getLogger("gitstate")
+
+
+def recover(repository: Repository, view: View, *, main_was_in_place: bool = False) -> None:
+    """Raises a conflict, once, if another program moved `main`; by then both lines are kept."""
+    layout.require_no_links(repository.disk)
+    tidy_packs(repository)
+    log = repository.journal
+    if view.is_from_files:
+        tips = [*view.abandoned.values(), log.refs.get(MAIN)]
+        rebuild(repository, _named(view, tips), view.highest)
+        return
+
+    is_explained = view.main_file == view.main or (
+        view.main_file in log.former_mains and not main_was_in_place
+    )
+    if not is_explained and view.main_file and _keep_moved_main(repository, view, view.main_file):
+        raise _moved(repository, view, view.main_file)
+    if view.main_file != view.main:
+        _logger.info("%s: bringing git's files up to the journal", repository.disk.root)
+        log.make_durable(repository.disk)
+    if log.is_torn:
+        _keep_unreadable_records(repository.disk, log.end)
+        folding.fold(repository)
+    else:
+        _replay(repository)
+    _sweep_loose_objects(repository)
+    _sweep_tags(repository, view)
+    log = repository.journal
+    repository.recovered, repository.written_to = log.generation, log.end
+
+
+def rebuild(repository: Repository, lines: Mapping[str, bytes], highest: int) -> None:
+    """Starts a new journal for these lines, and writes all their refs afresh."""
+    disk, objects, log = repository.disk, repository.objects, repository.journal
+    for folder in layout.FOLDERS:
+        disk.make_folder(folder)
+    for folder in ("objects", "refs", ""):
+        disk.sync_folder(folder)
+    candidates = {*log.objects, *loose.ids(disk)}
+    kinds = {id: found[0] for id in candidates if (found := objects.find(id))}
+    unpacked = {id for id in kinds if not objects.find_packed(id)}
+    commits = [id for id in sorted(unpacked) if kinds[id] == COMMIT]
+    packing.write_pack(disk, unpacked, objects.read, commits)
+
+    wanted = {**lines, **branches.tags_of(objects.ancestry(lines.get(MAIN)))}
+    present = refs.read_all(disk)
+    obsolete = [
+        name
+        for name, id in present.items()
+        if name not in wanted
+        and (refs.is_line(name) or not objects.find(id) or branches.is_step_tag(objects, name, id))
+    ]
+    if log.is_torn:
+        _keep_unreadable_records(disk, log.end if log.generation else 0)
+    changes = {**dict.fromkeys(filter(journal.can_hold, obsolete)), **wanted}
+    journal.start(disk, changes, highest, former_mains=[present.get(MAIN)])
+    if odd_names := [name for name in obsolete if name not in changes]:
+        refs.pack(disk, dict.fromkeys(odd_names))
+    repository.refresh()
+    folding.fold(repository)
+    _sweep_loose_objects(repository)
+
+
+def tidy_packs(repository: Repository) -> None:
+    disk = repository.disk
+    disk.remove(TEMPORARY)
+    disk.remove(packing.TEMPORARY_PACK)
+    with_data, with_index = packs.stems(disk, ".pack"), packs.stems(disk, ".idx")
+    for stem in with_data - with_index:
+        packing.reindex(disk, packs.Pack(disk, stem))
+    packing.remove_packs(disk, with_index - with_data)
+    if with_data:
+        # A killed writer's pack may not be durable yet, and we are about to rely on it.
+        disk.sync_folder(packs.FOLDER)
+    repository.objects.packs(rescan=True)
+
+
+def _named(view: View, tips: list[bytes | None]) -> dict[str, bytes]:
+    others = {str(place): tip for place, tip in enumerate(tips) if tip}
+    return branches.name_lines(
+        view._replace(abandoned=others).commits(), view.main, others.values()
+    )
+
+
+def _replay(repository: Repository) -> None:
+    disk, log = repository.disk, repository.journal
+    for id, found in log.objects.items():
+        if loose.read(disk, id):
+            continue
+        if disk.exists(loose.name(id)) or not repository.objects.find_packed(id):
+            loose.write(disk, id, *found)
+    refs.write(disk, refs.outdated(disk, {MAIN: None, **log.refs}))
+
+
+def _sweep_loose_objects(repository: Repository) -> None:
+    disk, strays = repository.disk, set()
+    repository.objects.packs(rescan=True)
+    for id in loose.ids(disk) - repository.journal.objects.keys():
+        if repository.objects.find_packed(id):
+            disk.remove(loose.name(id))
+        elif loose.read(disk, id):
+            strays.add(id)
+        else:
+            disk.set_aside(loose.name(id))
+    repository.strays = strays
+
+
+def _sweep_tags(repository: Repository, view: View) -> None:
+    """Removes the tags of unsynced saves that a power cut took."""
+    disk, objects = repository.disk, repository.objects
+    for name in list(disk.files_below(refs.TAGS.rstrip("/"))):
+        id = None if name in repository.journal.refs else refs.read_file(disk, name)
+        if id is None or name.endswith(".lock"):
+            continue
+        if not objects.find(id):
+            disk.set_aside(name)
+        elif branches.is_step_tag(objects, name, id) and objects.commit(id).number > view.highest:
+            disk.remove(name)
+            disk.sync_folder(refs.TAGS)
+
+
+def _keep_unreadable_records(disk: Disk, start: int) -> None:
+    if unreadable := (disk.read(journal.FILE) or b"")[start:].rstrip(b"\0"):
+        _logger.warning("%s: the journal's unreadable end is kept in %s", disk.root, DAMAGED)
+        disk.keep_damaged(journal.FILE, unreadable)
+
+
+def _keep_moved_main(repository: Repository, view: View, moved: bytes) -> bool:
+    """Gives what `main` was moved to a branch, and moves it back. False if it is only debris."""
+    objects = view.objects
+    checkpoint = repository.whole_checkpoint(moved, set(view.lines.values()))
+    if checkpoint:
+        lines = _named(view, [*view.abandoned.values(), moved])
+        rebuild(repository, lines, view.highest)
+    elif objects.find(moved) and not branches.is_checkpoint(objects, moved):
+        refs.pack(repository.disk, {branches.MOVED + moved.hex()[:12]: moved})
+        rebuild(repository, view.lines, view.highest)
+    else:
+        return False
+    return True
+
+
+def _moved(repository: Repository, view: View, moved: bytes) -> ConflictError:
+    short = moved.hex()[:12]
+    if branches.is_checkpoint(view.objects, moved):
+        kept = f"To go on from there instead, run `gitstate restore` with the ref {short}."
+    else:
+        kept = f"That commit is no checkpoint, and is kept on the branch moved/{short}."
+    back = f" at @{head.number}" if (head := view.head) else ""
+    return ConflictError(
+        f"Another program moved `main` of {repository.name!r} to {short}, so this write was not "
+        f"made. Nothing is lost: `main` is back{back}, and trying again goes on from there. {kept}"
+    )

@@ -1,0 +1,173 @@
+"""Git's ref files. They are stock git's copy: gitstate reads the journal first.
+
+dulwich is not used here: it removes loose refs before it publishes `packed-refs`, and it reads
+an unreadable ref as a missing one.
+"""
+
+import re
+from collections.abc import Mapping
+
+from gitstate.repo.disk import Disk
+from gitstate.repo.names import escape
+
+MAIN = "refs/heads/main"
+ABANDONED = "refs/heads/abandoned/"
+TAGS = "refs/tags/"
+PACKED = "packed-refs"
+
+UNREADABLE = b""
+"""The value of a ref whose file holds no id."""
+
+Changes = Mapping[str, bytes | None]
+"""The new value of each ref; None deletes it."""
+
+_PACKED_HEADER = b"# pack-refs with: sorted \n"
+_PACKED_ROW = re.compile(rb"^([0-9a-f]{40}) (refs/[^\0-\x20\x7f]+)$", re.MULTILINE)
+_PACKED_FILE = re.compile(
+    rb"(?:# pack-refs with:[a-z -]*\n)?"
+    rb"(?:[0-9a-f]{40} refs/[^\0-\x20\x7f]+\n(?:\^[0-9a-f]{40}\n)?)*+"
+)
+_LOOSE_FILE = re.compile(rb"[0-9a-f]{40}\n?")
+_MOST_LOOSE_CHANGES = 32
+
+
+def tag(step: str) -> str:
+    return TAGS + escape(step)
+
+
+def is_line(name: str) -> bool:
+    return name == MAIN or name.startswith(ABANDONED)
+
+
+def read(disk: Disk, name: str) -> bytes | None:
+    value = read_file(disk, name)
+    return _find_packed(disk.read(PACKED) or b"", name) if value is None else value
+
+
+def read_loose(disk: Disk, folder: str = "refs") -> dict[str, bytes]:
+    found = {name: read_file(disk, name) for name in disk.files_below(folder)}
+    return {
+        name: value
+        for name, value in found.items()
+        if value is not None and not name.endswith(".lock")
+    }
+
+
+def read_all(disk: Disk, folder: str = "refs") -> dict[str, bytes]:
+    # Loose first: packing publishes the packed value before it removes the loose one.
+    loose = read_loose(disk, folder)
+    packed = _read_packed(disk)
+    return {name: id for name, id in packed.items() if name.startswith(folder + "/")} | loose
+
+
+def outdated(disk: Disk, wanted: Changes) -> dict[str, bytes | None]:
+    """Those of the wanted values that the files don't have."""
+    found = {name: read_file(disk, name) for name in wanted}
+    packed = (disk.read(PACKED) or b"") if None in found.values() else b""
+    return {
+        name: id
+        for name, id in wanted.items()
+        if id != (_find_packed(packed, name) if found[name] is None else found[name])
+    }
+
+
+def packed_is_sound(disk: Disk) -> bool:
+    return _PACKED_FILE.fullmatch(disk.read(PACKED) or b"") is not None
+
+
+def write(disk: Disk, changes: Changes) -> None:
+    """Moves the refs, `main` last: where `main` has moved, everything before it was written."""
+    others = {name: id for name, id in changes.items() if name != MAIN}
+    deleted = [name for name, id in changes.items() if id is None]
+    if len(others) > _MOST_LOOSE_CHANGES or _any_packed(disk, deleted):
+        pack(disk, others | dict.fromkeys(deleted))
+    else:
+        for name, id in others.items():
+            _write_loose(disk, name, id)
+    if MAIN in changes:
+        _write_loose(disk, MAIN, changes[MAIN])
+
+
+def pack(disk: Disk, changes: Changes, *, afresh: bool = False) -> None:
+    """Durably gives the refs these values in `packed-refs`. `main` stays loose as well."""
+    old = b"" if afresh else disk.read(PACKED) or b""
+    disk.publish(PACKED, _spliced(old, changes), sync=True)
+    for name, id in changes.items():
+        if name != MAIN or id is None:
+            disk.remove(name)
+    if main := changes.get(MAIN):
+        _write_loose(disk, MAIN, main)
+        disk.sync_file(MAIN)
+    # A loose ref that a power cut brought back would hide the packed one.
+    for folder in sorted({name.rpartition("/")[0] for name in changes}):
+        if disk.exists(folder):
+            disk.sync_folder(folder)
+
+
+def _parse(content: bytes) -> bytes:
+    return bytes.fromhex(content.decode()) if _LOOSE_FILE.fullmatch(content) else UNREADABLE
+
+
+def read_file(disk: Disk, name: str) -> bytes | None:
+    content = disk.read(name)
+    return None if content is None or content.startswith(b"ref: refs/") else _parse(content)
+
+
+def _read_packed(disk: Disk) -> dict[str, bytes]:
+    rows = _PACKED_ROW.findall(disk.read(PACKED) or b"")
+    return {name.decode(errors="surrogateescape"): bytes.fromhex(id.decode()) for id, name in rows}
+
+
+def _find_packed(packed: bytes, name: str) -> bytes | None:
+    end = packed.find(b" %s\n" % _encoded(name))
+    return None if end < 40 else _parse(packed[end - 40 : end])
+
+
+def _any_packed(disk: Disk, names: list[str]) -> bool:
+    packed = (disk.read(PACKED) or b"") if names else b""
+    return any(_find_packed(packed, name) is not None for name in names)
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+def _write_loose(disk: Disk, name: str, id: bytes | None) -> None:
+    if id is None:
+        disk.remove(name)
+        return
+    content = id.hex().encode() + b"\n"
+    if disk.size(name) == len(content):
+        # A rename over an existing file makes ext4 flush it, at the cost of a whole save.
+        disk.overwrite(name, 0, content)
+    else:
+        disk.publish(name, content)
+
+
+def _spliced(old: bytes, changes: Changes) -> bytes:
+    """`packed-refs` with these changes, without parsing the rows that stay."""
+    header, _, body = old.partition(b"\n")
+    if b" sorted" not in header or b"\n^" in old or not old.endswith(b"\n"):
+        found = sorted(_PACKED_ROW.findall(old), key=lambda row: row[1])
+        body = b"".join([b"%s %s\n" % row for row in found])
+    parts, position = [_PACKED_HEADER], 0
+    for name, id in sorted((_encoded(name), id) for name, id in changes.items()):
+        start = _first_row_from(body, name, position)
+        parts.append(body[position:start])
+        is_present = body.startswith(name + b"\n", start + 41)
+        position = start + 42 + len(name) if is_present else start
+        if id:
+            parts.append(b"%s %s\n" % (id.hex().encode(), name))
+    return b"".join([*parts, body[position:]])
+
+
+def _first_row_from(body: bytes, name: bytes, low: int) -> int:
+    high = len(body)
+    while low < high:
+        start = max(low, body.rfind(b"\n", low, (low + high) // 2) + 1)
+        end = body.index(b"\n", start)
+        if body[start + 41 : end] < name:
+            low = end + 1
+        else:
+            high = start
+    return low

@@ -1,0 +1,106 @@
+"""The one way to change a repository: take the lock, recover, commit to the journal."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from gitstate.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    UnstorableValueError,
+)
+from gitstate.repo import folding, layout, loose, packing, recovery, refs
+from gitstate.repo.gitobjects import COMMIT, TREE, GitObject
+from gitstate.repo.lock import locked
+from gitstate.repo.repository import Repository, View
+
+_logger = logging.getLogger("gitstate")
+
+# A write above these goes straight into a pack, which keeps the journal small.
+_MOST_JOURNALED_BYTES = 1 << 20
+_MOST_JOURNALED_OBJECTS = 256
+
+_REFUSALS = (ConflictError, InvalidInputError, NotFoundError, UnstorableValueError)
+
+
+@contextmanager
+def exclusive(repository: Repository, timeout: float) -> Iterator[None]:
+    """Holds the writers' lock."""
+    if repository.recovered is None:
+        layout.require_no_links(repository.disk)
+        repository.refresh()  # Refuses a newer format before anything is written.
+    with locked(repository.disk, layout.LOCK, timeout):
+        try:
+            yield
+        except _REFUSALS:
+            raise
+        except BaseException:
+            repository.forget()
+            raise
+
+
+@contextmanager
+def writing(repository: Repository, timeout: float) -> Iterator[View]:
+    """Holds the lock, with git's files brought up to the journal. Gives the present view."""
+    with exclusive(repository, timeout):
+        view = repository.view()
+        is_recovered = repository.recovered == view.generation and not repository.journal.is_torn
+        if not is_recovered or view.main_file != view.main or view.is_from_files:
+            repository.recovered = None
+            was_ours = is_recovered and repository.written_to == repository.journal.end
+            recovery.recover(repository, view, main_was_in_place=was_ours)
+            view = repository.view()
+        yield view
+
+
+def commit(
+    repository: Repository,
+    objects: Mapping[bytes, GitObject],
+    changes: refs.Changes,
+    highest: int,
+    *,
+    sync: bool = True,
+) -> None:
+    """Stores the objects and moves the refs, all or nothing. Only inside `writing`.
+
+    Once the journal has the record the write is made. If copying it to git's files then fails,
+    this returns all the same, with `repository.recovered` unset, and the next writer finishes.
+    """
+    disk = repository.disk
+    new = _not_yet_stored(repository, objects)
+    size = sum([len(data) for _, data in new.values()])
+    if size > _MOST_JOURNALED_BYTES or len(new) > _MOST_JOURNALED_OBJECTS:
+        commits = [id for id in reversed(new) if new[id][0] == COMMIT]
+        packing.write_pack(disk, new.keys(), new.__getitem__, commits)
+        repository.objects.packs(rescan=True)
+        new = {}
+    with repository.mutex:
+        log = repository.refresh()
+        moves = {name: (log.refs.get(name), id) for name, id in changes.items()}
+        log.append(disk, new, moves, highest, sync=sync)
+    try:
+        for id, (kind, data) in new.items():
+            loose.write(disk, id, kind, data)
+        refs.write(disk, changes)
+        repository.written_to = log.end
+        if folding.is_due(log):
+            folding.fold(repository)
+    except OSError as error:
+        repository.forget()
+        _logger.warning("%s: saved, but stock git's copy will lag: %s", disk.root, error)
+
+
+def _not_yet_stored(
+    repository: Repository, objects: Mapping[bytes, GitObject]
+) -> dict[bytes, GitObject]:
+    """Packed copies are read, not just looked up, so saving a state again mends a rotten one."""
+    new: dict[bytes, GitObject] = {}
+    latest = b""
+    for id, (kind, data) in objects.items():
+        if id in repository.journal.objects:
+            continue
+        is_surely_new = kind == COMMIT or (kind == TREE and latest and latest in data)
+        if is_surely_new or not repository.objects.find_packed(id):
+            new[id], latest = (kind, data), id
+    return new
