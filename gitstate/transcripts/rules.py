@@ -86,17 +86,16 @@ def _content(format: Format, replay: Replay) -> Iterator[Fault]:
             yield Fault("invalid-unicode", place, problem, remedy, Stage.UNICODE, fix)
         if message.flaw:
             yield _flaw(message, None, message.flaw)
-        may_be_empty = format.allows_empty_last_reply and message is replay.messages[-1]
-        if not message.parts and not (may_be_empty and message.role == ASSISTANT):
+        is_last_reply = message is replay.messages[-1] and message.role == ASSISTANT
+        may_be_empty = is_last_reply and len(message.parts) < 2 and format.may_end_on(message)
+        if not message.parts and not may_be_empty:
             problem, remedy = "the message is empty", "removed the empty message"
             yield Fault("empty-content", place, problem, remedy, Stage.CONTENT, message.drop)
         for part in message.parts:
             if part.flaw:
                 yield _flaw(message, part, part.flaw)
-            elif part.kind is BLANK:
-                is_prefill = may_be_empty and message.role == ASSISTANT and len(message.parts) == 1
-                if not is_prefill:
-                    yield _blank(message, part)
+            elif part.kind is BLANK and not may_be_empty:
+                yield _blank(message, part)
             elif part.kind is UNSIGNED and not replay.foreign_model:
                 problem, remedy = "a thinking block has no signature", "removed the thinking block"
                 fix = partial(message.drop, part)

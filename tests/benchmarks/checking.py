@@ -13,7 +13,7 @@ import orjson
 from gitstate.transcripts import check_bytes, repair_bytes
 from tests.transcripts.histories import HOSTS, build, lines, script
 
-# Tool output that makes a line about 1.2 KB on average, the median of recorded sessions.
+# About 3 KB of tool output in each result; the other lines are short.
 OUTPUT = '    print("one line of a source file", value)\n' * 60
 
 

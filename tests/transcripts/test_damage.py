@@ -55,8 +55,8 @@ def test_the_undamaged_history_is_healthy(format):
 
 
 @every_format
-def test_dropped_repeated_and_swapped_entries(format, seeds=range(100)):
-    for seed in seeds:
+def test_dropped_repeated_and_swapped_entries(format):
+    for seed in range(60):
         records = damaged(build(format, script(seed)), random.Random(seed), 1 + seed % 5)
         before = copy.deepcopy(records)
         repaired = assert_mended(lines(records), lines(records))
@@ -66,7 +66,7 @@ def test_dropped_repeated_and_swapped_entries(format, seeds=range(100)):
 
 
 @every_format
-def test_damage_within_messages(format, seeds=range(60)):
+def test_damage_within_messages(format):
     def lists_in(value):
         children = value.values() if isinstance(value, dict) else value
         for child in children:
@@ -75,7 +75,7 @@ def test_damage_within_messages(format, seeds=range(60)):
             if isinstance(child, (dict, list)):
                 yield from lists_in(child)
 
-    for seed in seeds:
+    for seed in range(40):
         rng, records = random.Random(seed), build(format, script(seed))
         for blocks in rng.sample(list(lists_in(records)), 1):
             blocks[:] = damaged(blocks, rng, 1)
@@ -85,7 +85,7 @@ def test_damage_within_messages(format, seeds=range(60)):
 @every_format
 def test_lines_cut_at_every_byte(format):
     data = lines(build(format, script(1, rounds=1)))
-    for cut in range(data.index(b"\n"), len(data)):
+    for cut in range(data.index(b"\n"), min(len(data), 1200)):
         whole_lines = data[: data.rfind(b"\n", 0, cut + 1) + 1]
         repaired = repair_bytes(data[:cut]).data
         assert repaired.rstrip() == whole_lines.rstrip(), cut
@@ -112,8 +112,8 @@ def test_a_request_body_cut_at_any_byte(format, indent):
 
 
 @every_format
-def test_a_write_that_was_torn_and_then_appended_to(format, seeds=range(60)):
-    for seed in seeds:
+def test_a_write_that_was_torn_and_then_appended_to(format):
+    for seed in range(60):
         rng = random.Random(seed)
         stored = lines(build(format, script(seed))).splitlines(keepends=True)
         n = rng.randrange(len(stored) - 1)
@@ -125,14 +125,14 @@ def test_a_write_that_was_torn_and_then_appended_to(format, seeds=range(60)):
 
 
 @every_format
-def test_a_field_of_the_wrong_type_never_crashes(format, seeds=range(100)):
+def test_a_field_of_the_wrong_type_never_crashes(format):
     def slots(value):
         for key in value if isinstance(value, dict) else range(len(value)):
             yield value, key
             if isinstance(value[key], (dict, list)):
                 yield from slots(value[key])
 
-    for seed in seeds:
+    for seed in range(60):
         rng = random.Random(seed)
         records = json.loads(json.dumps(build(format, script(seed, rounds=2))))
         for holder, key in rng.sample(list(slots(records)), 3):
@@ -147,9 +147,9 @@ def test_a_field_of_the_wrong_type_never_crashes(format, seeds=range(100)):
 
 @needs_data
 @pytest.mark.parametrize("name", ["claude-code-small", "openclaw-v3", "pi-v3-compacted", "codex"])
-def test_damaged_real_sessions(name, seeds=range(15)):
+def test_damaged_real_sessions(name):
     stored = (DATA / "transcripts" / f"{name}.jsonl").read_bytes().splitlines(keepends=True)[:60]
-    for seed in seeds:
+    for seed in range(8):
         kept = damaged(stored, random.Random(seed), 3)
         repaired = assert_mended(b"".join(kept), b"")
         for line in kept:

@@ -46,6 +46,15 @@ def test_fused_records_are_parted():
     assert repair_bytes(ASK + ASK + b"\n" + ASK + b"\n").data == (ASK + b"\n") * 3
 
 
+def test_a_record_is_told_from_a_field_of_the_torn_one_before_it():
+    whole = b'{"type":"human","data":{"type":"human","content":"q"}}'
+    for end in range(1, len(whole)):
+        assert codes(check_bytes(whole + b"\n" + whole[:end])) == ["truncated-line"]
+        fused = whole + b"\n" + whole[:end] + whole + b"\n"
+        assert codes(check_bytes(fused)) == ["corrupt-line"]
+        assert repair_bytes(fused).data == (whole + b"\n") * 2
+
+
 def test_bytes_that_are_not_utf8_do_not_cost_the_message():
     data = b'{"role":"user","content":"a\xffb"}\n'
     assert codes(check_bytes(data)) == ["invalid-unicode"]

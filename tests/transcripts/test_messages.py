@@ -151,6 +151,11 @@ def test_bedrock_opens_with_a_user_turn_and_groups_results():
     assert check_history(build("anthropic", split)).ok
 
 
+def test_gemini_reads_neighbouring_model_turns_as_one():
+    turns = [ASK, REPLY, CALL, ("assistant", "said-4", ["b"]), ("tool", "output", ["a", "b"])]
+    assert check_history(build("gemini", turns)).findings == ()
+
+
 def test_a_continued_request_may_open_with_an_output():
     items = build("openai-responses", [RESULT])
     assert codes(check_history({"input": items})) == ["orphan-result"]
@@ -170,6 +175,8 @@ def test_a_call_that_needs_a_screenshot_goes_with_its_reasoning():
         [],
         [{"role": "assistant", "content": "Hi"}, {"role": "assistant", "content": ""}],
         [{"role": "system", "content": "Be brief"}, user(text("Hi")), {"role": "narrator"}],
+        [user(text("Hi")), assistant()],
+        [user(text("Hi")), {"role": "developer", "type": "additional_tools", "tools": []}],
         [("system", "Be brief"), ("human", "Hi"), "and a bare string"],
     ],
 )
@@ -192,6 +199,7 @@ def test_plain_conversations_raise_no_alarm(history):
         {"input": [1]},
         [assistant({"type": "tool-call", "toolCallId": "a"})],
         [{"type": "tool", "name": "saw"}],
+        [{"type": "text", "label": "Your name"}],
     ],
 )
 def test_what_is_no_conversation_is_never_ok(value):

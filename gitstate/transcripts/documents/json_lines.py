@@ -24,6 +24,7 @@ class JsonLines(Document):
         self._blank_lines: list[tuple[int, bytes]] = []
         self._salvaged: dict[Entry, bool] = {}  # True where it may be the inside of a torn record
         self._prose = 0
+        self._could_be_torn = False  # the last line that was no record
         first_end = data.find(b"\n")
         self._newline = b"\r\n" if data[first_end - 1 : first_end + 1] == b"\r\n" else b"\n"
         entries, loads = self.entries, orjson.loads
@@ -38,7 +39,6 @@ class JsonLines(Document):
                 entries.append(Entry(_exactly(line, value), number, line, True))
             else:
                 entries.append(Entry(value, number, None, True))
-        self._name_torn_tail()
         if not entries:
             self.unreadable = "it holds no complete record" if data.strip() else "it is empty"
 
@@ -50,17 +50,16 @@ class JsonLines(Document):
         if isinstance(value := _exactly(line, None), dict):
             self.entries.append(Entry(value, number, line))
             return
-        found, lost = self._salvage(source, number)
-        self._prose += not found and not source.startswith(("{", "\0"))
-        remedy = f"kept the line's {found} complete record(s)" if found else "removed the line"
-        fault = Fault("corrupt-line", number, "the line is not one JSON record", remedy)
-        fault.loses_record = lost
+        before = len(self.entries)
+        fault = Fault("corrupt-line", number, "the line is not one JSON record", "removed the line")
+        fault.loses_record = self._salvage(source, number)
         self.faults.append(fault)
-        self._last_is_fragment = not found and (source[0] == "{" or not source.endswith("\n"))
+        self._prose += len(self.entries) == before and not source.startswith(("{", "\0"))
+        self._could_be_torn = source.startswith("{") or not source.endswith("\n")
 
-    def _salvage(self, source: str, number: int) -> tuple[int, bool]:
-        """Takes the complete records from a line. Gives their number, and whether more was lost."""
-        found = done = at = 0
+    def _salvage(self, source: str, number: int) -> bool:
+        """Takes the complete objects from a line, and says whether it held anything else."""
+        done = at = 0
         lost = "\0" in source
         line_end = len(source.rstrip(_PADDING))
         while start_match := _RECORD_START.search(source, at):
@@ -71,34 +70,37 @@ class JsonLines(Document):
                 at = start + 1
                 continue
             before = source[max(done, start - 16) : start].rstrip(" ")
-            if before.endswith((":", ",", "[")) and at < line_end:
+            is_inside = before.endswith((":", ",", "[")) and at < line_end
+            # A LangChain message's body would pass for a message in the flat form.
+            if is_inside or (before.endswith(('"data":', '"kwargs":')) and "content" in value):
                 continue
             is_doubtful = bool(before.strip(_PADDING)) and not before.endswith("\0")
             entry = Entry(value, number, exact.encode(source[start:at]) + self._newline)
             self.entries.append(entry)
             self._salvaged[entry] = is_doubtful
-            found += not before.endswith((":", ",", "[")) or _looks_whole(before, value)
             lost, done = lost or is_doubtful, at
-        return found, lost or done < line_end
+        return lost or done < line_end
 
-    def _name_torn_tail(self) -> None:
-        if not self.faults or not self._last_is_fragment:
-            return
-        fault = self.faults[-1]
-        whole = (entry for entry in reversed(self.entries) if entry not in self._salvaged)
-        last = next(whole, None)
-        if fault.place is not None and (last is None or last.place < fault.place):
-            fault.code, fault.problem = "truncated-line", "the last record is incomplete"
-            fault.remedy, fault.loses_record = "removed the fragment", False
+    def _describe_damage(self) -> None:
+        kept = {entry.place for entry in self.entries if entry in self._salvaged}
+        for fault in self.faults:
+            if fault.place in kept:
+                fault.remedy = "kept only the line's complete records"
+        last = self.faults[-1]
+        if self._could_be_torn and self.entries[-1].place < (last.place or 0):
+            last.code, last.problem = "truncated-line", "the last record is incomplete"
+            last.remedy, last.loses_record = "removed the fragment", False
 
     def recognise(self, wanted: str | None) -> Format | None:
         everything = self.entries
         self.entries = [entry for entry in everything if not self._salvaged.get(entry)]
         format = super().recognise(wanted) if self.entries else None
         # A log or a page that quotes a message is no conversation, and must not be cut down to one.
-        if format is None or (self._prose > len(self.entries) and not format.is_session_file):
+        if format is None or self._prose > len(self.entries):
             return None
         self.entries = [e for e in everything if not self._salvaged.get(e) or format.fits(e.value)]
+        if self.faults:
+            self._describe_damage()
         return format
 
     def render(self, entries: list[Entry]) -> bytes:
@@ -111,12 +113,6 @@ class JsonLines(Document):
             line = entry.source or exact.dump(entry.value, spaced=spaced).encode()
             lines.append(line if line.endswith(b"\n") else line.rstrip(b"\r") + self._newline)
         return b"".join(lines + [line for _, line in blanks if line.endswith(b"\n")])
-
-
-def _looks_whole(before: str, value: dict[str, object]) -> bool:
-    """Whether an object that ends a torn line is a record of its own, and not a field."""
-    is_field = before.endswith(('"message":', '"payload":'))
-    return not is_field and not {"role", "parentUuid", "parentId", "payload"}.isdisjoint(value)
 
 
 def _exactly(line: bytes, otherwise: object) -> object:

@@ -71,8 +71,8 @@ def recognise(values: Sequence[Any], wanted: str | None, likely: str | None) -> 
     else:
         chosen = max(_ALL, key=votes.__getitem__) if votes else named(likely or "openai-chat")
     fitting = sum(map(chosen.fits, seen))
-    is_certain = votes[chosen] and (chosen.is_session_file or chosen.name == "anthropic-blocks")
-    return chosen if is_certain or 2 * fitting >= len(seen) else None
+    # Hosts keep adding kinds of record, so a smaller share of theirs must be known.
+    return chosen if fitting * (10 if chosen.is_session_file else 2) >= len(seen) else None
 
 
 def _is_unsupported(record: Fields) -> bool:

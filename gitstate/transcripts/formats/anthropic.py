@@ -41,7 +41,6 @@ class Anthropic(Format):
     joins_next_message = True
     merges_turns = True
     wants_unique_ids = True
-    allows_empty_last_reply = True
     id_pattern: re.Pattern[str] | None = re.compile(r"[a-zA-Z0-9_-]+")
 
     def fits(self, record: Fields) -> bool:
@@ -49,6 +48,9 @@ class Anthropic(Format):
 
     def claims(self, record: Fields) -> bool:
         return "role" in record and any(_is_own(fields(b)) for b in items(record.get("content")))
+
+    def may_end_on(self, empty_reply: Message) -> bool:
+        return True
 
     def is_blank(self, words: str) -> bool:
         return not words or words.isspace()
@@ -127,12 +129,12 @@ class AnthropicBlocks(Anthropic):
     id_pattern = None
 
     def fits(self, record: Fields) -> bool:
-        is_text = record.get("type") == "text"
-        return "role" not in record and "type" in record and (is_text or _is_own(record))
+        return "role" not in record and "type" in record
 
     def claims(self, record: Fields) -> bool:
-        is_pair = record.get("type") in _OWN_BLOCKS
-        return self.fits(record) and (is_pair or "tool_use_id" in record or "source" not in record)
+        kind = record.get("type")
+        is_text = kind == "text" and ("text" in record or len(record) == 1)
+        return self.fits(record) and (is_text or kind in _OWN_BLOCKS or "tool_use_id" in record)
 
     def read(self, value: Any) -> Message:
         part = self.read_block(value)

@@ -27,7 +27,6 @@ class Format(ABC):
     has_reasoning_items = False
     opens_with_user = False
     calls_follow_user = False
-    allows_empty_last_reply = False
 
     @abstractmethod
     def fits(self, record: Fields) -> bool:
@@ -50,6 +49,9 @@ class Format(ABC):
 
     def accepts_id(self, id: str) -> bool:
         return bool(self.id_pattern.fullmatch(id) if self.id_pattern else id)
+
+    def may_end_on(self, empty_reply: Message) -> bool:
+        return False
 
     def write(self, message: Message) -> Any:
         """A message whose parts were changed, or None where nothing is left of it."""

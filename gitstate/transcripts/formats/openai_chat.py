@@ -56,6 +56,10 @@ class OpenAIChat(Format):
     def claims(self, record: Fields) -> bool:
         return record.get("role") == TOOL or ("role" in record and "tool_calls" in record)
 
+    def may_end_on(self, empty_reply: Message) -> bool:
+        # In plain text this may be Anthropic's, where it is allowed.
+        return bool(fields(empty_reply.value).get("content") == [])
+
     def read(self, value: Any) -> Message:
         found = fields(value)
         role, content = text(found.get("role")), found.get("content")

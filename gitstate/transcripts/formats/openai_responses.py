@@ -32,7 +32,13 @@ _OUTPUT_OF = {
 }
 _OUTPUTS = frozenset(_OUTPUT_OF.values())
 _OWN_BLOCKS = ("input_text", "output_text", "input_image", "input_file")
-_OWN_ITEMS = ("reasoning", "item_reference", "mcp_list_tools", "mcp_approval_request")
+_OWN_ITEMS = (
+    "reasoning",
+    "additional_tools",
+    "item_reference",
+    "mcp_list_tools",
+    "mcp_approval_request",
+)
 # The Agents SDK gives this id to every item that came from a Chat Completions model.
 _SHARED_ID = "__fake_id__"
 
@@ -49,7 +55,7 @@ class OpenAIResponses(Format):
 
     def claims(self, record: Fields) -> bool:
         kind = text(record.get("type"))
-        if "role" in record:
+        if "role" in record and kind != "additional_tools":
             return any(fields(b).get("type") in _OWN_BLOCKS for b in items(record.get("content")))
         if kind in _OUTPUT_OF or kind in _OUTPUTS or kind.endswith("_call"):
             return "call_id" in record or "status" in record or "output" in record

@@ -85,7 +85,7 @@ class TreeFormat(Format):
             if not order:
                 order = sorted(rows.values(), key=lambda row: row.place)
                 position = {row: n for n, row in enumerate(order)}
-            if parent is not None:
+            if parent is not None and position[parent] < position[entry]:
                 entry = _cut_loop(path, parent, position)
                 parent_id = text(entry.value.get(parent_key))
             earlier = (order[n] for n in range(position[entry] - 1, -1, -1))
