@@ -17,7 +17,7 @@ import click
 from gitstate.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from gitstate import Checkpoint
+    from gitstate import Checkpoint, State
 
 # Control characters, lone surrogates, line separators, and marks that reorder what is shown.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -84,6 +84,14 @@ def checkpoint_json(checkpoint: "Checkpoint | None") -> dict[str, Any] | None:
         "size": checkpoint.size,
         "meta": to_json(checkpoint.meta),
     }
+
+
+def state_json(state: "State") -> dict[str, Any]:
+    """What `show --json` prints: the checkpoint's fields, with `memory` and `decisions`."""
+    from gitstate.encoding import to_json
+
+    fields = checkpoint_json(state.checkpoint) or {}
+    return {**fields, "memory": to_json(state.memory), "decisions": to_json(state.decisions)}
 
 
 def label(checkpoint: "Checkpoint") -> str:
