@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from gitstate import events, maintenance
+from gitstate.agent_history import AgentHistory
 from gitstate.asynchronous import in_thread
 from gitstate.checkpoint import Checkpoint, Ref, State, describe, find, read_state
 from gitstate.encoding.lifting import Unknown
@@ -33,12 +34,20 @@ _Position = tuple[int, datetime] | None
 class _Any(enum.Enum):
     ANY = "any"
 
+    def __repr__(self) -> str:
+        return "ANY"
+
+
+ANY: Final = _Any.ANY
+"""As `expect`: write whoever else has written."""
+
+
+class Agent(AgentHistory):
+    """One agent's history. Get it from `Store.agent`; threads and processes may share it."""
+
     def __init__(self, store: Store, name: str) -> None:
         super().__init__(store, name)
         self._seen: tuple[_Position, ...] = ()
-
-    def __repr__(self) -> str:
-        return f"<Agent {self.name!r} in {self.store.path}>"
 
     def save(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gitstate import encoding
 from gitstate.asynchronous import in_thread
@@ -40,15 +40,7 @@ class AgentHistory:
         self.name = name
 
     def __repr__(self) -> str:
-        return "ANY"
-
-
-ANY: Final = _Any.ANY
-"""As `expect`: write whoever else has written."""
-
-
-class Agent:
-    """One agent's history. Get it from `Store.agent`; threads and processes may share it."""
+        return f"<Agent {self.name!r} in {self.store.path}>"
 
     @property
     def path(self) -> Path:
