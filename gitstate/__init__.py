@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from gitstate.agent import ANY, Agent
     from gitstate.checkpoint import Checkpoint, State
     from gitstate.dropin import AgentCheckpoint
-    from gitstate.encoding import register
+    from gitstate.encoding import Record, register
     from gitstate.errors import (
         AgentNotFoundError,
         BisectError,
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         LockTimeoutError,
         NotFoundError,
         PrunedError,
+        SaveRefusedError,
         StorageError,
         UnstorableValueError,
         UnsupportedFormatError,
@@ -27,11 +28,21 @@ if TYPE_CHECKING:
     from gitstate.events import Event
     from gitstate.history.bisect import SKIP, BisectResult, Turn
     from gitstate.history.diff import Change, Diff
+    from gitstate.history.health import StateRepair
     from gitstate.maintenance import PruneReport, VerifyReport
     from gitstate.repo.verifying import Problem
+    from gitstate.savehooks import Save
     from gitstate.sessions import SessionManager
     from gitstate.store import Store
-    from gitstate.transcripts import check_history, repair_history, validate_session
+    from gitstate.transcripts import (
+        Finding,
+        HistoryRepair,
+        HistoryReport,
+        RepairChange,
+        check_history,
+        repair_history,
+        validate_session,
+    )
 
 __all__ = [
     "ANY",
@@ -49,15 +60,23 @@ __all__ = [
     "CorruptedStoreError",
     "Diff",
     "Event",
+    "Finding",
     "GitStateError",
+    "HistoryRepair",
+    "HistoryReport",
     "InvalidInputError",
     "LockTimeoutError",
     "NotFoundError",
     "Problem",
     "PruneReport",
     "PrunedError",
+    "Record",
+    "RepairChange",
+    "Save",
+    "SaveRefusedError",
     "SessionManager",
     "State",
+    "StateRepair",
     "StorageError",
     "Store",
     "Turn",
@@ -75,15 +94,25 @@ _HOMES = {
     "agent": ("ANY", "Agent"),
     "checkpoint": ("Checkpoint", "State"),
     "dropin": ("AgentCheckpoint",),
-    "encoding": ("register",),
+    "encoding": ("register", "Record"),
     "events": ("Event",),
     "history.bisect": ("SKIP", "BisectResult", "Turn"),
     "history.diff": ("Change", "Diff"),
+    "history.health": ("StateRepair",),
     "maintenance": ("PruneReport", "VerifyReport"),
     "repo.verifying": ("Problem",),
+    "savehooks": ("Save",),
     "sessions": ("SessionManager",),
     "store": ("Store",),
-    "transcripts": ("check_history", "repair_history", "validate_session"),
+    "transcripts": (
+        "check_history",
+        "repair_history",
+        "validate_session",
+        "Finding",
+        "HistoryRepair",
+        "HistoryReport",
+        "RepairChange",
+    ),
 }
 
 if not TYPE_CHECKING:

@@ -7,9 +7,10 @@ import enum
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final
 
-from gitstate import events, maintenance
+from gitstate import events, maintenance, savehooks
 from gitstate.agent_history import AgentHistory
 from gitstate.asynchronous import in_thread
 from gitstate.checkpoint import Checkpoint, Ref, State, describe, find, read_state
@@ -18,14 +19,18 @@ from gitstate.errors import (
     ConflictError,
     InvalidInputError,
 )
+from gitstate.history.steps import StatePath
 from gitstate.maintenance import PruneReport, Retention, VerifyReport
 from gitstate.repo import branches, forking, pruning, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import Repository, View
-from gitstate.saving import OMITTED, Draft, Edit, checked_name, encoded_meta
+from gitstate.savehooks import Save
+from gitstate.saving import OMITTED, Draft, Request
 
 if TYPE_CHECKING:
+    from gitstate.history.health import StateRepair
     from gitstate.store import Store
+    from gitstate.transcripts import HistoryReport
 
 _Position = tuple[int, datetime] | None
 """Which checkpoint `main` is at, in terms that a prune does not change."""
@@ -60,12 +65,14 @@ class Agent(AgentHistory):
         parent: Ref | None = None,
         expect: Checkpoint | int | _Any | None = None,
         time: datetime | None = None,
+        validate: bool | StatePath = False,
     ) -> Checkpoint:
         """Commits the state. `memory` or `decisions` that is left out is carried forward.
 
         `parent` continues from an earlier checkpoint, as a restore would. With `expect` (a
         checkpoint, its number, or 0 for none yet) it raises `ConflictError` unless that is
-        still the newest. `time` dates a step that happened earlier.
+        still the newest. `time` dates a step that happened earlier. `validate` refuses a broken
+        conversation in `memory["messages"]`, or at the path that it names.
         """
         _require_list(decisions)
 
@@ -75,7 +82,8 @@ class Agent(AgentHistory):
             if decisions is not None:
                 draft.replace("decisions", decisions)
 
-        return self._write(step, edit, meta, extra, parent, ANY if expect is None else expect, time)
+        request = Request(step, edit, meta, extra, time, validate, parent)
+        return self._write(request, ANY if expect is None else expect)
 
     def append(
         self,
@@ -88,6 +96,7 @@ class Agent(AgentHistory):
         extra: Any = OMITTED,
         expect: Checkpoint | int | _Any | None = None,
         time: datetime | None = None,
+        validate: bool | StatePath = False,
     ) -> Checkpoint:
         """Commits the last state with these lists extended and the keys in `set` replaced.
 
@@ -102,19 +111,30 @@ class Agent(AgentHistory):
             if decisions:
                 draft.extend("decisions", decisions)
 
-        return self._write(step, edit, meta, extra, None, expect, time)
+        return self._write(Request(step, edit, meta, extra, time, validate), expect)
 
     def load(
-        self, ref: Ref | None = None, *, plain: bool = False, unknown: Unknown | None = None
+        self,
+        ref: Ref | None = None,
+        *,
+        plain: bool = False,
+        unknown: Unknown | None = None,
+        validate: bool | StatePath = False,
     ) -> State:
         """The state at `ref`, by default the newest. It moves nothing.
 
         With `plain`, objects of registered classes come back as their fields. `unknown` is given
         the `Record` of each object whose class is not registered, and returns what stands for it.
+        `validate` raises on a broken conversation, as in `save`.
         """
 
         def read(repository: Repository, view: View) -> State:
             commit = find(repository, view, ref)
+            if validate:
+                from gitstate.history.health import require_healthy
+
+                advice = "Mend it with agent.repair(), or go back with agent.recover()."
+                require_healthy(view.objects, commit, validate, advice)
             state = read_state(view.objects, commit, plain=plain, unknown=unknown)
             if commit.id == view.main or not self._seen:
                 self._seen = (_position(view.head),)
@@ -132,16 +152,61 @@ class Agent(AgentHistory):
     def restore(self, ref: Ref) -> State:
         """Makes `ref` the newest checkpoint. Those after it stay, on an abandoned line."""
         with self._writing("restore") as (repository, view):
-            left, target = find(repository, view, None), find(repository, view, ref)
-            state = read_state(view.objects, target)
-            if target.id != left.id:
-                self._seen = (*self._seen, _position(target)) if self._seen else ()
-                changes = branches.checkout(repository, view, target)
-                writer.commit(repository, {}, changes, view.highest)
-                cause = f"from @{left.number} to @{target.number}"
-                self._record("restore", cause, target.number, left=left.number)
-            self._seen = (_position(target),)
-        return state
+            return self._check_out(repository, view, find(repository, view, ref), "restore")
+
+    def check(
+        self,
+        ref: Ref | None = None,
+        path: StatePath | None = None,
+        *,
+        ready: bool = False,
+        format: str | None = None,
+    ) -> HistoryReport:
+        """Checks the conversation at `path`, by default `memory["messages"]`."""
+        from gitstate.history.health import check_stored
+
+        def read(repository: Repository, view: View) -> HistoryReport:
+            commit = find(repository, view, ref)
+            return check_stored(view.objects, commit, path, format=format, ready=ready)
+
+        return self._read(read)
+
+    def recover(self, path: StatePath | None = None) -> State:
+        """Restores the newest checkpoint whose conversation is healthy, if that is not HEAD."""
+        from gitstate.history.health import newest_healthy
+
+        with self._writing("recover") as (repository, view):
+            healthy, report = newest_healthy(view.objects, view.objects.ancestry(view.main), path)
+            cause = f"the conversation was broken: {report.errors[0]}" if report.errors else ""
+            return self._check_out(repository, view, healthy, "rollback", cause)
+
+    def repair(
+        self,
+        path: StatePath | None = None,
+        *,
+        ready: bool = False,
+        format: str | None = None,
+        drop_thinking: bool = False,
+        dry_run: bool = False,
+    ) -> StateRepair:
+        """Saves the state with its conversation repaired, as the step `repair`, if it is broken."""
+        from gitstate.history.health import StateRepair, repair_stored
+
+        head, options = self.checkpoint(), {"ready": ready, "format": format}
+        repair, part, value = self._read(
+            lambda repository, view: repair_stored(
+                view.objects,
+                find(repository, view, head),
+                path,
+                drop_thinking=drop_thinking,
+                **options,
+            )
+        )
+        saved = None
+        if repair.changes and not dry_run:
+            saved = self._write(Request("repair", lambda draft: draft.replace(part, value)), head)
+            self._record("repair", " ".join(map(str, repair.changes[:5])), saved.number)
+        return StateRepair(saved, repair.changes, repair.invalidates_thinking)
 
     def fork(self, ref: Ref | None, name: str) -> Agent:
         """A new agent with this one's history up to `ref`."""
@@ -205,6 +270,8 @@ class Agent(AgentHistory):
     aload = in_thread(load)
     aresume = in_thread(resume)
     arestore = in_thread(restore)
+    arecover = in_thread(recover)
+    arepair = in_thread(repair)
     afork = in_thread(fork)
     aprune = in_thread(prune)
     averify = in_thread(verify)
@@ -217,47 +284,49 @@ class Agent(AgentHistory):
             with writer.writing(repository, self.store.lock_timeout) as view:
                 yield repository, view
 
-    def _write(
-        self,
-        step: str,
-        edit: Edit,
-        meta: Mapping[str, Any] | None,
-        extra: Any,
-        parent: Ref | None,
-        expect: Checkpoint | int | _Any | None,
-        time: datetime | None,
-    ) -> Checkpoint:
-        step, stored_meta = checked_name(step, "A step's name"), encoded_meta(meta)
-        if not isinstance(time, datetime | None):
-            raise InvalidInputError(f"time must be a datetime, not {type(time).__name__}.")
+    def _check_out(
+        self, repository: Repository, view: View, target: Commit, kind: str, reason: str = ""
+    ) -> State:
+        left, state = find(repository, view, None), read_state(view.objects, target)
+        if target.id != left.id:
+            self._seen = (_position(left), _position(target))
+            writer.commit(repository, {}, branches.checkout(repository, view, target), view.highest)
+            cause = f"from @{left.number} to @{target.number}" + (
+                f", as {reason}" if reason else ""
+            )
+            self._record(kind, cause, target.number, left=left.number)
+        self._seen = (_position(target),)
+        return state
 
-        def edit_all(draft: Draft) -> None:
-            edit(draft)
-            if extra is not OMITTED:
-                draft.replace("extra", extra)
-
+    def _write(self, request: Request, expect: Checkpoint | int | _Any | None) -> Checkpoint:
         store, draft = self.store, None
         with self._explaining("save"):
             saver = store._saver(self.name)
-            repository = saver.repository
+            repository, programs = saver.repository, savehooks.executables(str(store.path))
             if not repository.exists():
-                if parent is not None:
+                if request.parent is not None:
                     raise store._missing(self.name)
                 self._require_expected(None, expect)
-                draft = saver.first_draft(edit_all)
+                draft = saver.first_draft(request)
                 store._create(self.name)
             with writer.writing(repository, store.lock_timeout) as view:
                 head = view.head
                 self._require_expected(head, expect)
-                base = head if parent is None else find(repository, view, parent)
-                if base or not draft:
-                    draft = saver.draft(view, base, edit_all)
-                commit = saver.seal(view, base, draft, step, stored_meta, time)
+                base = head if request.parent is None else find(repository, view, request.parent)
+                if view.highest or not draft:
+                    draft = saver.draft(view, base, request)
+                checkpoint = describe(commit := draft.commit)
+                if store.pre_save or programs:
+                    save = Save(self.name, checkpoint, partial(read_state, draft, commit))
+                    savehooks.before(store.path, store.pre_save, programs, save)
                 # If we are interrupted, it is not known which of the two is the newest.
                 self._seen = (_position(head), _position(commit))
-                saver.commit(view, draft, commit, durable=store.durable)
+                saver.commit(view, draft, durable=store.durable)
                 self._seen = (_position(commit),)
-        return describe(commit)
+        if store.post_save or programs:
+            save = Save(self.name, checkpoint, partial(store.agent(self.name).load, checkpoint))
+            savehooks.after(store.path, store.post_save, programs, save)
+        return checkpoint
 
     def _require_expected(
         self, head: Commit | None, expect: Checkpoint | int | _Any | None

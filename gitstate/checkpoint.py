@@ -68,6 +68,27 @@ def describe(commit: Commit) -> Checkpoint:
     return Checkpoint(commit.number, commit.step, commit.id.hex(), commit.time, size, meta)
 
 
+def checkpoint_fields(checkpoint: Checkpoint) -> dict[str, Any]:
+    """As JSON data, the way that commands print it."""
+    return {
+        "number": checkpoint.number,
+        "step": checkpoint.step,
+        "commit": checkpoint.commit,
+        "time": checkpoint.time.isoformat(),
+        "size": checkpoint.size,
+        "meta": encoding.to_json(checkpoint.meta),
+    }
+
+
+def state_fields(state: State) -> dict[str, Any]:
+    """What `show --json` prints, and what hooks and bisect's commands are given."""
+    return {
+        **(checkpoint_fields(state.checkpoint) if state.checkpoint else {}),
+        "memory": encoding.to_json(state.memory),
+        "decisions": encoding.to_json(state.decisions),
+    }
+
+
 def parts_of(source: Source, commit: Commit | None) -> dict[str, Entry]:
     """Where each part of the state is stored; nothing, before the first checkpoint."""
     if commit is None:

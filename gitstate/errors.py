@@ -40,6 +40,10 @@ class ConflictError(GitStateError):
     """Someone else got there first. Nothing was saved."""
 
 
+class SaveRefusedError(GitStateError):
+    """A pre-save hook refused the checkpoint. Nothing was saved."""
+
+
 class LockTimeoutError(GitStateError, TimeoutError):
     """Another writer kept the agent's lock past the deadline."""
 

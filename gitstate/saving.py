@@ -7,13 +7,14 @@ from datetime import UTC, datetime
 from typing import Any, Final
 
 from gitstate import encoding
-from gitstate.checkpoint import PARTS, parts_of
+from gitstate.checkpoint import PARTS, Ref, parts_of
 from gitstate.encoding import Encoder, Stored
 from gitstate.errors import InvalidInputError
+from gitstate.history.steps import StatePath
 from gitstate.objects import Entry, Source
 from gitstate.repo import branches, refs, writer
 from gitstate.repo.commits import Commit, write_commit
-from gitstate.repo.gitobjects import Batch
+from gitstate.repo.gitobjects import Batch, parse_tree
 from gitstate.repo.repository import Repository, View
 
 _LONGEST_NAME = 65_536
@@ -34,18 +35,28 @@ OMITTED: Final = Omitted.OMITTED
 
 @dataclass
 class Draft:
-    """A state that is encoded but not yet written."""
+    """A state that is encoded but not yet written. It can be read like a stored one."""
 
     source: Source
     parts: dict[str, Stored]
     encoders: dict[str, Encoder]
     batch: Batch = field(default_factory=Batch)
     encoded: dict[str, Entry] = field(default_factory=dict)
+    """What each encoder last produced."""
+    commit: Commit = field(init=False)
 
     def replace(self, part: str, value: Any) -> None:
         encoder = self.encoders.get(part) or self.encoders.setdefault(part, Encoder(part))
         self.parts[part] = encoder.encode(value, self.batch)
         self.encoded[part] = self.parts[part].entry
+
+    def read_file(self, id: bytes) -> bytes:
+        new = self.batch.objects.get(id)
+        return new[1] if new else self.source.read_file(id)
+
+    def read_folder(self, id: bytes) -> Mapping[str, Entry]:
+        new = self.batch.objects.get(id)
+        return parse_tree(new[1]) if new else self.source.read_folder(id)
 
     def extend(self, part: str, items: Any, keys: Mapping[Any, Any] | None = None) -> None:
         self.parts[part] = encoding.append(
@@ -53,7 +64,53 @@ class Draft:
         )
 
 
-Edit = Callable[[Draft], None]
+class Request:
+    """What a caller asked to save, checked."""
+
+    def __init__(
+        self,
+        step: str,
+        edit: Callable[[Draft], None],
+        meta: Mapping[str, Any] | None = None,
+        extra: Any = OMITTED,
+        time: datetime | None = None,
+        validate: bool | StatePath = False,
+        parent: Ref | None = None,
+    ) -> None:
+        if not isinstance(time, datetime | None):
+            raise InvalidInputError(f"time must be a datetime, not {type(time).__name__}.")
+        self.parent = parent
+        self._step, self._meta = checked_name(step, "A step's name"), _encoded_meta(meta)
+        self._edit, self._extra, self._time, self._validate = edit, extra, time, validate
+
+    def fill(self, draft: Draft, base: Commit | None, number: int) -> Draft:
+        self._edit(draft)
+        if self._extra is not OMITTED:
+            draft.replace("extra", self._extra)
+        if "memory" not in draft.parts:
+            draft.replace("memory", {})
+        if "decisions" not in draft.parts:
+            draft.replace("decisions", [])
+
+        parts = {part: draft.parts[part] for part in PARTS if part in draft.parts}
+        tree = draft.batch.add_folder(
+            {
+                part if stored.entry.is_folder else f"{part}.json": stored.entry
+                for part, stored in parts.items()
+            }
+        )
+        sizes = {part: stored.size for part, stored in parts.items()}
+        time = self._time.astimezone(UTC) if self._time else datetime.now(UTC)
+        parent = base.id if base else None
+        draft.commit = write_commit(
+            draft.batch, Commit(b"", tree.id, parent, number, self._step, time, sizes, self._meta)
+        )
+        if self._validate:
+            from gitstate.history.health import require_healthy
+
+            advice = "Nothing was saved. Mend it with repair_history(), and save that."
+            require_healthy(draft, draft.commit, self._validate, advice)
+        return draft
 
 
 class Saver:
@@ -72,11 +129,11 @@ class Saver:
     def forget(self) -> None:
         self._encoders = {}
 
-    def first_draft(self, edit: Edit) -> Draft:
+    def first_draft(self, request: Request) -> Draft:
         """Needs no repository, so that a refused value leaves none behind."""
-        return _completed(Draft(self.repository.objects, {}, {}), edit)
+        return request.fill(Draft(self.repository.objects, {}, {}), None, 1)
 
-    def draft(self, view: View, base: Commit | None, edit: Edit) -> Draft:
+    def draft(self, view: View, base: Commit | None, request: Request) -> Draft:
         """Only while holding the lock."""
         entries = parts_of(view.objects, base)
         # An encoder skips what it has seen stored, so those objects must still be: either `base`
@@ -96,32 +153,10 @@ class Saver:
         }
         draft = Draft(view.objects, carried, {part: pair[0] for part, pair in usable.items()})
         draft.encoded = {part: pair[1] for part, pair in usable.items()}
-        return _completed(draft, edit)
+        return request.fill(draft, base, view.highest + 1)
 
-    def seal(
-        self,
-        view: View,
-        base: Commit | None,
-        draft: Draft,
-        step: str,
-        meta: bytes,
-        time: datetime | None,
-    ) -> Commit:
-        parts = {part: draft.parts[part] for part in PARTS if part in draft.parts}
-        tree = draft.batch.add_folder(
-            {
-                part if stored.entry.is_folder else f"{part}.json": stored.entry
-                for part, stored in parts.items()
-            }
-        )
-        sizes = {part: stored.size for part, stored in parts.items()}
-        when = time.astimezone(UTC) if time else datetime.now(UTC)
-        parent = base.id if base else None
-        return write_commit(
-            draft.batch, Commit(b"", tree.id, parent, view.highest + 1, step, when, sizes, meta)
-        )
-
-    def commit(self, view: View, draft: Draft, commit: Commit, *, durable: bool) -> None:
+    def commit(self, view: View, draft: Draft, *, durable: bool) -> None:
+        commit = draft.commit
         changes: dict[str, bytes | None] = {}
         if commit.parent and commit.parent != view.main:
             changes = branches.checkout(self.repository, view, view.objects.commit(commit.parent))
@@ -147,7 +182,7 @@ def checked_name(name: str, what: str) -> str:
     return name if type(name) is str else "".join(name)  # A str enum's own text, not its repr.
 
 
-def encoded_meta(meta: Mapping[str, Any] | None) -> bytes:
+def _encoded_meta(meta: Mapping[str, Any] | None) -> bytes:
     if meta is not None and not isinstance(meta, Mapping):
         raise InvalidInputError(f"meta must be a dict, not {type(meta).__name__}.")
     encoded = encoding.dumps(dict(meta), root="meta").strip() if meta else b""
@@ -157,12 +192,3 @@ def encoded_meta(meta: Mapping[str, Any] | None) -> bytes:
             "reads it, so put large values in the memory instead."
         )
     return encoded
-
-
-def _completed(draft: Draft, edit: Edit) -> Draft:
-    edit(draft)
-    if "memory" not in draft.parts:
-        draft.replace("memory", {})
-    if "decisions" not in draft.parts:
-        draft.replace("decisions", [])
-    return draft

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from gitstate.errors import AgentNotFoundError, GitStateError, InvalidInputError
 from gitstate.repo import folding, layout, writer
 from gitstate.repo.disk import Disk, explaining_failures
 from gitstate.repo.repository import Repository
+from gitstate.savehooks import Hook, as_hooks
 from gitstate.saving import Saver, checked_name
 
 _DEFAULT_NAME = ".gitstate"
@@ -30,7 +31,8 @@ class Store:
 
     With no `path` it is `$GITSTATE_DIR`, else the nearest `.gitstate` at or above the working
     directory, else a new one there. With `durable=False` a power cut may take the latest saves.
-    A write waits `lock_timeout` seconds for another writer.
+    A write waits `lock_timeout` seconds for another writer. `pre_save` functions may refuse a
+    checkpoint, and `post_save` functions hear of it.
     """
 
     def __init__(
@@ -39,6 +41,8 @@ class Store:
         *,
         durable: bool = True,
         lock_timeout: float = 30.0,
+        pre_save: Hook | Iterable[Hook] | None = None,
+        post_save: Hook | Iterable[Hook] | None = None,
     ) -> None:
         if path is not None and (not os.fspath(path) or "\0" in os.fspath(path)):
             raise InvalidInputError(f"{path!r} is not a path. Give the store's folder.")
@@ -46,6 +50,7 @@ class Store:
             self.path = Path(os.path.abspath(os.path.expanduser(path or _default_path())))
         self.durable = durable
         self.lock_timeout = lock_timeout
+        self.pre_save, self.post_save = as_hooks(pre_save), as_hooks(post_save)
         self._start_afresh()
 
     def agent(self, name: str) -> Agent:

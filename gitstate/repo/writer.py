@@ -6,8 +6,10 @@ from contextlib import contextmanager
 
 from gitstate.errors import (
     ConflictError,
+    CorruptedSessionError,
     InvalidInputError,
     NotFoundError,
+    SaveRefusedError,
     UnstorableValueError,
 )
 from gitstate.repo import folding, layout, loose, packing, recovery, refs
@@ -21,7 +23,14 @@ _logger = logging.getLogger("gitstate")
 _MOST_JOURNALED_BYTES = 1 << 20
 _MOST_JOURNALED_OBJECTS = 256
 
-_REFUSALS = (ConflictError, InvalidInputError, NotFoundError, UnstorableValueError)
+_REFUSALS = (
+    ConflictError,
+    CorruptedSessionError,
+    InvalidInputError,
+    NotFoundError,
+    SaveRefusedError,
+    UnstorableValueError,
+)
 
 
 @contextmanager
@@ -76,7 +85,8 @@ def commit(
         repository.objects.packs(rescan=True)
         new = {}
     with repository.mutex:
-        log = repository.refresh()
+        # Only a failure in another thread can have made us forget the journal since we read it.
+        log = repository.journal if repository.journal.generation else repository.refresh()
         moves = {name: (log.refs.get(name), id) for name, id in changes.items()}
         log.append(disk, new, moves, highest, sync=sync)
     try:
