@@ -16,9 +16,10 @@ from gitstate.encoding.layout import (
     parse_name,
 )
 from gitstate.encoding.lifting import PLAIN, pairs_of, parse, reporting_damage, tag_of
-from gitstate.encoding.limits import MAX_SIZE, TOO_LARGE, Refusal, malformed
+from gitstate.encoding.limits import MAX_SIZE, TOO_LARGE, Refusal, malformed, refusing
 from gitstate.encoding.lowering import Kept, Lowered, Wrapped
-from gitstate.encoding.planning import Cutter, LargeItem, Planner, Segment, as_bytes
+from gitstate.encoding.planning import Cutter, Planner, as_bytes
+from gitstate.encoding.plans import LargeItem, Segment
 from gitstate.encoding.reading import Link, Reader, run_of
 from gitstate.encoding.scalars import TAG
 from gitstate.encoding.view import plain_key
@@ -47,15 +48,12 @@ def append(
     if set is not None and not isinstance(set, Mapping):
         raise InvalidInputError(f"`set` takes a dict of keys and values, not {_a(set)}.")
     appender = _Appender(stored, source, sink, root, [extend, dict(set or {})])
-    try:
-        with reporting_damage():
-            if extend is None or isinstance(extend, Mapping):
-                return appender.edit_part(_edits(root, extend or {}, set or {}))
-            if set:
-                raise InvalidInputError(f"Can't both extend {root} itself and set keys in it.")
-            return appender.extend_part(_checked(extend, [root]))
-    except Refusal as refusal:
-        raise refusal.error([root]) from refusal.__cause__
+    with reporting_damage(), refusing(root):
+        if extend is None or isinstance(extend, Mapping):
+            return appender.edit_part(_edits(root, extend or {}, set or {}))
+        if set:
+            raise InvalidInputError(f"Can't both extend {root} itself and set keys in it.")
+        return appender.extend_part(_checked(extend, [root]))
 
 
 class _Edit(NamedTuple):
@@ -244,7 +242,8 @@ class _Appender:
         touched = self._find(links, edits)
         # Without a large value, a few segments may be light enough to become one file again.
         large = {place for place, link in enumerate(links) if link[0].role != "run"}
-        replaces = any(not edit.extends for edit in edits.values())
+        # Bytes can get lighter as they grow, by turning from escaped text into base64.
+        replaces = any(not edit.extends or type(edit.value) is bytes for edit in edits.values())
         may_shrink = (
             replaces
             and large <= touched

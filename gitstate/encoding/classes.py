@@ -152,6 +152,7 @@ def take_apart(value: Any, witness: Witness) -> tuple[Tagged, Any, bool]:
         return header, value.value, False
     if kind == "namedtuple":
         return header, dict(zip(value._fields, value, strict=True)), True
+    # Asking for `__dict__` may create it, which changes what the instance refers to.
     attributes = getattr(value, "__dict__", {})
     witness.watch_object(value)
     witness.watch(attributes)

@@ -9,7 +9,8 @@ MAX_PIECE = 32 * 1024
 SPACING = 12_289
 MIN_FOLDER, MAX_FOLDER, FOLDER_SPACING = 32, 192, 32
 
-# Text without line ends is cut where seven bytes in a row fall in these of four classes.
+# Data without line ends is cut where the classes of its bytes spell most of the anchor. Repetitive
+# text may never spell all of it.
 _BYTE_CLASSES = bytes(crc32(bytes([byte])) % SPACING % 4 for byte in range(256))
 _ANCHOR = bytes([0, 1, 2, 3, 1, 0, 2])
 
@@ -43,8 +44,11 @@ def _chunk_length(window: bytes) -> int:
         return len(window)
     if start >= MIN_PIECE:
         return start
-    end = window.translate(_BYTE_CLASSES).find(_ANCHOR, MIN_PIECE, MAX_PIECE)
-    if end < 0:
-        end = MAX_PIECE
+    classes, end, start = window.translate(_BYTE_CLASSES), MAX_PIECE, MIN_PIECE
+    for length in range(1, len(_ANCHOR) + 1):
+        start = classes.find(_ANCHOR[:length], start, MAX_PIECE)
+        if start < 0:
+            break
+        end = start
     # Back to the first byte of a UTF-8 character, so that each chunk is readable alone.
     return next((cut for cut in range(end, end - 4, -1) if window[cut] & 0xC0 != 0x80), end)

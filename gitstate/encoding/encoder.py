@@ -13,9 +13,10 @@ from gitstate.encoding.layout import (
     Kind,
     key_suffix,
 )
-from gitstate.encoding.limits import MAX_ENTRIES, MAX_SIZE, TOO_DEEP, TOO_LARGE, Refusal
+from gitstate.encoding.limits import MAX_ENTRIES, MAX_SIZE, TOO_LARGE, Refusal, refusing
 from gitstate.encoding.lowering import Kept
-from gitstate.encoding.planning import Chunks, LargeItem, Plan, Planner, Segment, Typed
+from gitstate.encoding.planning import Planner
+from gitstate.encoding.plans import Chunks, LargeItem, Plan, Segment, Typed
 from gitstate.objects import Entry, Sink
 
 
@@ -48,13 +49,9 @@ class Encoder:
         version = registry.version
         previous = self._plan if version == self._registry_version else None
         writer = Writer(sink, self._known)
-        try:
+        with refusing(self._root, value):
             plan = Planner(value).plan_part(value, previous)
             entry = writer.write(plan)
-        except Refusal as refusal:
-            raise refusal.error([self._root], value) from refusal.__cause__
-        except RecursionError:
-            raise Refusal(TOO_DEEP).error([self._root]) from None
         self._plan = None if isinstance(plan, bytes) else plan
         self._known, self._registry_version = writer.written, version
         self._weight = writer.size * (1 if self._plan is None else 3)

@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 
 from gitstate.encoding.lifting import PLAIN, Lifting, reporting_damage
-from gitstate.encoding.limits import TOO_DEEP, Refusal
+from gitstate.encoding.limits import refusing
 from gitstate.encoding.lowering import lower
 from gitstate.encoding.scalars import TAG
 
@@ -34,12 +34,8 @@ def to_json(value: Any) -> Any:
 
 
 def _lower(value: Any, root: str, depth: int) -> Any:
-    try:
+    with refusing(root, value):
         return lower(value, depth)
-    except Refusal as refusal:
-        raise refusal.error([root], value) from refusal.__cause__
-    except RecursionError:
-        raise Refusal(TOO_DEEP).error([root]) from None
 
 
 def _untag(data: Any) -> Any:

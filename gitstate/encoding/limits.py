@@ -1,6 +1,7 @@
 """How much one value may hold, and how going too far is reported."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gitstate.errors import CorruptedStoreError, UnstorableValueError, UnsupportedFormatError
@@ -14,6 +15,7 @@ MAX_DEPTH = 240
 TOO_LARGE = "it would take more than 1 GiB. Keep bulk data in files, and store their paths"
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep. Flatten it"
 CYCLIC = "it contains itself. Replace the inner reference with an id or a copy"
+_NO_STACK = "it is nested too deeply for what is left of Python's stack. Flatten it"
 _SHOWN_STEPS = 12
 
 
@@ -29,17 +31,29 @@ class Refusal(Exception):
         self._trail.append((key, value))
         return self
 
-    def error(self, start: Sequence[Any], value: Any = None) -> UnstorableValueError:
-        path, reason, seen = list(start), self.reason, {id(value)}
+    def error(self, root: str, value: Any) -> UnstorableValueError:
+        path, reason, seen = [root], self.reason, {id(value)}
         for key, inner in reversed(self._trail):
             path.append(key)
             if reason in (TOO_DEEP, CYCLIC) and id(inner) in seen:
                 reason = CYCLIC
                 break
             seen.add(id(inner))
-        shown = format_path(path[:_SHOWN_STEPS]) + "..." * (reason == TOO_DEEP)
-        place = shown if reason == TOO_DEEP else format_path(path)
+        place = (
+            f"{format_path(path[:_SHOWN_STEPS])}..." if reason == TOO_DEEP else format_path(path)
+        )
         return UnstorableValueError(f"Can't store {place}: {reason}.", path)
+
+
+@contextmanager
+def refusing(root: str, value: Any = None) -> Iterator[None]:
+    """Turns a refusal of something in `value` into the public error, with its path."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise refusal.error(root, value) from refusal.__cause__
+    except RecursionError:
+        raise Refusal(_NO_STACK).error(root, value) from None
 
 
 def malformed(problem: str) -> CorruptedStoreError:

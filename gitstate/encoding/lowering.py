@@ -52,6 +52,11 @@ class Wrapped(NamedTuple):
     # Nobody else can reach a copy, so it needs no watching.
     is_copy: bool = True
 
+    @property
+    def levels(self) -> int:
+        """How much deeper the content lies. A tag right around a tag is as hard to read as two."""
+        return 1 if type(self.content) in (list, dict) else 2
+
 
 class OverBudget(Exception):
     """The value is larger than the caller wanted to lower in one piece."""
@@ -138,7 +143,7 @@ class Lowering:
         if depth >= MAX_DEPTH:
             raise Refusal(TOO_DEEP)
         wrapped = unwrap(value, self.witness or Witness())
-        content = self.lower(wrapped.content, depth + 1, watch=not wrapped.is_copy)
+        content = self.lower(wrapped.content, depth + wrapped.levels, watch=not wrapped.is_copy)
         if kind is set or kind is frozenset:
             pairs = zip(wrapped.content, content, strict=True)
             content = [data for _, data in sorted(pairs, key=lambda pair: _rank(*pair))]

@@ -61,6 +61,9 @@ def take_apart(model: Any, witness: Witness) -> tuple[dict[str, list[str]], Any]
             if _holds_default(field, value, witness):
                 continue
             notes.setdefault("unset", []).append(key)
+            # The SDKs put None in a required field that a response left out, and don't send it.
+            if value is None and field.is_required():
+                continue
         if has_text_types and (dumped := _dump(cls, name, value)) is not value:
             witness.blind = True
             notes.setdefault("dumped", []).append(key)
@@ -82,7 +85,10 @@ def build(cls: Any, stored: Any, notes: Mapping[str, list[str]]) -> Any:
                 values[name] = _adapter(cls, name).validate_python(values[name])
             if key not in notes.get("unset", ()):
                 was_set.add(name)
-        elif not field.is_required():
+        elif field.is_required():
+            if key in notes.get("unset", ()):
+                values[name] = None
+        else:
             values[name] = field.get_default(call_default_factory=True)
     allows_extra = cls.model_config.get("extra") == "allow"
     if extra and not allows_extra:
@@ -135,7 +141,8 @@ def _dump(cls: Any, name: str, value: Any) -> Any:
         with suppress(Exception):
             adapter = _adapter(cls, name)
             dumped = adapter.dump_python(value, mode="json", warnings=False)
-            if repr(dumped) != repr(value) == repr(adapter.validate_python(dumped)):
+            back = adapter.validate_python(dumped)
+            if back == value and repr(back) == repr(value) != repr(dumped):
                 return dumped
     return value
 

@@ -1,9 +1,7 @@
 """Cuts a value into the files that will hold it, reusing what the last plan shows unchanged."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from operator import is_
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
@@ -22,65 +20,11 @@ from gitstate.encoding.lowering import (
     sort_members,
     unwrap,
 )
+from gitstate.encoding.plans import Chunks, Items, LargeItem, LastPlan, Plan, Segment, Typed
 from gitstate.encoding.scalars import MAX_INT, MIN_INT, TAG, scalar_lowering
 from gitstate.encoding.witness import Witness
 
 _MAX_BRIEF_TEXT = LARGE // 4
-
-
-@dataclass(slots=True)
-class Segment:
-    """A run of small items in one file. `keys` is empty in a list."""
-
-    keys: list[Any] = field(default_factory=list)
-    values: list[Any] = field(default_factory=list)
-    witness: Witness = field(default_factory=Witness)
-    # Kept only while the segment can still grow.
-    lowered_keys: list[Any] = field(default_factory=list)
-    lowered_values: list[Any] = field(default_factory=list)
-    weight: int = 0
-    closed: bool = False
-    text: bytes = b""
-
-    def is_at(self, start: int, keys: list[Any], values: list[Any]) -> bool:
-        end = start + len(self.values)
-        return (
-            end <= len(values)
-            and all(map(is_, self.values, values[start:end]))
-            and all(map(is_, self.keys, keys[start:end]))
-            and self.witness.unchanged()
-        )
-
-
-class LargeItem(NamedTuple):
-    """A list item or dict value with a folder of its own. `key` is the index in a list."""
-
-    key: Any
-    value: Any
-    plan: "Plan"
-    key_file: bytes = b""
-
-
-class Items(NamedTuple):
-    kind: Kind
-    pieces: list[Segment | LargeItem]
-    depth: int
-    size: int
-
-
-class Chunks(NamedTuple):
-    value: Any
-    chunks: list[bytes]
-    size: int
-
-
-class Typed(NamedTuple):
-    type_file: bytes
-    content: "Plan"
-    size: int
-
-
-Plan = Items | Chunks | Typed | Kept
 
 
 class Planner:
@@ -142,7 +86,9 @@ class Planner:
         content = wrapped.content
         if type(value) in (set, frozenset):
             content = sort_members(content, depth + 2)
-        plan = self.split(content, depth + 1, previous.content if type(previous) is Typed else None)
+        plan = self.split(
+            content, depth + wrapped.levels, previous.content if type(previous) is Typed else None
+        )
         if plan is None:
             return None
         type_file = render(wrapped.header)
@@ -170,33 +116,6 @@ def as_bytes(text: str | bytes) -> bytes:
     return text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text
 
 
-class _LastPlan:
-    """Finds a container's old pieces again, wherever their items have moved."""
-
-    def __init__(self, items: Items) -> None:
-        self._segments = [piece for piece in items.pieces if isinstance(piece, Segment)]
-        self._places = {
-            id((segment.keys or segment.values)[0]): place
-            for place, segment in enumerate(self._segments)
-        }
-        self._expected = 0
-        self.plans = {
-            id(piece.value) if items.kind == "list" else piece.key: piece.plan
-            for piece in items.pieces
-            if isinstance(piece, LargeItem)
-        }
-
-    def find(self, start: int, keys: list[Any], values: list[Any]) -> Segment | None:
-        """An old segment that holds the items from `start` on, unchanged."""
-        # One object may start several segments, so the next in line is tried as well.
-        by_object = self._places.get(id((keys or values)[start]), self._expected)
-        for place in {self._expected, by_object}:
-            if place < len(self._segments) and self._segments[place].is_at(start, keys, values):
-                self._expected = place + 1
-                return self._segments[place]
-        return None
-
-
 class Cutter:
     """Takes the items of one list or dict in order, and cuts them into pieces."""
 
@@ -218,7 +137,7 @@ class Cutter:
         keys, values = ([], snapshot) if is_list else (list(snapshot), list(snapshot.values()))
         last = None
         if type(previous) is Items and (previous.kind, previous.depth) == (self._kind, self._depth):
-            last = _LastPlan(previous)
+            last = LastPlan(previous)
         position = 0
         while position < len(values):
             if last and not self._open.values and (segment := last.find(position, keys, values)):
@@ -228,6 +147,8 @@ class Cutter:
             key, value = position if is_list else keys[position], values[position]
             self.add(key, value, last.plans.get(id(value) if is_list else key) if last else None)
             position += 1
+            if last and self.at_cut and isinstance(made := self.pieces[-1], Segment):
+                last.replaced_by(made)
 
     def add(self, key: Any, value: Any, hint: Plan | None = None) -> None:
         segment, kind = self._open, type(value)
@@ -237,17 +158,22 @@ class Cutter:
             data, text = value, orjson.dumps(value)
         else:
             try:
-                data, text, plan = self._lower_item(value, hint)
+                if hint is None and (small := self._lower_if_small(value)):
+                    data, text = small
+                elif plan := self._planner.split(value, self._depth + 1, hint):
+                    self._add_large(key, value, plan)
+                    return
+                else:
+                    data = lower(value, self._depth + 1, segment.witness)
+                    text = orjson.dumps(data)
             except Refusal as refusal:
                 if refusal.reason != TOO_LARGE:
                     refusal.inside(key, value)
                 raise
-            if plan is not None:
-                self._add_large(key, value, plan)
-                return
         weight = len(text) + 1
         if self._kind == "dict":
-            lowered_key = lower(key, self._depth + 3, segment.witness)
+            is_plain = type(key) is str and key.isascii()
+            lowered_key = key if is_plain else lower(key, self._depth + 3, segment.witness)
             segment.keys.append(key)
             segment.lowered_keys.append(lowered_key)
             text = orjson.dumps(lowered_key)
@@ -288,23 +214,20 @@ class Cutter:
             return None
         return Items(self._kind, self.pieces, self._depth, self._size)
 
-    def _lower_item(self, value: Any, hint: Plan | None) -> tuple[Any, bytes, Plan | None]:
-        witness, depth = self._open.witness, self._depth + 1
-        if hint is None:
-            mark = witness.mark()
-            try:
-                data = Lowering(LARGE, witness).lower(value, depth)
-            except OverBudget:
-                pass
-            else:
-                text = orjson.dumps(data)
-                if len(text) <= LARGE:
-                    return data, text, None
-            witness.forget_since(mark)
-        if plan := self._planner.split(value, depth, hint):
-            return None, b"", plan
-        data = lower(value, depth, witness)
-        return data, orjson.dumps(data), None
+    def _lower_if_small(self, value: Any) -> tuple[Any, bytes] | None:
+        """The item as data and as text, if it is plainly small. Gives up early on a large one."""
+        witness = self._open.witness
+        mark = witness.mark()
+        try:
+            data = Lowering(LARGE, witness).lower(value, self._depth + 1)
+        except OverBudget:
+            pass
+        else:
+            text = orjson.dumps(data)
+            if len(text) <= LARGE:
+                return data, text
+        witness.forget_since(mark)
+        return None
 
     def _add_large(self, key: Any, value: Any, plan: Plan) -> None:
         self.flush()

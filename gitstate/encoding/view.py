@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Literal
 
 import orjson
@@ -27,6 +26,15 @@ from gitstate.objects import Entry, Source
 from gitstate.paths import KeyText, format_path, step_matches
 
 Shape = Literal["list", "dict", "str", "bytes", "scalar"]
+# By the type of untagged JSON data, or by tag.
+_SHAPES: dict[type | str, Shape] = {
+    list: "list",
+    dict: "dict",
+    str: "str",
+    "dict": "dict",
+    "str": "str",
+    "bytes": "bytes",
+}
 _UNREAD: Any = object()
 
 
@@ -84,6 +92,7 @@ class View:
         self.entry = entry
         self._key = key
         self._data = data
+        self._content: tuple[list[Tagged], View] | None = None
 
     @classmethod
     def of(cls, entry: Entry, source: Source) -> "View":
@@ -125,8 +134,8 @@ class View:
         content = self._unwrapped[1]
         if content.entry is not None and content.entry.is_folder:
             return links_of(self._reader.folder(content.entry))[0][0].kind
-        kind = tag_of(content.data) or type(content.data).__name__
-        return kind if kind in ("list", "dict", "str", "bytes") else "scalar"  # type: ignore[return-value]
+        tag = tag_of(content.data)
+        return _SHAPES.get(tag or type(content.data), "scalar")
 
     def value(self, *, plain: bool = False, unknown: Unknown | None = None) -> Any:
         lifting = Lifting(plain, unknown)
@@ -184,8 +193,14 @@ class View:
         children = piece.children()
         return children[index - piece.start] if index - piece.start < len(children) else None
 
-    @cached_property
+    @property
     def _unwrapped(self) -> tuple[list[Tagged], "View"]:
+        if self.entry is None and not (type(self._data) is dict and TAG in self._data):
+            return [], self
+        self._content = self._content or self._unwrap()
+        return self._content
+
+    def _unwrap(self) -> tuple[list[Tagged], "View"]:
         tags, entry = [], self.entry
         if entry is not None and entry.is_folder:
             with reporting_damage():
@@ -238,6 +253,8 @@ class Piece:
         reader, name, entry = self._reader, self._name, self._entry
         if name.kind not in ("list", "dict"):
             return []
+        if type(self._data) is dict and TAG not in self._data:
+            return [(key, View(reader, None, item, key)) for key, item in self._data.items()]
         with reporting_damage():
             if entry is not None and entry.is_folder:
                 if name.kind == "list":

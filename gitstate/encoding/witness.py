@@ -20,8 +20,8 @@ class Witness:
     __slots__ = ("_lists", "blind")
 
     def __init__(self) -> None:
-        # Pairs of what is watched and what was seen in it; `unchanged` names them.
-        self._lists: tuple[list[Any], ...] = ([], [], [], [], [], [])
+        # What is watched and what was seen in it; `unchanged` names them.
+        self._lists: tuple[list[Any], ...] = ([], [], [], [], [], [], [])
         self.blind = False
 
     def watch_object(self, value: Any) -> None:
@@ -31,7 +31,10 @@ class Witness:
         referents += get_referents(value)
 
     def watch(self, container: Any) -> None:
-        objects, referents, containers, lengths, dicts, keys = self._lists
+        objects, referents, containers, lengths, dicts, keys, empties = self._lists
+        if not container:
+            empties.append(container)
+            return
         objects.append(container)
         referents += get_referents(container)
         containers.append(container)
@@ -41,8 +44,8 @@ class Witness:
             keys += container
 
     def unchanged(self) -> bool:
-        objects, referents, containers, lengths, dicts, keys = self._lists
-        if self.blind:
+        objects, referents, containers, lengths, dicts, keys, empties = self._lists
+        if self.blind or any(empties):
             return False
         now = get_referents(*objects)
         return (

@@ -92,7 +92,7 @@ def exact(value):
     if isinstance(value, dict):
         return kind, [(exact(key), exact(item)) for key, item in value.items()]
     if isinstance(value, set | frozenset):
-        return kind, sorted(repr(exact(member)) for member in value)
+        return kind, sorted(map(exact, value), key=repr)
     if isinstance(value, list | tuple | deque):
         return kind, getattr(value, "maxlen", None), [exact(item) for item in value]
     if dataclasses.is_dataclass(value):

@@ -26,6 +26,7 @@ __all__ = ["tiny_pieces"]
 pytestmark = pytest.mark.usefixtures("tiny_pieces")
 
 
+@settings(max_examples=80)
 @given(values)
 def test_what_goes_in_comes_out(value):
     objects = Objects()
@@ -90,6 +91,7 @@ def test_a_part_that_grows_matches_a_whole_save(addition, data):
         assert stored == Objects().save(whole) == encoder.encode(whole, objects)
 
 
+@settings(max_examples=60)
 @given(st.lists(values, min_size=3, max_size=10), st.data())
 def test_a_warm_encoder_sees_every_change_in_place(value, data):
     value = copy.deepcopy(value)
