@@ -1,18 +1,113 @@
-"""What an AGENT argument names: an agent of the store, or a session file."""
+"""What an AGENT or FILE argument names: an agent of the store, or a session file."""
 
+import os
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gitstate.cli.options import open_store
+import click
+
+from gitstate.cli.options import chosen_dir, open_store
+from gitstate.errors import NotFoundError
 
 if TYPE_CHECKING:
-    from gitstate import Agent, SessionManager
+    from gitstate import Agent, SessionManager, Store
+
+_LOOKS_LIKE_ID = re.compile(r"[0-9a-f]{8}[0-9a-f-]*", re.IGNORECASE)
+_LOOKS_LIKE_PATH = re.compile(r"(\.\.?|~)[/\\]")
+
+last_option = click.option(
+    "--last", is_flag=True, help="Take the newest session that `gitstate sessions` lists."
+)
+
+
+def open_session_store() -> "Store":
+    """The store of session files, which is closed when the command ends."""
+    from gitstate.sessions.manager import session_store
+
+    context = click.get_current_context()
+    if "gitstate.sessions" not in context.meta:
+        context.meta["gitstate.sessions"] = context.with_resource(session_store(chosen_dir()))
+    store: Store = context.meta["gitstate.sessions"]
+    return store
+
+
+def session_at(path: str | Path) -> "SessionManager":
+    from gitstate.sessions import SessionManager
+
+    return SessionManager(path, open_session_store())
 
 
 def session_of(name: str) -> "SessionManager | None":
-    """The session file that the argument names, unless it names an agent."""
-    return None
+    """The session file that the argument names, unless it names an agent.
+
+    That is a path, even of a file that is now missing, or a session's id.
+    """
+    if not name or "\0" in name:
+        return None
+    store = open_store()
+    if name in store:
+        return _stored_session(name, store) if os.path.isabs(name) else None
+    session = session_at(name)
+    is_path = os.path.isabs(name) or _LOOKS_LIKE_PATH.match(name) or os.path.isfile(name)
+    if is_path or session.agent.name in session.store:
+        return session
+    return _with_id(name) if _LOOKS_LIKE_ID.fullmatch(name) else None
 
 
 def open_agent(name: str) -> "Agent":
     session = session_of(name)
     return session.agent if session else open_store().agent(name)
+
+
+def chosen_name(name: str | None, last: bool) -> str:
+    """The argument, or the newest session's path for `--last`."""
+    from gitstate.sessions import hosts
+
+    if last == (name is not None):
+        raise click.UsageError("Give either a session's file or id, or --last.")
+    if name is not None:
+        return name
+    if not (found := hosts.sessions()):
+        raise NotFoundError(f"{no_sessions()} Give the file's path instead of --last.")
+    return str(found[0].path)
+
+
+def no_sessions() -> str:
+    from gitstate.sessions import hosts
+
+    return f"There is no session in {', '.join(str(host.home) for host in hosts.HOSTS)}."
+
+
+def open_session(name: str) -> "SessionManager":
+    """For a command that takes only files. The file need not exist."""
+    return session_of(name) or (not os.path.lexists(name) and _with_id(name)) or session_at(name)
+
+
+def open_target(name: str) -> "SessionManager | Agent":
+    """For a command that takes both, and takes an unknown name for a file."""
+    store = open_store()
+    return session_of(name) or (store.agent(name) if name in store else open_session(name))
+
+
+def _stored_session(path: str, store: "Store") -> "SessionManager | None":
+    """For a path that is an agent's name in the project's store."""
+    from gitstate.sessions import SessionManager
+
+    session = session_at(path)
+    if session.store.path == store.path or session.agent.name in session.store:
+        return session
+    head = store.agent(path).head
+    is_file = head and ("sha256" in head.meta or "reset" in head.meta)
+    return SessionManager(path, store) if is_file else None
+
+
+def _with_id(wanted: str) -> "SessionManager | None":
+    from gitstate.repo.layout import agent_names
+    from gitstate.sessions import hosts
+
+    path = hosts.with_id(wanted, (session.path for session in hosts.sessions()))
+    if path is None:
+        saved = agent_names(str(open_session_store().path))
+        path = hosts.with_id(wanted, (Path(name) for name in saved if os.path.isabs(name)))
+    return session_at(path) if path else None

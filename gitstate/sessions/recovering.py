@@ -1,0 +1,91 @@
+"""Choosing the version that a damaged session goes back to. Nothing here writes."""
+
+from contextlib import suppress
+from itertools import accumulate
+from typing import NamedTuple
+
+from gitstate.agent import Agent
+from gitstate.checkpoint import Checkpoint
+from gitstate.errors import CorruptedSessionError
+from gitstate.sessions import versions
+from gitstate.sessions.files import Content
+from gitstate.sessions.health import Validator, judge, judge_alone
+from gitstate.sessions.results import SessionRecovery
+from gitstate.transcripts import check_bytes, repair_bytes
+from gitstate.transcripts.comparing import count_messages_only_in
+
+# Each costs a whole check. A fault that lies further back is left to the checkpoints.
+_MOST_CUTS_TRIED = 32
+
+
+class Target(NamedTuple):
+    content: Content
+    checkpoint: Checkpoint | None
+    """None for the start of the present file."""
+
+
+class _Request(NamedTuple):
+    """The lines that the provider refused, and how many messages they are."""
+
+    data: bytes
+    message_count: int
+
+
+def choose(
+    agent: Agent, present: Content | None, validator: Validator | None, *, before_error: bool
+) -> Target | None:
+    refused = _refused_request(present.data) if present and before_error else None
+    good = _newest_good(agent, present, validator, refused)
+    cut = _cut_before(refused, validator) if refused else None
+    if present and cut and (not good or count_messages_only_in(cut, good.content.data)):
+        return Target(Content(cut, present.mode), None)
+    return good
+
+
+def cost(target: Target, present: Content | None, file_name: str) -> SessionRecovery:
+    kept, lost = 0, 0
+    if present and present.data.strip():
+        if not check_bytes(present.data).recognised:
+            return SessionRecovery(target.checkpoint, None, 0)
+        lost = count_messages_only_in(present.data, target.content.data)
+    if present and lost:
+        with suppress(CorruptedSessionError):
+            repair = repair_bytes(present.data, file_name=file_name)
+            if repair.changes:
+                kept = min(lost, count_messages_only_in(repair.data, target.content.data))
+    return SessionRecovery(target.checkpoint, lost, kept)
+
+
+def _newest_good(
+    agent: Agent, present: Content | None, validator: Validator | None, refused: _Request | None
+) -> Target | None:
+    # Each is judged anew: many were saved unchecked, and rules and validators change.
+    takes_unrecognised = present is None and not judge(agent, None, validator).is_broken
+    for checkpoint in versions.since_reset(agent):
+        content = versions.read(agent, checkpoint)
+        health = judge_alone(content.data, validator).health
+        is_good = health == "healthy" or (health == "unrecognised" and takes_unrecognised)
+        if is_good and (not refused or count_messages_only_in(refused.data, content.data)):
+            return Target(content, checkpoint)
+    return None
+
+
+def _refused_request(data: bytes) -> _Request | None:
+    line = check_bytes(data).refused_at
+    if line is None:
+        return None
+    sent = b"".join(part + b"\n" for part in data.split(b"\n")[: line - 1])
+    return _Request(sent, check_bytes(sent).message_count)
+
+
+def _cut_before(refused: _Request, validator: Validator | None) -> bytes | None:
+    """The longest healthy start of the file that stops short of the request."""
+    ends = list(accumulate(len(line) + 1 for line in refused.data.split(b"\n")[:-2]))
+    for end in reversed(ends[-_MOST_CUTS_TRIED:]):
+        start = refused.data[:end]
+        report = check_bytes(start)
+        is_whole = report.ok and not report.pending
+        is_shorter = 0 < report.message_count < refused.message_count
+        if is_whole and is_shorter and not judge_alone(start, validator).is_broken:
+            return start
+    return None

@@ -1,0 +1,81 @@
+"""A file's bytes as an agent's checkpoints.
+
+The memory is `{"content": ...}`. The meta holds the content's length and hash, so that a new
+process can prove that a file has only grown without reading the stored copy.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
+from typing import Any
+
+from gitstate.agent import Agent
+from gitstate.checkpoint import Checkpoint, Ref
+from gitstate.errors import InvalidInputError, NotFoundError
+from gitstate.sessions.files import PRIVATE, Content
+
+
+def save(
+    agent: Agent,
+    head: Checkpoint | None,
+    content: Content,
+    step: str,
+    meta: Mapping[str, Any],
+    *,
+    force: bool = False,
+    whole: bool = False,
+) -> Checkpoint:
+    """Returns `head` if that holds the content. `whole` takes nothing in `head` on trust."""
+    data = content.data
+    known = head.meta if head and not whole else {}
+    length = known["bytes"] if type(known.get("bytes")) is int else 0
+    digest = hashlib.sha256(memoryview(data)[:length])
+    has_prefix = digest.hexdigest() == known.get("sha256")
+    if head and has_prefix and length == len(data) and not force:
+        return head
+    digest.update(memoryview(data)[length:])
+    meta = {**meta, "bytes": len(data), "sha256": digest.hexdigest(), "mode": content.mode}
+
+    if has_prefix and known.get("text") and isinstance(more := _storable(data[length:]), str):
+        return agent.append(step, {"content": more}, meta={**meta, "text": True}, expect=head)
+    value = _storable(data)
+    meta["text"] = isinstance(value, str)
+    if has_prefix and not known.get("text") and not meta["text"]:
+        return agent.append(step, {"content": data[length:]}, meta=meta, expect=head)
+    return agent.save(step, {"content": value}, meta=meta, expect=head or 0)
+
+
+def mark_reset(agent: Agent) -> Checkpoint:
+    return agent.save("reset", {"content": ""}, meta={"reset": True})
+
+
+def is_reset(checkpoint: Checkpoint) -> bool:
+    return checkpoint.meta.get("reset") is True
+
+
+def since_reset(agent: Agent) -> Iterator[Checkpoint]:
+    """The versions of the present conversation, newest first."""
+    return takewhile(lambda found: not is_reset(found), agent.log() if agent.head else ())
+
+
+def read(agent: Agent, ref: Ref | None) -> Content:
+    checkpoint = agent.checkpoint(ref)
+    try:
+        value = agent.get(("memory", "content"), checkpoint)
+    except NotFoundError:
+        value = None
+    if not isinstance(value, str | bytes):
+        raise InvalidInputError(
+            f"Checkpoint @{checkpoint.number} of {agent.name} is not a snapshot of a file. "
+            "Choose another from its log."
+        )
+    mode = checkpoint.meta.get("mode")
+    data = value.encode(errors="surrogatepass") if isinstance(value, str) else value
+    return Content(data, mode if type(mode) is int else PRIVATE)
+
+
+def _storable(data: bytes) -> str | bytes:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
