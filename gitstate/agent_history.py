@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from gitstate import encoding
 from gitstate.asynchronous import in_thread
@@ -16,9 +17,13 @@ from gitstate.errors import (
     NotFoundError,
 )
 from gitstate.history import log
-from gitstate.history.bisect import BisectResult, Predicate, bisect
+from gitstate.history.bisect import BisectResult, OnProbe, Predicate, bisect
+from gitstate.history.blame import Origin, Revision, origins, revisions
 from gitstate.history.diff import Diff
-from gitstate.history.steps import StatePath, diff_commits, full_path
+from gitstate.history.divergence import Divergence, first_divergence
+from gitstate.history.log import LogEntry
+from gitstate.history.steps import StatePath, diff_commits, full_path, ignored_paths
+from gitstate.maintenance import moment
 from gitstate.paths import format_path
 from gitstate.repo import lookup
 from gitstate.repo.commits import Commit
@@ -30,6 +35,15 @@ if TYPE_CHECKING:
     from gitstate.store import Store
 
 T = TypeVar("T")
+When = datetime | timedelta | str
+
+
+class LogFilters(TypedDict, total=False):
+    grep: str | None
+    step: str | None
+    since: When | None
+    until: When | None
+    path: StatePath | None
 
 
 class AgentHistory:
@@ -94,33 +108,88 @@ class AgentHistory:
 
         return self._read(read, may_be_missing=True) is not None
 
-    def log(self, ref: Ref | None = None, *, all: bool = False) -> Iterator[Checkpoint]:
-        """The live line, or the line up to `ref`, newest first. `all` adds the abandoned lines."""
-        if all:
-            return map(describe, self._read(lambda repository, view: log.everything(view)))
+    def log(
+        self, ref: Ref | None = None, *, all: bool = False, **filters: Unpack[LogFilters]
+    ) -> Iterator[Checkpoint]:
+        """The live line, or the line up to `ref`, newest first. `all` adds the abandoned lines.
+
+        `step` keeps those of one name, in which `*` is any text; `since` and `until` take a time
+        or an age such as "2h"; `path` keeps those that changed it; and `grep` those where the
+        text entered or left the state, or the value at `path`.
+        """
         self.checkpoint(ref)
-        return self._lazily(map(describe, log.walk(self._repository, ref)))
+        with self._explaining("read"):
+            return self._lazily(log.checkpoints(self._repository, ref, all, _filter(**filters)))
+
+    def log_entries(
+        self, ref: Ref | None = None, *, all: bool = False, **filters: Unpack[LogFilters]
+    ) -> Iterator[LogEntry]:
+        """`log`, with what each step changed in a few words."""
+        self.checkpoint(ref)
+        with self._explaining("read"):
+            return self._lazily(log.entries(self._repository, ref, all, _filter(**filters)))
 
     def diff(
         self,
         a: Ref | None = None,
         b: Ref | None = None,
         *,
+        against: AgentHistory | str | None = None,
         path: StatePath | None = None,
-        ignore: Sequence[str] = (),
+        ignore: str | Sequence[StatePath] = (),
     ) -> Diff:
-        """What changed from `a` to `b`; with one ref, in that step; with none, in the last."""
-        keys = full_path(path)
+        """What changed from `a` to `b`; with one ref, in that step; with none, in the last.
+
+        With `against`, `b` is a checkpoint of that agent; it defaults to `a`, and `a` to the
+        newest. `ignore` leaves out paths, with `*` for any key, or a single key at any depth.
+        """
+        keys, ignored = full_path(path), ignored_paths(ignore)
 
         def read(repository: Repository, view: View) -> Diff:
             new = find(repository, view, a if b is None else b)
-            if a is not None and b is not None:
-                old: Commit | None = find(repository, view, a)
-            else:
-                old = view.objects.commit(new.parent) if new.parent else None
-            return diff_commits(view.objects, old, new, path=keys, ignore=ignore)
+            old = log.parent_of(view, new) if a is None or b is None else find(repository, view, a)
+            return diff_commits(view.objects, old, new, path=keys, ignore=ignored)
 
-        return self._read(read)
+        def read_both(repository: Repository, view: View, other: Repository, its: View) -> Diff:
+            old, new = find(repository, view, a), find(other, its, a if b is None else b)
+            return diff_commits(
+                view.objects, old, new, new_source=its.objects, path=keys, ignore=ignored
+            )
+
+        return self._read(read) if against is None else self._read_with(against, read_both)
+
+    def divergence(
+        self,
+        other: AgentHistory | str,
+        *,
+        path: StatePath | None = None,
+        ignore: str | Sequence[StatePath] = (),
+    ) -> Divergence | None:
+        """The first step at which the states of two runs differ; None if they never do."""
+        keys, ignored = full_path(path), ignored_paths(ignore)
+
+        def read(
+            repository: Repository, view: View, other: Repository, its: View
+        ) -> Divergence | None:
+            runs = (view.objects, repository.line(view)), (its.objects, other.line(its))
+            return first_divergence(*runs, keys, ignored)
+
+        return self._read_with(other, read)
+
+    def blame(self, path: StatePath, ref: Ref | None = None) -> list[Revision]:
+        """Each checkpoint up to `ref` that changed the value at `path`, newest first."""
+        keys = full_path(path) or ("memory",)
+        self.checkpoint(ref)
+        with self._explaining("read"):
+            return revisions(self._repository, keys, ref, self.get)
+
+    def blame_entries(self, path: StatePath, ref: Ref | None = None) -> list[Origin]:
+        """Each entry of a dict or a list, with the checkpoint that last wrote it.
+
+        An item that only shifted or moved keeps its writer.
+        """
+        keys = full_path(path) or ("memory",)
+        return self._read(lambda repository, view: origins(repository, view, keys, ref))
 
     def bisect(
         self,
@@ -131,26 +200,39 @@ class AgentHistory:
         scan: bool = False,
         repeat: int = 1,
         plain: bool = False,
+        on_probe: OnProbe | None = None,
     ) -> BisectResult:
         """Finds a checkpoint that is bad after a good one, in about log2(n) probes.
 
         `predicate(state)` is true for good, false for bad, or `SKIP`. A run that goes bad and
         recovers has several such turns: `scan` judges every checkpoint and finds them all.
-        `repeat` takes the majority of that many answers.
+        `repeat` takes the majority of that many answers. `on_probe(checkpoint, verdict)` hears
+        of each checkpoint as it is judged "good", "bad" or "skip".
         """
         self.checkpoint()
         with self._explaining("read"):
-            repository = self._repository
-            return bisect(repository, predicate, good, bad, scan=scan, repeat=repeat, plain=plain)
+            return bisect(
+                self._repository,
+                predicate,
+                good,
+                bad,
+                scan=scan,
+                repeat=repeat,
+                plain=plain,
+                on_probe=on_probe,
+            )
 
     aget = in_thread(get)
     ahas = in_thread(has)
     adiff = in_thread(diff)
+    ablame = in_thread(blame)
     abisect = in_thread(bisect)
 
-    async def alog(self, ref: Ref | None = None, *, all: bool = False) -> list[Checkpoint]:
+    async def alog(
+        self, ref: Ref | None = None, *, all: bool = False, **filters: Unpack[LogFilters]
+    ) -> list[Checkpoint]:
         """`log` as a list, read in a thread."""
-        return await in_thread(lambda: list(self.log(ref, all=all)))()
+        return await in_thread(lambda: list(self.log(ref, all=all, **filters)))()
 
     @property
     def _repository(self) -> Repository:
@@ -182,6 +264,28 @@ class AgentHistory:
             repository = self._repository
             return repository.reading(checked)
 
+    def _read_with(
+        self, other: AgentHistory | str, read: Callable[[Repository, View, Repository, View], T]
+    ) -> T:
+        second = other if isinstance(other, AgentHistory) else self.store.agent(other)
+        return self._read(lambda *ours: second._read(lambda *theirs: read(*ours, *theirs)))
+
     def _lazily(self, items: Iterator[T]) -> Iterator[T]:
         with self._explaining("read"):
             yield from items
+
+
+def _filter(
+    grep: str | None = None,
+    step: str | None = None,
+    since: When | None = None,
+    until: When | None = None,
+    path: StatePath | None = None,
+) -> log.Filter:
+    return log.Filter(
+        grep,
+        None if step is None else checked_name(step, "A step's name"),
+        None if since is None else moment(since),
+        None if until is None else moment(until),
+        full_path(path),
+    )

@@ -7,8 +7,9 @@ from itertools import pairwise
 from typing import Final, Literal
 
 from gitstate.checkpoint import Checkpoint, Ref, State, describe, find, read_state
-from gitstate.errors import BisectError, InvalidInputError
+from gitstate.errors import BisectError, InvalidInputError, NotFoundError
 from gitstate.history.diff import Diff
+from gitstate.history.search import Search, Text
 from gitstate.history.steps import diff_commits
 from gitstate.repo import lookup
 from gitstate.repo.commits import Commit
@@ -28,6 +29,20 @@ SKIP: Final = Skip.SKIP
 
 Predicate = Callable[[State], object]
 Outcome = Literal["found", "never-bad", "bad-from-start", "inconclusive"]
+OnProbe = Callable[[Checkpoint, Literal["good", "bad", "skip"]], object]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A predicate that tells the search what it needs."""
+
+    predicate: Predicate
+    plain: bool = False
+    starts_with: Text | None = None
+    """Checkpoints from before this text first appears are neither good nor bad."""
+
+    def __call__(self, state: State) -> object:
+        return self.predicate(state)
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,9 @@ class Turn:
     before: Checkpoint
     after: Checkpoint
     to: Literal["good", "bad"]
+
+    def __repr__(self) -> str:
+        return f"<Turn to {self.to} at @{self.after.number} {self.after.step!r}>"
 
 
 @dataclass(frozen=True)
@@ -67,11 +85,24 @@ def bisect(
     scan: bool,
     repeat: int,
     plain: bool,
+    on_probe: OnProbe | None,
 ) -> BisectResult:
+    if not callable(predicate):
+        raise InvalidInputError(
+            f"The predicate is a function of a state, such as good_if(...), not {predicate!r}."
+        )
     if type(repeat) is not int or repeat < 1 or repeat % 2 == 0:
         raise InvalidInputError(f"repeat must be odd, so that a majority exists, not {repeat!r}.")
-    line, start = repository.reading(lambda view: _range(repository, view, good, bad))
-    search = _Search(repository, line, predicate, repeat, plain)
+    judge = predicate if isinstance(predicate, Judge) else Judge(predicate)
+
+    def span(view: View) -> tuple[Line, int]:
+        line, start = _range(repository, view, good, bad)
+        if judge.starts_with and good is None:
+            start = _first_holding(repository, view, line, judge.starts_with)
+        return line, start
+
+    line, start = repository.reading(span)
+    search = _Search(repository, line, judge.predicate, repeat, plain or judge.plain, on_probe)
     places = range(start, len(line))
     return search.scan(places) if scan else search.halve(places)
 
@@ -93,11 +124,28 @@ def _range(
     return line, start
 
 
+def _first_holding(repository: Repository, view: View, line: Line, text: Text) -> int:
+    search = Search(text)
+    for place in range(len(line)):
+        if search.holds(view.objects, view.objects.commit(line.id(place))):
+            return place
+    raise NotFoundError(
+        f"No checkpoint of {repository.name!r} on this line holds {text.text!r}, so it was never "
+        "lost. Check the spelling and the case."
+    )
+
+
 class _Search:
     def __init__(
-        self, repository: Repository, line: Line, predicate: Predicate, repeat: int, plain: bool
+        self,
+        repository: Repository,
+        line: Line,
+        predicate: Predicate,
+        repeat: int,
+        plain: bool,
+        on_probe: OnProbe | None,
     ) -> None:
-        self._repository, self._line = repository, line
+        self._repository, self._line, self._on_probe = repository, line, on_probe
         self._predicate, self._repeat, self._plain = predicate, repeat, plain
         self._verdicts: dict[int, bool | None] = {}
         self._checkpoints: dict[int, Checkpoint] = {}
@@ -164,6 +212,11 @@ class _Search:
                 votes.append(self._ask(place))
             good, bad = votes.count(True), votes.count(False)
             self._verdicts[place] = None if good == bad else good > bad
+            if self._on_probe:
+                checkpoint = self._checkpoints[place]
+                self._on_probe(
+                    checkpoint, "skip" if good == bad else "good" if good > bad else "bad"
+                )
         return self._verdicts[place]
 
     def _ask(self, place: int) -> bool | None:

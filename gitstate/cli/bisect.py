@@ -1,0 +1,202 @@
+"""`gitstate bisect`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gitstate.cli import ANSWER_IS_NO
+from gitstate.cli.changes import change_json, diff_lines
+from gitstate.cli.options import agent_argument, command, complete_ref, json_option
+from gitstate.cli.output import (
+    checkpoint_json,
+    command_line,
+    label,
+    note,
+    page,
+    paint,
+    plural,
+    progress,
+    say_json,
+)
+from gitstate.cli.probing import good_if_succeeds
+from gitstate.cli.targets import open_agent
+from gitstate.history import predicates
+
+if TYPE_CHECKING:
+    from gitstate import Agent, BisectResult, Checkpoint
+    from gitstate.history.bisect import Predicate
+
+_COLOURS = {"good": "green", "bad": "red", "skip": "yellow"}
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmg])(i?))?b?")
+_LONGEST_TIMEOUT = 30 * 86_400
+
+
+def _read_size(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (found := _SIZE.fullmatch(text.strip().lower())):
+        raise click.BadParameter(f"{text!r} is not a size. Give bytes, or such as 200KB or 1.5MB.")
+    unit: int = (1024 if found[3] else 1000) ** " kmg".index(found[2] or " ")
+    return round(float(found[1]) * unit)
+
+
+@command("bisect")
+@agent_argument
+@click.option("--run", metavar="CMD", help="Judge by this shell command's exit status.")
+@click.option("--good-if", metavar="EXPR", help="Good where this JMESPath expression is true.")
+@click.option("--contains", metavar="TEXT", help="Bad where the state holds TEXT.")
+@click.option("--lost", metavar="TEXT", help="Bad where the state no longer holds TEXT.")
+@click.option("--corrupt", is_flag=True, help="Bad where the conversation fails its check.")
+@click.option(
+    "--max-size", metavar="SIZE", callback=_read_size, help="Bad above this size, such as 200KB."
+)
+@click.option("--good", metavar="REF", shell_complete=complete_ref, help="Start here.")
+@click.option("--bad", metavar="REF", shell_complete=complete_ref, help="End here.")
+@click.option("--scan", is_flag=True, help="Judge every checkpoint, and list every turn.")
+@click.option("--repeat", default=1, metavar="N", help="Take the majority of N answers (odd).")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Skip where --run takes longer.")
+@click.option("--full", is_flag=True, help="Don't cut long values short.")
+@json_option
+def bisect_command(
+    name: str,
+    good: str | None,
+    bad: str | None,
+    scan: bool,
+    repeat: int,
+    timeout: float | None,
+    full: bool,
+    as_json: bool,
+    **judges: Any,
+) -> None:
+    """Find the step where a run turned bad, in about log2(n) probes. It moves nothing.
+
+    The command of --run finds a state in the JSON file $GITSTATE_STATE, as `show --json` prints
+    it, and exits with 0 for good, 1 to 124 for bad, or 125 to skip. Anything else stops the search.
+
+    A run that goes bad and recovers has several turns. Bisect finds one; --scan finds them all.
+    The exit status is 1 if no step is found to be the one that turned it bad.
+
+    \b
+    Examples:
+      gitstate bisect researcher --good-if 'memory.budget >= `0`'
+      gitstate bisect researcher --lost 'window seat'
+      gitstate bisect researcher --run 'python judge.py' --good plan
+    """
+    if repeat < 1 or repeat % 2 == 0:
+        raise click.UsageError("--repeat must be odd, such as 3, so that a majority exists.")
+    predicate = _predicate(judges, timeout)
+    agent = open_agent(name)
+    probes, is_run = count(1), judges["run"] is not None
+    # A command writes to the terminal itself, and a line that redraws would spoil its output.
+    with nullcontext(None) if is_run else progress("Judging") as show:
+
+        def on_probe(checkpoint: Checkpoint, verdict: str) -> None:
+            if show:
+                show(f"@{checkpoint.number}, probe {next(probes):,}")
+            else:
+                note(f"{paint(verdict.ljust(4), _COLOURS[verdict])}  {label(checkpoint)}")
+
+        found = agent.bisect(
+            predicate, good=good, bad=bad, scan=scan, repeat=repeat, plain=True, on_probe=on_probe
+        )
+    if as_json:
+        say_json(_result_json(found))
+    else:
+        page(_report(agent, name, found, scan=scan, full=full))
+    if found.outcome != "found":
+        raise SystemExit(ANSWER_IS_NO)
+
+
+def _predicate(judges: dict[str, Any], timeout: float | None) -> Predicate:
+    given = [name for name, value in judges.items() if value is not None and value is not False]
+    if len(given) != 1:
+        raise click.UsageError(
+            "Say what is bad with exactly one of --run, --good-if, --contains, --lost, --corrupt "
+            "and --max-size."
+        )
+    kind, value = given[0], judges[given[0]]
+    if isinstance(value, str) and not (value if kind in ("contains", "lost") else value.strip()):
+        raise click.UsageError(f"--{kind.replace('_', '-')} is empty. Give it some text.")
+    if timeout is not None and not (kind == "run" and 0 < timeout <= _LONGEST_TIMEOUT):
+        raise click.UsageError("--timeout bounds --run: give both, with seconds above 0.")
+    if kind == "run":
+        return good_if_succeeds(value, timeout)
+    if kind == "corrupt":
+        return predicates.bad_if_corrupt()
+    if kind == "max_size":
+        return predicates.bad_if_larger(value)
+    if kind == "good_if":
+        return predicates.good_if(value)
+    return predicates.bad_if_lost(value) if kind == "lost" else predicates.bad_if_contains(value)
+
+
+def _result_json(found: BisectResult) -> dict[str, Any]:
+    return {
+        "outcome": found.outcome,
+        "first_bad": checkpoint_json(found.first_bad),
+        "last_good": checkpoint_json(found.last_good),
+        "probes": found.probes,
+        "skipped": list(map(checkpoint_json, found.skipped)),
+        "turns": [
+            {"to": t.to, "before": checkpoint_json(t.before), "after": checkpoint_json(t.after)}
+            for t in found.turns
+        ],
+        "diff": None if found.diff is None else list(map(change_json, found.diff)),
+    }
+
+
+def _report(
+    agent: Agent, name: str, found: BisectResult, *, scan: bool, full: bool
+) -> Iterator[str]:
+    yield from _verdict(found, scan)
+    if found.turns:
+        yield f"\n{plural(len(found.turns), 'turn')}:"
+        for turn in found.turns:
+            yield f"  {paint(turn.to.ljust(4), _COLOURS[turn.to])} from {label(turn.after)}"
+    if found.diff is not None:
+        yield ""
+        yield from diff_lines(found.diff, full=full) if found.diff else ["The states are equal."]
+    if not scan and (found.first_bad or found.last_good):
+        hint = "A run can go bad and recover, and bisect sees only one turn: --scan finds them all."
+        yield "\n" + paint(hint, dim=True)
+    if found.first_bad and found.last_good:
+        ref = f"@{found.last_good.number}"
+        # A name that starts with a dash would be read as an option.
+        target = ("--", name) if name.startswith("-") else (name,)
+        yield "\nGo back to the last good step, or try again beside this run:"
+        yield f"  {command_line('restore', *target, ref)}"
+        yield f"  {command_line('fork', *target, ref, _unused_name(agent))}"
+
+
+def _verdict(found: BisectResult, scan: bool) -> Iterator[str]:
+    good, bad, probes = found.last_good, found.first_bad, plural(found.probes, "probe")
+    skipped = plural(len(found.skipped), "checkpoint")
+    if good and bad:
+        if found.skipped:
+            yield f"The run turned bad at {label(bad)}, or in the {skipped} before it that"
+            yield f"could not be judged, from {label(found.skipped[0])} on ({probes})."
+        else:
+            yield f"{paint('First bad checkpoint:', 'red', bold=True)} {label(bad)} ({probes})"
+        yield f"{paint('Last good checkpoint:', 'green', bold=True)} {label(good)}"
+    elif bad:
+        yield f"Bad from the start: {label(bad)} is already bad ({probes})."
+        if found.skipped:
+            yield f"The {skipped} before it could not be judged."
+    elif good:
+        what = "every checkpoint up to" if scan else "both ends are good, the later being"
+        yield f"Never bad: {what} {label(good)}{' is good' * scan} ({probes})."
+        if found.skipped:
+            yield f"The {skipped} after it could not be judged."
+    else:
+        yield f"No checkpoint could be judged ({probes}). Check what the judge looks for."
+
+
+def _unused_name(agent: Agent) -> str:
+    names = (f"{agent.name}-retry{f'-{n}' if n > 1 else ''}" for n in count(1))
+    return next(name for name in names if name not in agent.store)

@@ -1,0 +1,122 @@
+"""`gitstate blame`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gitstate.cli.changes import diff_lines, path_json
+from gitstate.cli.options import agent_argument, command, complete_ref, json_option
+from gitstate.cli.output import (
+    checkpoint_json,
+    human_time,
+    page,
+    paint,
+    progress,
+    safe,
+    say_json,
+    shorten,
+)
+from gitstate.cli.targets import open_agent
+from gitstate.cli.values import block, fits, inline
+from gitstate.encoding import to_json
+from gitstate.errors import InvalidInputError, NotFoundError
+from gitstate.history.steps import full_path
+from gitstate.paths import format_path
+
+if TYPE_CHECKING:
+    from gitstate import Agent, Checkpoint
+    from gitstate.history.blame import Origin, Revision
+
+_WIDEST_STEP, _SHORT_VALUE, _ENTRY_WIDTH = 28, 40, 80
+
+
+@command("blame")
+@agent_argument
+@click.argument("path")
+@click.argument("ref", required=False, shell_complete=complete_ref)
+@click.option("--changes", is_flag=True, help="List the changes of a dict or a list too.")
+@click.option("--full", is_flag=True, help="Don't cut long values short.")
+@json_option
+def blame_command(
+    name: str, path: str, ref: str | None, changes: bool, full: bool, as_json: bool
+) -> None:
+    """List each checkpoint up to REF that changed PATH, newest first, with old and new.
+
+    For a dict or a list, show which step last wrote each entry. An item that only shifted keeps
+    its writer.
+
+    \b
+    Examples:
+      gitstate blame researcher memory.plan.budget
+      gitstate blame researcher memory.messages
+    """
+    agent, keys = open_agent(name), full_path(path)
+    tip = agent.checkpoint(ref)
+    origins: list[Origin] = []
+    with progress("Reading the history"):
+        if not changes:
+            with suppress(NotFoundError, InvalidInputError):  # There are no entries to show.
+                origins = agent.blame_entries(keys, tip)
+        revisions = [] if origins else agent.blame(keys, tip)
+    if as_json:
+        say_json([*map(_origin_json, origins), *map(_revision_json, revisions)])
+    else:
+        page(_origin_lines(origins, full) if origins else _revision_lines(agent, revisions, full))
+
+
+def _origin_json(origin: Origin) -> dict[str, Any]:
+    return {
+        "checkpoint": checkpoint_json(origin.checkpoint),
+        **path_json(origin.path),
+        "value": to_json(origin.value),
+    }
+
+
+def _revision_json(revision: Revision) -> dict[str, Any]:
+    return {
+        "checkpoint": checkpoint_json(revision.checkpoint),
+        **path_json(revision.path),
+        "op": revision.op,
+        "old": to_json(revision.old),
+        "new": to_json(revision.new),
+    }
+
+
+def _origin_lines(origins: list[Origin], full: bool) -> Iterator[str]:
+    for origin, start in zip(origins, _starts([o.checkpoint for o in origins]), strict=True):
+        start += paint(format_path(origin.path[-1:]), "cyan")
+        if full and not fits(origin.value, _ENTRY_WIDTH):
+            yield start
+            yield from (f"    {line}" for line in block(origin.value, full=True))
+        else:
+            yield f"{start}: {inline(origin.value, _ENTRY_WIDTH)}"
+
+
+def _revision_lines(agent: Agent, revisions: list[Revision], full: bool) -> Iterator[str]:
+    starts = _starts([revision.checkpoint for revision in revisions])
+    for revision, start in zip(revisions, starts, strict=True):
+        if revision.is_large or not all(
+            fits(v, _SHORT_VALUE) for v in (revision.old, revision.new)
+        ):
+            yield start.rstrip()
+            changes = agent.diff(revision.checkpoint, path=revision.path)
+            yield from (f"    {line}" for line in diff_lines(changes, full=full))
+        else:
+            old = "(absent)" if revision.op == "add" else inline(revision.old)
+            new = "(absent)" if revision.op == "remove" else inline(revision.new)
+            yield f"{start}{paint(old, 'red')} → {paint(new, 'green')}"
+
+
+def _starts(checkpoints: Sequence[Checkpoint]) -> Iterator[str]:
+    """The columns that name each checkpoint."""
+    steps = [shorten(safe(checkpoint.step), _WIDEST_STEP) for checkpoint in checkpoints]
+    step_width = max(map(len, steps))
+    number_width = len(str(max(checkpoint.number for checkpoint in checkpoints)))
+    for checkpoint, step in zip(checkpoints, steps, strict=True):
+        number = paint(f"@{checkpoint.number:<{number_width}}", "yellow")
+        time = paint(human_time(checkpoint.time), dim=True)
+        yield f"{number}  {paint(step.ljust(step_width), bold=True)}  {time}  "

@@ -1,0 +1,121 @@
+"""A diff as lines for a terminal, or as JSON."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from gitstate.cli.output import paint, plural
+from gitstate.cli.text_diff import text_diff
+from gitstate.cli.values import LINE_WIDTH, as_text, block, cut_note, fits, inline
+from gitstate.encoding import to_json
+from gitstate.history.changes import Change
+from gitstate.paths import format_path
+
+_MARKS = {
+    "add": ("+", "green", "added"),
+    "remove": ("-", "red", "removed"),
+    "change": ("~", "yellow", "changed"),
+    "move": (">", "cyan", "moved"),
+}
+_SHORT_VALUE = 40
+# Of many like changes in one place, as when a conversation is compacted.
+_MOST_SPELLED_OUT, _MOST_LISTED = 4, 20
+
+
+def change_json(change: Change) -> dict[str, Any]:
+    return {
+        "op": change.op,
+        **path_json(change.path),
+        "old": to_json(change.old),
+        "new": to_json(change.new),
+        "from_path": None if change.from_path is None else to_json(list(change.from_path)),
+    }
+
+
+def path_json(path: tuple[Any, ...]) -> dict[str, Any]:
+    return {"path": to_json(list(path)), "path_text": format_path(path)}
+
+
+def diff_lines(changes: Sequence[Change], *, full: bool = False) -> Iterator[str]:
+    for (op, parent), group in groupby(changes, lambda change: (change.op, change.path[:-1])):
+        alike = list(group)
+        if full or op == "change" or len(alike) <= _MOST_SPELLED_OUT:
+            for change in alike:
+                yield from change_lines(change, full=full)
+            continue
+        left_out = max(0, len(alike) - _MOST_LISTED)
+        for change in alike[: _MOST_LISTED - 1] if left_out else alike[:-1]:
+            yield _one_line(change)
+        if left_out:
+            yield "  " + cut_note(f"{left_out:,} more {_MARKS[op][2]} in {format_path(parent)}")
+        yield _one_line(alike[-1])
+
+
+def change_lines(change: Change, *, full: bool) -> Iterator[str]:
+    mark, colour, _ = _MARKS[change.op]
+    sides = [change.old, change.new]
+    if change.op == "change":
+        is_short = all(fits(side, _SHORT_VALUE) for side in sides)
+    else:
+        is_short = change.op == "move" or all(map(fits, sides))
+    if is_short:
+        yield _one_line(change)
+        return
+    yield _heading(change)
+    if change.op == "change":
+        lines = replacement_lines(change.old, change.new, full=full)
+    else:
+        lines = value_lines(mark, colour, change.new if change.op == "add" else change.old, full)
+    yield from (f"    {line}" for line in lines)
+
+
+def replacement_lines(old: Any, new: Any, *, full: bool) -> Iterator[str]:
+    if isinstance(old, str | bytes) and isinstance(new, str | bytes):
+        if type(old) is not type(new):
+            yield paint(f"({type(old).__name__} → {type(new).__name__})", dim=True)
+        if as_text(old) != as_text(new):
+            yield from text_diff(as_text(old), as_text(new), full=full)
+    else:
+        yield from value_lines("-", "red", old, full)
+        yield from value_lines("+", "green", new, full)
+
+
+def value_lines(mark: str, colour: str, value: Any, full: bool) -> Iterator[str]:
+    return (paint(f"{mark} {line}", colour) for line in block(value, full=full))
+
+
+def stat_lines(changes: Sequence[Change]) -> Iterator[str]:
+    """A line for each key of the memory that changed, and for the decisions."""
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for change in changes:
+        is_key = change.path[0] == "memory" and type(change.path[1:2] and change.path[1]) is not int
+        counts[format_path(change.path[: 2 if is_key else 1])][change.op] += 1
+    width = min(max(map(len, counts), default=0), LINE_WIDTH // 2)
+    for place, count in counts.items():
+        parts = (paint(f"{count[op]:,} {w}", c) for op, (_, c, w) in _MARKS.items() if count[op])
+        yield f"{place:{width}}  {', '.join(parts)}"
+
+
+def count_of(changes: Sequence[Change]) -> str:
+    return plural(len(changes), "change") if changes else "no changes"
+
+
+def _heading(change: Change) -> str:
+    mark, colour, _ = _MARKS[change.op]
+    return paint(f"{mark} {format_path(change.path)}", colour, bold=True)
+
+
+def _one_line(change: Change) -> str:
+    heading = _heading(change)
+    if change.op == "change":
+        return (
+            f"{heading}: {paint(inline(change.old), 'red')} → {paint(inline(change.new), 'green')}"
+        )
+    if change.op != "move":
+        value = change.new if change.op == "add" else change.old
+        return f"{heading}: {paint(inline(value), _MARKS[change.op][1])}"
+    if change.from_path == change.path and change.old is not change.new:
+        return f"{heading} moved from position {change.old} to {change.new}"
+    origin = format_path(change.from_path or ())
+    return f"{heading} moved from {origin}: {inline(change.new, _SHORT_VALUE)}"

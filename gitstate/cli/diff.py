@@ -1,0 +1,127 @@
+"""`gitstate diff`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import click
+
+from gitstate.cli import ANSWER_IS_NO
+from gitstate.cli.changes import change_json, count_of, diff_lines, stat_lines
+from gitstate.cli.options import agent_argument, command, complete_agent, complete_ref, json_option
+from gitstate.cli.output import checkpoint_json, label, page, plural, progress, safe, say_json
+from gitstate.cli.targets import open_agent
+
+if TYPE_CHECKING:
+    from gitstate import Agent, Checkpoint, Diff
+    from gitstate.history.divergence import Divergence
+
+
+@command("diff")
+@agent_argument
+@click.argument("a", required=False, shell_complete=complete_ref)
+@click.argument("b", required=False, shell_complete=complete_ref)
+@click.option("--path", metavar="PATH", help="Only what changed under this path.")
+@click.option(
+    "--ignore",
+    metavar="PATH",
+    multiple=True,
+    help="Leave out a path (* is any key), or one key at any depth. May be repeated.",
+)
+@click.option(
+    "--against",
+    metavar="AGENT",
+    shell_complete=complete_agent,
+    help="Take B from this agent. B defaults to A, and A to the newest.",
+)
+@click.option("--first", is_flag=True, help="With --against: find the step where the runs part.")
+@click.option("--stat", is_flag=True, help="Count the changes under each key.")
+@click.option("--full", is_flag=True, help="Don't cut long values short.")
+@json_option
+def diff_command(
+    name: str,
+    a: str | None,
+    b: str | None,
+    path: str | None,
+    ignore: tuple[str, ...],
+    against: str | None,
+    first: bool,
+    stat: bool,
+    full: bool,
+    as_json: bool,
+) -> None:
+    """Show what changed from checkpoint A to B.
+
+    With one checkpoint it shows that step, and with none the last step.
+
+    \b
+    Examples:
+      gitstate diff researcher plan execute
+      gitstate diff researcher @12 --path memory.messages
+      gitstate diff monday --against tuesday --first --ignore id --ignore timestamp
+    """
+    if first and (against is None or a is not None):
+        raise click.UsageError("--first compares two whole runs: give AGENT --against OTHER.")
+    agent = open_agent(name)
+    other = agent if against is None else open_agent(against)
+    if first:
+        with progress("Comparing the runs"):
+            parting = agent.divergence(other, path=path, ignore=ignore)
+        if as_json:
+            say_json(_divergence_json(parting))
+        else:
+            heading = _divergence_heading(agent, other, parting)
+            page(_lines(heading, parting.diff if parting else None, stat, full))
+        raise SystemExit(0 if parting else ANSWER_IS_NO)
+
+    # Found once, so that the heading is true of the changes while the agent runs on.
+    new = other.checkpoint(a if b is None else b)
+    old: Checkpoint | None
+    with progress("Comparing"):
+        if against is None and b is None:
+            old = next(islice(agent.log(new), 1, None), None)
+            changes = agent.diff(new, path=path, ignore=ignore)
+        else:
+            old = agent.checkpoint(a)
+            changes = agent.diff(old, new, against=other, path=path, ignore=ignore)
+    if as_json:
+        say_json(list(map(change_json, changes)))
+        return
+    sides = [label(old) if old else "(nothing)", label(new)]
+    if against is not None:
+        sides = [f"{safe(agent.name)} {sides[0]}", f"{safe(other.name)} {sides[1]}"]
+    page(_lines(f"{' → '.join(sides)}: {count_of(changes)}", changes, stat, full))
+
+
+def _lines(heading: str, changes: Diff | None, stat: bool, full: bool) -> Iterator[str]:
+    yield heading
+    if changes:
+        yield from stat_lines(changes) if stat else diff_lines(changes, full=full)
+
+
+def _divergence_heading(agent: Agent, other: Agent, found: Divergence | None) -> str:
+    if found is None:
+        return "The runs never part: they hold the same state at every step."
+    sides = [
+        f"{safe(run.name)} {label(checkpoint) if checkpoint else 'ends there'}"
+        for run, checkpoint in ((agent, found.checkpoint), (other, found.other))
+    ]
+    start = "The runs differ from the start."
+    if found.shared:
+        start = f"The runs agree for {plural(found.shared, 'checkpoint')}, and then part."
+    if not found.diff:
+        return f"{start}\n{sides[0]}; {sides[1]}"
+    return f"{start}\n{' → '.join(sides)}: {count_of(found.diff)}"
+
+
+def _divergence_json(found: Divergence | None) -> dict[str, object] | None:
+    if found is None:
+        return None
+    return {
+        "shared": found.shared,
+        "checkpoint": checkpoint_json(found.checkpoint),
+        "other": checkpoint_json(found.other),
+        "diff": list(map(change_json, found.diff)),
+    }

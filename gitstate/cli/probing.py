@@ -1,0 +1,79 @@
+"""A user's command as the judge of a bisect."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gitstate.cli.output import json_text, note, state_json
+from gitstate.errors import BisectError
+from gitstate.history.bisect import SKIP, Predicate
+
+if TYPE_CHECKING:
+    from gitstate import State
+
+_SKIP_STATUS = 125
+_STANDARD_ERROR = 2
+_SHELL_FAILURES = {126: "could not be run", 127: "was not found"}
+
+
+def good_if_succeeds(command: str, timeout: float | None) -> Predicate:
+    """Reads the exit status as `git bisect run` does. A probe that times out is skipped."""
+
+    def judge(state: State) -> object:
+        # A folder for each probe: private, and not spoiled by what the last probe did to its file.
+        with tempfile.TemporaryDirectory(prefix="gitstate-") as folder:
+            file = Path(folder, "state.json")
+            file.write_bytes(json_text(state_json(state)).encode() + b"\n")
+            status = _run(command, file, timeout)
+        if status is None:
+            note(f"The command was stopped after {timeout:g} s.")
+        if status is None or status == _SKIP_STATUS:
+            return SKIP
+        if not 0 <= status < _SKIP_STATUS:
+            raise _stopped(state, status)
+        return status == 0
+
+    return judge
+
+
+def _run(command: str, file: Path, timeout: float | None) -> int | None:
+    sys.stderr.flush()
+    process = subprocess.Popen(
+        command,
+        shell=True,
+        stdin=subprocess.DEVNULL,
+        stdout=_STANDARD_ERROR,
+        env={**os.environ, "GITSTATE_STATE": str(file)},
+        # A group of its own lets a timeout end its children too. Otherwise it keeps the terminal.
+        start_new_session=timeout is not None,
+    )
+    try:
+        return process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        if process.returncode is None:
+            if timeout is not None and hasattr(os, "killpg"):
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+            process.wait()
+
+
+def _stopped(state: State, status: int) -> BisectError:
+    what = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    if status in _SHELL_FAILURES:
+        what = f"{_SHELL_FAILURES[status]} (status {status})"
+    where = f"@{at.number} {at.step!r}" if (at := state.checkpoint) else "the start"
+    return BisectError(
+        f"The search stopped at {where}, where the command {what}. It should exit with 0 for "
+        "good, 1 to 124 for bad, or 125 to skip.",
+        state.checkpoint,
+    )

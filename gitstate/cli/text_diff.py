@@ -1,0 +1,98 @@
+"""The difference between two texts: by lines, and by words within a line."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from gitstate.cli.output import paint, plural, safe
+from gitstate.cli.values import cut_note, text_line
+from gitstate.history.align import align, gaps
+
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
+_CONTEXT_LINES, _CONTEXT_CHARACTERS = 2, 40
+_MOST_LINES, _MOST_IN_A_RUN, _MOST_EDITS, _LONGEST_EDIT = 80, 15, 12, 200
+# A shorter line is easier to read whole, once old and once new.
+_LONG_LINE = 160
+
+
+def text_diff(old: str, new: str, *, full: bool) -> Iterator[str]:
+    if "\n" not in old and "\n" not in new:
+        yield from _changed_line(old, new, full)
+        return
+    lines = _hunks(_LINE.findall(old), _LINE.findall(new), full)
+    yield from lines if full else islice(lines, _MOST_LINES)
+    if next(lines, None) is not None:
+        yield cut_note("more changed lines")
+
+
+def _hunks(old: list[str], new: list[str], full: bool) -> Iterator[str]:
+    stretches = list(gaps(align(old, new), len(old), len(new)))
+    shown = -1
+    for place, (gone, come) in enumerate(stretches):
+        start = max(come.start - _CONTEXT_LINES, shown, 0)
+        if start > shown:
+            yield paint(f"@@ line {come.start + 1:,} @@", "cyan")
+        yield from _marked(" ", None, new[start : come.start], full)
+        olds, news = old[gone.start : gone.stop], new[come.start : come.stop]
+        if len(olds) == len(news) and max(map(len, olds)) > _LONG_LINE:
+            for before, after in zip(olds, news, strict=True):
+                yield from _changed_line(before.removesuffix("\n"), after.removesuffix("\n"), full)
+        else:
+            yield from _marked("-", "red", olds, full)
+            yield from _marked("+", "green", news, full)
+        if olds and news and olds[-1].endswith("\n") != news[-1].endswith("\n"):
+            which = "old" if news[-1].endswith("\n") else "new"
+            yield paint(f"\\ the {which} text has no final newline", dim=True)
+        following = stretches[place + 1][1].start if place + 1 < len(stretches) else len(new)
+        shown = min(come.stop + _CONTEXT_LINES, following)
+        yield from _marked(" ", None, new[come.stop : shown], full)
+
+
+def _marked(mark: str, colour: str | None, lines: list[str], full: bool) -> Iterator[str]:
+    for line in lines if full else lines[:_MOST_IN_A_RUN]:
+        text = text_line(line.removesuffix("\n"), full=full)
+        yield paint(f"{mark} {text}", colour, dim=colour is None)
+    if not full and len(lines) > _MOST_IN_A_RUN:
+        yield f"{mark} " + cut_note(plural(len(lines) - _MOST_IN_A_RUN, "more line"))
+
+
+def _changed_line(old: str, new: str, full: bool) -> Iterator[str]:
+    """As `git diff --word-diff` marks it; or both lines, where they have little in common."""
+    olds, news = _WORD.findall(old), _WORD.findall(new)
+    matches = align(olds, news)
+    if 2 * sum(len(olds[i]) for i, _ in matches) < min(len(old), len(new)):
+        yield from _marked("-", "red", [old], full)
+        yield from _marked("+", "green", [new], full)
+        return
+    # A space between two changed words is not worth a break.
+    kept = set(matches)
+    matches = [
+        (i, j)
+        for i, j in matches
+        if not olds[i].isspace() or (i - 1, j - 1) in kept or (i + 1, j + 1) in kept
+    ]
+    edits = list(gaps(matches, len(olds), len(news)))
+    text, position = "~ ", 0
+    for gone, come in edits if full else edits[:_MOST_EDITS]:
+        same = "".join(news[position : come.start])
+        text += _elided(same, _CONTEXT_CHARACTERS * bool(position), _CONTEXT_CHARACTERS, full)
+        if gone:
+            text += paint(f"[-{_edit(olds[gone.start : gone.stop], full)}-]", "red")
+        if come:
+            text += paint(f"{{+{_edit(news[come.start : come.stop], full)}+}}", "green")
+        position = come.stop
+    if full or len(edits) <= _MOST_EDITS:
+        yield text + _elided("".join(news[position:]), _CONTEXT_CHARACTERS, 0, full)
+    else:
+        yield f"{text} {cut_note(plural(len(edits) - _MOST_EDITS, 'more edit'))}"
+
+
+def _edit(words: list[str], full: bool) -> str:
+    return _elided("".join(words), _LONGEST_EDIT, _CONTEXT_CHARACTERS, full)
+
+
+def _elided(text: str, head: int, tail: int, full: bool) -> str:
+    if full or len(text) <= head + tail + _CONTEXT_CHARACTERS // 2:
+        return safe(text)
+    return safe(f"{text[:head]}…{text[len(text) - tail :]}")

@@ -1,0 +1,112 @@
+"""Stored values as a person reads them on a terminal."""
+
+import json
+from collections import deque
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from gitstate.cli.output import paint, plural, safe, shorten
+from gitstate.encoding import Record
+from gitstate.paths import format_path
+
+LINE_WIDTH = 100
+_LONGEST_LINE, _MOST_TEXT_LINES, _MOST_LINES = 200, 10, 40
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
+_PRINTABLE_BITS = 2000
+
+
+def inline(value: Any, most: int = LINE_WIDTH) -> str:
+    """One line in JSON's notation, cut at `most` characters without spelling out the rest."""
+    text = ""
+    for token in _tokens(value, most):
+        text += token
+        if len(text) > most:
+            break
+    return shorten(safe(text), most)
+
+
+def fits(value: Any, most: int = LINE_WIDTH) -> bool:
+    return len(inline(value, most + 1)) <= most
+
+
+def block(value: Any, *, full: bool) -> Iterator[str]:
+    """A value of any size as an indented outline."""
+    lines = _outline(value, full)
+    yield from lines if full else islice(lines, _MOST_LINES)
+    if next(lines, None) is not None:
+        yield cut_note("more")
+
+
+def cut_note(what: str) -> str:
+    return paint(f"… {what} (--full shows all)", dim=True)
+
+
+def as_text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+def text_line(line: str, *, full: bool) -> str:
+    return safe(line if full else shorten(line, _LONGEST_LINE), multiline=True)
+
+
+def _outline(value: Any, full: bool) -> Iterator[str]:
+    if fits(value):
+        yield inline(value)
+    elif isinstance(value, str | bytes):
+        lines = as_text(value).removesuffix("\n").split("\n")
+        for line in lines if full else lines[:_MOST_TEXT_LINES]:
+            yield text_line(line, full=full)
+        if not full and len(lines) > _MOST_TEXT_LINES:
+            yield cut_note(plural(len(lines) - _MOST_TEXT_LINES, "more line"))
+    elif isinstance(value, Record):
+        yield f"{safe(value.name)}:"
+        yield from (f"  {line}" for line in _outline(value.fields, full))
+    elif isinstance(value, Mapping):
+        if type(value) is not dict:
+            yield f"({type(value).__name__})"
+        for key, item in value.items():
+            name = format_path([key])
+            if fits(item):
+                yield f"{name}: {inline(item)}"
+            else:
+                yield f"{name}:"
+                yield from (f"  {line}" for line in _outline(item, full))
+    elif isinstance(value, _COLLECTIONS):
+        if type(value) is not list:
+            yield f"({type(value).__name__})"
+        for item in value:
+            for place, line in enumerate(_outline(item, full)):
+                yield f"  {line}" if place else f"• {line}"
+    else:
+        yield text_line("".join(_tokens(value, 0)), full=full)
+
+
+def _tokens(value: Any, most: int) -> Iterator[str]:
+    kind = type(value)
+    if kind is str:
+        yield json.dumps(value[: most + 1], ensure_ascii=False)
+    elif kind is bytes:
+        yield repr(value[: most + 1])
+    elif kind is int and value.bit_length() > _PRINTABLE_BITS:
+        yield hex(value)
+    elif kind in (bool, int, float, type(None)):
+        yield json.dumps(value)
+    elif isinstance(value, Record):
+        yield f"{value.name}("
+        yield from _tokens(value.fields, most)
+        yield ")"
+    elif isinstance(value, (Mapping, *_COLLECTIONS)):
+        is_mapping = isinstance(value, Mapping)
+        yield ("" if kind in (dict, list) else kind.__name__) + ("{" if is_mapping else "[")
+        for place, item in enumerate(value):
+            yield ", " if place else ""
+            yield from _tokens(item, most)
+            if isinstance(value, Mapping):
+                yield ": "
+                yield from _tokens(value[item], most)
+        yield "}" if is_mapping else "]"
+    elif hasattr(value, "isoformat"):
+        yield f"{kind.__name__}({value.isoformat()})"
+    else:
+        yield repr(value)

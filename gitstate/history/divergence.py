@@ -1,0 +1,118 @@
+"""The first step at which two runs part."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+from gitstate import encoding
+from gitstate.checkpoint import Checkpoint, describe
+from gitstate.encoding.lifting import reporting_damage
+from gitstate.history.diff import Diff
+from gitstate.history.steps import Keys, diff_commits, value_at
+from gitstate.paths import step_matches
+from gitstate.repo.commits import Commit
+from gitstate.repo.line import Line
+from gitstate.repo.objectstore import ObjectStore
+
+_MOST_REMEMBERED = 20_000
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first pair of checkpoints that differ. One is None where its run had ended."""
+
+    shared: int
+    """How many checkpoints agree before it."""
+    checkpoint: Checkpoint | None
+    other: Checkpoint | None
+    diff: Diff
+    """From `checkpoint` to `other`. Empty where a run had ended."""
+
+    def __repr__(self) -> str:
+        sides = (self.checkpoint, self.other)
+        shown = [f"@{side.number} {side.step!r}" if side else "the end" for side in sides]
+        return f"<Divergence after {self.shared} checkpoints: {' against '.join(shown)}>"
+
+
+def first_divergence(
+    ours: tuple[ObjectStore, Line], theirs: tuple[ObjectStore, Line], path: Keys, ignore: list[Keys]
+) -> Divergence | None:
+    """Compares first with first, second with second, and so on: runs may part and meet again."""
+    digests = _Digests(ignore)
+    for place in range(max(len(ours[1]), len(theirs[1]))):
+        old, new = (
+            objects.commit(line.id(place)) if place < len(line) else None
+            for objects, line in (ours, theirs)
+        )
+        if old is None or new is None:
+            return Divergence(place, _described(old), _described(new), Diff())
+        if old.tree == new.tree or all(
+            digests.agree(value_at(ours[0], old, keys), value_at(theirs[0], new, keys), keys)
+            for keys in ([path] if path else [("memory",), ("decisions",)])
+        ):
+            continue
+        if diff := diff_commits(ours[0], old, new, new_source=theirs[0], path=path, ignore=ignore):
+            return Divergence(place, describe(old), describe(new), diff)
+    return None
+
+
+def _described(commit: Commit | None) -> Checkpoint | None:
+    return describe(commit) if commit else None
+
+
+class _Digests:
+    """Digests of values less their ignored paths.
+
+    Where every message has a time of its own, two runs share no stored piece, and a diff at each
+    step would read both states whole. A digest reads only what the step changed.
+    """
+
+    def __init__(self, ignore: list[Keys]) -> None:
+        self._ignore = ignore
+        self._known: dict[Any, bytes] = {}
+
+    def agree(self, old: encoding.View | None, new: encoding.View | None, path: Keys) -> bool:
+        if old is None or new is None:
+            return old is new
+        if old.fingerprint == new.fingerprint:
+            return True
+        if len(self._known) > _MOST_REMEMBERED:
+            self._known = {}
+        with reporting_damage():
+            return self._digest(old, path) == self._digest(new, path)
+
+    def _digest(self, view: encoding.View, path: Keys) -> bytes:
+        content = _hash(view.fingerprint)
+        if (path, content) not in self._known:
+            shape, digest = view.shape, content
+            if shape in ("list", "dict"):
+                pieces = [self._of_piece(piece, shape, path) for piece in view.pieces()]
+                digest = _hash(repr((shape, view.tags)).encode() + b"".join(pieces))
+            self._known[path, content] = digest
+        return self._known[path, content]
+
+    def _of_piece(self, piece: encoding.Piece, shape: str, path: Keys) -> bytes:
+        known = self._known.get((path, piece.id, piece.start))
+        if known is None:
+            known = b"".join(
+                (_hash(ascii(child.key_fingerprint).encode()) if shape == "dict" else b"")
+                + self._digest(child, (*path, key))
+                for key, child in piece.children()
+                if not is_ignored((*path, key), self._ignore)
+            )
+            if piece.id:
+                self._known[path, piece.id, piece.start] = known
+        return known
+
+
+def is_ignored(path: Keys, patterns: list[Keys]) -> bool:
+    return any(
+        any(step_matches(pattern[0], step) for step in path)
+        if len(pattern) == 1
+        else 0 < len(pattern) <= len(path) and all(map(step_matches, pattern, path))
+        for pattern in patterns
+    )
+
+
+def _hash(data: bytes) -> bytes:
+    return blake2b(data, digest_size=16).digest()

@@ -1,0 +1,85 @@
+"""Ready-made predicates for `bisect`. Like any other, each is true for a good state."""
+
+from typing import Any
+
+from gitstate import encoding
+from gitstate.checkpoint import State
+from gitstate.errors import InvalidInputError
+from gitstate.history.bisect import SKIP, Judge, Predicate
+from gitstate.history.search import Text
+
+
+def good_if(expression: str) -> Predicate:
+    """Good where a JMESPath expression is true of what `gitstate show --json` prints.
+
+    A state is skipped where the expression has no answer: a comparison such as `<`, or a
+    function, meets a value that is missing or of the wrong type.
+    """
+    import jmespath
+    from jmespath.exceptions import JMESPathError, JMESPathTypeError
+
+    try:
+        compiled = jmespath.compile(expression)
+    except (JMESPathError, RecursionError) as error:
+        raise InvalidInputError(
+            f"{expression!r} is not a JMESPath expression. {error}\n"
+            "Numbers go in backticks and text in single quotes: memory.budget >= `0`."
+        ) from None
+
+    def judge(state: State) -> object:
+        try:
+            answer = compiled.search(_document(state))
+        except (JMESPathTypeError, TypeError):
+            return SKIP
+        if answer is None and _is_comparison(compiled.parsed):
+            return SKIP
+        # Unlike Python, JMESPath holds 0 to be true.
+        return type(answer) in (int, float) or bool(answer)
+
+    return Judge(judge, plain=True)
+
+
+def bad_if_contains(text: str) -> Predicate:
+    """Bad where the text is in the state, as `log(grep=text)` finds it."""
+    wanted = Text(text)
+    return Judge(lambda state: not wanted.is_in([state.memory, state.decisions]), plain=True)
+
+
+def bad_if_lost(text: str) -> Predicate:
+    """Bad where the text is not in the state. A search begins where it first appears."""
+    wanted = Text(text)
+    return Judge(
+        lambda state: wanted.is_in([state.memory, state.decisions]), plain=True, starts_with=wanted
+    )
+
+
+def bad_if_corrupt() -> Predicate:
+    """Bad where the conversation in the memory fails the history check."""
+
+    def judge(state: State) -> object:
+        from gitstate.history.health import check_state
+
+        return check_state(state.memory).ok
+
+    return Judge(judge, plain=True)
+
+
+def bad_if_larger(size: int) -> Predicate:
+    """Bad where the state takes more than `size` bytes, as `Checkpoint.size` counts them."""
+    if type(size) is not int or size < 0:
+        raise InvalidInputError(f"A size is a number of bytes, not {size!r}.")
+    return Judge(lambda state: not state.checkpoint or state.checkpoint.size <= size, plain=True)
+
+
+def _is_comparison(node: Any) -> bool:
+    if node["type"] in ("and_expression", "or_expression"):
+        return all(map(_is_comparison, node["children"]))
+    return bool(node["type"] == "comparator")
+
+
+def _document(state: State) -> dict[str, Any]:
+    fields = vars(state.checkpoint).copy() if state.checkpoint else {}
+    if fields:
+        fields["time"] = fields["time"].isoformat()
+    fields |= {"memory": state.memory, "decisions": state.decisions}
+    return {name: encoding.to_json(value) for name, value in fields.items()}

@@ -1,0 +1,123 @@
+"""A step's change in a few words. It looks only as deep as those words need."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from gitstate.encoding import View
+from gitstate.history.differing import differing_items, differing_keys
+from gitstate.history.steps import Keys, are_equal, value_at
+from gitstate.objects import Source
+from gitstate.paths import format_path
+from gitstate.repo.commits import Commit
+
+_MOST_PHRASES, _DEEPEST = 4, 4
+_SHORT_VALUE, _GIST = 24, 80
+_MOST_LOOKED_AT = 60
+# Where messages of the common formats keep what they say, the most telling first.
+_TELLING_KEYS = (
+    *("message", "payload", "data", "text", "content", "parts", "output", "result"),
+    *("command", "cmd", "query", "path", "file_path", "tool_calls", "function", "input"),
+    *("arguments", "args", "summary", "thinking"),
+)
+
+
+def summarize(source: Source, old: Commit | None, new: Commit, path: Keys = ()) -> str:
+    phrases: list[str] = []
+    gists: list[str] = []
+    for keys in [path] if path else [("memory",), ("decisions",)]:
+        before, after = value_at(source, old, keys), value_at(source, new, keys)
+        phrases += islice(_phrases(keys, before, after, gists), _MOST_PHRASES + 1)
+    if len(phrases) > _MOST_PHRASES:
+        phrases[_MOST_PHRASES:] = ["…"]
+    return (", ".join(phrases) or "no change") + "".join(f": {gist}" for gist in gists[:1])
+
+
+def _phrases(path: Keys, old: View | None, new: View | None, gists: list[str]) -> Iterator[str]:
+    if are_equal(old, new):
+        return
+    name = format_path(path[1:] if path[0] == "memory" and len(path) > 1 else path)
+    shape = new.shape if new and (old is None or old.shape == new.shape) else None
+    if new is None:
+        yield f"{name} removed"
+    elif shape == "list":
+        if counts := _list_counts(old, new, gists):
+            yield f"{name} {counts}"
+        elif old or len(path) > 1:
+            yield f"{name} {'changed' if old else 'added'}"
+    elif shape == "dict" and len(path) < (_DEEPEST if old else 2):
+        pairs = differing_keys(old, new)
+        for key, before, after in pairs:
+            yield from _phrases((*path, key), before, after, gists)
+        if old and not pairs:
+            yield f"{name} {'reordered' if old.tags == new.tags else 'changed'}"
+    elif (shown := _short(new)) and (was := _short(old) if old else ""):
+        yield f"{name} {was} → {shown}"
+    elif old is None:
+        yield f"{name} = {shown}" if shown else f"{name} added"
+    elif shape in ("str", "bytes"):
+        yield f"{name} {_text_change(old, new)}"
+    else:
+        yield f"{name} changed"
+
+
+def _list_counts(old: View | None, new: View, gists: list[str]) -> str:
+    if old is None:
+        last = new.child(-1)
+        added, removed, edited, moved = last[0] + 1 if last else 0, 0, 0, 0
+    else:
+        found = differing_items(old, new)
+        moved, edited = len(found.moved), len(found.edited)
+        added, removed = len(found.come) - moved - edited, len(found.gone) - moved - edited
+        fresh = [c for c in found.come if c[0] not in found.moved and c[0] not in found.edited]
+        last = fresh[-1] if fresh else None
+    if last and not gists and (gist := _gist(last[1])):
+        gists.append(gist)
+    counts = ((added, "+{}"), (removed, "-{}"), (edited, "{} edited"), (moved, "{} moved"))
+    return " ".join(form.format(f"{count:,}") for count, form in counts if count)
+
+
+def _short(view: View) -> str | None:
+    if view.is_large or len(view.fingerprint) > _SHORT_VALUE:
+        return None
+    return view.fingerprint.decode()
+
+
+def _text_change(old: View, new: View) -> str:
+    olds, news = old.pieces(), new.pieces()
+    shared = {piece.id for piece in olds if piece.id} & {piece.id for piece in news}
+    before, after = (
+        b"".join(piece.text() for piece in pieces if piece.id not in shared)
+        for pieces in (olds, news)
+    )
+    lines = after.count(b"\n") - before.count(b"\n")
+    is_at_the_end = after.startswith(before) or before.startswith(after)
+    if lines and is_at_the_end:
+        return f"{lines:+,} line{'s' * (abs(lines) != 1)}"
+    if is_at_the_end and before != after:
+        return "extended" if len(after) > len(before) else "cut short"
+    return "edited"
+
+
+def _gist(item: View) -> str | None:
+    """The first thing that an item says, such as a message's text or a call's command."""
+    stack = [item]
+    for _ in range(_MOST_LOOKED_AT):
+        if not stack:
+            break
+        view = stack.pop()
+        shape = view.shape
+        if shape == "str":
+            start = view.pieces()[0].text()[: 16 * _GIST].decode(errors="ignore")
+            if words := " ".join(start.split()):
+                return words if len(words) <= _GIST else words[: _GIST - 1] + "…"
+        elif shape == "list":
+            stack += [child for _, child in reversed(view.pieces()[0].children()[:_DEEPEST])]
+        elif shape == "dict":
+            children: dict[Any, View] = {
+                child.key_fingerprint: child
+                for piece in view.pieces()[:_MOST_LOOKED_AT]
+                for _, child in piece.children()
+            }
+            stack += [children[key] for key in reversed(_TELLING_KEYS) if key in children]
+    return None
