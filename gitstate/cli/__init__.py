@@ -11,7 +11,7 @@ import click
 from gitstate.errors import GitStateError
 
 ANSWER_IS_NO, WRONG_USAGE, COULD_NOT = 1, 2, 3
-_CLOSED_PIPE, _INTERRUPTED = 141, 130
+CLOSED_PIPE, _INTERRUPTED = 141, 130
 
 # Each command's module, and its line in the help. The module has it as `<name>_command`.
 COMMANDS = {
@@ -84,26 +84,37 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            result = super().invoke(ctx)
-            sys.stdout.flush()
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(_CLOSED_PIPE)
-        except KeyboardInterrupt:
+            _discard_output()
+            sys.exit(CLOSED_PIPE)
+        except (KeyboardInterrupt, click.Abort):
             sys.exit(_INTERRUPTED)
         except GitStateError as error:
             _fail(str(error))
+        except MemoryError:
+            _fail("There is not enough memory for this. Free some, and try again.")
         except OSError as error:
             place = f": {error.filename}" if error.filename else ""
             _fail(f"{error.strerror or error}{place}. Check the path and the disk, and try again.")
-        return result
 
 
 def _fail(message: str) -> NoReturn:
-    from gitstate.cli.output import note, paint, safe
+    from gitstate.cli.output import fail
 
-    note(f"{paint('Error:', 'red')} {safe(message, multiline=True)}")
-    sys.exit(COULD_NOT)
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard_output()
+    fail(message)
+
+
+def _discard_output() -> None:
+    """Or Python would fail again as it flushes on exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _remember_store(ctx: click.Context, parameter: click.Parameter, path: str | None) -> None:

@@ -4,20 +4,22 @@ import json
 import os
 import re
 import shlex
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
+from gitstate.cli import COULD_NOT
 from gitstate.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from gitstate import Checkpoint, State
+    from gitstate import Agent, Checkpoint, State
 
 # Control characters, lone surrogates, line separators, and marks that reorder what is shown.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,12 +45,53 @@ def note(text: str) -> None:
     _write(sys.stderr, text)
 
 
+def fail(message: str, status: int = COULD_NOT) -> NoReturn:
+    note(f"{paint('Error:', 'red')} {safe(message, multiline=True)}")
+    sys.exit(status)
+
+
+def say_bytes(data: bytes) -> None:
+    """For a pipe or a file, and for text that is already safe on a terminal."""
+    sys.stdout.flush()
+    rest = memoryview(data)
+    while rest:  # Unbuffered output may take only a part.
+        rest = rest[sys.stdout.buffer.write(rest) :]
+
+
+def write_file(path: str, data: bytes) -> None:
+    """Replaces a file whole or not at all, keeping its mode. A pipe or a device is written to."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        with open(path, "wb") as stream:
+            stream.write(data)
+        return
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".gitstate-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            with suppress(FileNotFoundError):
+                os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from error
+    finally:
+        with suppress(OSError):
+            os.remove(draft)
+
+
+def has_keyboard() -> bool:
+    """Whether there is a person to ask."""
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
 def page(lines: Iterable[str]) -> None:
     """Prints a result, through the user's pager if it is longer than their terminal."""
     import shutil
 
     lines = iter(lines)
-    if sys.stdout.isatty() and sys.stdin.isatty():
+    if sys.stdout.isatty() and has_keyboard():
         height = shutil.get_terminal_size().lines
         start = list(islice(lines, height))
         lines = chain(start, lines)
@@ -60,15 +103,14 @@ def page(lines: Iterable[str]) -> None:
         say(line)
 
 
-def json_text(data: Any, *, indent: int | None = 2) -> str:
+def json_text(data: Any, *, indent: int | None = 2, allow_nan: bool = False) -> str:
     """Strict JSON, safe on a terminal. Stored values must have been through `encoding.to_json`."""
-    text = json.dumps(data, indent=indent, ensure_ascii=False, allow_nan=False)
+    text = json.dumps(data, indent=indent, ensure_ascii=False, allow_nan=allow_nan)
     return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def say_json(data: Any, *, indent: int | None = 2) -> None:
-    sys.stdout.flush()
-    sys.stdout.buffer.write(json_text(data, indent=indent).encode() + b"\n")
+    say_bytes(json_text(data, indent=indent).encode() + b"\n")
 
 
 def checkpoint_json(checkpoint: "Checkpoint | None") -> dict[str, Any] | None:
@@ -131,9 +173,22 @@ def command_line(*words: str | int) -> str:
     return " ".join(_quoted(str(word)) for word in ("gitstate", *store, *words))
 
 
+def agent_command(verb: str, name: str, *arguments: str, flags: Iterable[str] = ()) -> str:
+    """`command_line` for an agent, whose name may look like an option."""
+    if name.startswith("-"):
+        return command_line(verb, *flags, "--", name, *arguments)
+    return command_line(verb, name, *arguments, *flags)
+
+
+def ref_of(agent: "Agent", checkpoint: "Checkpoint") -> str:
+    """Its number, unless a step's name or another line's checkpoint would answer to that."""
+    number = f"@{checkpoint.number}"
+    return number if agent.checkpoint(number).commit == checkpoint.commit else checkpoint.commit
+
+
 def confirm(question: str, *, yes: bool) -> None:
     """Asks before data is destroyed, if there is a person to ask."""
-    if not yes and sys.stdin.isatty() and not click.confirm(question, err=True):
+    if not yes and has_keyboard() and not click.confirm(question, err=True):
         raise InvalidInputError("Nothing was changed. To go ahead unasked, pass --yes.")
 
 

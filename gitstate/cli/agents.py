@@ -1,0 +1,114 @@
+"""Whole agents: agents, fork and delete."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gitstate.cli import output
+from gitstate.cli.options import (
+    agent_argument,
+    command,
+    complete_ref,
+    json_option,
+    open_store,
+    yes_option,
+)
+from gitstate.cli.output import checkpoint_json, label, note, safe, say, say_json
+from gitstate.cli.targets import open_agent
+from gitstate.errors import GitStateError
+
+if TYPE_CHECKING:
+    from gitstate import Agent, Checkpoint
+
+_WIDEST_COLUMN = 40
+
+
+@command("agents")
+@json_option
+def agents_command(as_json: bool) -> None:
+    """List the agents in the store, each with its newest checkpoint.
+
+    \b
+    Example:
+      gitstate agents --json
+    """
+    store = open_store()
+    with output.progress("Listing"):
+        rows = [(agent, *_head_or_error(agent)) for agent in map(store.agent, store.agents())]
+    if as_json:
+        say_json([{**_agent_json(agent, head), "error": error} for agent, head, error in rows])
+    elif rows:
+        width = min(_WIDEST_COLUMN, max(len(safe(agent.name)) for agent, _, _ in rows))
+        output.page(
+            f"{safe(agent.name):{width}}  {_summary(head, error)}" for agent, head, error in rows
+        )
+    else:
+        note(f"There are no agents in {safe(str(store.path))}. `gitstate demo` makes one.")
+
+
+@command("fork")
+@agent_argument
+@click.argument("ref", shell_complete=complete_ref)
+@click.argument("new_name", metavar="NEW_AGENT")
+@json_option
+def fork_command(name: str, ref: str, new_name: str, as_json: bool) -> None:
+    """Start NEW_AGENT with a copy of AGENT's history up to REF.
+
+    \b
+    Example:
+      gitstate fork researcher plan researcher-b
+    """
+    agent = open_agent(name)
+    with output.progress("Forking"):
+        fork = agent.fork(ref, new_name)
+    head = fork.checkpoint()
+    if as_json:
+        say_json(_agent_json(fork, head))
+        return
+    say(f"Forked {safe(name)} at {label(head)} as {safe(new_name)}.")
+    if fork.store.path != open_store().path:
+        note(f"It is in the sessions' store: use --dir {safe(str(fork.store.path))}")
+
+
+@command("delete")
+@agent_argument
+@yes_option
+@json_option
+def delete_command(name: str, yes: bool, as_json: bool) -> None:
+    """Remove an agent and all its checkpoints. This can't be undone.
+
+    For a session file it removes the checkpoints, and leaves the file.
+
+    \b
+    Example:
+      gitstate delete researcher-b --yes
+    """
+    agent = open_agent(name)
+    if agent.path.exists():
+        head, _ = _head_or_error(agent)
+        reach = f", up to @{head.number}" if head else ""
+        output.confirm(f"Delete every checkpoint of {safe(name)}{reach}, for good?", yes=yes)
+    with output.progress("Deleting"):
+        agent.store.delete(agent.name)
+    if as_json:
+        say_json({"deleted": agent.name})
+    else:
+        say(f"Deleted every checkpoint of {safe(name)}.")
+
+
+def _head_or_error(agent: "Agent") -> tuple["Checkpoint | None", str | None]:
+    """One damaged agent must not hide the others, or resist being deleted."""
+    try:
+        return agent.head, None
+    except GitStateError as error:
+        return None, str(error)
+
+
+def _agent_json(agent: "Agent", head: "Checkpoint | None") -> dict[str, Any]:
+    return {"name": agent.name, "path": str(agent.path), "head": checkpoint_json(head)}
+
+
+def _summary(head: "Checkpoint | None", error: str | None) -> str:
+    if head is None:
+        return output.paint(safe(error or "no checkpoints"), "red")
+    return f"{output.human_time(head.time)}  {output.human_size(head.size):>8}  {label(head)}"

@@ -1,0 +1,99 @@
+"""The guided tour. Each command that it prints is run, in a process of its own."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from typing import Any
+
+from gitstate.cli import CLOSED_PIPE, output
+from gitstate.cli.options import chosen_dir, command, json_option, open_store
+from gitstate.cli.output import paint, safe, say
+from gitstate.errors import GitStateError
+
+
+@command("demo")
+@json_option
+def demo_command(as_json: bool) -> None:
+    """Watch a scripted agent go wrong, then find the fault, undo it and finish the run.
+
+    It needs no model and no network. It adds an agent named demo (or demo-2, and so on) to the
+    store, so that you can repeat each command, and touches no other.
+
+    \b
+    Example:
+      gitstate demo --dir tour
+    """
+    from gitstate import demo
+
+    tour, agent = _Tour(quiet=as_json), demo.start(open_store())
+    name = agent.name
+    tour.tell(
+        f"An agent pays {demo.INVOICES} invoices and saves each step. It is told to hold those "
+        f"from {demo.DISPUTED}, whose account is in dispute."
+    )
+    with output.progress("Paying invoices"):
+        paid = demo.work(agent, demo.keep_newest_notes)["paid_in_dispute"]
+    failed = agent.checkpoint()
+    tour.run("log", name, "-n", "5")
+    tour.tell(f"It ended with no error, but it paid them ${paid:,}. When did it forget?")
+    search = ("bisect", name, "--good-if", 'contains(memory.notes[0], `"Hold"`)')
+    tour.run(*search)
+    found = tour.ask(*search)
+    bad, good = found["first_bad"]["number"], found["last_good"]["number"]
+    tour.tell(f"The summariser dropped the instruction at @{bad}. The harm came a little later:")
+    harm = tour.ask("bisect", name, "--good-if", "memory.paid_in_dispute == `0`")["first_bad"]
+    tour.run("diff", name, f"@{harm['number']}")
+    tour.tell("Go back to the last good checkpoint.")
+    tour.run("restore", name, f"@{good}")
+    tour.tell("The agent resumes from there, with a summariser that keeps instructions.")
+    with output.progress("Paying invoices"):
+        memory = demo.work(agent, demo.keep_instructions)
+    tour.run("diff", name, f"@{failed.number}", "HEAD", "--path", "paid_in_dispute")
+    tour.tell(
+        f"This time it held {memory['held']} invoices and paid ${memory['paid_in_dispute']:,} in "
+        f"dispute. Both runs are kept, in a plain git repository:"
+    )
+    if as_json:
+        where = {"agent": name, "path": str(agent.path)}
+        output.say_json({**where, "first_bad": found["first_bad"], "commands": tour.commands})
+    else:
+        say(f"  {safe(str(agent.path))}")
+        say(f"See them with:    {output.command_line('log', name, '--all')}")
+        say(f"Remove them with: {output.command_line('delete', name)}")
+
+
+class _Tour:
+    def __init__(self, *, quiet: bool) -> None:
+        self.commands: list[str] = []
+        self._quiet = quiet
+
+    def tell(self, text: str) -> None:
+        if not self._quiet:
+            say(("\n" if self.commands else "") + paint(textwrap.fill(text, 80), bold=True))
+
+    def run(self, *words: str) -> None:
+        self.commands.append(output.command_line(*words))
+        if not self._quiet:
+            say(paint(f"\n$ {self.commands[-1]}", "cyan"))
+        _run(words, capture=self._quiet)
+
+    def ask(self, *words: str) -> Any:
+        return json.loads(_run((*words, "--json"), capture=True))
+
+
+def _run(words: tuple[str, ...], *, capture: bool) -> bytes:
+    store = ["--dir", folder] if (folder := chosen_dir()) else []
+    # -P: a folder named gitstate in the working directory must not be imported in our place.
+    result = subprocess.run(
+        [sys.executable, "-P", "-m", "gitstate", *store, *words],
+        stdin=subprocess.DEVNULL,  # With no keyboard, no command starts a pager.
+        capture_output=capture,
+        check=False,
+    )
+    if result.returncode == CLOSED_PIPE:
+        raise BrokenPipeError
+    if result.returncode:
+        said = result.stderr.decode(errors="replace").strip() if capture else "See its error above."
+        raise GitStateError(f"The demo stopped, as `{output.command_line(*words)}` failed. {said}")
+    return result.stdout or b""
