@@ -1,0 +1,60 @@
+"""What the integrations that keep a list under `memory["messages"]` have in common."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from gitstate.agent import Agent
+from gitstate.checkpoint import Checkpoint
+from gitstate.errors import ConflictError, InvalidInputError
+from gitstate.store import Store
+
+T = TypeVar("T")
+StoreOrPath = Store | str | os.PathLike[str] | None
+
+KEY = "messages"
+
+_MOST_TOOLS_NAMED, _LONGEST_WORD = 3, 64
+
+
+def as_store(store: StoreOrPath) -> Store:
+    return store if isinstance(store, Store) else Store(store)
+
+
+def read(agent: Agent) -> tuple[list[Any], Checkpoint | None]:
+    """The newest messages, and the checkpoint that holds them."""
+    state = agent.load(plain=True) if agent.head else None
+    if state is None:
+        return [], None
+    messages = state.memory.get(KEY, []) if isinstance(state.memory, dict) else None
+    if not isinstance(messages, list):
+        raise InvalidInputError(
+            f"The agent {agent.name!r} in {agent.store.path} has no list at memory.{KEY}, so it "
+            "is not a session. Choose another session id or store."
+        )
+    return messages, state.checkpoint
+
+
+def retrying(agent: Agent, attempt: Callable[[], T]) -> T:
+    """Repeats a read and the write that depends on it, until nobody has written in between."""
+    deadline = time.monotonic() + agent.store.lock_timeout
+    while True:
+        try:
+            return attempt()
+        except ConflictError:
+            if time.monotonic() > deadline:
+                raise
+
+
+def step_name(tools: Iterable[object], otherwise: object) -> str:
+    """`tool:fetch,search` for messages that call tools. The names come from a model."""
+    names = list(dict.fromkeys(filter(None, map(_word, tools))))
+    if not names:
+        return _word(otherwise) or "message"
+    more = len(names) - _MOST_TOOLS_NAMED
+    return "tool:" + ",".join(names[:_MOST_TOOLS_NAMED]) + (f",+{more}" if more > 0 else "")
+
+
+def _word(value: object) -> str:
+    return value[:_LONGEST_WORD] if isinstance(value, str) else ""

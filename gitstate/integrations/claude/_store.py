@@ -1,0 +1,140 @@
+"""The SDK's `SessionStore` protocol, over one agent for each transcript."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+import anyio.to_thread
+from claude_agent_sdk import (
+    SessionKey,
+    SessionListSubkeysKey,
+    SessionStoreEntry,
+    SessionStoreListEntry,
+    SessionSummaryEntry,
+)
+
+from gitstate.agent import Agent
+from gitstate.checkpoint import Checkpoint
+from gitstate.errors import AgentNotFoundError, InvalidInputError
+from gitstate.integrations._conversations import StoreOrPath, as_store
+from gitstate.integrations.claude import _keys
+from gitstate.integrations.claude._queue import JobQueue
+from gitstate.integrations.claude._transcript import Transcript, milliseconds, summary
+from gitstate.repo import layout
+from gitstate.repo.disk import explaining_failures
+
+T = TypeVar("T")
+
+# A transcript that is forgotten is read once more at its next append.
+_MOST_REMEMBERED = 256
+
+
+class GitSessionStore:
+    """For `ClaudeAgentOptions(session_store=...)`. Threads and processes may share the folder."""
+
+    def __init__(self, store: StoreOrPath = None) -> None:
+        self.store = as_store(store)
+        self._mutex = threading.Lock()
+        self._transcripts: OrderedDict[str, Transcript] = OrderedDict()
+        self._queues: WeakValueDictionary[str, JobQueue] = WeakValueDictionary()
+
+    def __repr__(self) -> str:
+        return f"GitSessionStore({str(self.store.path)!r})"
+
+    def agent(self, key: SessionKey) -> Agent:
+        """The transcript's checkpoints, for `log`, `diff`, `restore` and the rest."""
+        return self.store.agent(_keys.transcript_name(key))
+
+    async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
+        """Saves the entries that are not stored yet as one checkpoint."""
+        batch, transcript = list(entries), self._transcript(key)
+        for index, entry in enumerate(batch):
+            if not isinstance(entry, dict):
+                raise InvalidInputError(
+                    f"Entry {index} is a {type(entry).__name__}, and nothing was saved. Give each "
+                    "line of the transcript as a dict."
+                )
+        if batch:
+            await self._in_order(key, lambda: transcript.append(batch))
+
+    async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
+        """The entries as they were appended, or None if there never were any."""
+        return await self._in_order(key, self._transcript(key).load)
+
+    async def list_sessions(self, project_key: str) -> list[SessionStoreListEntry]:
+        """Each session's id, and the time of its newest checkpoint."""
+
+        def collect() -> list[SessionStoreListEntry]:
+            return [
+                {"session_id": key["session_id"], "mtime": milliseconds(head)}
+                for key, head in self._sessions(project_key)
+            ]
+
+        return await anyio.to_thread.run_sync(collect)
+
+    async def list_session_summaries(self, project_key: str) -> list[SessionSummaryEntry]:
+        """Each session's title, first prompt and so on, without reading its transcript."""
+
+        def collect() -> list[SessionSummaryEntry]:
+            summaries = []
+            for key, head in self._sessions(project_key):
+                with suppress(AgentNotFoundError):  # It was deleted just now.
+                    summaries.append(summary(self.agent(key), key, head))
+            return summaries
+
+        return await anyio.to_thread.run_sync(collect)
+
+    async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:
+        """The subpaths of a session, such as its subagents' transcripts."""
+        session = _keys.session_name(key)
+        return await self._in_order(
+            key,
+            lambda: [path for path in self._below(session) if f"{session}/{path}" in self.store],
+        )
+
+    async def delete(self, key: SessionKey) -> None:
+        """Removes a transcript and all its checkpoints for good; a main one takes its subpaths."""
+        name, is_main = _keys.transcript_name(key), key.get("subpath") is None
+
+        def remove() -> None:
+            below = [f"{name}/{path}" for path in self._below(name)] if is_main else []
+            # The main one goes last, so that a session that is half deleted is still listed.
+            for doomed in (*below, name):
+                with suppress(AgentNotFoundError):
+                    self.store.delete(doomed)
+
+        await self._in_order(key, remove)
+
+    def close(self) -> None:
+        """Packs what was written. Optional, and the store stays usable."""
+        self.store.close()
+
+    async def _in_order(self, key: SessionKey | SessionListSubkeysKey, job: Callable[[], T]) -> T:
+        with self._mutex:
+            queue = self._queues.setdefault(_keys.session_name(key), JobQueue())
+        return await queue.run(job)
+
+    def _transcript(self, key: SessionKey) -> Transcript:
+        agent = self.agent(key)
+        with self._mutex:
+            transcript = self._transcripts.pop(agent.name, None) or Transcript(agent, key.copy())
+            self._transcripts[agent.name] = transcript
+            if len(self._transcripts) > _MOST_REMEMBERED:
+                self._transcripts.popitem(last=False)
+        return transcript
+
+    def _below(self, name: str) -> list[str]:
+        # `Store.agents` would open every other project's repositories too.
+        with explaining_failures(f"list the sessions in {self.store.path}"):
+            names = layout.agent_names(str(self.store.path))
+        return [other[len(name) + 1 :] for other in names if other.startswith(f"{name}/")]
+
+    def _sessions(self, project_key: str) -> Iterator[tuple[SessionKey, Checkpoint]]:
+        for rest in self._below(_keys.project_name(project_key)):
+            if (session_id := _keys.session_id(rest)) is not None:
+                key: SessionKey = {"project_key": project_key, "session_id": session_id}
+                if head := self.agent(key).head:
+                    yield key, head

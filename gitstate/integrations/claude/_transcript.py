@@ -1,0 +1,105 @@
+"""One transcript as an agent. Its entries are the memory, and the SDK's summary is the `extra`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from claude_agent_sdk import SessionKey, SessionSummaryEntry, fold_session_summary
+
+from gitstate.agent import Agent
+from gitstate.checkpoint import Checkpoint
+from gitstate.errors import NotFoundError
+from gitstate.integrations._conversations import KEY, read, retrying, step_name
+from gitstate.integrations.claude._ledger import Ledger
+from gitstate.saving import OMITTED
+
+_SUMMARY = "summary"
+
+
+class Transcript:
+    """For one thread at a time. Other processes may write to the agent between any two calls."""
+
+    def __init__(self, agent: Agent, key: SessionKey) -> None:
+        self._agent = agent
+        self._key = key
+        self._known: tuple[Ledger, Checkpoint | None] = Ledger(), None
+
+    def load(self) -> list[Any] | None:
+        entries, checkpoint = read(self._agent)
+        self._known = Ledger(entries), checkpoint
+        return entries if checkpoint else None
+
+    def append(self, batch: list[Any]) -> None:
+        retrying(self._agent, lambda: self._append(batch))
+
+    def _append(self, batch: list[Any]) -> None:
+        ledger, head = self._catch_up()
+        fresh = ledger.unseen(batch)
+        if not fresh:
+            return
+        extra: Any = OMITTED
+        if self._key.get("subpath") is None:
+            before = summary(self._agent, self._key, head) if head else None
+            extra = {_SUMMARY: fold_session_summary(before, self._key, fresh)["data"]}
+        saved = self._agent.append(_step_of(fresh), {KEY: fresh}, extra=extra, expect=head or 0)
+        self._advance(fresh, saved)
+
+    def _catch_up(self) -> tuple[Ledger, Checkpoint | None]:
+        head, known = self._agent.head, self._known[1]
+        if head != known:
+            added = self._added(known, head) if known and head else None
+            if added is None:
+                self.load()
+            else:
+                self._advance(added, head)
+        return self._known
+
+    def _advance(self, added: list[Any], checkpoint: Checkpoint | None) -> None:
+        # Taken out meanwhile, so that a failure can't leave it ahead of its checkpoint.
+        (ledger, _), self._known = self._known, (Ledger(), None)
+        ledger.extend(added)
+        self._known = ledger, checkpoint
+
+    def _added(self, old: Checkpoint, new: Checkpoint) -> list[Any] | None:
+        """What others appended, at the cost of the change. None if they did anything else."""
+        added = []
+        try:
+            changes = self._agent.diff(old, new, path=("memory", KEY))
+            for index, change in enumerate(changes, len(self._known[0])):
+                if (change.op, change.path) != ("add", ("memory", KEY, index)):
+                    return None
+                added.append(change.new)
+        except NotFoundError:
+            return None
+        return added
+
+
+def summary(agent: Agent, key: SessionKey, checkpoint: Checkpoint) -> SessionSummaryEntry:
+    data = None
+    with suppress(NotFoundError):
+        data = agent.get(("extra", _SUMMARY), checkpoint, plain=True)
+    if data is None:  # Something else saved this checkpoint: a repair, say.
+        entries = agent.get(("memory", KEY), checkpoint, plain=True)
+        data = fold_session_summary(None, key, entries)["data"]
+    return {"session_id": key["session_id"], "mtime": milliseconds(checkpoint), "data": data}
+
+
+def milliseconds(checkpoint: Checkpoint) -> int:
+    return int(checkpoint.time.timestamp() * 1000)
+
+
+def _step_of(entries: list[Any]) -> str:
+    tools = (b.get("name") for entry in entries for b in _blocks(entry, "tool_use"))
+    spoken = [entry for entry in entries if entry.get("type") in ("user", "assistant")]
+    last = (spoken or entries)[-1]
+    kind = "tool-result" if any(_blocks(last, "tool_result")) else last.get("type")
+    is_compaction = any(entry.get("subtype") == "compact_boundary" for entry in entries)
+    return "compact" if is_compaction else step_name(tools, kind)
+
+
+def _blocks(entry: Mapping[str, Any], kind: str) -> Iterator[Mapping[str, Any]]:
+    message = entry.get("message")
+    content = message.get("content") if isinstance(message, Mapping) else None
+    for block in content if isinstance(content, list) else ():
+        if isinstance(block, Mapping) and block.get("type") == kind:
+            yield block

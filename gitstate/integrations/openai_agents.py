@@ -1,0 +1,185 @@
+"""A session for the OpenAI Agents SDK in which every change is a checkpoint."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from gitstate import events
+from gitstate.agent import ANY
+from gitstate.asynchronous import in_thread
+from gitstate.errors import CorruptedSessionError, InvalidInputError
+from gitstate.integrations._conversations import (
+    KEY,
+    StoreOrPath,
+    as_store,
+    read,
+    retrying,
+    step_name,
+)
+
+try:
+    from agents import TResponseInputItem
+    from agents.memory import SessionSettings, coerce_session_settings, resolve_session_limit
+except ImportError as error:
+    raise ImportError(
+        "GitSession needs the OpenAI Agents SDK. Install it with `pip install -U openai-agents`, "
+        "or install gitstate with its `openai-agents` extra."
+    ) from error
+
+__all__ = ["GitSession"]
+
+T = TypeVar("T")
+
+_FORMAT = "openai-responses"
+
+
+class GitSession:
+    """Takes the place of `SQLiteSession`. The session is the store's agent named `session_id`.
+
+    With `repair`, reading a damaged history first mends it, as a checkpoint, and a limit is
+    stretched where it would part a tool's output from its call.
+    """
+
+    def __init__(
+        self,
+        session_id: str,
+        store: StoreOrPath = None,
+        *,
+        repair: bool = False,
+        session_settings: SessionSettings | dict[str, Any] | None = None,
+    ) -> None:
+        if store == ":memory:":
+            raise InvalidInputError("A GitSession is always on disk. Give it a folder.")
+        self.session_id = session_id
+        self.session_settings: SessionSettings | None = coerce_session_settings(
+            session_settings or SessionSettings()
+        )
+        self.repair = repair
+        self.agent = as_store(store).agent(session_id)
+        self._mutex = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"GitSession({self.session_id!r}, {str(self.agent.store.path)!r})"
+
+    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        """The latest `limit` items, or all of them, oldest first."""
+        limit = resolve_session_limit(limit, self.session_settings)
+        return await in_thread(self._latest)(limit)
+
+    async def add_items(self, items: list[TResponseInputItem]) -> None:
+        """Saves the items as one checkpoint, at a cost that doesn't grow with the history."""
+        if items:
+            await in_thread(self._exclusively)(lambda: self._add(items))
+
+    async def pop_item(self) -> TResponseInputItem | None:
+        """Removes and returns the newest item. Earlier checkpoints still hold it."""
+        return await in_thread(self._exclusively)(self._pop)
+
+    async def clear_session(self) -> None:
+        """Empties the history. Earlier checkpoints still hold it."""
+        await in_thread(self._exclusively)(self._clear)
+
+    def close(self) -> None:
+        """Packs what was written. Optional, and the session stays usable."""
+        self.agent.store.close()
+
+    def _exclusively(self, change: Callable[[], T]) -> T:
+        # The mutex only spares this object's callers from retrying against each other.
+        with self._mutex:
+            return retrying(self.agent, change)
+
+    def _latest(self, limit: int | None) -> list[Any]:
+        items = self._exclusively(self._mended) if self.repair else read(self.agent)[0]
+        if limit is None or limit < 0:  # To SQLiteSession, a negative limit is none.
+            return items
+        start = max(len(items) - limit, 0)
+        return items[_whole_start(items, start) if self.repair else start :]
+
+    def _add(self, items: list[Any]) -> None:
+        self.agent.append(_step_of(items), {KEY: items}, expect=ANY)
+
+    def _pop(self) -> Any:
+        items, checkpoint = read(self.agent)
+        if not items:
+            return None
+        self.agent.append("pop", set={KEY: items[:-1]}, expect=checkpoint)
+        return items[-1]
+
+    def _clear(self) -> None:
+        if read(self.agent)[0]:
+            self.agent.append("clear", set={KEY: []}, expect=ANY)
+
+    def _mended(self) -> list[Any]:
+        from gitstate.transcripts import repair_history
+
+        items, checkpoint = read(self.agent)
+        try:
+            # Calls at the very end stay open: they may be waiting for a person's approval.
+            repair = repair_history(items, format=_FORMAT)
+        except CorruptedSessionError as error:
+            if any(finding.code == "unrecognised" for finding in error.findings):
+                return items  # Kinds of item that are newer than our rules are not damage.
+            raise
+        if repair.changes:
+            codes = sorted({change.code for change in repair.changes})
+            saved = self.agent.append(
+                "repair", set={KEY: repair.messages}, meta={"faults": codes}, expect=checkpoint
+            )
+            changes = [str(change) for change in repair.changes]
+            store, cause = self.agent.store.path, ", ".join(codes)
+            events.record(store, "repair", self.agent.name, cause, saved.number, changes=changes)
+        return repair.messages
+
+
+def _text(item: Any, field: str) -> str:
+    value = item.get(field) if isinstance(item, Mapping) else getattr(item, field, None)
+    return value if isinstance(value, str) else ""
+
+
+def _is_answer(item: Any) -> bool:
+    return _text(item, "type").endswith(("_output", "_response"))
+
+
+def _is_from_model(item: Any) -> bool:
+    role = _text(item, "role")
+    return role == "assistant" if role else not _is_answer(item)
+
+
+def _step_of(items: list[Any]) -> str:
+    calls = (item for item in items if _text(item, "type").endswith("_call"))
+    tools = (_text(call, "name") or _text(call, "type").removesuffix("_call") for call in calls)
+    last = items[-1]
+    kind = "tool-result" if _is_answer(last) else _text(last, "role") or _text(last, "type")
+    return step_name(tools, kind)
+
+
+def _whole_start(items: list[Any], start: int) -> int:
+    """The nearest index at or before `start` from which no item lacks one that it needs.
+
+    Stretching, where shrinking would keep to the limit, is what lets the Runner go on finding its
+    own last write at the end of a window.
+    """
+    needs = list(_needs(items))
+    index = len(items) - 1
+    while index >= start:
+        start = min(start, needs[index])
+        index -= 1
+    return start
+
+
+def _needs(items: list[Any]) -> Iterator[int]:
+    """For each item, the index of the earlier one that must be sent with it, or else its own."""
+    asked: dict[str, int] = {}
+    for index, item in enumerate(items):
+        if _is_answer(item):
+            call = _text(item, "call_id") or _text(item, "approval_request_id") or _text(item, "id")
+            yield asked.get(call, index)
+        elif _is_from_model(item):
+            if call := _text(item, "call_id") or _text(item, "id"):
+                asked[call] = index
+            # One response stays whole: its reasoning, its text and its parallel calls.
+            is_continued = index > 0 and _is_from_model(items[index - 1])
+            is_new_reply = is_continued and _text(item, "role") and _text(items[index - 1], "role")
+            yield index - 1 if is_continued and not is_new_reply else index
+        else:
+            yield index
