@@ -113,7 +113,7 @@ class Store:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()
         self._savers: OrderedDict[str, Saver] = OrderedDict()
         self._weights: dict[str, int] = {}
         self._weight = 0

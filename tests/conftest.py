@@ -8,6 +8,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest.register_assert_rewrite("tests.support", "tests.faults.scenarios")
+
 HOST_PREFIXES = (
     "GITSTATE_",
     "GIT_",
@@ -19,6 +21,12 @@ HOST_PREFIXES = (
     "ANTHROPIC_",
     "OPENAI_",
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-faults", action="store_true", help="try every fault point, not a seeded sample"
+    )
 
 
 @pytest.fixture(autouse=True)

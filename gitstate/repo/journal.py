@@ -97,17 +97,6 @@ class Journal:
         self._capacity = max(self._capacity, needed + padding)
         self._add(record[: _RECORD.size], objects, moves, highest)
 
-    def make_durable(self, disk: Disk) -> None:
-        """Writes the last record again: its writer may have died before the sync, or in it."""
-        descriptor = disk.open(FILE)
-        try:
-            record = read_at(descriptor, self._last_start, self.end - self._last_start)
-        finally:
-            os.close(descriptor)
-        disk.overwrite(FILE, self._last_start, record, sync=True)
-        if self.records == 1:
-            disk.sync_folder("gitstate")
-
     def _is_start_of(self, descriptor: int) -> bool:
         # Each CRC covers the generation and all earlier records, so the last one vouches for all.
         return read_at(descriptor, self._last_start, _RECORD.size) == self._last_header

@@ -4,6 +4,7 @@ import io
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 
 from gitstate.errors import UnsupportedFormatError
 from gitstate.repo import journal, loose, names
@@ -104,20 +105,17 @@ def config_is_sound(disk: Disk) -> bool:
 
 def make_store(path: str, *, shared: bool) -> Disk:
     """Makes the store's folder if it is missing. One that exists is the user's, and is left be."""
+    parent, name = os.path.split(path)
+    above, store = Disk(parent, shared=shared), Disk(path, shared=True if shared else None)
     if not os.path.isdir(path):
-        parent, name = os.path.split(path)
         _make_ancestors(parent)
-        above = Disk(parent, shared=shared)
         above.make_folder(name)
-        above.sync_folder()
-    store = Disk(path, shared=True if shared else None)
-    if not store.exists(".gitignore") and set(store.names("")) <= {_STORE_LOCK}:
-        try:
-            descriptor = store.open_new(".gitignore")
-        except FileExistsError:
-            return store
-        os.close(descriptor)
-        store.overwrite(".gitignore", 0, _IGNORE_EVERYTHING)
+    if not store.size(".gitignore") and set(store.names("")) <= {_STORE_LOCK, ".gitignore"}:
+        with suppress(PermissionError):  # We may enter the folder above, yet not read it.
+            above.sync_folder()
+        with suppress(FileExistsError):
+            os.close(store.open_new(".gitignore"))
+        store.overwrite(".gitignore", 0, _IGNORE_EVERYTHING, sync=True)
     return store
 
 

@@ -87,8 +87,7 @@ class Line:
 
     def save(self, disk: Disk) -> None:
         columns = self._numbers + self._steps + self._ids
-        # Not synced: a reader that finds it damaged walks the commits.
-        disk.publish(FILE, _HEADER.pack(_MAGIC, zlib.crc32(columns)) + columns)
+        disk.publish(FILE, _HEADER.pack(_MAGIC, zlib.crc32(columns)) + columns, sync=True)
 
     @classmethod
     def load(cls, disk: Disk) -> "Line | None":

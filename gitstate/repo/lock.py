@@ -5,8 +5,10 @@ import random
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import FileIO
 
 from gitstate.errors import LockTimeoutError
 from gitstate.repo.disk import Disk, read_at, write_all
@@ -15,15 +17,16 @@ _HOLDER_OFFSET = 1  # Windows locks the first byte against readers too.
 _HOLDER_LENGTH = 160
 _HOST = os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
 
-_open_descriptors: set[int] = set()
+# File objects, not bare descriptors: one that an interrupt strands is closed when it is dropped.
+_open_files: "weakref.WeakSet[FileIO]" = weakref.WeakSet()
 _jitter = random.SystemRandom()
 
 
 def _close_inherited() -> None:
     # A forked child that kept these would hold the lock on after its parent was killed.
-    while _open_descriptors:
+    for file in list(_open_files):
         with suppress(OSError):
-            os.close(_open_descriptors.pop())
+            file.close()
 
 
 if sys.platform != "win32":
@@ -33,44 +36,26 @@ if sys.platform != "win32":
 @contextmanager
 def locked(disk: Disk, name: str, timeout: float) -> Iterator[None]:
     """Excludes other processes, and other threads, since each opens the file for itself."""
-    from filelock import unlock_descriptor
-
-    descriptor = _acquire(disk, name, timeout)
-    try:
-        holder = f"process {os.getpid()} (thread {threading.current_thread().name}) on {_HOST}"
-        # The note is a courtesy: a full disk must not keep a prune from taking the lock.
-        with suppress(OSError):
-            os.lseek(descriptor, _HOLDER_OFFSET, os.SEEK_SET)
-            note = holder.encode(errors="replace")[:_HOLDER_LENGTH]
-            write_all(descriptor, note.ljust(_HOLDER_LENGTH))
-        yield
-    finally:
-        try:
-            if descriptor in _open_descriptors:
-                unlock_descriptor(descriptor)
-        finally:
-            _close(descriptor)
-
-
-def _acquire(disk: Disk, name: str, timeout: float) -> int:
-    from filelock import lock_descriptor
+    from filelock import lock_descriptor, unlock_descriptor
 
     deadline = time.monotonic() + timeout
     while True:
-        descriptor = _open(disk, name)
-        try:
-            _open_descriptors.add(descriptor)
+        with FileIO(_open(disk, name), "r+") as file:
+            _open_files.add(file)
+            descriptor = file.fileno()
             while not lock_descriptor(descriptor, blocking=False):
                 if time.monotonic() >= deadline:
                     raise _timed_out(disk, descriptor, timeout)
                 time.sleep(_jitter.uniform(0.0002, 0.004))
-            # The agent may have been deleted, and made again, while we waited.
-            if os.path.samestat(os.fstat(descriptor), os.lstat(disk.path(name))):
-                return descriptor
-        except BaseException:
-            _close(descriptor)
-            raise
-        _close(descriptor)
+            try:
+                # The agent may have been deleted, and made again, while we waited.
+                if os.path.samestat(os.fstat(descriptor), os.lstat(disk.path(name))):
+                    _note_holder(descriptor)
+                    yield
+                    return
+            finally:
+                if not file.closed:
+                    unlock_descriptor(descriptor)
 
 
 def _open(disk: Disk, name: str) -> int:
@@ -83,10 +68,13 @@ def _open(disk: Disk, name: str) -> int:
             return disk.open(name, os.O_RDWR)
 
 
-def _close(descriptor: int) -> None:
-    if descriptor in _open_descriptors:
-        _open_descriptors.remove(descriptor)
-        os.close(descriptor)
+def _note_holder(descriptor: int) -> None:
+    holder = f"process {os.getpid()} (thread {threading.current_thread().name}) on {_HOST}"
+    note = holder.encode(errors="replace")[:_HOLDER_LENGTH].ljust(_HOLDER_LENGTH)
+    # Only a courtesy: a full disk must not keep anyone from taking the lock.
+    with suppress(OSError):
+        os.lseek(descriptor, _HOLDER_OFFSET, os.SEEK_SET)
+        write_all(descriptor, note)
 
 
 def _timed_out(disk: Disk, descriptor: int, timeout: float) -> LockTimeoutError:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from gitstate.errors import StorageError
 from gitstate.repo import branches, folding, journal, loose, writer
 from gitstate.repo.commits import Commit, write_commit
+from gitstate.repo.disk import explaining_failures
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.refs import MAIN
 from gitstate.repo.repository import Repository, View
@@ -120,7 +120,10 @@ def _prune(
         unwanted = present.keys() - live.keys() - keep
         after = max(0, before - _footprint(repository, unwanted))
     else:
-        _replace_history(repository, view, batch, changes, live, thorough)
+        if changes and (error := writer.commit(repository, batch.objects, changes, view.highest)):
+            with explaining_failures("return the space of the pruned checkpoints (`gc` will)"):
+                raise error
+        folding.collect(repository, live, thorough=thorough)
         after = _disk_usage(repository)
 
     on_the_line = {commit.id for commit in new_line}
@@ -137,24 +140,6 @@ def _prune(
         abandoned_bytes=_footprint(repository, only_abandoned) if abandoned else 0,
         held_by=sorted(foreign) if still_held else [],
     )
-
-
-def _replace_history(
-    repository: Repository,
-    view: View,
-    batch: Batch,
-    changes: dict[str, bytes | None],
-    live: Mapping[bytes, int],
-    thorough: bool,
-) -> None:
-    if changes:
-        writer.commit(repository, batch.objects, changes, view.highest)
-    if repository.recovered is None:
-        raise StorageError(
-            f"The checkpoints of {repository.name!r} were pruned, but the disk failed before "
-            "their space was returned. Run `gitstate gc` when it works again."
-        )
-    folding.collect(repository, live, thorough=thorough)
 
 
 def _disk_usage(repository: Repository) -> int:

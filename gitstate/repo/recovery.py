@@ -4,6 +4,7 @@ Callers hold the lock. Every step can be cut short and run again.
 """
 
 import logging
+import os
 from collections.abc import Mapping
 
 from gitstate.errors import ConflictError
@@ -21,6 +22,10 @@ def recover(repository: Repository, view: View, *, main_was_in_place: bool = Fal
     layout.require_no_links(repository.disk)
     tidy_packs(repository)
     log = repository.journal
+    if log.records <= 1:
+        # A killed writer may have renamed the journal, or the repository, and not synced that.
+        repository.disk.sync_folder("gitstate")
+        Disk(os.path.dirname(repository.disk.root)).sync_folder()
     if view.is_from_files:
         tips = [*view.abandoned.values(), log.refs.get(MAIN)]
         rebuild(repository, _named(view, tips), view.highest)
@@ -31,10 +36,9 @@ def recover(repository: Repository, view: View, *, main_was_in_place: bool = Fal
     )
     if not is_explained and view.main_file and _keep_moved_main(repository, view, view.main_file):
         raise _moved(repository, view, view.main_file)
-    if view.main_file != view.main:
-        _logger.info("%s: bringing git's files up to the journal", repository.disk.root)
-        log.make_durable(repository.disk)
-    if log.is_torn:
+    if log.is_torn or view.main_file != view.main:
+        # The last writer may have failed in its sync, so the journal is not built on again.
+        _logger.info("%s: finishing a write that was cut short", repository.disk.root)
         _keep_unreadable_records(repository.disk, log.end)
         folding.fold(repository)
     else:

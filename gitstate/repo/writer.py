@@ -70,11 +70,11 @@ def commit(
     highest: int,
     *,
     sync: bool = True,
-) -> None:
+) -> OSError | None:
     """Stores the objects and moves the refs, all or nothing. Only inside `writing`.
 
     Once the journal has the record the write is made. If copying it to git's files then fails,
-    this returns all the same, with `repository.recovered` unset, and the next writer finishes.
+    the error is returned, not raised, and the next writer finishes the work.
     """
     disk = repository.disk
     new = _not_yet_stored(repository, objects)
@@ -99,6 +99,8 @@ def commit(
     except OSError as error:
         repository.forget()
         _logger.warning("%s: saved, but stock git's copy will lag: %s", disk.root, error)
+        return error
+    return None
 
 
 def _not_yet_stored(

@@ -1,0 +1,17 @@
+"""Prints the tables of docs/benchmarks.md: `python -m tests.benchmarks [NAME...]`."""
+
+import sys
+from importlib import import_module
+
+from tests.benchmarks.measuring import heading
+
+CORE = ("saving", "reading", "resources")
+FEATURES = ("questions", "viewing", "checking", "graphs", "pushing")
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or (*CORE, *FEATURES)
+    if unknown := set(names) - {*CORE, *FEATURES}:
+        sys.exit(f"No benchmark {min(unknown)!r}. Choose from: {', '.join(CORE + FEATURES)}.")
+    heading()
+    for name in names:
+        import_module(f"tests.benchmarks.{name}").main()

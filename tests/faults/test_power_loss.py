@@ -1,0 +1,88 @@
+"""Simulated power cuts. A kill keeps the page cache, so only these test the syncs."""
+
+import random
+import shutil
+
+import pytest
+
+from gitstate import GitStateError
+from tests.faults.interception import intercepting
+from tests.faults.powerloss import Recorder
+from tests.faults.scenarios import SCENARIOS, check_it_goes_on, contents, open_agent
+
+
+class Recording:
+    """A scenario's run, the setup included unless it is meddled with: that leaves unsynced files."""
+
+    def __init__(self, name, folder, durable=True, **options):
+        self.scenario, self.folder = SCENARIOS[name], folder
+        (place := folder / "live").mkdir()
+        agent, steps = open_agent(place, durable=durable), self.scenario.steps
+        if self.scenario.meddle:
+            for step in self.scenario.setup:
+                step(agent)
+            self.stages = [(0, contents(place))]
+            self.scenario.meddle(agent)
+            agent = open_agent(place, durable=durable)
+        else:
+            self.stages, steps = [(0, {})], self.scenario.setup + steps
+        self.recorder = Recorder(place, **options)
+        for step in steps:
+            with intercepting(place, self.recorder):
+                step(agent)
+            self.stages.append((self.recorder.moment, contents(place)))
+        self.moments = range(
+            self.stages[-len(self.scenario.steps) - 1][0], self.recorder.moment + 1
+        )
+
+    def cut(self, moment, seed):
+        """The folder after a cut, and the place in `stages` of the last acknowledged step."""
+        shutil.rmtree(image := self.folder / "image", ignore_errors=True)
+        self.recorder.write_image(image, moment, random.Random(f"{moment} {seed}"))
+        if self.scenario.needs_fix:
+            assert open_agent(image).verify(fix=True).problems == ()
+        return image, max(n for n, (end, _) in enumerate(self.stages) if end <= moment)
+
+    def check(self, moment, seed):
+        image, acknowledged = self.cut(moment, seed)
+        assert contents(image) in [stage for _, stage in self.stages[acknowledged:][:2]]
+        return image
+
+
+def cuts(recording):
+    return [(moment, seed) for moment in recording.moments for seed in range(3)]
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_power_cut_loses_nothing_acknowledged(name, tmp_path, sample):
+    recording = Recording(name, tmp_path)
+    for moment, seed in sample(cuts(recording), 6):
+        image = recording.check(moment, seed)
+        check_it_goes_on(image, open_agent(image))
+
+
+@pytest.mark.parametrize("name", ["create", "save", "append", "restore", "prune-often", "pack"])
+def test_without_durability_only_the_latest_saves_are_lost(name, tmp_path, sample):
+    recording = Recording(name, tmp_path, durable=False)
+    for moment, seed in sample(cuts(recording), 6):
+        image, acknowledged = recording.cut(moment, seed)
+        assert contents(image) in [stage for _, stage in recording.stages[: acknowledged + 2]]
+        check_it_goes_on(image, open_agent(image))
+
+
+@pytest.mark.parametrize(
+    ("name", "unsynced"),
+    [
+        ("save", "gitstate/journal"),
+        ("create", "/store"),
+        ("gc", "gitstate/tmp-pack"),
+        ("gc", "gitstate/tmp"),
+        ("gc", "objects/pack"),
+        ("prune-often", ".git/gitstate"),
+    ],
+)
+def test_the_simulation_notices_a_sync_that_is_taken_out(name, unsynced, tmp_path):
+    recording = Recording(name, tmp_path, ignores_sync=lambda path: path.endswith(unsynced))
+    with pytest.raises((AssertionError, GitStateError)):
+        for seed in range(40):
+            recording.check(recording.moments[-1], seed)
