@@ -1,0 +1,1 @@
+"""gitstate behind the storage interface of each agent framework. Each is an optional extra."""

@@ -1,0 +1,110 @@
+"""What people see of a checkpoint: its step name, and its memory. LangGraph reads neither back."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from gitstate.encoding import Record
+from gitstate.integrations.langgraph.pending import Write
+from gitstate.integrations.langgraph.values import is_message
+
+SENDS = "__pregel_tasks"
+
+_ROUTING_PREFIXES = ("__", "branch:", "join:", "start:")
+_STATE_CHANNELS = ("__root__", "__previous__")
+_PULL_PATH = "~__pregel_pull, "
+_MOST_NODES_NAMED = 8
+_REMOVE_ALL = "__remove_all__"
+
+
+def is_state(channel: str) -> bool:
+    """Whether a channel is the user's, as opposed to LangGraph's own routing."""
+    return channel in _STATE_CHANNELS or not channel.startswith(_ROUTING_PREFIXES)
+
+
+def nodes_that_ran(
+    seen: Mapping[str, Mapping[str, Any]],
+    seen_before: Mapping[str, Mapping[str, Any]],
+    snapshots: Collection[str],
+) -> list[str]:
+    """A node that runs sees a new version of its trigger. A snapshot moves versions for all."""
+    return [
+        node
+        for node, versions in seen.items()
+        if (node == "__start__" or not node.startswith("__"))
+        and any(
+            channel not in snapshots and seen_before.get(node, {}).get(channel) != version
+            for channel, version in versions.items()
+        )
+    ]
+
+
+def nodes_sent_to(stored_sends: Any) -> list[str]:
+    nodes = []
+    for send in stored_sends if type(stored_sends) is list else ():
+        match send:
+            case Record(fields={"data": [_, "Send", [str(node), *_]]}):
+                nodes.append(node)
+    return nodes
+
+
+def checkpoint_step(ns: str, source: object, nodes: Iterable[str]) -> str:
+    if source in ("input", "update", "fork"):
+        return _within(ns, f"__{source}__")
+    names = sorted(set(nodes))
+    if len(names) > 1 and "__start__" in names:
+        names.remove("__start__")
+    if len(names) > _MOST_NODES_NAMED:
+        names[_MOST_NODES_NAMED:] = ["..."]
+    return _within(ns, "+".join(names) or "__step__")
+
+
+def stop_step(stop: Write) -> str:
+    node = stop.path.removeprefix(_PULL_PATH) + ":" if stop.path.startswith(_PULL_PATH) else ""
+    return _within(stop.ns, node + stop.channel)
+
+
+def replayed_view(before: Any, updates: list[Any]) -> Any:
+    """A `DeltaChannel` between snapshots, as far as it can be known without its reducer.
+
+    Messages are merged by id, as LangGraph's own reducers do. Anything else is shown as the last
+    snapshot and the updates since.
+    """
+    if not updates:
+        return before
+    batches = [update if type(update) is list else [update] for update in updates]
+    messages = [message for batch in batches for message in batch]
+    is_conversation = before is None or (type(before) is list and all(map(is_message, before[-1:])))
+    if is_conversation and all(map(is_message, messages)):
+        return _merged(before or [], messages)
+    if type(before) is dict and list(before) == ["snapshot", "updates"]:
+        return {"snapshot": before["snapshot"], "updates": [*before["updates"], *updates]}
+    return {"snapshot": before, "updates": updates}
+
+
+def _merged(before: list[Any], messages: list[Record]) -> list[Any]:
+    merged = before.copy()
+    ids = [_id_of(message) for message in before]
+    for message in messages:
+        id, is_removal = _id_of(message), message.fields["type"] == "remove"
+        if is_removal and id == _REMOVE_ALL:
+            merged, ids = [], []
+        elif id is not None and id in ids:
+            place = ids.index(id)
+            merged[place] = message
+            if is_removal:
+                del merged[place], ids[place]
+        elif not is_removal:
+            merged.append(message)
+            ids.append(id)
+    return merged
+
+
+def _id_of(message: Any) -> Any:
+    try:
+        return message.fields["id"]
+    except (AttributeError, LookupError, TypeError):
+        return None
+
+
+def _within(ns: str, name: str) -> str:
+    return ":".join([*(part.partition(":")[0] for part in ns.split("|") if part), name])

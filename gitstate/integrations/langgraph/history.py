@@ -1,0 +1,183 @@
+"""What each commit of a thread is to LangGraph, and an index of them that is read on demand."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from gitstate.agent import Agent
+from gitstate.checkpoint import Checkpoint
+from gitstate.errors import CheckpointNotFoundError, UnsupportedFormatError
+from gitstate.integrations.langgraph.pending import Key
+
+META_KEY = "langgraph"
+FORMAT = 1
+ROOT = ""
+
+CHECKPOINT, WRITES, LINK, FOREIGN = "checkpoint", "writes", "link", "foreign"
+
+
+@dataclass
+class Entry:
+    """A commit's `meta["langgraph"]`, and its number. docs/langgraph.md explains each field."""
+
+    kind: str
+    ns: str = ROOT
+    id: str = ""
+    parent: str = ""
+    run: str = ""
+    within: str = ""
+    ahead: str = ""
+    replays: list[str] = field(default_factory=list)
+    carries: list[list[str]] = field(default_factory=list)
+    left: list[int] = field(default_factory=list)
+    lasting: dict[str, int] = field(default_factory=dict)
+    number: int = 0
+
+    @classmethod
+    def read(cls, commit: Checkpoint) -> Self:
+        stored = commit.meta.get(META_KEY)
+        if not isinstance(stored, dict) or "format" not in stored:
+            return cls(FOREIGN, number=commit.number)
+        if stored["format"] != FORMAT:
+            raise UnsupportedFormatError(
+                f"Checkpoint @{commit.number} holds a LangGraph thread in format "
+                f"{stored['format']!r}, and this gitstate reads format {FORMAT}. Upgrade gitstate."
+            )
+        known = {name: stored[name] for name in _STORED_FIELDS if name in stored}
+        return cls(**known, number=commit.number)
+
+    def as_meta(self) -> dict[str, Any]:
+        given = {name: value for name in _STORED_FIELDS if (value := getattr(self, name))}
+        return {META_KEY: {"format": FORMAT, **given}}
+
+    @property
+    def key(self) -> Key:
+        return self.ns, self.id
+
+    @property
+    def is_root(self) -> bool:
+        return self.kind == CHECKPOINT and self.ns == ROOT
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it is of a subgraph that remembers between calls: its name has no task id."""
+        return self.kind == CHECKPOINT and self.ns != ROOT and ":" not in self.ns
+
+
+_STORED_FIELDS = [each.name for each in fields(Entry) if each.name != "number"]
+
+
+class History:
+    """The thread as of one commit: its line, and the lines that forks on it left behind.
+
+    Lines that a restore left are no part of it. Each commit is read at most once, newest first,
+    and only when a question reaches that far back.
+    """
+
+    def __init__(self, agent: Agent, tip: Checkpoint | None) -> None:
+        self._agent = agent
+        self.tip = tip
+        self.head: Entry | None = Entry.read(tip) if tip else None
+        self._entries: dict[int, Entry] = {}
+        self._checkpoints: dict[Key, Entry] = {}
+        self._by_namespace: dict[str, list[Entry]] = {}
+        self._carriers: dict[Key, list[int]] = {}
+        self._unread = _walk(agent, tip.number) if tip else iter(())
+
+    def caught_up(self) -> "History":
+        """The history of the agent's present head, reusing this one if it only grew."""
+        head = self._agent.head
+        if not (head and self.tip):
+            return History(self._agent, head)
+        added = []
+        for commit in [head] if head.commit == self.tip.commit else self._agent.log(head):
+            if commit.commit == self.tip.commit:
+                for new in reversed(added):
+                    self.add(*new)
+                return self
+            entry = Entry.read(commit)
+            if commit.number <= self.tip.number or entry.left:
+                break
+            added.append((commit, entry))
+        return History(self._agent, head)
+
+    def add(self, commit: Checkpoint, entry: Entry) -> None:
+        """Notes a commit that was made on the tip."""
+        self.tip, self.head = commit, entry
+        self._note(entry, is_newest=True)
+
+    def find(self, key: Key) -> Entry | None:
+        while key not in self._checkpoints and self._read_one():
+            pass
+        return self._checkpoints.get(key)
+
+    def newest(self, ns: str) -> Iterator[Entry]:
+        """The checkpoints of a namespace, in the reverse of the order that they were saved."""
+        known, place = self._by_namespace.setdefault(ns, []), 0
+        while place < len(known) or self._read_one():
+            if place < len(known):
+                yield known[place]
+                place += 1
+
+    def entries(self) -> list[Entry]:
+        while self._read_one():
+            pass
+        return sorted(self._entries.values(), key=lambda entry: entry.number, reverse=True)
+
+    def checkpoints(self) -> list[Entry]:
+        self.entries()
+        return list(self._checkpoints.values())
+
+    def carriers(self, key: Key) -> list[int]:
+        """The commits that hold a checkpoint's writes, oldest first. `find` it beforehand."""
+        return sorted(self._carriers.get(key, ()))
+
+    def _read_one(self) -> bool:
+        try:
+            entry = next(self._unread, None)
+        except BaseException:
+            # A generator that has raised is spent, and would pass for the end of the history.
+            self.tip = None
+            raise
+        if entry:
+            self._note(entry, is_newest=False)
+        return entry is not None
+
+    def _note(self, entry: Entry, *, is_newest: bool) -> None:
+        self._entries[entry.number] = entry
+        keys = {(ns, id) for ns, id in entry.carries}
+        if entry.kind == WRITES:
+            keys.add(entry.key)
+        elif entry.kind == CHECKPOINT:
+            keys.add((entry.ns, entry.parent))
+            if is_newest or entry.key not in self._checkpoints:
+                self._checkpoints[entry.key] = entry
+            known = self._by_namespace.setdefault(entry.ns, [])
+            known.insert(0 if is_newest else len(known), entry)
+        for key in keys:
+            self._carriers.setdefault(key, []).append(entry.number)
+
+
+def _walk(agent: Agent, tip: int) -> Iterator[Entry]:
+    lines: list[tuple[int, int, Checkpoint, Iterator[Checkpoint]]] = []
+
+    def follow(line: Iterator[Checkpoint]) -> None:
+        if commit := next(line, None):
+            heapq.heappush(lines, (-commit.number, id(line), commit, line))
+
+    follow(agent.log(tip))
+    last = None
+    while lines:
+        _, _, commit, line = heapq.heappop(lines)
+        if commit.number == last:
+            continue  # This line has met another.
+        last = commit.number
+        entry = Entry.read(commit)
+        yield entry
+        follow(line)
+        for number in entry.left:
+            try:
+                follow(agent.log(number))
+            except CheckpointNotFoundError:
+                continue  # Pruned, or not copied by `gitstate fork`.

@@ -1,0 +1,74 @@
+"""All that the saver takes from below the public store."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gitstate.agent import Agent
+from gitstate.encoding.lifting import Lifting, keep_record, reporting_damage
+from gitstate.encoding.witness import Witness
+from gitstate.maintenance import NEEDS
+from gitstate.repo import layout
+from gitstate.repo.commits import Commit
+from gitstate.repo.disk import Disk, explaining_failures
+from gitstate.repo.lock import locked
+from gitstate.repo.repository import View
+
+__all__ = ["NEEDS", "SideFile", "Witness", "drop_exactly", "keep_record", "loads_records"]
+
+
+class SideFile:
+    """A file in an agent's folder that is no part of its history, with a lock of its own."""
+
+    def __init__(self, agent: Agent, name: str) -> None:
+        self._agent = agent
+        self._disk = Disk(str(agent.path))
+        self._name = f"gitstate/{name}"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Creates the agent's folder if need be. Every change to the file happens inside."""
+        store, name = self._agent.store, self._agent.name
+        with explaining_failures(f"save {name!r}"):
+            if not layout.is_repository(self._disk):
+                store._create(name)
+            if not self._disk.exists(self._name):
+                layout.require_no_links(self._disk)
+            with locked(self._disk, f"{self._name}-lock", store.lock_timeout):
+                yield
+
+    def read(self) -> bytes:
+        with explaining_failures(f"read {self._agent.name!r}"):
+            return self._disk.read(self._name) or b""
+
+    def write(self, offset: int, data: bytes, *, sync: bool) -> None:
+        try:
+            self._disk.overwrite(self._name, offset, data, sync=sync and self._agent.store.durable)
+        except FileNotFoundError:
+            self.replace(data)
+
+    def replace(self, data: bytes) -> None:
+        durable, temporary = self._agent.store.durable, f"{self._name}-new"
+        self._disk.create(temporary, [data], sync=durable)
+        self._disk.move(temporary, self._name)
+        if durable:
+            self._disk.sync_folder("gitstate")
+
+    def clear(self) -> None:
+        """Not synced: the old content may come back after a power cut."""
+        self._disk.truncate(self._name, 0)
+
+
+def drop_exactly(agent: Agent, numbers: Collection[int]) -> None:
+    """A prune that ignores `gitstate.needs`, for a caller that knows better what is needed."""
+
+    def choose(view: View, live: list[Commit], abandoned: list[Commit]) -> set[bytes]:
+        return {commit.id for commit in (*live, *abandoned) if commit.number not in numbers}
+
+    agent._prune(choose)
+
+
+def loads_records(text: bytes) -> Any:
+    """`encoding.loads`, with every instance left as its `Record`."""
+    with reporting_damage():
+        return Lifting(True, keep_record).lift_text(text)

@@ -1,0 +1,285 @@
+"""Writing one thread: a commit for each checkpoint, and for each interrupt or error."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from operator import is_
+from typing import Any
+
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+)
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, _DeltaSnapshot
+
+from gitstate.agent import Agent
+from gitstate.checkpoint import Checkpoint as Commit
+from gitstate.errors import ConflictError, InvalidInputError, NotFoundError
+from gitstate.integrations.langgraph import display
+from gitstate.integrations.langgraph.history import CHECKPOINT, LINK, ROOT, WRITES, Entry, History
+from gitstate.integrations.langgraph.internals import NEEDS
+from gitstate.integrations.langgraph.lists import ListEncoder
+from gitstate.integrations.langgraph.pending import Key, Write, settled
+from gitstate.integrations.langgraph.thread import Thread
+from gitstate.integrations.langgraph.values import Codec
+
+_MOST_WRITE_ATTEMPTS = 5
+
+
+@dataclass
+class _Saved:
+    """A checkpoint in its stored form, kept so that its child costs only the change."""
+
+    entry: Entry
+    values: dict[str, Any] = field(default_factory=dict)
+    checkpoint: Mapping[str, Any] = field(default_factory=dict)
+    snapshots: Sequence[str] = ()
+    encoders: dict[str, ListEncoder] = field(default_factory=dict)
+
+
+class Recorder(Thread):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._last: dict[str, _Saved] = {}
+
+    def put(
+        self,
+        ns: str,
+        parent: str,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+        codec: Codec,
+    ) -> None:
+        with self.writing():
+            self._retrying(lambda: self._put(ns, parent, checkpoint, metadata, new_versions, codec))
+            self._retrying(lambda: self._commit_if_stopped((ns, checkpoint["id"])))
+
+    def put_writes(
+        self, key: Key, writes: Sequence[tuple[str, Any]], task: str, path: str, codec: Codec
+    ) -> None:
+        self.add_writes(
+            [
+                Write(*key, task, path, WRITES_IDX_MAP.get(name, place), name, codec.encode(value))
+                for place, (name, value) in enumerate(writes)
+            ]
+        )
+
+    def add_writes(self, writes: list[Write]) -> None:
+        if not writes:
+            return
+        with self.writing():
+            self.require_ours()
+            self.pending.add(writes, self.head_number)
+            self._retrying(lambda: self._commit_if_stopped(writes[0].key))
+
+    def link(self, tips: list[int], *, empty: bool = False) -> None:
+        """Commits only a tie to these lines, or with `empty` the lack of any state."""
+        entry = Entry(LINK, left=tips)
+        state: dict[str, Any] = {"memory": {}} if empty else {}
+        self._commit(entry, [], lambda **given: self.agent.save("__delete__", **state, **given))
+
+    def _retrying(self, write: Callable[[], None]) -> None:
+        """Other savers wait for our lock, but a restore or a prune does not."""
+        for _ in range(_MOST_WRITE_ATTEMPTS - 1):
+            try:
+                return write()
+            except (ConflictError, NotFoundError):
+                self.forget()
+                self.refresh()
+        return write()
+
+    def _put(
+        self,
+        ns: str,
+        parent_id: str,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+        codec: Codec,
+    ) -> None:
+        self.require_ours()
+        entry = Entry(CHECKPOINT, ns, checkpoint["id"], parent_id)
+        entry.run = str(metadata.get("run_id") or "")
+        entry.within = (metadata.get("parents") or {}).get(ROOT, "") if ns != ROOT else ""
+        history, parent = self._parent(entry)
+        saved = _encoded(entry, checkpoint, metadata, new_versions, parent, codec)
+
+        taken = self._keys_to_take(entry)
+        writes = [write for key in taken for write in self.pending.of(key, self.head_number)]
+        # Another run on this thread may have taken them before their checkpoint was saved.
+        writes += self.committed_writes(self.history, entry.key)
+        keys = dict.fromkeys(write.key for write in writes)
+        entry.carries = [list(key) for key in keys if key != (ns, parent_id)]
+
+        needs = []
+        if entry.replays and parent.entry.number:
+            needs = [parent.entry.number, *history.carriers(parent.entry.key)]
+        if entry.replays and ns == ROOT:
+            _add_views(saved, parent, self.writes(history, (ns, parent_id)))
+
+        memory = {k: v for k, v in saved.values.items() if ns == ROOT and display.is_state(k)}
+        extra = {
+            "checkpoint": saved.checkpoint,
+            "metadata": codec.encode(metadata),
+            "channels": {k: v for k, v in saved.values.items() if k not in memory},
+            "snapshots": saved.snapshots,
+            "writes": [write._asdict() for write in writes],
+        }
+        step = _step(saved, parent, metadata)
+
+        def save(**given: Any) -> Commit:
+            given |= {"extra": extra, "time": _time_of(checkpoint)}
+            if ns != ROOT:
+                return self.agent.save(step, **given)
+            if entry.left:
+                return self.agent.save(step, memory, parent=parent.entry.number, **given)
+            if parent.entry.number and (change := _change(parent.values, memory)):
+                return self.agent.append(step, change[0], set=change[1], **given)
+            return self.agent.save(step, memory, **given)
+
+        if ns == ROOT and parent.entry.number:
+            latest = next(self.history.newest(ROOT), None)
+            if not latest or latest.number != parent.entry.number:
+                entry.left = [self.head_number]
+        self._commit(entry, needs, save)
+        self.pending.remove(taken)
+        if ns == ROOT:
+            self._last = {k: last for k, last in self._last.items() if last.entry.is_lasting}
+        self._last[ns] = saved
+
+    def _parent(self, entry: Entry) -> tuple[History, _Saved]:
+        last = self._last.pop(entry.ns, None)
+        found = self.locate((entry.ns, entry.parent)) if entry.parent else None
+        if found is None:
+            return self.history, _Saved(Entry(CHECKPOINT))
+        history, parent = found
+        if last and last.entry == parent:
+            return history, last
+        values, extra = self.stored_values(parent)
+        return history, _Saved(parent, values, extra["checkpoint"], extra["snapshots"])
+
+    def _keys_to_take(self, entry: Entry) -> list[Key]:
+        """The waiting writes of the steps that are over once this checkpoint is saved."""
+        return [
+            (ns, id)
+            for ns, id in self.pending.checkpoints()
+            if (ns, id) == (entry.ns, entry.parent) or (entry.ns in (ns, ROOT) and id < entry.id)
+        ]
+
+    def _commit_if_stopped(self, key: Key) -> None:
+        """A run may rest at an interrupt or an error for good, so those go into the history."""
+        writes = self.pending.of(key, self.head_number)
+        stops = [write for write in writes if write.channel in (INTERRUPT, ERROR)]
+        if not stops or not (stopped := self.history.find(key)):
+            return
+        entry = Entry(WRITES, *key, run=stopped.run)
+        extra = {"writes": [write._asdict() for write in settled(writes)]}
+        step = display.stop_step(stops[-1])
+        self._commit(entry, [], lambda **given: self.agent.save(step, extra=extra, **given))
+        self.pending.remove([key])
+
+    def _commit(self, entry: Entry, needs: list[int], save: Callable[..., Commit]) -> None:
+        """Adds what a prune must keep for a graph to go on from here, and saves."""
+        if head := self.history.head:
+            entry.lasting = head.lasting | ({head.ns: head.number} if head.is_lasting else {})
+            entry.ahead = max(head.ahead, entry.within)
+            if entry.is_root and entry.ahead < entry.id:
+                entry.ahead = ""
+            if entry.ahead or not entry.is_root:
+                needs = [*needs, head.number]
+        else:
+            entry.ahead = entry.within
+        meta = entry.as_meta()
+        if needs := sorted({*needs, *entry.lasting.values()}):
+            meta[NEEDS] = needs
+        self.pending.drop_undone(self.head_number)
+        commit = save(meta=meta, expect=self.history.tip or 0)
+        entry.number = commit.number
+        if entry.left:
+            self.history = History(self.agent, commit)
+        else:
+            self.history.add(commit, entry)
+
+
+def _encoded(
+    entry: Entry,
+    checkpoint: Checkpoint,
+    metadata: CheckpointMetadata,
+    new_versions: ChannelVersions,
+    parent: _Saved,
+    codec: Codec,
+) -> _Saved:
+    values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
+    old_versions = parent.checkpoint.get("channel_versions", {})
+    snapshots = [name for name, value in values.items() if isinstance(value, _DeltaSnapshot)]
+    rest = {name: value for name, value in checkpoint.items() if name != "channel_values"}
+    saved = _Saved(entry, {}, _copied(rest), snapshots)
+    for name, value in values.items():
+        if type(value).__name__ in ("_TranscriptWrite", "_TranscriptRef"):
+            raise InvalidInputError(
+                f"Channel {name!r} is a TranscriptChannel, which GitSaver can't store. Use "
+                "`add_messages` or a DeltaChannel: either way only new messages are written."
+            )
+        value = value.value if name in snapshots else value
+        if type(value) is list:
+            saved.encoders[name] = parent.encoders.get(name) or ListEncoder()
+        is_stored = name in parent.values and name not in parent.entry.replays
+        is_same = name not in new_versions and versions.get(name, 0) == old_versions.get(name)
+        if is_stored and is_same:
+            saved.values[name] = parent.values[name]
+        elif type(value) is list:
+            saved.values[name] = saved.encoders[name].encode(value, codec)
+        else:
+            saved.values[name] = codec.encode(value)
+    deltas = {*metadata.get("counters_since_delta_snapshot", ()), *parent.entry.replays}
+    deltas.update(parent.snapshots)
+    entry.replays = sorted(name for name in deltas if name in versions and name not in values)
+    saved.encoders |= {k: parent.encoders[k] for k in entry.replays if k in parent.encoders}
+    return saved
+
+
+def _copied(value: Any) -> Any:
+    """LangGraph goes on changing a checkpoint's dicts after it has handed them over."""
+    return {key: _copied(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _add_views(saved: _Saved, parent: _Saved, writes: list[Write]) -> None:
+    for name in saved.entry.replays:
+        updates = [write.value for write in writes if write.channel == name]
+        saved.values[name] = display.replayed_view(parent.values.get(name), updates)
+
+
+def _step(saved: _Saved, parent: _Saved, metadata: CheckpointMetadata) -> str:
+    seen, seen_before = (each.checkpoint.get("versions_seen", {}) for each in (saved, parent))
+    nodes = display.nodes_that_ran(seen, seen_before, saved.snapshots)
+    nodes += display.nodes_sent_to(parent.values.get(display.SENDS))
+    return display.checkpoint_step(saved.entry.ns, metadata.get("source"), nodes)
+
+
+def _time_of(checkpoint: Checkpoint) -> datetime | None:
+    try:
+        return datetime.fromisoformat(checkpoint["ts"])
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _change(
+    before: Mapping[str, Any], memory: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """The lists to extend and the keys to set, unless a key has gone."""
+    if any(display.is_state(name) and name not in memory for name in before):
+        return None
+    extend, replace = {}, {}
+    for name, value in memory.items():
+        old = before.get(name)
+        if name in before and value is old:
+            continue
+        are_lists = type(old) is list and type(value) is list
+        if are_lists and old and len(old) <= len(value) and all(map(is_, old, value)):
+            extend[name] = value[len(old) :]
+        else:
+            replace[name] = value
+    return extend, replace

@@ -1,0 +1,334 @@
+"""LangGraph's checkpointer interface: a thin face on the threads of one store."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from gitstate.asynchronous import in_thread
+from gitstate.errors import AgentNotFoundError, InvalidInputError
+from gitstate.integrations.langgraph import upkeep
+from gitstate.integrations.langgraph.history import ROOT, Entry, History
+from gitstate.integrations.langgraph.pending import Key
+from gitstate.integrations.langgraph.recording import Recorder
+from gitstate.integrations.langgraph.thread import Thread, config_of
+from gitstate.integrations.langgraph.values import Codec
+from gitstate.store import Store
+
+# What is remembered of a thread only saves time, and includes its last state.
+_MOST_THREADS_REMEMBERED = 64
+
+
+class GitSaver(BaseCheckpointSaver[Any]):
+    """Saves each thread as a gitstate agent, with a commit for each checkpoint.
+
+    `store` is a folder, or a `Store` with settings of its own; by default the one that the
+    command line would use. One saver serves sync and async graphs, and any number of processes
+    may share the folder.
+    """
+
+    def __init__(
+        self,
+        store: Store | str | os.PathLike[str] | None = None,
+        *,
+        serde: SerializerProtocol | None = None,
+    ) -> None:
+        super().__init__(serde=serde)
+        self.store = store if isinstance(store, Store) else Store(store)
+        self._threads = _Threads(self.store)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        thread = self._thread_of(config)
+
+        def read() -> CheckpointTuple | None:
+            found = _addressed(thread, config)
+            return thread.load(*found, Codec(self.serde)) if found else None
+
+        return thread.reading(read)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Each thread's checkpoints, newest first, read one at a time."""
+        settings = config.get("configurable", {}) if config else {}
+        names = [settings["thread_id"]] if "thread_id" in settings else self.store.agents()
+        bound = get_checkpoint_id(before) if before else None
+
+        def matches() -> Iterator[CheckpointTuple]:
+            for thread in map(self._threads.get, names):
+                keys = _keys(thread, settings.get("checkpoint_ns"), settings.get("checkpoint_id"))
+                for key in (key for key in keys if not bound or key[1] < bound):
+                    if found := thread.reading(partial(self._if_matching, thread, key, filter)):
+                        yield found
+
+        yield from islice(matches(), None if limit is None else max(limit, 0))
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread, (ns, parent) = self._thread_of(config), _key_of(config)
+        metadata = get_checkpoint_metadata(config, metadata)
+        thread.put(ns, parent, checkpoint, metadata, new_versions, Codec(self.serde))
+        return config_of(thread.agent.name, ns, checkpoint["id"])
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread = self._thread_of(config)
+        thread.put_writes(_key_of(config), writes, task_id, task_path, Codec(self.serde))
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        thread = self._thread_of(config)
+
+        def read() -> Mapping[str, DeltaChannelHistory]:
+            if found := _addressed(thread, config):
+                return thread.replay(*found, channels, Codec(self.serde))
+            return {channel: {"writes": []} for channel in channels}
+
+        return thread.reading(read)
+
+    def get_next_version(self, current: str | float | None, channel: None) -> str | float:
+        """Padded text, which sorts among the versions of a thread from an official saver."""
+        if isinstance(current, int | float):
+            return current + 1
+        return f"{int(current.partition('.')[0]) + 1 if current else 1:032}"
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Removes the thread's agent from the disk. This can't be undone."""
+        thread = self._threads.get(thread_id)
+        thread.reading(thread.require_a_thread)
+        try:
+            self.store.delete(thread.agent.name)
+        except AgentNotFoundError:
+            return
+        finally:
+            self._threads.forget(thread.agent.name)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Removes the runs' checkpoints, but for those that a `DeltaChannel` still replays."""
+        if runs := set(_ids(run_ids, "run_ids")) - {""}:
+            for name in self.store.agents():
+                upkeep.delete_runs(self._threads.get(name), runs)
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        source, target = self._threads.get(source_thread_id), self._threads.get(target_thread_id)
+        if not upkeep.copy(source, target):
+            upkeep.transfer(self, source.agent.name, _keys(source, None, None), self, target)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """`keep_latest` keeps each namespace's newest checkpoint, and what it is rebuilt from."""
+        if strategy not in ("keep_latest", "delete"):
+            raise InvalidInputError(
+                f"There is no strategy {strategy!r}. Use 'keep_latest' or 'delete'."
+            )
+        for name in _ids(thread_ids, "thread_ids"):
+            if strategy == "delete":
+                self.delete_thread(name)
+            elif name in self.store:
+                upkeep.keep_latest(self._threads.get(name))
+
+    def import_threads(
+        self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
+    ) -> dict[str, int]:
+        """Copies threads, by default all, from another saver, which is only read.
+
+        Returns how many checkpoints each thread gained. Those already here are skipped, so a call
+        that was cut short can be made again.
+        """
+        wanted: Iterable[RunnableConfig | None] = [None]
+        if thread_ids is not None:
+            wanted = [{"configurable": {"thread_id": id}} for id in _ids(thread_ids, "thread_ids")]
+        keys: dict[str, builtins.list[Key]] = {}
+        for config in wanted:
+            if config:
+                keys[config["configurable"]["thread_id"]] = []
+            for found in source.list(config):
+                name = found.config["configurable"]["thread_id"]
+                keys.setdefault(name, []).append(_key_of(found.config))
+        return {
+            name: upkeep.transfer(source, name, found, self, self._threads.get(name))
+            for name, found in keys.items()
+        }
+
+    def close(self) -> None:
+        """Packs what was written, and frees memory. Optional, and the saver stays usable."""
+        self._threads.start_afresh()
+        self.store.close()
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await in_thread(self.get_tuple)(config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        found = self.list(config, filter=filter, before=before, limit=limit)
+        while item := await in_thread(lambda: next(found, None))():
+            yield item
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await in_thread(self.put)(config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        await in_thread(self.put_writes)(config, writes, task_id, task_path)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await in_thread(self.get_delta_channel_history)(config=config, channels=channels)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await in_thread(self.delete_thread)(thread_id)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await in_thread(self.delete_for_runs)(run_ids)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await in_thread(self.copy_thread)(source_thread_id, target_thread_id)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await in_thread(self.prune)(thread_ids, strategy=strategy)
+
+    async def aimport_threads(
+        self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
+    ) -> dict[str, int]:
+        """Also for the official async savers, which answer sync calls from another thread."""
+        return await in_thread(self.import_threads)(source, thread_ids)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await in_thread(self.close)()
+
+    def __repr__(self) -> str:
+        return f"GitSaver({str(self.store.path)!r})"
+
+    def _thread_of(self, config: RunnableConfig) -> Recorder:
+        return self._threads.get(config.get("configurable", {}).get("thread_id"))
+
+    def _if_matching(
+        self, thread: Thread, key: Key, filter: Mapping[str, Any] | None
+    ) -> CheckpointTuple | None:
+        codec, entry = Codec(self.serde), thread.history.find(key)
+        if entry is None:
+            return None  # Pruned since it was listed.
+        metadata = thread.metadata(entry, codec) if filter else {}
+        if any(metadata.get(name) != value for name, value in (filter or {}).items()):
+            return None
+        return thread.load(thread.history, entry, codec)
+
+
+class _Threads:
+    """The threads used last. The copies that LangGraph makes of a saver share it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.start_afresh()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Store]]:
+        return type(self), (self._store,)
+
+    def start_afresh(self) -> None:
+        self._mutex = threading.Lock()
+        self._recent: OrderedDict[str, Recorder] = OrderedDict()
+        self._pid = os.getpid()
+
+    def get(self, thread_id: object) -> Recorder:
+        if thread_id is None or thread_id == "":
+            raise InvalidInputError(
+                'GitSaver needs a thread_id: pass {"configurable": {"thread_id": "some-name"}}.'
+            )
+        if self._pid != os.getpid():
+            self.start_afresh()  # The parent's threads may have held our locks at the fork.
+        name = str(thread_id)
+        with self._mutex:
+            thread = self._recent.pop(name, None) or Recorder(self._store.agent(name))
+            self._recent[name] = thread
+            if len(self._recent) > _MOST_THREADS_REMEMBERED:
+                self._recent.popitem(last=False)
+            return thread
+
+    def forget(self, name: str) -> None:
+        with self._mutex:
+            self._recent.pop(name, None)
+
+
+def _key_of(config: RunnableConfig) -> Key:
+    return config["configurable"].get("checkpoint_ns") or ROOT, str(get_checkpoint_id(config) or "")
+
+
+def _addressed(thread: Thread, config: RunnableConfig) -> tuple[History, Entry] | None:
+    ns, id = _key_of(config)
+    if id:
+        return thread.locate((ns, id))
+    entry = thread.latest(ns)
+    return (thread.history, entry) if entry else None
+
+
+def _keys(thread: Thread, ns: str | None, id: str | None) -> list[Key]:
+    entries = thread.reading(lambda: thread.history.checkpoints())
+    keys = [entry.key for entry in entries if ns in (None, entry.ns) and (not id or id == entry.id)]
+    return sorted(keys, key=lambda key: key[1], reverse=True)
+
+
+def _ids(ids: Iterable[object], name: str) -> list[str]:
+    if isinstance(ids, str):
+        raise InvalidInputError(f"{name} is a list, not one id. Pass [{ids!r}].")
+    return [str(id) for id in ids]

@@ -1,0 +1,194 @@
+"""Reading one thread: its checkpoints, their writes, and what a `DeltaChannel` replays."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+
+from gitstate.agent import Agent
+from gitstate.errors import (
+    CheckpointNotFoundError,
+    ConflictError,
+    NotFoundError,
+    PrunedError,
+)
+from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, ROOT, Entry, History
+from gitstate.integrations.langgraph.internals import SideFile, keep_record
+from gitstate.integrations.langgraph.pending import Key, Pending, Write, settled
+from gitstate.integrations.langgraph.values import Codec
+
+T = TypeVar("T")
+
+_MOST_READ_ATTEMPTS = 5
+
+
+def config_of(thread: str, ns: str, checkpoint: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread, "checkpoint_ns": ns, "checkpoint_id": checkpoint}}
+
+
+class Thread:
+    """What this process knows of a thread. Use it only inside `reading` or `writing`."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self._mutex = threading.RLock()
+        self._file = SideFile(agent, "langgraph-writes")
+        self.pending = Pending(self._file)
+        self.history = History(agent, None)
+
+    @property
+    def head_number(self) -> int:
+        return self.history.head.number if self.history.head else 0
+
+    def reading(self, read: Callable[[], T]) -> T:
+        """Runs `read` on the present state, and again if a prune got in its way."""
+        with self._mutex:
+            for _ in range(_MOST_READ_ATTEMPTS - 1):
+                self.refresh()
+                try:
+                    return read()
+                except NotFoundError:
+                    self.forget()
+            self.refresh()
+            return read()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with self._mutex, self._file.locked():
+            self.refresh()
+            yield
+
+    def refresh(self) -> None:
+        # In this order, writes that another process moves into a commit are seen at least once.
+        self.pending.refresh()
+        self.history = self.history.caught_up()
+
+    def forget(self) -> None:
+        self.history = History(self.agent, None)
+
+    def require_ours(self) -> None:
+        head = self.history.head
+        if head and head.kind == FOREIGN:
+            raise ConflictError(
+                f"Checkpoint @{head.number} of {self.agent.name!r} was not saved by a graph, so "
+                "the graph can't continue from it. Use another thread_id, or `gitstate restore` "
+                "the graph's last checkpoint and make the change with `graph.update_state`."
+            )
+
+    def require_a_thread(self) -> None:
+        """Before deleting: the store may hold other agents, and their names are no thread ids."""
+        if self.history.head and next(self.history.newest(ROOT), None) is None:
+            self.require_ours()
+
+    def latest(self, ns: str) -> Entry | None:
+        self.require_ours()
+        head, found = self.history.head, self.history.newest(ns)
+        for entry in found:
+            # A subgraph's checkpoints can be saved before the one that starts it. After a restore
+            # to that one they belong to the future.
+            if head and head.is_root and entry.within >= head.id and self._was_restored():
+                continue
+            return entry
+        return None
+
+    def locate(self, key: Key) -> tuple[History, Entry] | None:
+        """A checkpoint and a history that holds it, even if a restore has undone it."""
+        if entry := self.history.find(key):
+            return self.history, entry
+        for commit in self.agent.log(all=True) if self.history.head else ():
+            entry = Entry.read(commit)
+            if entry.kind == CHECKPOINT and entry.key == key:
+                history = History(self.agent, commit)
+                history.find(key)
+                return history, entry
+        return None
+
+    def stored(self, path: tuple[str, ...], number: int) -> Any:
+        return self.agent.get(path, number, plain=True, unknown=keep_record)
+
+    def stored_values(self, entry: Entry) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A checkpoint's channels, with the readable views of those it replays, and its `extra`."""
+        extra = self.stored(("extra",), entry.number)
+        memory = self.stored(("memory",), entry.number) if entry.ns == ROOT else {}
+        return {**memory, **extra["channels"]}, extra
+
+    def committed_writes(self, history: History, key: Key) -> list[Write]:
+        carried = (self.stored(("extra", "writes"), number) for number in history.carriers(key))
+        writes = (Write(**fields) for batch in carried for fields in batch)
+        return [write for write in writes if write.key == key]
+
+    def writes(self, history: History, key: Key) -> list[Write]:
+        waiting = self.pending.of(key, self.head_number)
+        return settled([*self.committed_writes(history, key), *waiting])
+
+    def metadata(self, entry: Entry, codec: Codec) -> CheckpointMetadata:
+        stored = self.stored(("extra", "metadata"), entry.number)
+        return cast(CheckpointMetadata, codec.decode(stored))
+
+    def load(self, history: History, entry: Entry, codec: Codec) -> CheckpointTuple:
+        stored, extra = self.stored_values(entry)
+        values = {
+            channel: _decoded(channel, value, extra, codec)
+            for channel, value in stored.items()
+            if channel not in entry.replays
+        }
+        name = self.agent.name
+        return CheckpointTuple(
+            config_of(name, entry.ns, entry.id),
+            cast(Checkpoint, {**extra["checkpoint"], "channel_values": values}),
+            codec.decode(extra["metadata"]),
+            config_of(name, entry.ns, entry.parent) if entry.parent else None,
+            [(w.task, w.channel, codec.decode(w.value)) for w in self.writes(history, entry.key)],
+        )
+
+    def replay(
+        self, history: History, entry: Entry, channels: Sequence[str], codec: Codec
+    ) -> dict[str, DeltaChannelHistory]:
+        """Each channel's last full value before a checkpoint, and the writes since."""
+        found: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
+        remaining = set(channels)
+        while remaining and entry.parent:
+            parent = history.find((entry.ns, entry.parent))
+            if parent is None:
+                if lost := sorted(remaining.intersection(entry.replays)):
+                    raise PrunedError(
+                        f"Channel {lost[0]!r} of thread {self.agent.name!r} can't be rebuilt: the "
+                        f"checkpoint before @{entry.number} is gone. Restore a checkpoint that "
+                        "holds a snapshot of it, or bring the thread back from a copy."
+                    )
+                break
+            entry = parent
+            for write in reversed(self.writes(history, entry.key)):
+                if write.channel in remaining:
+                    value = codec.decode(write.value)
+                    found[write.channel]["writes"].append((write.task, write.channel, value))
+            if ending := remaining.difference(entry.replays):
+                stored, extra = self.stored_values(entry)
+                for channel in ending & stored.keys():
+                    found[channel]["seed"] = _decoded(channel, stored[channel], extra, codec)
+                unwritten = ending - extra["checkpoint"]["channel_versions"].keys()
+                remaining -= unwritten | (ending & stored.keys())
+        for channel_history in found.values():
+            channel_history["writes"].reverse()
+        return found
+
+    def _was_restored(self) -> bool:
+        try:
+            self.agent.checkpoint(self.head_number + 1)
+        except CheckpointNotFoundError as error:
+            return isinstance(error, PrunedError)
+        return True
+
+
+def _decoded(channel: str, stored: Any, extra: dict[str, Any], codec: Codec) -> Any:
+    value = codec.decode(stored)
+    return _DeltaSnapshot(value) if channel in extra["snapshots"] else value
