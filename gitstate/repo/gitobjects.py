@@ -3,8 +3,9 @@
 import hashlib
 import re
 import struct
-import zlib
 from collections.abc import Mapping
+
+from zlib_ng import zlib_ng
 
 from gitstate.errors import CorruptedStoreError
 from gitstate.objects import Entry
@@ -34,9 +35,9 @@ def object_id(kind: int, data: bytes) -> bytes:
 def uncompressed_zlib(data: bytes) -> bytes:
     """A zlib stream that only wraps the data. Starting a compressor costs more than this."""
     if len(data) > 0xFFFF:
-        return zlib.compress(data, 0)
+        return zlib_ng.compress(data, 0)
     lengths = struct.pack("<HH", len(data), len(data) ^ 0xFFFF)
-    return b"".join((b"\x78\x01\x01", lengths, data, zlib.adler32(data).to_bytes(4)))
+    return b"".join((b"\x78\x01\x01", lengths, data, zlib_ng.adler32(data).to_bytes(4)))
 
 
 def serialise_tree(entries: Mapping[str, Entry]) -> bytes:

@@ -7,11 +7,11 @@ zeros. Writing over zeros leaves the file's size alone, which makes the sync che
 import os
 import re
 import struct
-import zlib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import orjson
+from zlib_ng import zlib_ng
 
 from gitstate.repo.commits import FORMAT_VERSION, newer_format
 from gitstate.repo.disk import Disk, read_at
@@ -107,7 +107,11 @@ class Journal:
             head_length, body_length, crc = _RECORD.unpack_from(data, position)
             head = position + _RECORD.size
             body, end = head + head_length, head + head_length + body_length
-            if not head_length or end > len(data) or zlib.crc32(view[head:end], self._crc) != crc:
+            if (
+                not head_length
+                or end > len(data)
+                or zlib_ng.crc32(view[head:end], self._crc) != crc
+            ):
                 break
             try:
                 fields = orjson.loads(view[head:body])
@@ -150,7 +154,7 @@ def start(
 ) -> None:
     """Durably replaces the journal with a new one."""
     fields = (_MAGIC, FORMAT_VERSION, os.urandom(8))
-    crc = zlib.crc32(_PREAMBLE.pack(*fields, 0)[:-4])
+    crc = zlib_ng.crc32(_PREAMBLE.pack(*fields, 0)[:-4])
     moves = {name: (id, id) for name, id in refs.items()}
     content = _PREAMBLE.pack(*fields, crc)
     content += _record(crc, objects or {}, moves, highest, former_mains)
@@ -165,7 +169,7 @@ def can_hold(ref: str) -> bool:
 def _parse(data: bytes) -> Journal:
     if len(data) >= _PREAMBLE.size:
         magic, version, generation, crc = _PREAMBLE.unpack_from(data)
-        if magic == _MAGIC and zlib.crc32(data[: _PREAMBLE.size - 4]) == crc:
+        if magic == _MAGIC and zlib_ng.crc32(data[: _PREAMBLE.size - 4]) == crc:
             if version > FORMAT_VERSION:
                 raise newer_format(version)
             journal = Journal(generation, crc)
@@ -196,7 +200,7 @@ def _record(
     for id, (kind, data) in objects.items():
         parts += (_OBJECT.pack(kind, id, len(data)), data)
     content = b"".join(parts)
-    crc = zlib.crc32(content, previous_crc)
+    crc = zlib_ng.crc32(content, previous_crc)
     return _RECORD.pack(len(head), len(content) - len(head), crc) + content
 
 

@@ -6,9 +6,10 @@ is the index up to their common commit, and a walk for the rest.
 
 import hashlib
 import struct
-import zlib
 from bisect import bisect_left
 from collections.abc import Iterator
+
+from zlib_ng import zlib_ng
 
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
@@ -87,14 +88,14 @@ class Line:
 
     def save(self, disk: Disk) -> None:
         columns = self._numbers + self._steps + self._ids
-        disk.publish(FILE, _HEADER.pack(_MAGIC, zlib.crc32(columns)) + columns, sync=True)
+        disk.publish(FILE, _HEADER.pack(_MAGIC, zlib_ng.crc32(columns)) + columns, sync=True)
 
     @classmethod
     def load(cls, disk: Disk) -> "Line | None":
         """The saved index; None if it is missing or damaged."""
         data = disk.read(FILE) or b""
         count, excess = divmod(len(data) - _HEADER.size, _NUMBER + _STEP + _ID)
-        checksum = zlib.crc32(memoryview(data)[_HEADER.size :])
+        checksum = zlib_ng.crc32(memoryview(data)[_HEADER.size :])
         if excess or not data.startswith(_HEADER.pack(_MAGIC, checksum)):
             return None
         steps = _HEADER.size + count * _NUMBER

@@ -1,7 +1,8 @@
 """Loose objects: one file each. They are stock git's copy of what the journal holds."""
 
 import re
-import zlib
+
+from zlib_ng import zlib_ng
 
 from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import (
@@ -30,10 +31,10 @@ def write(disk: Disk, id: bytes, kind: int, data: bytes) -> None:
 
 def read(disk: Disk, id: bytes) -> GitObject | None:
     """The object, or None if its file is missing or damaged."""
-    stream = zlib.decompressobj()
+    stream = zlib_ng.decompressobj()
     try:
         content = stream.decompress(disk.read(name(id)) or b"", LARGEST_OBJECT)
-    except zlib.error:
+    except zlib_ng.error:
         return None
     start, _, data = content.partition(b"\0")
     kind = _KINDS.get(start.partition(b" ")[0])

@@ -3,8 +3,9 @@
 import hashlib
 import io
 import struct
-import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+
+from zlib_ng import zlib_ng
 
 from gitstate.repo import packs
 from gitstate.repo.deltas import make_delta
@@ -167,7 +168,7 @@ def _entries(
     from dulwich.object_format import SHA1
     from dulwich.pack import pack_object_header
 
-    level, worth_compressing = (6, 96) if thorough else (1, 512)
+    level, worth_compressing = (6, 96) if thorough else (2, 512)
     later_versions: dict[tuple[int, bytes], tuple[bytes, int, int]] = {}
     remembered = 0
     offset, block = HEADER_LENGTH, bytearray()
@@ -186,8 +187,8 @@ def _entries(
         if len(content) < worth_compressing:
             entry += uncompressed_zlib(content)
         else:
-            entry += zlib.compress(content, level)
-        rows.append((id, offset, zlib.crc32(entry)))
+            entry += zlib_ng.compress(content, level)
+        rows.append((id, offset, zlib_ng.crc32(entry)))
         offset += len(entry)
         block += entry
         if len(block) > 1 << 20:

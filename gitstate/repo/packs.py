@@ -7,8 +7,9 @@ by rot would kill the process. It is used here only where a whole pack is scanne
 import hashlib
 import os
 import struct
-import zlib
 from collections.abc import Iterator
+
+from zlib_ng import zlib_ng
 
 from gitstate.repo.deltas import apply_delta
 from gitstate.repo.disk import Disk, read_at
@@ -23,10 +24,11 @@ IndexRow = tuple[bytes, int, int]
 
 _INDEX_MAGIC = b"\xfftOc\0\0\0\2"
 _IDS_START = 8 + 256 * 4
-_LARGEST_HELD_INDEX = 32 << 10
+_SMALL_INDEX, _LARGEST_HELD_INDEX = 8 << 10, 512 << 10
+_HITS_BEFORE_HOLDING = 8
 _LONGEST_CHAIN = 5000
 _BASE_CACHE_BYTES = 2 << 20
-_DAMAGE = (ValueError, IndexError, OverflowError, struct.error, zlib.error)
+_DAMAGE = (ValueError, IndexError, OverflowError, struct.error, zlib_ng.error)
 
 
 class Pack:
@@ -38,6 +40,7 @@ class Pack:
         self.data_file = f"{FOLDER}/{stem}.pack"
         self.index_file = f"{FOLDER}/{stem}.idx"
         self._index_start = b""
+        self._hits = 0
         self._fanout: tuple[int, ...] = ()
         self._bases: dict[int, GitObject] = {}
         self._cached_bytes = 0
@@ -104,8 +107,7 @@ class Pack:
 
     def _load_fanout(self) -> tuple[int, ...]:
         if not self._fanout:
-            is_small = (self._disk.size(self.index_file) or 0) <= _LARGEST_HELD_INDEX
-            start = self._read_index(0, _LARGEST_HELD_INDEX if is_small else _IDS_START)
+            start = self._read_index(0, _SMALL_INDEX)
             if not start.startswith(_INDEX_MAGIC):
                 raise ValueError("not a pack index")
             self._index_start = start
@@ -129,6 +131,9 @@ class Pack:
         place = find_aligned(self._read_index(_IDS_START + 20 * first, 20 * (end - first)), id)
         if place is None:
             return None
+        self._hits += 1
+        if self._hits == _HITS_BEFORE_HOLDING and _IDS_START + 28 * count <= _LARGEST_HELD_INDEX:
+            self._index_start = self._read_index(0, _IDS_START + 28 * count)
         (offset,) = struct.unpack(
             ">I", self._read_index(_IDS_START + 24 * count + 4 * (first + place), 4)
         )
@@ -171,7 +176,7 @@ class Pack:
 
     def _read_entry(self, descriptor: int, offset: int) -> tuple[int, int | None, bytes]:
         """An entry's kind, the offset of its base if it is a delta, and its content."""
-        chunk = read_at(descriptor, offset, 4096)
+        chunk = read_at(descriptor, offset, 12 << 10)
         kind, size, used = chunk[0] >> 4 & 7, chunk[0] & 15, 1
         while chunk[used - 1] & 0x80:
             size |= (chunk[used] & 0x7F) << (7 * used - 3)
@@ -190,7 +195,7 @@ class Pack:
         if size > LARGEST_OBJECT or (base is not None and base < HEADER_LENGTH):
             raise ValueError("an impossible entry")
 
-        stream = zlib.decompressobj()
+        stream = zlib_ng.decompressobj()
         data = stream.decompress(chunk[used:], size + 1)
         while not stream.eof and len(data) <= size:
             more = os.read(descriptor, min(size - len(data) + 256, 16 << 20))

@@ -12,7 +12,7 @@ from tests.faults.scenarios import SCENARIOS, check_it_goes_on, contents, open_a
 
 
 class Recording:
-    """A scenario's run, the setup included unless it is meddled with: that leaves unsynced files."""
+    """A scenario's run, with its setup where it can be: that leaves unsynced files too."""
 
     def __init__(self, name, folder, durable=True, **options):
         self.scenario, self.folder = SCENARIOS[name], folder
