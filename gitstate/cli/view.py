@@ -1,0 +1,69 @@
+"""`gitstate view`."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from gitstate.cli.options import agent_argument, command, json_option
+from gitstate.cli.output import human_size, note, progress, safe, say, say_json, write_file
+from gitstate.cli.targets import open_agent
+
+
+@command("view")
+@agent_argument
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
+    metavar="FILE",
+    help="Write the page here, and open nothing. - is standard output.",
+)
+@click.option(
+    "--check-every-step",
+    is_flag=True,
+    help="Check the conversation at every step, however long the run.",
+)
+@json_option
+def view_command(name: str, output: str | None, check_every_step: bool, as_json: bool) -> None:
+    """Write the whole run as one HTML page, and open it in the browser.
+
+    The page needs no server and no network. It holds every checkpoint's state, abandoned lines
+    too, so share it as you would the agent itself.
+
+    \b
+    Example:
+      gitstate view researcher
+      gitstate view researcher -o run.html
+    """
+    from gitstate.viewer import build_page
+
+    if output == "":
+        raise click.BadParameter("it is empty. Give the page's file.", param_hint="--output")
+    if output == "-" and as_json:
+        raise click.UsageError("The page and --json can't share standard output. Give -o a file.")
+    agent = open_agent(name)
+    with progress("Building the page:") as report:
+        page = build_page(agent, check_every_step=check_every_step, progress=report).encode()
+    if output == "-":
+        sys.stdout.buffer.write(page)
+        return
+    path = Path(output or Path(tempfile.mkdtemp(prefix="gitstate-view-"), "run.html"))
+    write_file(str(path), page)
+    if as_json:
+        say_json({"file": os.path.abspath(path), "size": len(page)})
+    else:
+        say(f"Wrote {safe(str(path))} ({human_size(len(page))})")
+    if output is None and not _open_in_browser(path):
+        note("No browser could be opened. Open that file in one, or choose its place with -o.")
+
+
+def _open_in_browser(path: Path) -> bool:
+    import webbrowser
+
+    try:
+        return webbrowser.open(path.as_uri())
+    except webbrowser.Error:
+        return False

@@ -1,0 +1,177 @@
+"""Finds the conversation in each state, and keeps its versions as edits to a list of records."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+from gitstate.encoding import View
+from gitstate.paths import format_path
+from gitstate.transcripts import formats
+from gitstate.transcripts.documents import open_bytes
+from gitstate.transcripts.documents.document import LIST_KEYS
+from gitstate.transcripts.values import scrubbed
+from gitstate.viewer.edits import Comparer, line_edits, lines_of, sequence_edits
+from gitstate.viewer.messages import Shown, show_record, show_unreadable
+
+Splice = tuple[int, int, list[int]]
+Form = Literal["list", "lines", "document"]
+"""A list of messages, or a session file's text: a record to a line, or one JSON document."""
+
+_SAMPLE = 50
+_DEEPEST_SEARCH = 3
+_WIDEST_SEARCH = 64
+_SNAPSHOT_EVERY = 64
+
+
+class Record(NamedTuple):
+    value: Any
+    """In a file of lines, the line's bytes."""
+    is_unicode: bool
+    shown: Shown
+
+
+class Found(NamedTuple):
+    """The conversation in one state."""
+
+    path: tuple[Any, ...]
+    form: Form
+    view: View
+    version: int = -1
+
+
+@dataclass
+class Version:
+    base: int | None
+    splices: list[Splice]
+    path: str
+    form: Form
+    depth: int
+    snapshot: list[int] | None = None
+
+
+class Conversations:
+    def __init__(self, comparer: Comparer) -> None:
+        self.records: list[Record] = []
+        self.versions: list[Version] = []
+        self._comparer = comparer
+        self._known: dict[tuple[Form, bytes], int] = {}
+
+    def add(self, memory: View, before: Found | None) -> Found | None:
+        """Notes the conversation in a state's memory, given the one in its parent's."""
+        found = (before and self._again(memory, before)) or self._search(memory, (), 0)
+        if found is None:
+            return None
+        if before and (before.path, before.form) != (found.path, found.form):
+            before = None
+        if before and before.view.fingerprint == found.view.fingerprint:
+            return before
+        base = before.version if before else None
+        depth = 0 if base is None else self.versions[base].depth + 1
+        splices = list(self._splices(before.view if before else None, found))
+        version = Version(base, splices, format_path(("memory", *found.path)), found.form, depth)
+        self.versions.append(version)
+        if depth % _SNAPSHOT_EVERY == 0:
+            version.snapshot = self.record_ids(len(self.versions) - 1)
+        return found._replace(version=len(self.versions) - 1)
+
+    def record_ids(self, number: int) -> list[int]:
+        version, later = self.versions[number], []
+        while version.snapshot is None:
+            later.append(version)
+            if version.base is None:
+                break
+            version = self.versions[version.base]
+        ids = list(version.snapshot or ())
+        for version in reversed(later):
+            for start, count, new in reversed(version.splices):
+                ids[start : start + count] = new
+        return ids
+
+    def _again(self, memory: View, before: Found) -> Found | None:
+        view = memory
+        for key in before.path:
+            children = self._comparer.children(view) if view.shape == "dict" else []
+            child = next((child for name, child in children if name == key), None)
+            if child is None:
+                return None
+            view = child
+        if before.form == "list":
+            return before._replace(view=view) if view.shape == "list" else None
+        if view.shape not in ("str", "bytes"):
+            return None
+        # A damaged file is still the session that it was.
+        return before._replace(view=view, form=self._form_of_text(view) or before.form)
+
+    def _search(self, view: View, path: tuple[Any, ...], depth: int) -> Found | None:
+        shape = view.shape
+        if shape == "list":
+            children = (child for piece in view.pieces() for _, child in piece.children())
+            first = next(children, None)
+            if first is None or first.shape not in ("dict", "list"):
+                return None
+            sample = [child.value(plain=True) for child in (first, *islice(children, _SAMPLE))]
+            return Found(path, "list", view) if formats.recognise(sample, None, None) else None
+        if shape in ("str", "bytes") and path == ("content",):
+            form = self._form_of_text(view)
+            return Found(path, form, view) if form else None
+        if shape != "dict" or depth == _DEEPEST_SEARCH or len(view.pieces()) > _WIDEST_SEARCH:
+            return None
+        pairs = self._comparer.children(view)
+        pairs.sort(key=lambda pair: pair[0] not in LIST_KEYS)
+        inside = (self._search(child, (*path, key), depth + 1) for key, child in pairs)
+        return next(filter(None, islice(inside, _WIDEST_SEARCH)), None)
+
+    def _form_of_text(self, view: View) -> Form | None:
+        text = self._comparer.text(view)
+        first = _parsed(text[: text.find(b"\n") + 1 or len(text)])
+        if isinstance(first, dict) and formats.recognise([first], None, None):
+            return "lines"
+        document = open_bytes(text)
+        if document.recognise(None) is None:
+            return None
+        return "lines" if document.has_lines else "document"
+
+    def _splices(self, old: View | None, new: Found) -> Iterator[Splice]:
+        comparer = self._comparer
+        if new.form == "list":
+            for change in comparer.child_edits(old, new.view):
+                yield change.start, len(change.old), [self._item(view) for _, view in change.new]
+            return
+        before, after = comparer.text(old) if old else b"", comparer.text(new.view)
+        if new.form == "lines":
+            edits = [edit for _, edit in line_edits(before, after)]
+        else:
+            edits = list(sequence_edits(_document_items(before), _document_items(after)))
+        for edit in edits:
+            yield edit.start, len(edit.old), [self._line(new.form, line) for line in edit.new]
+
+    def _item(self, view: View) -> int:
+        number = self._known.setdefault(("list", view.fingerprint), len(self.records))
+        if number == len(self.records):
+            value = view.value(plain=True)
+            self.records.append(Record(value, scrubbed(value) is value, show_record(value)))
+        return number
+
+    def _line(self, form: Form, line: bytes) -> int:
+        number = self._known.setdefault((form, line), len(self.records))
+        if number == len(self.records):
+            value = _parsed(line)
+            shown = show_unreadable(line) if value is None else show_record(value)
+            self.records.append(Record(line if form == "lines" else value, False, shown))
+        return number
+
+
+def _document_items(text: bytes) -> Sequence[bytes]:
+    document = open_bytes(text)
+    if document.has_lines:
+        return lines_of(text)
+    return [json.dumps(entry.value, default=str).encode() for entry in document.entries]
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        return json.loads(line.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None

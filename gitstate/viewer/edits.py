@@ -1,0 +1,132 @@
+"""Where two versions of a stored list, dict or text differ, reading only the pieces that do."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, AnyStr, Generic, NamedTuple, TypeVar
+
+from gitstate.encoding import Piece, View
+from gitstate.history.align import align, anchors, gaps
+
+T = TypeVar("T")
+Child = tuple[Any, View]
+
+_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
+_MOST_REMEMBERED = 64
+
+
+class Edit(NamedTuple, Generic[T]):
+    """From position `start` of the old version, `old` gave way to `new`."""
+
+    start: int
+    old: Sequence[T]
+    new: Sequence[T]
+
+
+class Comparer:
+    """Remembers what it read last, since one step's new value is the next step's old one."""
+
+    def __init__(self) -> None:
+        self._recent: OrderedDict[Hashable, Any] = OrderedDict()
+        self._key_counts: dict[Hashable, int] = {}
+
+    def children(self, view: View) -> list[Child]:
+        return self._children(self._pieces(view))
+
+    def child_edits(self, old: View | None, new: View) -> list[Edit[Child]]:
+        if old is None:
+            return [Edit(0, [], self.children(new))]
+        key = ("edits", old.entry, new.entry) if old.entry and new.entry else None
+        return self._remembered(key, lambda: list(self._child_edits(old, new)))
+
+    def text(self, view: View) -> bytes:
+        """A str as UTF-8, or bytes."""
+        return self._remembered(view.entry and ("text", view.entry), lambda: self._joined(view))
+
+    def _child_edits(self, old: View, new: View) -> Iterator[Edit[Child]]:
+        old_pieces, new_pieces = self._pieces(old), self._pieces(new)
+        is_list = new.shape == "list"
+        shared = anchors(self._ids(old), self._ids(new))
+        for old_places, new_places in gaps(shared, len(old_pieces), len(new_pieces)):
+            olds = self._children(old_pieces[old_places.start : old_places.stop])
+            news = self._children(new_pieces[new_places.start : new_places.stop])
+            start = self._count(old_pieces[: old_places.start], is_list)
+            for before, after in gaps(align(_tokens(olds), _tokens(news)), len(olds), len(news)):
+                gone, come = olds[before.start : before.stop], news[after.start : after.stop]
+                yield Edit(start + before.start, gone, come)
+
+    def _count(self, pieces: list[Piece], is_list: bool) -> int:
+        if is_list and pieces:
+            return pieces[-1].start + len(self._children(pieces[-1:]))
+        for piece in pieces:
+            if piece.id not in self._key_counts:
+                self._key_counts[piece.id] = len(piece.children())
+        return sum(self._key_counts[piece.id] for piece in pieces)
+
+    def _pieces(self, view: View) -> list[Piece]:
+        return self._remembered(view.entry and ("pieces", view.entry), view.pieces)
+
+    def _ids(self, view: View) -> list[Hashable]:
+        if not view.is_large:
+            return [object()]
+        return self._remembered(("ids", view.entry), lambda: [p.id for p in self._pieces(view)])
+
+    def _children(self, pieces: list[Piece]) -> list[Child]:
+        return [
+            child
+            for piece in pieces
+            for child in self._remembered(piece.id and ("children", piece.id), piece.children)
+        ]
+
+    def _joined(self, view: View) -> bytes:
+        pieces = self._pieces(view)
+        if not view.is_large:
+            return pieces[0].text()
+        known: dict[Hashable, bytes] = self._remembered("chunks", dict)
+        if len(known) > _MOST_REMEMBERED * len(pieces):
+            known.clear()
+        for piece in pieces:
+            if piece.id not in known:
+                known[piece.id] = piece.text()
+        return b"".join([known[piece.id] for piece in pieces])
+
+    def _remembered(self, key: Hashable | None, read: Callable[[], T]) -> T:
+        if key is None:
+            return read()
+        value: T = self._recent.pop(key) if key in self._recent else read()
+        self._recent[key] = value
+        if len(self._recent) > _MOST_REMEMBERED:
+            self._recent.popitem(last=False)
+        return value
+
+
+def lines_of(text: bytes) -> list[bytes]:
+    return _LINE.findall(text)
+
+
+def sequence_edits(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[Edit[bytes]]:
+    for before, after in gaps(align(old, new), len(old), len(new)):
+        yield Edit(before.start, old[before.start : before.stop], new[after.start : after.stop])
+
+
+def line_edits(old: bytes, new: bytes) -> Iterator[tuple[int, Edit[bytes]]]:
+    """Each edit to the lines of a text, with the old byte at which it starts."""
+    offset = old.rfind(b"\n", 0, common_start(old, new)) + 1
+    skipped, olds, done = old.count(b"\n", 0, offset), lines_of(old[offset:]), 0
+    for edit in sequence_edits(olds, lines_of(new[offset:])):
+        offset, done = offset + sum(map(len, olds[done : edit.start])), edit.start
+        yield offset, edit._replace(start=skipped + edit.start)
+
+
+def common_start(old: AnyStr, new: AnyStr) -> int:
+    length, stride, limit = 0, 1 << 16, min(len(old), len(new))
+    while stride:
+        if length + stride <= limit and new.startswith(old[length : length + stride], length):
+            length += stride
+        else:
+            stride //= 2
+    return length
+
+
+def _tokens(children: list[Child]) -> list[Hashable]:
+    return [(view.key_fingerprint, view.fingerprint) for _, view in children]

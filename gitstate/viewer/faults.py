@@ -1,0 +1,69 @@
+"""The history check, run on the versions of a conversation.
+
+A check reads a whole conversation, so checking every step of a run is quadratic. Up to a fixed
+amount of work every version is checked. Past it the work goes first to finding the steps at which
+the verdict changes, and the page says which steps were left out.
+"""
+
+import heapq
+import math
+from collections.abc import Callable
+from itertools import pairwise
+
+from gitstate.transcripts import Finding, check_bytes
+from gitstate.transcripts.checking import check, collector_paused
+from gitstate.transcripts.documents import open_history
+from gitstate.viewer.conversations import Conversations
+
+Findings = tuple[Finding, ...]
+
+RECORDS_TO_CHECK = 1_000_000
+_BYTES_LIKE_A_RECORD = 1000
+
+
+def check_versions(
+    conversations: Conversations, tips: set[int], every: bool, progress: Callable[[str], None]
+) -> dict[int, Findings]:
+    """The findings of each version that was checked, which the `tips` always are."""
+    verdicts: dict[int, Findings] = {}
+    left = math.inf if every else RECORDS_TO_CHECK
+    spans: list[tuple[bool, int, int, int]] = []
+
+    def judge(version: int) -> None:
+        nonlocal left
+        progress(f"checking messages, {len(verdicts):,} of {len(conversations.versions):,}")
+        verdicts[version], work = _check(conversations, version)
+        left -= work
+
+    def note_span(first: int, last: int) -> None:
+        if last - first > 1:
+            heapq.heappush(spans, (verdicts[first] == verdicts[last], first - last, first, last))
+
+    count = len(conversations.versions)
+    ends = sorted({0, count - 1, *tips}) if count else []
+    for version in ends:
+        judge(version)
+    for first, last in pairwise(ends):
+        note_span(first, last)
+    while spans and left > 0:
+        _, _, first, last = heapq.heappop(spans)
+        middle = (first + last) // 2
+        judge(middle)
+        note_span(first, middle)
+        note_span(middle, last)
+    return verdicts
+
+
+def _check(conversations: Conversations, version: int) -> tuple[Findings, int]:
+    records = [conversations.records[number] for number in conversations.record_ids(version)]
+    values, work = [record.value for record in records], len(records)
+    if conversations.versions[version].form == "lines":
+        text = b"".join(values)
+        report, work = check_bytes(text), work + len(text) // _BYTES_LIKE_A_RECORD
+    else:
+        with collector_paused():
+            document = open_history(values)
+            for entry, record in zip(document.entries, records, strict=True):
+                entry.valid_unicode = record.is_unicode
+            report = check(document, None, False)
+    return (report.findings if values else ()), work

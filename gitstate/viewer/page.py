@@ -1,0 +1,64 @@
+"""Puts the web files and a run into one page, which may run its own script and nothing else."""
+
+import gzip
+import hashlib
+import json
+import re
+from base64 import b64encode
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+from gitstate.viewer.run import Progress, read_run
+
+if TYPE_CHECKING:
+    from gitstate.agent import Agent
+
+_STYLES = ("theme.css", "layout.css", "timeline.css", "values.css", "conversation.css")
+_IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export ((?:async )?(?:function\*?|const|class) (\w+))", re.MULTILINE)
+
+
+def build_page(
+    agent: "Agent", *, check_every_step: bool = False, progress: Progress = lambda detail: None
+) -> str:
+    """The HTML of a page that shows every checkpoint of the agent."""
+    run = json.dumps(read_run(agent, check_every_step, progress), separators=(",", ":"))
+    progress("writing the page")
+    style = "".join(map(_read, _STYLES))
+    script = "const modules = {};\n" + _linked("main.js", set())
+    policy = (
+        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
+        "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    # As base64, no stored text is ever seen by the HTML parser.
+    data = b64encode(gzip.compress(run.encode(), compresslevel=6, mtime=0)).decode()
+    slots = {
+        "policy": f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+        "style": f"<style>{style}</style>",
+        "run": f'<script id="run" type="application/octet-stream">{data}</script>',
+        "script": f'<script type="module">{script}</script>',
+    }
+    return re.sub(r"<!-- (\w+) -->", lambda slot: slots[slot[1]], _read("page.html"))
+
+
+def _linked(name: str, done: set[str]) -> str:
+    """A module after those that it imports, each in a scope of its own.
+
+    A page with no other files can't import, so named imports and exports become plain code.
+    """
+    if name in done:
+        return ""
+    done.add(name)
+    source = _read(name)
+    needed = "".join(_linked(other, done) for _, other in _IMPORT.findall(source))
+    exports = ", ".join(exported for _, exported in _EXPORT.findall(source))
+    body = _EXPORT.sub(r"\1", _IMPORT.sub(r'const \1 = modules["\2"];', source))
+    return f'{needed}modules["{name}"] = (() => {{\n{body}return {{ {exports} }};\n}})();\n'
+
+
+def _read(name: str) -> str:
+    return (files("gitstate.viewer") / "web" / name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    return f"'sha256-{b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

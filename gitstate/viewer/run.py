@@ -1,0 +1,139 @@
+"""Everything that the page knows about a run, as JSON data."""
+
+import math
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from gitstate import encoding
+from gitstate.checkpoint import describe, parts_of
+from gitstate.encoding.lifting import parse, reporting_damage
+from gitstate.repo.commits import Commit
+from gitstate.repo.repository import View
+from gitstate.transcripts import Finding
+from gitstate.viewer.conversations import Conversations, Found
+from gitstate.viewer.edits import Comparer
+from gitstate.viewer.faults import Findings, check_versions
+from gitstate.viewer.patches import state_patch
+from gitstate.viewer.values import from_stored
+
+if TYPE_CHECKING:
+    from gitstate.agent import Agent
+
+Progress = Callable[[str], None]
+_Read = tuple[dict[str, encoding.View], Found | None]
+
+
+def read_run(agent: "Agent", check_every_step: bool, progress: Progress) -> dict[str, Any]:
+    steps, head, conversations = agent._read(lambda _, view: _read_steps(view, progress))
+    parents = {step["parent"] for step in steps}
+    tips = {
+        step["conversation"] for at, step in enumerate(steps) if at not in parents or at == head
+    }
+    verdicts = check_versions(conversations, tips - {None}, check_every_step, progress)
+    return {
+        "agent": agent.name,
+        "argument": "-- " * agent.name.startswith("-") + shlex.quote(agent.name),
+        "head": head,
+        "steps": steps,
+        "restores": _restores(agent),
+        "records": [record.shown for record in conversations.records],
+        **_versions(conversations, verdicts),
+    }
+
+
+def _read_steps(view: View, progress: Progress) -> tuple[list[Any], int, Conversations]:
+    commits = sorted(view.commits().values(), key=lambda commit: (commit.number, commit.time))
+    places = {commit.id: place for place, commit in enumerate(commits)}
+    children_left = Counter(commit.parent for commit in commits)
+    comparer = Comparer()
+    conversations = Conversations(comparer)
+    awaited: dict[bytes | None, _Read] = {None: ({}, None)}
+    steps = []
+    for place, commit in enumerate(commits):
+        progress(f"checkpoint {place + 1:,} of {len(commits):,}")
+        old, before = awaited[commit.parent]
+        entries = parts_of(view.objects, commit)
+        new = {part: encoding.View.of(entry, view.objects) for part, entry in entries.items()}
+        with reporting_damage():
+            patch = state_patch(comparer, old, new)
+            is_same = bool(old) and old["memory"].entry == entries["memory"]
+            found = before if is_same else conversations.add(new["memory"], before)
+        links = {
+            "parent": places[commit.parent] if commit.parent else None,
+            "conversation": found.version if found else None,
+        }
+        steps.append({**_facts(commit), **links, "patch": patch})
+        children_left[commit.parent] -= 1
+        if not children_left[commit.parent]:
+            del awaited[commit.parent]
+        if children_left[commit.id]:
+            awaited[commit.id] = new, found
+    assert view.main
+    return steps, places[view.main], conversations
+
+
+def _facts(commit: Commit) -> dict[str, Any]:
+    checkpoint = describe(commit)
+    return {
+        "number": checkpoint.number,
+        "name": checkpoint.step,
+        "commit": checkpoint.commit[:10],
+        "time": round(checkpoint.time.timestamp() * 1000, 3),
+        "size": checkpoint.size,
+        "meta": from_stored(parse(commit.meta)) if commit.meta else None,
+        "measures": list(_measures(checkpoint.meta, "")),
+    }
+
+
+def _measures(meta: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, float]]:
+    """The numbers in a checkpoint's `meta`, for plotting."""
+    for key, value in meta.items():
+        if isinstance(value, Mapping):
+            yield from _measures(value, f"{prefix}{key}.")
+        elif hasattr(value, "__float__") and not isinstance(value, bool):
+            try:
+                number = float(value)
+            except (OverflowError, ValueError):
+                continue
+            if math.isfinite(number):
+                yield f"{prefix}{key}", number
+
+
+def _restores(agent: "Agent") -> list[dict[str, Any]]:
+    restores: list[dict[str, Any]] = []
+    for event in agent.store.events():
+        if event.agent == agent.name and event.kind == "delete":
+            restores.clear()  # Those were another agent's, which had this name.
+        elif event.agent == agent.name and event.kind == "restore":
+            time, left = event.time.timestamp() * 1000, event.details.get("left")
+            restores.append({"time": time, "from": left, "to": event.checkpoint})
+    return restores
+
+
+def _versions(conversations: Conversations, verdicts: Mapping[int, Findings]) -> dict[str, Any]:
+    """Most steps have the findings of the one before, so each finding and list is given once."""
+    findings: dict[Finding, int] = {}
+    reports: dict[tuple[int, ...], int] = {}
+    versions = []
+    for number, version in enumerate(conversations.versions):
+        report = None
+        if number in verdicts:
+            ids = tuple(findings.setdefault(found, len(findings)) for found in verdicts[number])
+            report = reports.setdefault(ids, len(reports))
+        place = {"path": version.path, "lines": version.form == "lines"}
+        versions.append(
+            {"base": version.base, "splices": version.splices, "report": report} | place
+        )
+    return {"versions": versions, "reports": list(reports), "findings": list(map(_shown, findings))}
+
+
+def _shown(finding: Finding) -> dict[str, Any]:
+    return {
+        "code": finding.code,
+        "severity": "warning" if finding.code == "unrecognised" else finding.severity,
+        "message": finding.message,
+        "at": finding.index if finding.line is None else max(finding.line - 1, 0),
+        "ids": finding.ids,
+    }

@@ -1,0 +1,86 @@
+"""Stored values in a form that JavaScript reads without loss.
+
+Strings, booleans, null and small integers are themselves. Anything else is an object: a scalar has
+`text`, a list has `items`, a dict has `keys` too, and `type` names what plain JSON would not say.
+JavaScript's own objects would reorder keys like "1", and its numbers would round.
+"""
+
+import json
+import re
+from typing import Any
+
+from gitstate.encoding import View
+from gitstate.encoding.lifting import PLAIN, WRAPPERS, pairs_of, tag_of
+from gitstate.encoding.scalars import TAG, Tagged
+from gitstate.paths import format_path
+
+_LARGEST_EXACT = (1 << 53) - 1
+# JavaScript would take these two lone halves for one character.
+_HALVES_IN_A_ROW = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+
+
+def page_value(view: View) -> Any:
+    if not view.is_large:
+        return from_stored(view.data)
+    if view.shape == "list":
+        content: Any = {"items": [page_value(child) for _, child in view.children()]}
+    elif view.shape == "dict":
+        children = view.children()
+        keys = [page_key(key) for key, _ in children]
+        content = {"keys": keys, "items": [page_value(child) for _, child in children]}
+    else:
+        data = b"".join(piece.text() for piece in view.pieces())
+        content = _scalar(data if view.shape == "bytes" else data.decode("utf-8", "surrogatepass"))
+    for tag in reversed(view.tags):
+        content = _tagged(tag, content)
+    return content
+
+
+def from_stored(data: Any) -> Any:
+    if type(data) is list:
+        return {"items": list(map(from_stored, data))}
+    if type(data) is not dict:
+        return _scalar(data)
+    tag = tag_of(data)
+    if tag is None:
+        return {"keys": list(data), "items": list(map(from_stored, data.values()))}
+    if tag in WRAPPERS:
+        return _tagged(data, from_stored(data["value"]))
+    if tag == "dict":
+        pairs = pairs_of(data)
+        keys = map(page_key, PLAIN.lift_keys([key for key, _ in pairs]))
+        return {"keys": list(keys), "items": [from_stored(item) for _, item in pairs]}
+    if tag in ("str", "bytes"):
+        return _scalar(PLAIN.lift(data))
+    is_written_out = type(data["value"]) is str
+    words = [data["value"] if is_written_out else str(PLAIN.lift(data))]
+    words += [f"{note}={PLAIN.lift(data[note])}" for note in data if note not in (TAG, "value")]
+    return {"type": tag, "text": " ".join(words)}
+
+
+def page_key(key: Any) -> Any:
+    """Any key but a string is given as a path spells it."""
+    return key if type(key) is str and is_plain_text(key) else {"text": format_path([key])[1:-1]}
+
+
+def is_plain_text(text: str) -> bool:
+    return text.isascii() or not _HALVES_IN_A_ROW.search(text)
+
+
+def _scalar(value: Any) -> Any:
+    if type(value) is str:
+        return value if is_plain_text(value) else {"type": "str", "text": ascii(value)}
+    if type(value) is bytes:
+        return {"type": "bytes", "text": value.decode("latin-1")}
+    if type(value) is float or (type(value) is int and abs(value) > _LARGEST_EXACT):
+        return {"type": type(value).__name__, "text": repr(value)}
+    return value
+
+
+def _tagged(tag: Tagged, content: Any) -> Any:
+    name = str(tag.get("class", tag[TAG]))
+    if tag.get("maxlen") is not None:
+        name += f"(maxlen={tag['maxlen']})"
+    if type(content) is not dict:
+        return {"type": name, "text": json.dumps(content, ensure_ascii=False)}
+    return content | {"type": f"{name} {content['type']}" if "type" in content else name}

@@ -1,0 +1,73 @@
+// The facts of the run and of the selected step, and what can be done from it.
+
+import { button, el, fill } from "./dom.js";
+import { duration, growth, moment, oneLine, plural, size } from "./format.js";
+import { keyText, preview } from "./values.js";
+
+export function showOverview(element, run, actions) {
+  const abandoned = run.steps.filter((step) => !step.isLive).length;
+  const broken = run.steps.find((step) => step.breaks);
+  const facts = [
+    plural(run.steps.length, "checkpoint"),
+    abandoned && `${abandoned.toLocaleString("en")} abandoned`,
+    run.head.time - run.steps[0].time >= 1000 && duration(run.head.time - run.steps[0].time),
+  ];
+  const goToFault = () => actions.select({ step: broken, tab: "conversation" });
+  fill(
+    element,
+    el("span", facts.filter(Boolean).join(" · ")),
+    broken && button(".badge.error", goToFault, `first fault at @${broken.number}`),
+  );
+}
+
+export function showStep(element, run, { step, from }, actions) {
+  const grown = growth(step.size - (step.parent?.size ?? 0));
+  const meta = (step.meta?.keys ?? []).map((key, at) => {
+    const value = step.meta.items[at];
+    const text = typeof value === "string" ? oneLine(value, 200) : preview(value, 200);
+    return el("span.meta", el("span.label", keyText(key)), text);
+  });
+  const target = `${run.argument} ${run.ref(step).replace(/^\d{1,9}$/, "@$&")}`;
+  const focused = [...element.querySelectorAll("button")].indexOf(document.activeElement);
+  fill(
+    element,
+    el(
+      "div.line",
+      el("h2", el("span.number", `@${step.number}`), el("span.name", oneLine(step.name, 300))),
+      step === run.head && el("span.badge.head", "HEAD"),
+      !step.isLive && el("span.badge", "abandoned"),
+      el(
+        "div.actions",
+        from
+          ? button(".action.on", () => actions.compare(), `Comparing from @${from.number} ×`)
+          : button(".action", () => actions.compare(step), "Compare"),
+        copier("Link", () => location.href),
+        copier("Restore", () => `gitstate restore ${target}`),
+        copier("Fork", () => `gitstate fork ${target} NEW_AGENT`),
+      ),
+    ),
+    el(
+      "p.facts",
+      el("span", moment(step.time)),
+      el("span", size(step.size), grown && ` (${grown})`),
+      el("code", step.commit.slice(0, 7)),
+      meta,
+    ),
+  );
+  element.querySelectorAll("button")[focused]?.focus();
+}
+
+function copier(label, text) {
+  const copy = async () => {
+    try {
+      await navigator.clipboard.writeText(text());
+      fill(element, label === "Link" ? "Link copied" : "Command copied");
+      setTimeout(() => fill(element, label), 1500);
+    } catch {
+      prompt("Copy this:", text());
+    }
+  };
+  const element = button(".action", copy, label);
+  element.title = label === "Link" ? "Copy a link to this step" : `Copy: ${text()}`;
+  return element;
+}
