@@ -27,6 +27,10 @@ class Verdict(NamedTuple):
         return self.health == "broken"
 
     @property
+    def meta(self) -> dict[str, str | None]:
+        return {"health": self.health, "format": self.format}
+
+    @property
     def cause(self) -> str:
         more = f", and {len(self.errors) - 1:,} more" if len(self.errors) > 1 else ""
         return f"{self.errors[0]}{more}" if self.errors else self.health

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -88,6 +89,18 @@ def id_of(path: Path) -> str:
     """Every host names a session's file after its id."""
     ids: list[str] = _UUID.findall(path.stem)
     return ids[-1] if ids else path.stem
+
+
+def short_ids(paths: Iterable[Path]) -> dict[Path, str]:
+    """The start of each id where that tells it from the others, and otherwise all of it."""
+    ids = {path: id_of(path) for path in paths}
+    starts = Counter(id[:_SHORTEST_PREFIX] for id in ids.values())
+    return {
+        path: id[:_SHORTEST_PREFIX]
+        if _UUID.fullmatch(id) and starts[id[:_SHORTEST_PREFIX]] == 1
+        else id
+        for path, id in ids.items()
+    }
 
 
 def with_id(wanted: str, paths: Iterable[Path]) -> Path | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -69,7 +69,7 @@ class SessionManager:
         # A history from another machine keeps its name, though that leads through a link here.
         is_foreign = given != str(self.path) and given in self.store and not os.path.exists(path)
         self.agent = self.store.agent(given if is_foreign else str(self.path))
-        self._logged: tuple[Finding, ...] = ()
+        self._logged: Sequence[Finding] = ()
 
     def __repr__(self) -> str:
         return f"SessionManager({str(self.path)!r}, {self.store!r})"
@@ -95,17 +95,17 @@ class SessionManager:
         Without `check` the health is not judged now, and the cost is a hash and the growth.
         `force` saves an unchanged file too, so that the step's name exists.
         """
-        for _ in range(_MOST_ATTEMPTS):
-            # In this order, a slower process can't save an older version on top of a newer one.
-            head, content = self.agent.head, self._require_content()
-            details = {**(meta or {}), **(self._noted(self._judge(content)) if check else {})}
-            with suppress(ConflictError):
-                return versions.save(self.agent, head, content, step, details, force=force)
-        raise ConflictError(f"Other processes kept saving {self.path} first. Try again.")
+        verdict, checkpoint = self._save(step, check=check, force=force, meta=meta)
+        if checkpoint is None:
+            raise self._missing()
+        self._log_findings(verdict.errors if verdict else (), checkpoint)
+        return checkpoint
 
     def checkpoint(self, step: str = "snapshot") -> Checkpoint | None:
         """Saves the file, unless it is broken or missing."""
-        return self._save_if_sound(step)[1]
+        verdict, checkpoint = self._save(step, only_sound=True)
+        self._log_findings(verdict.errors if verdict else (), checkpoint)
+        return checkpoint
 
     def read(self, ref: Ref | None = None) -> bytes:
         """The file as it was at `ref`, by default the newest checkpoint."""
@@ -245,33 +245,44 @@ class SessionManager:
     def _judge(self, content: Content | None) -> Verdict:
         return health.judge(self.agent, content.data if content else None, self.validator)
 
-    def _noted(self, verdict: Verdict) -> dict[str, Any]:
-        """Logs the findings that are news, and gives the verdict as a checkpoint's meta."""
-        errors = verdict.errors[:_MOST_FINDINGS_LOGGED]
-        for error in errors:
+    def _log_findings(self, errors: Sequence[Finding], checkpoint: Checkpoint | None) -> None:
+        """Only those that are news, for a caller that asks in a loop."""
+        for error in errors[:_MOST_FINDINGS_LOGGED]:
             if error not in self._logged:
-                self._record("finding", str(error), self.agent.head, code=error.code)
-        self._logged = errors
-        return {"health": verdict.health, "format": verdict.format}
+                self._record("finding", str(error), checkpoint, code=error.code)
+        self._logged = errors[:_MOST_FINDINGS_LOGGED]
 
-    def _save_if_sound(self, step: str) -> tuple[Verdict, Checkpoint | None]:
+    def _save(
+        self,
+        step: str,
+        *,
+        check: bool = True,
+        only_sound: bool = False,
+        force: bool = False,
+        meta: Mapping[str, Any] | None = None,
+    ) -> tuple[Verdict | None, Checkpoint | None]:
         for _ in range(_MOST_ATTEMPTS):
+            # In this order, a slower process can't save an older version on top of a newer one.
             head, content = self.agent.head, files.read(self.path)
-            meta = self._noted(verdict := self._judge(content))
-            if content is None or verdict.is_broken:
+            verdict = self._judge(content) if check else None
+            if content is None or (only_sound and verdict and verdict.is_broken):
                 return verdict, None
+            details = {**(meta or {}), **(verdict.meta if verdict else {})}
             with suppress(ConflictError):
-                return verdict, versions.save(self.agent, head, content, step, meta)
+                return verdict, versions.save(self.agent, head, content, step, details, force=force)
         raise ConflictError(f"Other processes kept saving {self.path} first. Try again.")
 
     def _keep(self, content: Content, step: str) -> Checkpoint:
         """Saves what may be the only copy, so it is read back before it counts as saved."""
-        meta = self._noted(self._judge(content))
+        verdict = self._judge(content)
         for attempt in range(_MOST_ATTEMPTS):
             with suppress(ConflictError, CorruptedStoreError):
                 head = self.agent.head
-                saved = versions.save(self.agent, head, content, step, meta, whole=attempt > 0)
+                saved = versions.save(
+                    self.agent, head, content, step, verdict.meta, whole=attempt > 0
+                )
                 if self.read(saved) == content.data:
+                    self._log_findings(verdict.errors, saved)
                     return saved
         raise CorruptedStoreError(
             f"{self.path} could not be read back from the store. Run `gitstate verify` on it."
@@ -297,6 +308,11 @@ class SessionManager:
         self.agent.restore(checkpoint)
         return saved
 
+    def _make_store(self) -> None:
+        with suppress(OSError):  # Whatever then writes there says what is wrong.
+            shared = os.environ.get("GITSTATE_SHARED") == "group"
+            layout.make_store(str(self.store.path), shared=shared)
+
     def _record(
         self,
         kind: str,
@@ -305,9 +321,7 @@ class SessionManager:
         saved: Checkpoint | None = None,
         **details: Any,
     ) -> None:
-        with suppress(OSError):  # Then the event can't be written either, and that is logged.
-            shared = os.environ.get("GITSTATE_SHARED") == "group"
-            layout.make_store(str(self.store.path), shared=shared)
+        self._make_store()
         if saved:
             details["saved"] = saved.number
         number = checkpoint.number if checkpoint else None

@@ -1,11 +1,15 @@
 """Other processes. A `psutil.Process` is never mistaken for a later one with the same id."""
 
+import shutil
+import signal
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from gitstate.errors import InvalidInputError
 
 _POLL_SECONDS = 0.02
 _SECONDS_TO_DIE = 5
@@ -42,3 +46,22 @@ def stop(processes: Collection[psutil.Process], patience: float) -> None:
         deadline = time.monotonic() + seconds
         while any(map(is_alive, processes)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
+
+
+def require_program(command: Sequence[str]) -> None:
+    if not shutil.which(command[0]):
+        raise cannot_start(command, "there is no such executable")
+
+
+def cannot_start(command: Sequence[str], reason: str | None) -> InvalidInputError:
+    return InvalidInputError(
+        f"Could not start {command[0]!r}: {reason}. No shell is used, so give the program and "
+        "each argument as separate words after --."
+    )
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    names = {int(known): known.name for known in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"

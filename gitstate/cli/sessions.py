@@ -1,0 +1,275 @@
+"""`sessions`, `snapshot`, `recover` and `reset`."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gitstate.cli import ANSWER_IS_NO, COULD_NOT
+from gitstate.cli.advice import argument, note_how_to_resume, restore_line
+from gitstate.cli.options import command, json_option
+from gitstate.cli.output import (
+    checkpoint_json,
+    command_line,
+    human_size,
+    human_time,
+    label,
+    note,
+    page,
+    paint,
+    plural,
+    progress,
+    safe,
+    say,
+    say_json,
+    shorten,
+)
+from gitstate.cli.targets import (
+    chosen_name,
+    last_option,
+    no_sessions,
+    open_session,
+    open_target,
+    session_at,
+)
+from gitstate.errors import GitStateError
+from gitstate.sessions import SessionManager, SessionRecovery, files, hosts
+
+if TYPE_CHECKING:
+    from gitstate import Agent
+
+_COLOURS = {"healthy": "green", "broken": "red"}
+
+_file_argument = click.argument("name", metavar="[FILE]", required=False)
+
+
+@command("sessions")
+@click.option("--host", type=click.Choice([host.name for host in hosts.HOSTS]), help="Only these.")
+@click.option("--limit", "-n", type=click.IntRange(min=1), metavar="N", help="Only the newest N.")
+@json_option
+def sessions_command(host: str | None, limit: int | None, as_json: bool) -> None:
+    """List Claude Code, Codex, pi and OpenClaw sessions, newest first.
+
+    The other commands take an id from this list in place of a file.
+
+    \b
+    Example:
+      gitstate sessions -n 5
+    """
+    everything = hosts.sessions()
+    found = [session for session in everything if host in (None, session.host.name)][:limit]
+    if as_json:
+        say_json([_describe(session) for session in found])
+    elif found:
+        ids = hosts.short_ids(session.path for session in everything)
+        width = max(len(ids[session.path]) for session in found)
+        page(_listed(session, ids[session.path].ljust(width)) for session in found)
+    else:
+        note(f"There is no {host} session." if everything else safe(no_sessions()))
+
+
+@command("snapshot")
+@click.argument("names", metavar="[FILE]...", nargs=-1)
+@last_option
+@click.option("--all", "everything", is_flag=True, help="Take every known host's sessions.")
+@click.option("--step", metavar="NAME", help="Name the checkpoint, and save even if unchanged.")
+@json_option
+def snapshot_command(
+    names: tuple[str, ...], last: bool, everything: bool, step: str | None, as_json: bool
+) -> None:
+    """Save a session file as a checkpoint. Only what has changed is stored.
+
+    A broken file is saved too, but is never what `recover` goes back to, and the exit status
+    is 1.
+
+    \b
+    Example:
+      gitstate snapshot chat.jsonl --step before-refactor
+    """
+    if bool(names) + last + everything != 1:
+        raise click.UsageError("Give sessions' files or ids, or --last, or --all.")
+    if everything:
+        names = tuple(str(session.path) for session in hosts.sessions())
+        if not names:
+            note(safe(no_sessions()))
+    status = 0
+    for name in (chosen_name(None, last),) if last else names:
+        try:
+            if not _snapshot(open_session(name), step, as_json) and not everything:
+                status = max(status, ANSWER_IS_NO)
+        except GitStateError as error:
+            note(f"{paint('Error:', 'red')} {safe(str(error), multiline=True)}")
+            status = COULD_NOT
+    sys.exit(status)
+
+
+@command("recover")
+@_file_argument
+@last_option
+@click.option(
+    "--before-error", is_flag=True, help="Go back to before the request that the provider refused."
+)
+@click.option("--dry-run", is_flag=True, help="Say what would be lost, and change nothing.")
+@click.option("--path", help="For an agent: where its messages are. Default: memory.messages.")
+@json_option
+def recover_command(
+    name: str | None, last: bool, before_error: bool, dry_run: bool, path: str | None, as_json: bool
+) -> None:
+    """Roll a broken or missing session back to its last good checkpoint.
+
+    The damaged file is saved first, and a healthy one is left alone. FILE may also be a
+    session's id, or an agent of the store.
+
+    \b
+    Example:
+      gitstate recover --last --dry-run
+    """
+    session = open_target(chosen_name(name, last))
+    if not isinstance(session, SessionManager):
+        if before_error or dry_run:
+            raise click.UsageError("--before-error and --dry-run are only for session files.")
+        _recover_agent(session, path, as_json)
+        return
+    if path is not None:
+        raise click.UsageError("--path is only for an agent of the store.")
+    with progress("Looking for a good checkpoint"):
+        recovery = session.recover(before_error=before_error, dry_run=dry_run)
+    if as_json:
+        _say_recovery_json(str(session.path), recovery, dry_run)
+    elif recovery:
+        _say_recovery(session, recovery, dry_run)
+    else:
+        say(f"{safe(str(session.path))} is healthy, so nothing was changed.")
+
+
+@command("reset")
+@_file_argument
+@last_option
+@json_option
+def reset_command(name: str | None, last: bool, as_json: bool) -> None:
+    """Save a session file and remove it, for a fresh start that loses nothing.
+
+    \b
+    Example:
+      gitstate reset chat.jsonl
+    """
+    session = open_session(chosen_name(name, last))
+    if not session.agent.head:
+        session._require_content()
+    saved = session.reset()
+    if as_json:
+        say_json({"file": str(session.path), "saved": checkpoint_json(saved)})
+    elif saved:
+        say(f"Saved {safe(str(session.path))} as {label(saved)}, and removed it.")
+        note(f"To get it back: {restore_line(session, saved)}")
+    else:
+        say(f"{safe(str(session.path))} was already gone. Its next start is a fresh one.")
+
+
+def _describe(found: hosts.Session) -> dict[str, Any]:
+    from gitstate.transcripts import SessionSummary, summarize_bytes
+
+    try:
+        content = files.read(found.path)
+        health: str = session_at(found.path)._judge(content).health
+        summary = summarize_bytes(content.data) if content else SessionSummary()
+    except GitStateError:
+        health, summary = "unreadable", SessionSummary()
+    return {
+        "id": hosts.id_of(found.path),
+        "host": found.host.name,
+        "file": str(found.path),
+        "modified": found.modified.isoformat(),
+        "size": found.size,
+        "project": summary.cwd,
+        "first_prompt": summary.first_prompt,
+        "health": health,
+    }
+
+
+def _listed(found: hosts.Session, id: str) -> str:
+    about = _describe(found)
+    columns = (
+        paint(safe(id), "yellow"),
+        human_time(found.modified)[:16],
+        found.host.name.ljust(11),
+        paint(about["health"].ljust(7), _COLOURS.get(about["health"])),
+        safe(about["project"] or "-"),
+        paint(safe(shorten(" ".join((about["first_prompt"] or "").split()), 60)), dim=True),
+    )
+    return "  ".join(columns)
+
+
+def _snapshot(session: SessionManager, step: str | None, as_json: bool) -> bool:
+    """Whether the file is sound."""
+    before = session.agent.head
+    with progress(f"Saving {session.path.name}"):
+        verdict, saved = session._save("snapshot" if step is None else step, force=bool(step))
+    if not verdict or not saved:
+        raise session._missing()
+    changed = saved != before
+    if changed:
+        session._log_findings(verdict.errors, saved)
+    shown = safe(str(session.path))
+    if as_json:
+        fields = {"file": str(session.path), "changed": changed, "health": verdict.health}
+        say_json({**fields, "checkpoint": checkpoint_json(saved)}, indent=None)
+    elif changed:
+        say(f"Saved {shown} as {label(saved)} ({human_size(saved.meta['bytes'])}).")
+    else:
+        say(f"{shown} is unchanged since {label(saved)}.")
+    if verdict.is_broken and not as_json:
+        note(f"It is broken: {safe(verdict.cause)}")
+        note(f"To see how to mend it: {command_line('check', argument(session.path))}")
+    return not verdict.is_broken
+
+
+def _say_recovery_json(name: str, recovery: SessionRecovery | None, dry_run: bool) -> None:
+    found = recovery or SessionRecovery(None, 0, 0)
+    say_json(
+        {
+            "file": name,
+            "changed": bool(recovery) and not dry_run,
+            "dry_run": dry_run,
+            "checkpoint": checkpoint_json(found.checkpoint),
+            "saved": checkpoint_json(found.saved),
+            "messages_lost": found.messages_lost,
+            "repair_would_keep": found.repair_would_keep,
+        }
+    )
+
+
+def _say_recovery(session: SessionManager, recovery: SessionRecovery, dry_run: bool) -> None:
+    where = label(recovery.checkpoint) if recovery.checkpoint else "before the refused request"
+    say(f"{'Would roll' if dry_run else 'Rolled'} {safe(str(session.path))} back to {where}.")
+    lost, kept = recovery.messages_lost, recovery.repair_would_keep
+    loses = "Going back would lose" if dry_run else "Going back lost"
+    if lost is None:
+        say("The damaged file is not a readable conversation, so its messages can't be counted.")
+    elif lost:
+        share = "none" if not kept else "all" if kept == lost else f"{kept:,}"
+        keeps = f"{share} of them" if lost > 1 else "it" if kept else "nothing more"
+        say(f"{loses} {plural(lost, 'message')}. A repair would keep {keeps}.")
+    elif dry_run or recovery.saved:
+        say(f"{loses} no messages.")
+    if recovery.saved:
+        note(f"To undo: {restore_line(session, recovery.saved)}")
+    if kept:
+        repair = command_line("repair", argument(session.path))
+        note(f"To repair instead{'' if dry_run else ', undo and run'}: {repair}")
+    if not dry_run:
+        note_how_to_resume(session)
+
+
+def _recover_agent(agent: "Agent", path: str | None, as_json: bool) -> None:
+    left = agent.checkpoint()
+    good = agent.recover(path).checkpoint
+    if as_json:
+        changed = good != left
+        recovery = SessionRecovery(good, None, 0, left) if changed else None
+        _say_recovery_json(agent.name, recovery, dry_run=False)
+    elif good and good != left:
+        say(f"Rolled {safe(agent.name)} back to {label(good)}.")
+        note(f"To undo: {command_line('restore', agent.name, f'@{left.number}')}")
+    else:
+        say(f"{safe(agent.name)} is healthy, so nothing was changed.")
