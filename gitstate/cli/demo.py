@@ -37,12 +37,14 @@ def demo_command(as_json: bool) -> None:
     failed = agent.checkpoint()
     tour.run("log", name, "-n", "5")
     tour.tell(f"It ended with no error, but it paid them ${paid:,}. When did it forget?")
-    search = ("bisect", name, "--good-if", 'contains(memory.notes[0], `"Hold"`)')
-    tour.run(*search)
-    found = tour.ask(*search)
+    # With --bad it can be repeated later, when this line has been abandoned.
+    search = ("bisect", name, "--bad", f"@{failed.number}", "--good-if")
+    remembers = 'starts_with(memory.notes[0], `"Hold"`)'
+    tour.run(*search, remembers)
+    found = tour.ask(*search, remembers)
     bad, good = found["first_bad"]["number"], found["last_good"]["number"]
     tour.tell(f"The summariser dropped the instruction at @{bad}. The harm came a little later:")
-    harm = tour.ask("bisect", name, "--good-if", "memory.paid_in_dispute == `0`")["first_bad"]
+    harm = tour.ask(*search, "memory.paid_in_dispute == `0`")["first_bad"]
     tour.run("diff", name, f"@{harm['number']}")
     tour.tell("Go back to the last good checkpoint.")
     tour.run("restore", name, f"@{good}")

@@ -14,7 +14,7 @@ _ROLES = {
     "ai": "assistant",
     "model": "assistant",
     "function": "tool",
-    "toolResult": "tool",
+    "toolresult": "tool",
 }
 _TYPES_THAT_ARE_ROLES = ("human", "ai", "system", "tool", "user", "assistant")
 _CALL_TYPES = ("tool_use", "toolCall", "tool-call", "_call")
@@ -105,7 +105,7 @@ def _layers(entry: Any) -> list[Object]:
 def _role(layers: list[Object]) -> str:
     types = (_word(layer, "type") for layer in layers)
     role = _word(layers[-1], "role") or next((t for t in types if t in _TYPES_THAT_ARE_ROLES), "")
-    return _ROLES.get(role, role)
+    return _ROLES.get(role.lower(), role.lower())
 
 
 def _calls(message: Object) -> list[Object]:

@@ -19,6 +19,7 @@ _LINE_END = re.compile(r"\r\n?|\n")
 _TOKEN = re.compile(r'"(?:[^"\\]+|\\.)*+"|[\[\]{}]|[-+.\deE]+', re.DOTALL)
 _STRAY_CHARACTERS = {
     "'": "JSON needs double quotes; from Python, write it with json.dump",
+    "`": "this is a Markdown code fence, which is no part of JSON",
     "/": "JSON has no comments",
     "#": "JSON has no comments",
     "\u201c": "this is a curly quote, and JSON needs straight ones",

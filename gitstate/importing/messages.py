@@ -1,5 +1,6 @@
 """A transcript as checkpoints: one for each entry, under `memory["messages"]`."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -62,14 +63,20 @@ def _count_known(agent: Agent, head: Checkpoint, entries: list[Any], name: str) 
             "imported. Import under a new name."
         )
     for number, (old, new) in enumerate(zip(stored, entries, strict=False), 1):
-        # `==` takes 1 for True, and NaN for something other than NaN.
-        if encoding.dumps(old, root="memory") != encoding.dumps(new, root="memory"):
+        if not _is_same(old, new):
             raise ConflictError(
                 f"Entry {number:,} in {name} is not what {agent.name!r} holds in that place, so "
                 "it is another run, or has been rewritten. Nothing was imported. Import it under "
                 "a new name" + (", or restore to before that entry." if number > 1 else ".")
             )
     return min(len(stored), len(entries))
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """Whatever the order of keys. `==` would take 1 for True, and not NaN for NaN."""
+    if encoding.dumps(old, root="memory") == encoding.dumps(new, root="memory"):
+        return True
+    return len({json.dumps(encoding.to_json(entry), sort_keys=True) for entry in (old, new)}) == 1
 
 
 def _list_at(document: Any, key: str, name: str) -> list[Any]:

@@ -1,0 +1,34 @@
+import json
+import shlex
+
+from gitstate import Store, demo
+from tests.support import fsck, gitstate, invoke
+
+
+def test_the_demo_finds_the_fault_and_its_commands_can_be_repeated():
+    store = Store("my tour")
+    mine = store.agent("demo").save("mine", {"precious": True})
+    result = gitstate("demo", "--dir", "my tour")
+    assert (result.returncode, result.stderr) == (0, "")
+
+    agent = store.agent("demo-2")
+    memory = agent.load().memory
+    assert (memory["next_invoice"], memory["paid_in_dispute"]) == (demo.INVOICES + 1, 0)
+    history = sorted(agent.log(all=True), key=lambda found: found.number)
+    fault = next(found for found in history if demo.INSTRUCTION not in agent.get("notes", found))
+    assert fault.step == "summarise"
+    assert f"dropped the instruction at @{fault.number}." in result.stdout
+    assert list(store.agent("demo").log(all=True)) == [mine]
+    fsck(agent.path)
+
+    commands = [shlex.split(line)[2:] for line in result.stdout.splitlines() if line[:2] == "$ "]
+    assert {"log", "bisect", "diff", "restore"} <= {words[2] for words in commands}
+    for words in commands:
+        repeated = invoke(*words)
+        assert repeated.exit_code == 0, (words, repeated.output)
+
+
+def test_a_second_run_makes_a_second_agent():
+    demo.start(Store())
+    report = json.loads(invoke("demo", "--json").stdout)
+    assert (report["agent"], report["first_bad"]["step"]) == ("demo-2", "summarise")
