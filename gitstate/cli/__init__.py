@@ -148,4 +148,7 @@ def cli() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed, as by `>&-`.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     cli.main(arguments, prog_name="gitstate", windows_expand_args=False)

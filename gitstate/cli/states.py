@@ -137,6 +137,8 @@ def show_command(
       gitstate show researcher @12 --path 'messages[-1]'
       gitstate show researcher --json -o state.json
     """
+    if file == "":
+        raise click.BadParameter("it is empty. Give a file's path.", param_hint="--output")
     session = session_of(name)
     agent = session.agent if session else open_agent(name)
     checkpoint = agent.checkpoint(ref)

@@ -85,6 +85,7 @@ def test_validate_refuses_a_broken_conversation():
         ("show researcher --path x.y", "", 3, "nothing at memory.x.y"),
         ("show researcher --path 'x['", "", 3, "path"),
         ("show researcher -o no/folder.json", "", 3, "no/folder.json"),
+        ("show researcher -o ''", "", 2, "empty"),
         ("restore researcher 9", "", 3, "@9"),
         ("restore researcher plan --to f", "", 2, "show -o"),
         ("fork researcher plan researcher", "", 3, "already"),

@@ -71,3 +71,8 @@ def test_a_closed_pipe_is_quiet(agent):
         process.stdout.read(1)
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_closed_output_does_not_stop_the_work(agent):
+    command = ["sh", "-c", '"$@" >&- 2>&-', "sh", *GITSTATE, "restore", "a", "one"]
+    assert (subprocess.run(command).returncode, agent.head.step) == (0, "one")
