@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ import psutil
 
 from gitstate.errors import GitStateError, InvalidInputError, NotFoundError
 from gitstate.repo.disk import explaining_failures
-from gitstate.sessions import files, mending, processes
+from gitstate.sessions import files, mending, processes, signals
 from gitstate.sessions.manager import SessionManager
 
 _CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv")
@@ -126,5 +127,13 @@ def _tell(text: str) -> None:
     print(f"gitstate: {text}", file=sys.stderr, flush=True)
 
 
+def _forget_callers_signals() -> None:
+    """What the old agent ignored or blocked would pass to us, and on to the new one."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in (*signals.ENDING, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+
+
 if __name__ == "__main__":
+    _forget_callers_signals()
     _carry_out(Order(**json.load(sys.stdin)))

@@ -6,6 +6,7 @@ from gitstate.errors import GitStateError
 from gitstate.sessions.health import Verdict
 from gitstate.sessions.manager import SessionManager
 from gitstate.sessions.mending import Tell, report_failure
+from gitstate.sessions.processes import writer_of
 
 # A large file is looked at less often, to leave the processor to the agent.
 _REST_PER_SECOND_OF_WORK = 4
@@ -26,9 +27,13 @@ class Watch:
             if now < self._next_look:
                 return None
             self._look(stamp)
-        if self._broken and now - self._broken[0] >= self._grace:
-            return self._broken[1]
-        return None
+        if not self._broken or now - self._broken[0] < self._grace:
+            return None
+        verdict = self._broken[1]
+        if _ends_in_mid_record(verdict) and writer_of(self._session.path):
+            self._broken = (now, verdict)  # The rest may be in the writer's buffer.
+            return None
+        return verdict
 
     def _look(self, stamp: object) -> None:
         work = time.process_time()
@@ -41,9 +46,8 @@ class Watch:
         else:
             assert verdict
             self._stamp, self._last_failure = stamp, ""
-            # A buffered writer's file ends within a record all the time that it grows.
-            is_being_written = all(error.code == "truncated-line" for error in verdict.errors)
-            since = self._broken[0] if self._broken and not is_being_written else time.monotonic()
+            is_same_damage = self._broken and not _ends_in_mid_record(verdict)
+            since = self._broken[0] if self._broken and is_same_damage else time.monotonic()
             self._broken = (since, verdict) if verdict.is_broken else None
         work = time.process_time() - work
         self._next_look = time.monotonic() + _REST_PER_SECOND_OF_WORK * work
@@ -54,3 +58,8 @@ class Watch:
         except OSError as error:
             return error.errno
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _ends_in_mid_record(verdict: Verdict) -> bool:
+    """As a buffered writer's file does, all the time that it grows."""
+    return all(error.code == "truncated-line" for error in verdict.errors)
