@@ -17,10 +17,7 @@ from gitstate.errors import (
     NotFoundError,
 )
 from gitstate.history import log
-from gitstate.history.bisect import BisectResult, OnProbe, Predicate, bisect
-from gitstate.history.blame import Origin, Revision, origins, revisions
 from gitstate.history.diff import Diff
-from gitstate.history.divergence import Divergence, first_divergence
 from gitstate.history.log import LogEntry
 from gitstate.history.steps import StatePath, diff_commits, full_path, ignored_paths
 from gitstate.maintenance import moment
@@ -32,6 +29,9 @@ from gitstate.repo.repository import Repository, View
 from gitstate.saving import checked_name
 
 if TYPE_CHECKING:
+    from gitstate.history.bisect import BisectResult, OnProbe, Predicate
+    from gitstate.history.blame import Origin, Revision
+    from gitstate.history.divergence import Divergence
     from gitstate.store import Store
 
 T = TypeVar("T")
@@ -47,7 +47,10 @@ class LogFilters(TypedDict, total=False):
 
 
 class AgentHistory:
-    """The questions that an agent answers. None of them writes, or waits for a writer."""
+    """The questions that an agent answers. None of them writes, or waits for a writer.
+
+    The rarer ones import their modules when asked, so that a command starts quickly.
+    """
 
     def __init__(self, store: Store, name: str) -> None:
         self.store = store
@@ -166,6 +169,8 @@ class AgentHistory:
         ignore: str | Sequence[StatePath] = (),
     ) -> Divergence | None:
         """The first step at which the states of two runs differ; None if they never do."""
+        from gitstate.history.divergence import first_divergence
+
         keys, ignored = full_path(path), ignored_paths(ignore)
 
         def read(
@@ -178,6 +183,8 @@ class AgentHistory:
 
     def blame(self, path: StatePath, ref: Ref | None = None) -> list[Revision]:
         """Each checkpoint up to `ref` that changed the value at `path`, newest first."""
+        from gitstate.history.blame import revisions
+
         keys = full_path(path) or ("memory",)
         self.checkpoint(ref)
         with self._explaining("read"):
@@ -188,6 +195,8 @@ class AgentHistory:
 
         An item that only shifted or moved keeps its writer.
         """
+        from gitstate.history.blame import origins
+
         keys = full_path(path) or ("memory",)
         return self._read(lambda repository, view: origins(repository, view, keys, ref))
 
@@ -209,6 +218,8 @@ class AgentHistory:
         `repeat` takes the majority of that many answers. `on_probe(checkpoint, verdict)` hears
         of each checkpoint as it is judged "good", "bad" or "skip".
         """
+        from gitstate.history.bisect import bisect
+
         self.checkpoint()
         with self._explaining("read"):
             return bisect(

@@ -12,7 +12,8 @@ import click
 
 from gitstate.cli import ANSWER_IS_NO
 from gitstate.cli.changes import change_json, diff_lines
-from gitstate.cli.options import agent_argument, command, complete_ref, json_option
+from gitstate.cli.completion import complete_ref_option
+from gitstate.cli.options import agent_argument, command, json_option
 from gitstate.cli.output import (
     checkpoint_json,
     command_line,
@@ -53,11 +54,12 @@ def _read_size(context: click.Context, parameter: click.Parameter, text: str | N
 @click.option("--contains", metavar="TEXT", help="Bad where the state holds TEXT.")
 @click.option("--lost", metavar="TEXT", help="Bad where the state no longer holds TEXT.")
 @click.option("--corrupt", is_flag=True, help="Bad where the conversation fails its check.")
+@click.option("--path", metavar="PATH", help="For --corrupt: where the messages are.")
 @click.option(
     "--max-size", metavar="SIZE", callback=_read_size, help="Bad above this size, such as 200KB."
 )
-@click.option("--good", metavar="REF", shell_complete=complete_ref, help="Start here.")
-@click.option("--bad", metavar="REF", shell_complete=complete_ref, help="End here.")
+@click.option("--good", metavar="REF", shell_complete=complete_ref_option, help="Start here.")
+@click.option("--bad", metavar="REF", shell_complete=complete_ref_option, help="End here.")
 @click.option("--scan", is_flag=True, help="Judge every checkpoint, and list every turn.")
 @click.option("--repeat", default=1, metavar="N", help="Take the majority of N answers (odd).")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Skip where --run takes longer.")
@@ -65,6 +67,7 @@ def _read_size(context: click.Context, parameter: click.Parameter, text: str | N
 @json_option
 def bisect_command(
     name: str,
+    path: str | None,
     good: str | None,
     bad: str | None,
     scan: bool,
@@ -90,7 +93,7 @@ def bisect_command(
     """
     if repeat < 1 or repeat % 2 == 0:
         raise click.UsageError("--repeat must be odd, such as 3, so that a majority exists.")
-    predicate = _predicate(judges, timeout)
+    predicate = _predicate(judges, path, timeout)
     agent = open_agent(name)
     probes, is_run = count(1), judges["run"] is not None
     # A command writes to the terminal itself, and a line that redraws would spoil its output.
@@ -113,7 +116,7 @@ def bisect_command(
         raise SystemExit(ANSWER_IS_NO)
 
 
-def _predicate(judges: dict[str, Any], timeout: float | None) -> Predicate:
+def _predicate(judges: dict[str, Any], path: str | None, timeout: float | None) -> Predicate:
     given = [name for name, value in judges.items() if value is not None and value is not False]
     if len(given) != 1:
         raise click.UsageError(
@@ -125,10 +128,12 @@ def _predicate(judges: dict[str, Any], timeout: float | None) -> Predicate:
         raise click.UsageError(f"--{kind.replace('_', '-')} is empty. Give it some text.")
     if timeout is not None and not (kind == "run" and 0 < timeout <= _LONGEST_TIMEOUT):
         raise click.UsageError("--timeout bounds --run: give both, with seconds above 0.")
+    if path is not None and kind != "corrupt":
+        raise click.UsageError("--path tells --corrupt where the messages are: give both.")
     if kind == "run":
         return good_if_succeeds(value, timeout)
     if kind == "corrupt":
-        return predicates.bad_if_corrupt()
+        return predicates.bad_if_corrupt(path)
     if kind == "max_size":
         return predicates.bad_if_larger(value)
     if kind == "good_if":

@@ -21,7 +21,7 @@ from gitstate.cli.output import (
     shorten,
 )
 from gitstate.cli.targets import open_agent
-from gitstate.cli.values import block, fits, inline
+from gitstate.cli.values import block, fits, glance, inline
 from gitstate.encoding import to_json
 from gitstate.errors import InvalidInputError, NotFoundError
 from gitstate.history.steps import full_path
@@ -93,7 +93,7 @@ def _origin_lines(origins: list[Origin], full: bool) -> Iterator[str]:
             yield start
             yield from (f"    {line}" for line in block(origin.value, full=True))
         else:
-            yield f"{start}: {inline(origin.value, _ENTRY_WIDTH)}"
+            yield f"{start}: {glance(origin.value, _ENTRY_WIDTH)}"
 
 
 def _revision_lines(agent: Agent, revisions: list[Revision], full: bool) -> Iterator[str]:

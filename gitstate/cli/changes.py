@@ -7,7 +7,7 @@ from typing import Any
 
 from gitstate.cli.output import paint, plural
 from gitstate.cli.text_diff import text_diff
-from gitstate.cli.values import LINE_WIDTH, as_text, block, cut_note, fits, inline
+from gitstate.cli.values import LINE_WIDTH, as_text, block, cut_note, fits, glance, inline
 from gitstate.encoding import to_json
 from gitstate.history.changes import Change
 from gitstate.paths import format_path
@@ -114,8 +114,8 @@ def _one_line(change: Change) -> str:
         )
     if change.op != "move":
         value = change.new if change.op == "add" else change.old
-        return f"{heading}: {paint(inline(value), _MARKS[change.op][1])}"
+        return f"{heading}: {paint(glance(value), _MARKS[change.op][1])}"
     if change.from_path == change.path and change.old is not change.new:
         return f"{heading} moved from position {change.old} to {change.new}"
     origin = format_path(change.from_path or ())
-    return f"{heading} moved from {origin}: {inline(change.new, _SHORT_VALUE)}"
+    return f"{heading} moved from {origin}: {glance(change.new, _SHORT_VALUE)}"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gitstate.cli.completion import complete_ref_option
 from gitstate.cli.graph import Graph
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option
 from gitstate.cli.output import (
@@ -40,7 +41,10 @@ _WIDEST_STEP, _LEAST_SUMMARY = 28, 30
 @click.option("-n", "--limit", type=click.IntRange(0, sys.maxsize), metavar="N", help="At most N.")
 @click.option("--grep", metavar="TEXT", help="Only where TEXT entered or left the state.")
 @click.option(
-    "--step", metavar="NAME", shell_complete=complete_ref, help="Only this step; * is any text."
+    "--step",
+    metavar="NAME",
+    shell_complete=complete_ref_option,
+    help="Only this step; * is any text.",
 )
 @click.option("--since", metavar="WHEN", help="From a time (2026-03-01T14:30) or an age (2h).")
 @click.option("--until", metavar="WHEN", help="Up to a time or an age.")

@@ -8,10 +8,11 @@ from typing import Any
 
 from gitstate.cli.output import paint, plural, safe, shorten
 from gitstate.encoding import Record
+from gitstate.history.summary import gist_of
 from gitstate.paths import format_path
 
 LINE_WIDTH = 100
-_LONGEST_LINE, _MOST_TEXT_LINES, _MOST_LINES = 200, 10, 40
+_LONGEST_LINE, _MOST_TEXT_LINES, _MOST_LINES = 400, 10, 40
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _PRINTABLE_BITS = 2000
 
@@ -24,6 +25,12 @@ def inline(value: Any, most: int = LINE_WIDTH) -> str:
         if len(text) > most:
             break
     return shorten(safe(text), most)
+
+
+def glance(value: Any, most: int = LINE_WIDTH) -> str:
+    """`inline`; but of a long message, what it says, since it starts with ids and times."""
+    gist = gist_of(value) if isinstance(value, dict) and not fits(value, most) else None
+    return shorten(f"{{…}} {safe(gist)}", most) if gist else inline(value, most)
 
 
 def fits(value: Any, most: int = LINE_WIDTH) -> bool:

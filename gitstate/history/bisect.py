@@ -2,15 +2,16 @@
 
 import enum
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Final, Literal
 
 from gitstate.checkpoint import Checkpoint, Ref, State, describe, find, read_state
-from gitstate.errors import BisectError, InvalidInputError, NotFoundError
+from gitstate.encoding.lifting import Unknown
+from gitstate.errors import BisectError, InvalidInputError
 from gitstate.history.diff import Diff
-from gitstate.history.search import Search, Text
 from gitstate.history.steps import diff_commits
+from gitstate.objects import Source
 from gitstate.repo import lookup
 from gitstate.repo.commits import Commit
 from gitstate.repo.line import Line
@@ -38,8 +39,9 @@ class Judge:
 
     predicate: Predicate
     plain: bool = False
-    starts_with: Text | None = None
-    """Checkpoints from before this text first appears are neither good nor bad."""
+    unknown: Unknown | None = None
+    start: Callable[[Source, Iterable[Commit]], int] | None = None
+    """Given the line, oldest first: the place before which a state is neither good nor bad."""
 
     def __call__(self, state: State) -> object:
         return self.predicate(state)
@@ -97,12 +99,14 @@ def bisect(
 
     def span(view: View) -> tuple[Line, int]:
         line, start = _range(repository, view, good, bad)
-        if judge.starts_with and good is None:
-            start = _first_holding(repository, view, line, judge.starts_with)
+        if judge.start and good is None:
+            commits = (view.objects.commit(line.id(place)) for place in range(len(line)))
+            start = judge.start(view.objects, commits)
         return line, start
 
     line, start = repository.reading(span)
-    search = _Search(repository, line, judge.predicate, repeat, plain or judge.plain, on_probe)
+    judge = replace(judge, plain=plain or judge.plain)
+    search = _Search(repository, line, judge, repeat, on_probe)
     places = range(start, len(line))
     return search.scan(places) if scan else search.halve(places)
 
@@ -124,29 +128,17 @@ def _range(
     return line, start
 
 
-def _first_holding(repository: Repository, view: View, line: Line, text: Text) -> int:
-    search = Search(text)
-    for place in range(len(line)):
-        if search.holds(view.objects, view.objects.commit(line.id(place))):
-            return place
-    raise NotFoundError(
-        f"No checkpoint of {repository.name!r} on this line holds {text.text!r}, so it was never "
-        "lost. Check the spelling and the case."
-    )
-
-
 class _Search:
     def __init__(
         self,
         repository: Repository,
         line: Line,
-        predicate: Predicate,
+        predicate: Judge,
         repeat: int,
-        plain: bool,
         on_probe: OnProbe | None,
     ) -> None:
         self._repository, self._line, self._on_probe = repository, line, on_probe
-        self._predicate, self._repeat, self._plain = predicate, repeat, plain
+        self._predicate, self._repeat = predicate, repeat
         self._verdicts: dict[int, bool | None] = {}
         self._checkpoints: dict[int, Checkpoint] = {}
 
@@ -223,7 +215,8 @@ class _Search:
         def load(view: View) -> State:
             commit = self._commit(view, place)
             self._checkpoints[place] = describe(commit)
-            return read_state(view.objects, commit, plain=self._plain)
+            judge = self._predicate
+            return read_state(view.objects, commit, plain=judge.plain, unknown=judge.unknown)
 
         state = self._repository.reading(load)
         checkpoint = self._checkpoints[place]

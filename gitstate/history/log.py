@@ -16,7 +16,8 @@ from gitstate.repo.repository import Repository, View
 
 T = TypeVar("T")
 
-_FIRST_PAGE, _LARGEST_PAGE = 16, 256
+# Pages grow from one checkpoint, so that taking a few reads only a few.
+_LARGEST_PAGE = 16
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ def _pages(
     look: Callable[[View, Commit], T | None],
     every_line: bool,
 ) -> Iterator[T]:
-    size = _FIRST_PAGE
+    size = 1
 
     def next_page(view: View) -> tuple[list[T], list[Commit]]:
         tips = waiting

@@ -1,12 +1,17 @@
 """Ready-made predicates for `bisect`. Like any other, each is true for a good state."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from gitstate import encoding
 from gitstate.checkpoint import State
-from gitstate.errors import InvalidInputError
+from gitstate.errors import InvalidInputError, NotFoundError
 from gitstate.history.bisect import SKIP, Judge, Predicate
-from gitstate.history.search import Text
+from gitstate.history.search import Search, Text
+from gitstate.history.steps import StatePath
+from gitstate.objects import Source
+from gitstate.repo.commits import Commit
 
 
 def good_if(expression: str) -> Predicate:
@@ -48,20 +53,47 @@ def bad_if_contains(text: str) -> Predicate:
 def bad_if_lost(text: str) -> Predicate:
     """Bad where the text is not in the state. A search begins where it first appears."""
     wanted = Text(text)
+
+    def start(source: Source, line: Iterable[Commit]) -> int:
+        search = Search(wanted)
+        for place, commit in enumerate(line):
+            if search.holds(source, commit):
+                return place
+        raise NotFoundError(
+            f"No checkpoint on this line holds {text!r}, so it was never lost. Check the spelling "
+            "and the case."
+        )
+
     return Judge(
-        lambda state: wanted.is_in([state.memory, state.decisions]), plain=True, starts_with=wanted
+        lambda state: wanted.is_in([state.memory, state.decisions]), plain=True, start=start
     )
 
 
-def bad_if_corrupt() -> Predicate:
-    """Bad where the conversation in the memory fails the history check."""
+def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
+    """Bad where the conversation fails the history check. A state that has none is skipped.
+
+    It is at `path`; by default in `memory.messages`, a session file's content, or the memory.
+    """
+    from gitstate.history import health
 
     def judge(state: State) -> object:
-        from gitstate.history.health import check_state
+        try:
+            return health.check_state(state.memory, path).ok
+        except NotFoundError:
+            return SKIP
 
-        return check_state(state.memory).ok
+    def start(source: Source, line: Iterable[Commit]) -> int:
+        # A session file begins empty, or with lines that show no format.
+        for place, commit in enumerate(line):
+            with suppress(NotFoundError):
+                if health.check_stored(source, commit, path).recognised:
+                    return place
+        raise NotFoundError(
+            "No checkpoint on this line holds a conversation that can be checked. Give the path "
+            "of its messages (--path)."
+        )
 
-    return Judge(judge, plain=True)
+    return Judge(judge, plain=True, unknown=health._as_message, start=start)
 
 
 def bad_if_larger(size: int) -> Predicate:

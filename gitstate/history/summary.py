@@ -13,7 +13,7 @@ from gitstate.repo.commits import Commit
 
 _MOST_PHRASES, _DEEPEST = 4, 4
 _SHORT_VALUE, _GIST = 24, 80
-_MOST_LOOKED_AT = 60
+_MOST_LOOKED_AT = 16
 # Where messages of the common formats keep what they say, the most telling first.
 _TELLING_KEYS = (
     *("message", "payload", "data", "text", "content", "parts", "output", "result"),
@@ -24,16 +24,21 @@ _TELLING_KEYS = (
 
 def summarize(source: Source, old: Commit | None, new: Commit, path: Keys = ()) -> str:
     phrases: list[str] = []
-    gists: list[str] = []
+    gists: dict[str, str] = {}
     for keys in [path] if path else [("memory",), ("decisions",)]:
         before, after = value_at(source, old, keys), value_at(source, new, keys)
         phrases += islice(_phrases(keys, before, after, gists), _MOST_PHRASES + 1)
-    if len(phrases) > _MOST_PHRASES:
-        phrases[_MOST_PHRASES:] = ["…"]
-    return (", ".join(phrases) or "no change") + "".join(f": {gist}" for gist in gists[:1])
+    # The phrase that quotes an item goes last, where a narrow terminal cuts only the quotation.
+    quoting = [f"{phrase}: {gist}" for phrase, gist in gists.items()]
+    phrases = [phrase for phrase in phrases if phrase not in gists]
+    if len(phrases) + len(quoting) > _MOST_PHRASES:
+        phrases[_MOST_PHRASES - len(quoting) :] = ["…"]
+    return ", ".join(phrases + quoting) or "no change"
 
 
-def _phrases(path: Keys, old: View | None, new: View | None, gists: list[str]) -> Iterator[str]:
+def _phrases(
+    path: Keys, old: View | None, new: View | None, gists: dict[str, str]
+) -> Iterator[str]:
     if are_equal(old, new):
         return
     name = format_path(path[1:] if path[0] == "memory" and len(path) > 1 else path)
@@ -41,7 +46,10 @@ def _phrases(path: Keys, old: View | None, new: View | None, gists: list[str]) -
     if new is None:
         yield f"{name} removed"
     elif shape == "list":
-        if counts := _list_counts(old, new, gists):
+        counts, last = _list_change(old, new)
+        if last and not gists and (gist := gist_of(last.value(plain=True))):
+            gists[f"{name} {counts}"] = gist
+        if counts:
             yield f"{name} {counts}"
         elif old or len(path) > 1:
             yield f"{name} {'changed' if old else 'added'}"
@@ -61,7 +69,8 @@ def _phrases(path: Keys, old: View | None, new: View | None, gists: list[str]) -
         yield f"{name} changed"
 
 
-def _list_counts(old: View | None, new: View, gists: list[str]) -> str:
+def _list_change(old: View | None, new: View) -> tuple[str, View | None]:
+    """How many items were added, removed, edited and moved; and the last that was added."""
     if old is None:
         last = new.child(-1)
         added, removed, edited, moved = last[0] + 1 if last else 0, 0, 0, 0
@@ -71,10 +80,9 @@ def _list_counts(old: View | None, new: View, gists: list[str]) -> str:
         added, removed = len(found.come) - moved - edited, len(found.gone) - moved - edited
         fresh = [c for c in found.come if c[0] not in found.moved and c[0] not in found.edited]
         last = fresh[-1] if fresh else None
-    if last and not gists and (gist := _gist(last[1])):
-        gists.append(gist)
-    counts = ((added, "+{}"), (removed, "-{}"), (edited, "{} edited"), (moved, "{} moved"))
-    return " ".join(form.format(f"{count:,}") for count, form in counts if count)
+    counts = ((added, "+{}"), (removed, "-{}"), (edited, "~{}"), (moved, "({} moved)"))
+    text = " ".join(form.format(f"{count:,}") for count, form in counts if count)
+    return text, last[1] if last else None
 
 
 def _short(view: View) -> str | None:
@@ -99,25 +107,18 @@ def _text_change(old: View, new: View) -> str:
     return "edited"
 
 
-def _gist(item: View) -> str | None:
-    """The first thing that an item says, such as a message's text or a call's command."""
+def gist_of(item: Any) -> str | None:
+    """The first thing that a list's item says, such as a message's text or a call's command."""
     stack = [item]
-    for _ in range(_MOST_LOOKED_AT):
-        if not stack:
-            break
-        view = stack.pop()
-        shape = view.shape
-        if shape == "str":
-            start = view.pieces()[0].text()[: 16 * _GIST].decode(errors="ignore")
-            if words := " ".join(start.split()):
+    while stack:
+        value = stack.pop()
+        if isinstance(value, str):
+            if words := " ".join(value[: 16 * _GIST].split()):
                 return words if len(words) <= _GIST else words[: _GIST - 1] + "…"
-        elif shape == "list":
-            stack += [child for _, child in reversed(view.pieces()[0].children()[:_DEEPEST])]
-        elif shape == "dict":
-            children: dict[Any, View] = {
-                child.key_fingerprint: child
-                for piece in view.pieces()[:_MOST_LOOKED_AT]
-                for _, child in piece.children()
-            }
-            stack += [children[key] for key in reversed(_TELLING_KEYS) if key in children]
+        elif isinstance(value, dict):
+            stack += [value[key] for key in reversed(_TELLING_KEYS) if key in value]
+        elif isinstance(value, list | tuple):
+            start = value[:_MOST_LOOKED_AT]
+            is_words = all(isinstance(word, str) for word in start)
+            stack += [" ".join(start)] if is_words else reversed(start)
     return None
