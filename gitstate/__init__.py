@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gitstate.history.bisect import SKIP, BisectResult, Turn
     from gitstate.history.diff import Change, Diff
     from gitstate.history.health import StateRepair
+    from gitstate.importing import ImportReport, import_run
     from gitstate.maintenance import PruneReport, VerifyReport
     from gitstate.repo.verifying import Problem
     from gitstate.savehooks import Save
@@ -64,6 +65,7 @@ __all__ = [
     "GitStateError",
     "HistoryRepair",
     "HistoryReport",
+    "ImportReport",
     "InvalidInputError",
     "LockTimeoutError",
     "NotFoundError",
@@ -84,6 +86,7 @@ __all__ = [
     "UnsupportedFormatError",
     "VerifyReport",
     "check_history",
+    "import_run",
     "register",
     "repair_history",
     "validate_session",
@@ -91,28 +94,35 @@ __all__ = [
 
 # Each name is imported on first use, so that `gitstate --help` and the hooks start at once.
 _HOMES = {
-    "agent": ("ANY", "Agent"),
-    "checkpoint": ("Checkpoint", "State"),
-    "dropin": ("AgentCheckpoint",),
-    "encoding": ("register", "Record"),
-    "events": ("Event",),
-    "history.bisect": ("SKIP", "BisectResult", "Turn"),
-    "history.diff": ("Change", "Diff"),
-    "history.health": ("StateRepair",),
-    "maintenance": ("PruneReport", "VerifyReport"),
-    "repo.verifying": ("Problem",),
-    "savehooks": ("Save",),
-    "sessions": ("SessionManager",),
-    "store": ("Store",),
-    "transcripts": (
-        "check_history",
-        "repair_history",
-        "validate_session",
-        "Finding",
-        "HistoryRepair",
-        "HistoryReport",
-        "RepairChange",
-    ),
+    "ANY": "agent",
+    "Agent": "agent",
+    "Checkpoint": "checkpoint",
+    "State": "checkpoint",
+    "AgentCheckpoint": "dropin",
+    "register": "encoding",
+    "Record": "encoding",
+    "Event": "events",
+    "SKIP": "history.bisect",
+    "BisectResult": "history.bisect",
+    "Turn": "history.bisect",
+    "Change": "history.diff",
+    "Diff": "history.diff",
+    "StateRepair": "history.health",
+    "ImportReport": "importing",
+    "import_run": "importing",
+    "PruneReport": "maintenance",
+    "VerifyReport": "maintenance",
+    "Problem": "repo.verifying",
+    "Save": "savehooks",
+    "SessionManager": "sessions",
+    "Store": "store",
+    "check_history": "transcripts",
+    "repair_history": "transcripts",
+    "validate_session": "transcripts",
+    "Finding": "transcripts",
+    "HistoryRepair": "transcripts",
+    "HistoryReport": "transcripts",
+    "RepairChange": "transcripts",
 }
 
 if not TYPE_CHECKING:
@@ -120,7 +130,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'gitstate' has no attribute {name!r}")
-        home = next((module for module, names in _HOMES.items() if name in names), "errors")
+        home = _HOMES.get(name, "errors")
         globals()[name] = value = getattr(import_module(f"gitstate.{home}"), name)
         return value
 

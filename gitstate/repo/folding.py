@@ -1,6 +1,6 @@
 """Moving the journal into packs, and removing what no checkpoint needs. Callers hold the lock."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from gitstate.errors import CorruptedStoreError, UnsupportedFormatError
@@ -42,33 +42,39 @@ def fold(repository: Repository) -> None:
 def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool = False) -> None:
     """Removes every object but the `live` ones, which have all been read and found sound."""
     disk, log = repository.disk, repository.journal
-    stale, settled = set(), set[bytes]()
+    stale, kept_packs, settled = set(), [], set[bytes]()
     for pack in repository.objects.packs(rescan=True):
         ids = pack.ids()
         if thorough or not ids <= live.keys():
             stale.add(pack.stem)
         else:
+            kept_packs.append(pack)
             settled |= ids
 
+    # Where prunes follow every few saves, the newest objects will soon go too. Packed with the
+    # lasting ones, they would have that pack rewritten each time, so they stay in the journal.
     carried = {id: found for id, found in log.objects.items() if id in live}
     is_small = sum([len(data) for _, data in carried.values()]) < _BYTES_WORTH_A_PACK
-    if is_small and not (thorough or stale or repository.strays):
-        # An agent that prunes after every save would otherwise write a pack each time.
+    carries_on = is_small and log.records <= _RECORDS_WORTH_A_PACK and not thorough
+    if not carries_on:
+        carried = {}
+
+    commits = [id for id, kind in live.items() if kind == COMMIT]
+    wanted = live.keys() - settled - carried.keys()
+    stem = packing.write_pack(disk, wanted, repository.objects.read, commits, thorough=thorough)
+    if carries_on:
         journal.start(disk, log.refs, log.highest, carried, log.former_mains)
         _adopt_new_journal(repository)
-        packing.remove_derived_files(disk)
-        unwanted: Collection[bytes] = log.objects.keys() - carried.keys()
     else:
-        commits = [id for id, kind in live.items() if kind == COMMIT]
-        wanted = live.keys() - settled
-        stem = packing.write_pack(disk, wanted, repository.objects.read, commits, thorough=thorough)
         _empty_journal(repository)
-        packing.remove_packs(disk, stale - {stem})
-        packing.merge_small_packs(disk, repository.objects.packs(rescan=True))
-        repository.objects.packs(rescan=True)
-        unwanted, repository.strays = log.objects.keys() | repository.strays, set()
-    for id in unwanted:
+    packing.remove_derived_files(disk)
+    packing.remove_packs(disk, stale - {stem})
+    if not carries_on:
+        packing.merge_small_packs(disk, kept_packs)
+    repository.objects.packs(rescan=True)
+    for id in (log.objects.keys() | repository.strays) - carried.keys():
         disk.remove(loose.name(id))
+    repository.strays = set()
 
 
 def require_sound_packs(repository: Repository) -> None:

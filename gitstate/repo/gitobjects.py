@@ -4,6 +4,7 @@ import hashlib
 import re
 import struct
 from collections.abc import Mapping
+from typing import cast
 
 from zlib_ng import zlib_ng
 
@@ -15,6 +16,8 @@ KIND_NAMES = {COMMIT: b"commit", TREE: b"tree", BLOB: b"blob", TAG: b"tag"}
 
 # Far above any file that gitstate writes; it stops a stranger's object from filling memory.
 LARGEST_OBJECT = 1 << 30
+
+InflateError = cast(type[Exception], zlib_ng.error)  # Its stub has the wrong type.
 
 GitObject = tuple[int, bytes]
 """A kind and the content."""

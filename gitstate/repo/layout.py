@@ -3,8 +3,8 @@
 import io
 import json
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from gitstate.errors import UnsupportedFormatError
 from gitstate.repo import journal, loose, names
@@ -19,8 +19,10 @@ FOLDERS = ("objects/pack", "refs/heads", "refs/tags", "gitstate")
 
 _NAME = "gitstate/name"
 _IGNORE_EVERYTHING = b"*\n"
-_STORE_LOCK = ".lock"
-_WORKSHOP = ".tmp"
+_OWN = ".work"
+_STORE_LOCK = _OWN + "/lock"
+_WORKSHOP = _OWN + "/repository"
+_IN_A_NEW_STORE = {_OWN, ".gitignore", "events.jsonl", "hooks"}
 
 
 def config(shared: bool) -> bytes:
@@ -110,7 +112,7 @@ def make_store(path: str, *, shared: bool) -> Disk:
     if not os.path.isdir(path):
         _make_ancestors(parent)
         above.make_folder(name)
-    if not store.size(".gitignore") and set(store.names("")) <= {_STORE_LOCK, ".gitignore"}:
+    if not store.size(".gitignore") and set(store.names("")) <= _IN_A_NEW_STORE:
         with suppress(PermissionError):  # We may enter the folder above, yet not read it.
             above.sync_folder()
         with suppress(FileExistsError):
@@ -123,7 +125,7 @@ def create(
     store: Disk, name: str, timeout: float, fill: Callable[[Disk], None] | None = None
 ) -> bool:
     """Builds a repository aside and renames it into place. False if the agent exists."""
-    with locked(store, _STORE_LOCK, timeout):
+    with _changing(store, timeout):
         folder = folder_of(store.root, name)
         if is_repository(Disk(store.path(folder))):
             return False
@@ -155,7 +157,7 @@ def create(
 
 def delete(store: Disk, name: str, timeout: float) -> None:
     """Renames the repository away first, so that a crash leaves it whole or gone."""
-    with locked(store, _STORE_LOCK, timeout):
+    with _changing(store, timeout):
         folder = folder_of(store.root, name)
         store.remove_tree(_WORKSHOP)
         disk = Disk(store.path(folder))
@@ -169,6 +171,15 @@ def delete(store: Disk, name: str, timeout: float) -> None:
                 store.move(folder, _WORKSHOP)
         store.sync_folder()
         store.remove_tree(_WORKSHOP)
+
+
+@contextmanager
+def _changing(store: Disk, timeout: float) -> Iterator[None]:
+    """Holds the store's lock, in a folder that ignores itself: the store's may be the user's."""
+    with locked(store, _STORE_LOCK, timeout):
+        if not store.size(_OWN + "/.gitignore"):
+            store.create(_OWN + "/.gitignore", [_IGNORE_EVERYTHING])
+        yield
 
 
 def _make_ancestors(path: str) -> None:
@@ -191,6 +202,6 @@ def _name_of(disk: Disk) -> str | None:
         name = "".join(json.loads(disk.read(_NAME) or b""))
     except (ValueError, TypeError, OSError, RecursionError):
         name = ""
-    if names.escape(name) == stem:
+    if name and names.escape(name) == stem:
         return name
     return stem if _is_verbatim(stem) else None

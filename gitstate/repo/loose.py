@@ -9,6 +9,7 @@ from gitstate.repo.gitobjects import (
     KIND_NAMES,
     LARGEST_OBJECT,
     GitObject,
+    InflateError,
     header,
     object_id,
     uncompressed_zlib,
@@ -34,7 +35,7 @@ def read(disk: Disk, id: bytes) -> GitObject | None:
     stream = zlib_ng.decompressobj()
     try:
         content = stream.decompress(disk.read(name(id)) or b"", LARGEST_OBJECT)
-    except zlib_ng.error:
+    except InflateError:
         return None
     start, _, data = content.partition(b"\0")
     kind = _KINDS.get(start.partition(b" ")[0])

@@ -10,7 +10,7 @@ from zlib_ng import zlib_ng
 from gitstate.repo import packs
 from gitstate.repo.deltas import make_delta
 from gitstate.repo.disk import TEMPORARY, Disk
-from gitstate.repo.gitobjects import COMMIT, TREE, GitObject, tree_rows, uncompressed_zlib
+from gitstate.repo.gitobjects import TREE, GitObject, tree_rows, uncompressed_zlib
 from gitstate.repo.packs import HEADER_LENGTH, OFFSET_DELTA, IndexRow, Pack
 
 Reader = Callable[[bytes], GitObject]
@@ -141,7 +141,13 @@ def _by_path(
     """Each object once, with the path at which the newest commit holds it."""
     waiting = set(ids)
     for commit in commits:
-        stack: list[tuple[bytes, bytes | None]] = [(commit, None)]
+        if not waiting:
+            break
+        found = read(commit)
+        if commit in waiting:
+            waiting.remove(commit)
+            yield commit, found, None
+        stack = [(bytes.fromhex(found[1][5:45].decode()), b"")]
         while stack:
             id, path = stack.pop()
             if id not in waiting:
@@ -149,11 +155,9 @@ def _by_path(
             waiting.remove(id)
             kind, data = found = read(id)
             yield id, found, path
-            if kind == COMMIT:
-                stack.append((bytes.fromhex(data[5:45].decode()), b""))
-            elif kind == TREE:
+            if kind == TREE:
                 stack += [
-                    (child, b"%s/%s" % (path or b"", name))
+                    (child, b"%s/%s" % (path, name))
                     for _, name, child in reversed(tree_rows(data))
                     if child in waiting
                 ]

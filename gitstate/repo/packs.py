@@ -13,7 +13,7 @@ from zlib_ng import zlib_ng
 
 from gitstate.repo.deltas import apply_delta
 from gitstate.repo.disk import Disk, read_at
-from gitstate.repo.gitobjects import KIND_NAMES, LARGEST_OBJECT, GitObject, object_id
+from gitstate.repo.gitobjects import KIND_NAMES, LARGEST_OBJECT, GitObject, InflateError, object_id
 
 FOLDER = "objects/pack"
 HEADER_LENGTH = 12
@@ -28,7 +28,7 @@ _SMALL_INDEX, _LARGEST_HELD_INDEX = 8 << 10, 512 << 10
 _HITS_BEFORE_HOLDING = 8
 _LONGEST_CHAIN = 5000
 _BASE_CACHE_BYTES = 2 << 20
-_DAMAGE = (ValueError, IndexError, OverflowError, struct.error, zlib_ng.error)
+_DAMAGE = (ValueError, IndexError, OverflowError, struct.error, InflateError)
 
 
 class Pack:
