@@ -98,12 +98,13 @@ class GitSession:
     def _add(self, items: list[Any]) -> None:
         self.agent.append(_step_of(items), {KEY: items}, expect=ANY)
 
-    def _pop(self) -> Any:
+    def _pop(self) -> TResponseInputItem | None:
         items, checkpoint = read(self.agent)
         if not items:
             return None
         self.agent.append("pop", set={KEY: items[:-1]}, expect=checkpoint)
-        return items[-1]
+        popped: TResponseInputItem = items[-1]
+        return popped
 
     def _clear(self) -> None:
         if read(self.agent)[0]:

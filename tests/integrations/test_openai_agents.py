@@ -116,8 +116,8 @@ async def test_the_runner_sends_and_stores_what_it_does_with_sqlite(store, strea
     assert check_history(ours.agent.load().memory).ok
 
 
-@pytest.mark.parametrize("repair", [False, True])
-async def test_a_call_that_awaits_approval_is_resumed_by_another_session(store, repair):
+@pytest.mark.parametrize(("limit", "repair"), [(None, False), (None, True), (1, True)])
+async def test_a_call_that_awaits_approval_is_resumed_by_another_session(store, limit, repair):
     calls = [
         function_call("pay", {"amount": 5}, call_id="p"),
         function_call("weather", {"city": "Oslo"}, call_id="w"),
@@ -128,11 +128,11 @@ async def test_a_call_that_awaits_approval_is_resumed_by_another_session(store, 
     state = await RunState.from_json(agent, paused.to_state().to_json())
     state.approve(state.get_interruptions()[0])
 
-    second = GitSession("chat", store.path, repair=repair)
+    second = GitSession("chat", store.path, repair=repair, session_settings={"limit": limit})
     await second.get_items()
     await Runner.run(agent, state, session=second, run_config=OFFLINE)
 
-    items = await second.get_items()
+    items = await first.get_items()
     assert [item["output"] for item in items if "output" in item] == ["Rain in Oslo", "Paid 5"]
     assert "repair" not in steps(second)
 

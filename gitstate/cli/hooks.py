@@ -1,0 +1,198 @@
+"""Ready-made hooks: install, uninstall and list."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gitstate.cli import dir_option
+from gitstate.cli.options import chosen_dir, command, json_option, open_store
+from gitstate.cli.output import command_line, note, paint, safe, say, say_json
+from gitstate.errors import GitStateError, InvalidInputError
+from gitstate.integrations.hooks import catalogue, launchers, settings
+from gitstate.integrations.hooks.catalogue import CLAUDE_CODE, MOMENTS
+from gitstate.integrations.hooks.editing import Edit
+
+_OWNERS = {"--settings": CLAUDE_CODE, "--max-size": "size-budget", "--to": "backup"}
+_COLOURS = {"+": "green", "-": "red"}
+
+
+def _size(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    from gitstate.cli.bisect import _read_size
+
+    return None if text is None else str(_read_size(context, parameter, text))
+
+
+def _remote(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    from gitstate.remotes.address import parse
+
+    try:
+        address = None if text is None else parse(text)
+    except InvalidInputError as error:
+        raise click.BadParameter(str(error)) from None
+    if address and address.password is not None:
+        raise click.BadParameter(
+            "it holds a password or a token, which the hook would keep in a file. Leave that to "
+            "git's credential helper, or use SSH."
+        )
+    return address.url if address else None
+
+
+_name_argument = click.argument("name", metavar="NAME", type=click.Choice(list(MOMENTS)))
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change, and make none.")
+_settings_option = click.option(
+    "--settings",
+    "settings_file",
+    type=click.Path(dir_okay=False),
+    metavar="FILE",
+    help="Claude Code's settings. Default: the user's, ~/.claude/settings.json.",
+)
+
+
+@command("install")
+@_name_argument
+@_settings_option
+@click.option("--max-size", metavar="SIZE", callback=_size, help="For size-budget, such as 5MB.")
+@click.option("--to", metavar="URL", callback=_remote, help="For backup: the git remote.")
+@_dry_run_option
+@json_option
+def install_command(
+    name: str,
+    settings_file: str | None,
+    max_size: str | None,
+    to: str | None,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Put a hook in place, or bring it up to date.
+
+    NAME is claude-code, which goes into Claude Code's settings, or one of check-history,
+    size-budget and backup, which go into the store. Other hooks and settings are kept.
+
+    \b
+    Examples:
+      gitstate hooks install claude-code
+      gitstate hooks install claude-code --settings .claude/settings.local.json
+      gitstate hooks install size-budget --max-size 5MB
+      gitstate hooks install backup --to ../backup.git
+    """
+    argument = _own_option(name, {"--settings": settings_file, "--max-size": max_size, "--to": to})
+    if name == CLAUDE_CODE:
+        is_chosen = chosen_dir() or os.environ.get("GITSTATE_DIR")
+        store = open_store().path if is_chosen else None
+        edit = settings.installing(_settings_path(settings_file), store)
+    else:
+        store = open_store().path
+        edit = launchers.installing(store, name, *filter(None, [argument]))
+        if not dry_run:
+            launchers.make_folder(store)
+    _carry_out(name, edit, dry_run, as_json, "Installed {} in {}", "{} is already in {}")
+    if name == CLAUDE_CODE and edit.changes and not (dry_run or as_json):
+        note(f"After Claude Code's next turn, see its snapshots: {command_line('log', '--last')}")
+
+
+@command("uninstall")
+@_name_argument
+@_settings_option
+@_dry_run_option
+@json_option
+def uninstall_command(name: str, settings_file: str | None, dry_run: bool, as_json: bool) -> None:
+    """Remove a hook. Its checkpoints stay, and so do your own hooks.
+
+    \b
+    Example:
+      gitstate hooks uninstall claude-code
+    """
+    _own_option(name, {"--settings": settings_file})
+    if name == CLAUDE_CODE:
+        edit = settings.uninstalling(_settings_path(settings_file))
+    else:
+        edit = launchers.uninstalling(open_store().path, name)
+    _carry_out(name, edit, dry_run, as_json, "Removed {} from {}", "{} is not installed in {}")
+
+
+@command("list")
+@_settings_option
+@json_option
+def list_command(settings_file: str | None, as_json: bool) -> None:
+    """List the ready-made hooks, and which are installed.
+
+    \b
+    Example:
+      gitstate hooks list --json
+    """
+    hooks = [_describe(name, _settings_path(settings_file), open_store().path) for name in MOMENTS]
+    if as_json:
+        say_json(hooks)
+        return
+    width = max(map(len, MOMENTS)) + 2
+    for hook in hooks:
+        say(paint(hook["name"].ljust(width), bold=True) + hook["description"])
+        if hook["installed"]:
+            say(f"{'':{width}}{paint('Installed', 'green')} in {safe(hook['path'])}")
+        if hook["problem"]:
+            say(f"{'':{width}}{paint('Problem:', 'red')} {safe(hook['problem'])}")
+    if not any(hook["installed"] for hook in hooks):
+        note(f"None is installed. To add one: {command_line('hooks', 'install', 'NAME')}")
+
+
+@click.group("hooks", commands=[install_command, uninstall_command, list_command])
+@dir_option
+def hooks_command() -> None:
+    """Install, list or remove ready-made hooks.
+
+    One snapshots Claude Code's sessions, and the others guard or back up a store's saves.
+
+    \b
+    Examples:
+      gitstate hooks list
+      gitstate hooks install claude-code
+      gitstate hooks uninstall claude-code
+    """
+
+
+def _own_option(name: str, given: dict[str, str | None]) -> str | None:
+    for flag, value in given.items():
+        if value is not None and _OWNERS[flag] != name:
+            raise click.UsageError(f"{flag} is for {_OWNERS[flag]}, not {name}. Leave it out.")
+        if value is None and _OWNERS[flag] == name != CLAUDE_CODE:
+            raise click.UsageError(f"{name} needs {flag}.")
+    return next(filter(None, given.values()), None)
+
+
+def _settings_path(given: str | None) -> Path:
+    if given == "":
+        raise click.UsageError("--settings is empty. Give the file's path, or leave it out.")
+    return Path(os.path.abspath(os.path.expanduser(given or settings.default_path())))
+
+
+def _describe(name: str, settings_path: Path, store: Path) -> dict[str, Any]:
+    is_host = name == CLAUDE_CODE
+    try:
+        installed, problem = (
+            settings.status(settings_path) if is_host else launchers.status(store, name)
+        )
+    except GitStateError as error:
+        installed, problem = False, str(error)
+    return {
+        "name": name,
+        "runs": MOMENTS[name],
+        "description": catalogue.description(name),
+        "installed": installed,
+        "path": str(settings_path if is_host else launchers.path_of(store, name)),
+        "problem": problem,
+    }
+
+
+def _carry_out(name: str, edit: Edit, dry_run: bool, as_json: bool, done: str, idle: str) -> None:
+    if not dry_run:
+        edit.apply()
+    if as_json:
+        fields = {"name": name, "path": str(edit.path), "changed": edit.changes}
+        say_json({**fields, "dry_run": dry_run, "diff": edit.diff()})
+        return
+    for line in edit.diff():
+        say(paint(safe(line, multiline=True), _COLOURS.get(line[0]), dim=line[0] == "@"))
+    sentence = idle if not edit.changes else "Dry run: {1} was left as it is" if dry_run else done
+    say(sentence.format(name, safe(str(edit.path))) + ".")

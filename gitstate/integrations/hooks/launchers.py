@@ -1,0 +1,66 @@
+"""A ready-made save hook in a store: a short shell script in the store's `hooks` folder."""
+
+import os
+import stat
+import sys
+from pathlib import Path
+
+from gitstate import savehooks
+from gitstate.errors import ConflictError, InvalidInputError
+from gitstate.integrations.hooks import catalogue
+from gitstate.integrations.hooks.editing import Edit
+from gitstate.repo import layout
+from gitstate.repo.disk import explaining_failures
+from gitstate.sessions import files
+from gitstate.sessions.files import Content
+
+_SIGNATURE = "# Written by `gitstate hooks install`, which will overwrite any changes."
+
+
+def path_of(store: Path, name: str) -> Path:
+    return store / savehooks.FOLDER / f"{catalogue.MOMENTS[name]}.{name}"
+
+
+def make_folder(store: Path) -> None:
+    """As the store makes its own, so that a shared store's other users may still look inside."""
+    with explaining_failures(f"make {store / savehooks.FOLDER}"):
+        disk = layout.make_store(str(store), shared=os.environ.get("GITSTATE_SHARED") == "group")
+        disk.make_folder(savehooks.FOLDER)
+
+
+def installing(store: Path, name: str, *arguments: str) -> Edit:
+    if sys.platform == "win32":
+        raise InvalidInputError(
+            "The ready-made save hooks are shell scripts, which Windows can't run. Pass a "
+            "function as Store(pre_save=...) or Store(post_save=...) instead."
+        )
+    path = path_of(store, name)
+    old = files.read(path)
+    if old and not _is_ours(old):
+        raise ConflictError(
+            f"{path} is a hook of your own, so it was left as it is. Rename it, and try again."
+        )
+    lines = ["#!/bin/sh", f"# {catalogue.description(name)}", _SIGNATURE]
+    # With exec, ending a hook that has overrun its time ends the work, and not only its shell.
+    text = "\n".join([*lines, catalogue.command(name, *arguments, with_exec=True), ""])
+    return Edit(path, old, Content(os.fsencode(text), (old.mode if old else 0) | stat.S_IRWXU))
+
+
+def uninstalling(store: Path, name: str) -> Edit:
+    path = path_of(store, name)
+    old = files.read(path)
+    return Edit(path, old, None if old and _is_ours(old) else old)
+
+
+def status(store: Path, name: str) -> tuple[bool, str | None]:
+    """Whether the hook is installed, and what keeps it from working."""
+    content = files.read(path_of(store, name))
+    if not (content and _is_ours(content)):
+        return False, None
+    if not content.mode & stat.S_IXUSR:
+        return True, "it is not executable. Install the hook again."
+    return True, catalogue.trouble(os.fsdecode(content.data))
+
+
+def _is_ours(content: Content) -> bool:
+    return _SIGNATURE.encode() in content.data.splitlines()

@@ -1,0 +1,58 @@
+"""Snapshots Claude Code's transcript after each turn, before a compaction and at the end.
+
+Claude Code writes the event to standard input. It shows a hook's output to the model and takes
+exit status 2 as a veto, so this prints nothing and exits 0. Failures go to `gitstate events`.
+The one optional argument is the store.
+"""
+
+import json
+import os
+import sys
+from contextlib import suppress
+
+from gitstate import GitStateError, SessionManager, Store, events
+from gitstate.repo.layout import make_store
+from gitstate.sessions.manager import session_store
+
+STEPS = {"Stop": "turn", "PreCompact": "before-compact", "SessionEnd": "end"}
+
+# Claude Code waits for this hook, and the next snapshot makes up for one that is missed.
+LOCK_SECONDS = 3
+
+
+def snapshot(store: Store) -> None:
+    session = None
+    try:
+        event, path = read_event()
+        session = SessionManager(path, store)
+        if event == "SessionEnd" and not os.path.lexists(path) and not session.agent.head:
+            return  # A session that ends before its first message has no transcript.
+        # Forced, so that the name `before-compact` exists even if the last turn saved it all.
+        session.snapshot(STEPS.get(event, "snapshot"), check=False, force=event == "PreCompact")
+    except Exception as error:
+        reason = str(error) if isinstance(error, GitStateError | ValueError) else repr(error)
+        make_store(str(store.path), shared=os.environ.get("GITSTATE_SHARED") == "group")
+        agent = session.agent.name if session else None
+        events.record(store.path, "hook-failed", agent, f"the claude-code hook failed: {reason}")
+
+
+def read_event() -> tuple[str, str]:
+    try:
+        payload = json.loads(sys.stdin.buffer.read().decode(errors="surrogateescape"))
+    except ValueError as error:
+        raise ValueError(f"its input is not JSON ({error}).") from None
+    path = payload.get("transcript_path") if isinstance(payload, dict) else None
+    if not isinstance(path, str):
+        raise ValueError("its input has no transcript_path.")
+    return str(payload.get("hook_event_name")), path
+
+
+if __name__ == "__main__":
+    with suppress(BaseException):
+        silence = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(silence, 1)
+        os.dup2(silence, 2)
+        # Left unclosed: closing may pack the repository, and the host should not wait for that.
+        store = session_store(*sys.argv[1:2])
+        store.lock_timeout = LOCK_SECONDS
+        snapshot(store)

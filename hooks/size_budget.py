@@ -1,0 +1,27 @@
+"""Refuses a save that grows a state past a size.
+
+The one argument is the size in bytes. A state that is over it already may still be saved as long
+as it doesn't grow, so that it can be trimmed a step at a time.
+"""
+
+import os
+import sys
+
+from gitstate import Store
+
+
+def objection(budget: int) -> str | None:
+    size = int(os.environ["GITSTATE_SIZE"])
+    if size <= budget:
+        return None
+    head = Store(os.environ["GITSTATE_DIR"]).agent(os.environ["GITSTATE_AGENT"]).head
+    if head and size <= head.size:
+        return None
+    return (
+        f"the state takes {size:,} bytes, and the budget is {budget:,}. Trim it, or raise the "
+        "budget with `gitstate hooks install size-budget --max-size SIZE`."
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(objection(int(sys.argv[1])))

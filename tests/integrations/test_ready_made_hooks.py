@@ -1,0 +1,141 @@
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from gitstate import SessionManager, Store
+from gitstate.errors import SaveRefusedError
+from gitstate.integrations.hooks.catalogue import MOMENTS
+from tests.support import ROOT, fsck, git, invoke
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+
+PROMPT = {"role": "user", "content": "Hello"}
+CALL = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+ORPHAN = {"type": "function_call_output", "call_id": "c", "output": "x"}
+
+
+def hooks(store, *arguments, status=0):
+    result = invoke("hooks", *arguments, "--dir", store.path)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def installed(store):
+    return [h["name"] for h in json.loads(hooks(store, "list", "--json").stdout) if h["installed"]]
+
+
+def test_check_history(store, agent, tmp_path):
+    hooks(store, "install", "check-history")
+    agent.save("pending", {"messages": [PROMPT, CALL]})
+    with pytest.raises(SaveRefusedError, match=r"index 1: .*orphan-result"):
+        agent.save("trimmed", {"messages": [PROMPT, ORPHAN]})
+    agent.save("no-conversation", {"messages": [1, 2]})
+    assert [found.step for found in agent.log()] == ["no-conversation", "pending"]
+
+    (tmp_path / "damaged.json").write_text(json.dumps([PROMPT, ORPHAN]))
+    assert SessionManager(tmp_path / "damaged.json", store).snapshot().number == 1
+
+    hooks(store, "uninstall", "check-history")
+    assert agent.save("trimmed", {"messages": [PROMPT, ORPHAN]}).number == 3
+
+
+def test_size_budget(store, agent):
+    agent.save("large", "x" * 3000)
+    hooks(store, "install", "size-budget", "--max-size", "1KB")
+    agent.save("trimmed", "x" * 2000)
+    with pytest.raises(SaveRefusedError, match="the budget is 1,000"):
+        agent.save("grown", "x" * 2001)
+    hooks(store, "install", "size-budget", "--max-size", "1MB")
+    assert agent.save("grown", "x" * 2001).number == 3
+
+
+def test_backup_catches_up_after_a_failure(store, agent, tmp_path):
+    remote = Path("it's a $backup.git").absolute()
+    remote.touch()
+    hooks(store, "install", "backup", "--to", remote.name)
+    os.chdir(tmp_path)
+    agent.save("plan", {"step": 1})
+    assert [event.kind for event in store.events()] == ["hook-failed"]
+
+    remote.unlink()
+    git(remote, "init", "--bare", "-b", "main")
+    store.agent("Other one").save("plan", {"step": 2})
+    fsck(remote)
+    copy = Store(tmp_path / "copy")
+    assert invoke("--dir", copy.path, "pull", "--all", remote).exit_code == 0
+    states = {name: copy.agent(name).load().memory for name in copy.agents()}
+    assert states == {"researcher": {"step": 1}, "Other one": {"step": 2}}
+
+
+def test_installing_is_idempotent_and_mends_a_lost_mode(store):
+    hooks(store, "install", "check-history", "--dry-run")
+    assert not store.path.exists()
+    assert "+#!/bin/sh" in hooks(store, "install", "check-history").stdout
+    assert "is already in" in hooks(store, "install", "check-history").stdout
+    assert installed(store) == ["check-history"]
+    assert (store.path / ".gitignore").exists()
+
+    launcher = store.path / "hooks" / "pre-save.check-history"
+    launcher.chmod(0o600)
+    assert "not executable" in hooks(store, "list").stdout
+    hooks(store, "install", "check-history")
+    assert launcher.stat().st_mode & 0o777 == 0o700
+
+
+def test_the_users_own_hook_of_the_same_name_is_left(store):
+    theirs = store.path / "hooks" / "pre-save.check-history"
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("#!/bin/sh\n")
+    assert "of your own" in hooks(store, "install", "check-history", status=3).stderr
+    hooks(store, "uninstall", "check-history")
+    assert (theirs.read_text(), installed(store)) == ("#!/bin/sh\n", [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["size-budget"], "needs --max-size"),
+        (["size-budget", "--max-size", "lots"], "is not a size"),
+        (["backup"], "needs --to"),
+        (["backup", "--to", "https://me:hunter2@example.invalid/x"], "credential helper"),
+        (["check-history", "--to", "x"], "--to is for backup"),
+        (["claude"], "claude-code"),
+    ],
+)
+def test_wrong_usage(store, arguments, message):
+    said = hooks(store, "install", *arguments, status=2).stderr
+    assert message in said
+    assert "hunter2" not in said
+    assert not store.path.exists()
+
+
+def test_every_script_is_offered():
+    assert {path.stem.replace("_", "-") for path in (ROOT / "hooks").glob("*.py")} == set(MOMENTS)
+
+
+def test_from_a_wheel(tmp_path, monkeypatch):
+    build = pytest.importorskip("hatchling.build")
+    with monkeypatch.context() as patch:
+        patch.chdir(ROOT)
+        wheel = tmp_path / build.build_wheel(str(tmp_path))
+    folder = tmp_path / "a venv"
+    venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/*/site-packages")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(packages)
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+
+    command = [folder / "bin" / "python", "-m", "gitstate", "hooks", "install", "check-history"]
+    subprocess.run(command, check=True, capture_output=True)
+    with pytest.raises(SaveRefusedError, match="orphan-result"):
+        Store().agent("a").save("trimmed", [PROMPT, ORPHAN])
+    (packages / "gitstate" / "_hooks" / "check_history.py").write_text("exit('from the wheel')")
+    with pytest.raises(SaveRefusedError, match="from the wheel"):
+        Store().agent("a").save("fine", [PROMPT])
