@@ -1,0 +1,103 @@
+"""The examples in the README and the docs run, and print what they say that they print."""
+
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gitstate
+from tests import reference
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+COMMAND = re.compile(
+    r"^\$ ((?:[^\n]*<<'(\w+)'\n.*?\n\2)|(?:[^\n]*\\\n)*[^\n]*)\n(.*?)(?=^\$ |\Z)",
+    re.DOTALL | re.MULTILINE,
+)
+VARYING = re.compile(
+    r"\d{4}-\d\d-\d\d[T ][\d:.]+(?:\+00:00|Z)?|\b[0-9a-f]{7,40}\b|[\d.]+ [KM]?B\b|(?<![\w.])[/~]\S*/\S+"
+)
+
+
+def normalised(text):
+    """The lines, without the times, ids, sizes and paths that differ from run to run."""
+    return [" ".join(VARYING.sub("*", line).split()) for line in text.splitlines() if line.strip()]
+
+
+def run_page(page):
+    """Runs in a process of its own, as a reader would go through the page."""
+    namespace = sys.modules["__main__"].__dict__
+    for language, code in BLOCK.findall(Path(page).read_text(encoding="utf-8")):
+        if language == "python":
+            exec(compile(code, page, "exec"), namespace)
+            continue
+        for command, _, shown in COMMAND.findall(code):
+            done = subprocess.run(
+                ["bash", "-c", command],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+            printed = iter(normalised(done.stdout))
+            missing = [line for line in normalised(shown) if line != "..." and line not in printed]
+            # A page may show a command that fails, if it shows what the command then says.
+            assert done.returncode == 0 or shown.strip(), f"$ {command}\n{done.stdout}"
+            assert not missing, f"$ {command}\n{done.stdout}\ndid not print: {missing[0]}"
+
+
+def with_examples(pages):
+    return [page for page in pages if BLOCK.search(page.read_text(encoding="utf-8"))]
+
+
+@pytest.mark.parametrize("page", with_examples(PAGES), ids=lambda page: page.name)
+def test_examples_run(page):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    script = f"import tests.test_docs as docs; docs.run_page({str(page)!r})"
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        env={**os.environ, "PATH": path, "PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"(?ms)^```.*?^```$|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_command_reference_is_current():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.render(), reference.__doc__
+
+
+def test_every_command_has_an_example():
+    assert [name for name, text in reference.help_texts() if "Example" not in text] == []
+
+
+def test_the_python_reference_names_everything_public():
+    text = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    methods = [
+        name
+        for public in (gitstate.Store, gitstate.Agent)
+        for name, _ in inspect.getmembers(public)
+        if not name.startswith("_")
+    ]
+    assert [n for n in (*gitstate.__all__, *methods) if not re.search(rf"`\.?{n}\b", text)] == []
