@@ -24,6 +24,7 @@ def restore_line(session: "SessionManager", saved: "Checkpoint") -> str:
 
 def note_how_to_resume(session: "SessionManager") -> None:
     from gitstate.sessions import hosts
+    from gitstate.transcripts import summarize_bytes
 
     head = session.agent.head
     host = hosts.host_of(session.path, head.meta.get("format") if head else None)
@@ -32,4 +33,6 @@ def note_how_to_resume(session: "SessionManager") -> None:
         return
     fields = {"{id}": hosts.id_of(session.path), "{path}": str(session.path)}
     resume = safe(shlex.join(fields.get(word, word) for word in host.resume))
+    if host.resumes_in_project and (project := summarize_bytes(session.read()).cwd):
+        resume = f"cd {safe(shlex.quote(project))} && {resume}"
     note(f"{host.title} keeps its own copy in memory. Quit it, then resume with: {resume}")

@@ -29,6 +29,7 @@ from gitstate.cli.targets import chosen_name, last_option, open_target
 from gitstate.errors import CorruptedSessionError, GitStateError, NotFoundError
 from gitstate.repo.disk import explaining_failures
 from gitstate.sessions import SessionManager, SessionRepair
+from gitstate.sessions.mending import recovery_keeps_more
 from gitstate.transcripts import FORMATS, Finding, HistoryReport, RepairChange, check_bytes
 
 if TYPE_CHECKING:
@@ -218,8 +219,10 @@ def _check(name: str, question: _Question) -> _Answer:
     shown = name if os.path.lexists(name) else str(target.path)
     if report.ok:
         return _Answer(shown, report)
-    if report.recognised and target.agent.name in target.store:
+    if report.recognised and target._has_checkpoints():
         target._log_findings(report.errors, None)
+        if recovery_keeps_more(target):
+            return _Answer(shown, report, ("recover", argument(shown)))
     repair = ("repair", argument(shown), *question._replace(path=None).flags)
     fix = _other_than_repair(target, report.errors) or (repair if report.recognised else ())
     return _Answer(shown, report, fix)
@@ -229,7 +232,7 @@ def _other_than_repair(session: SessionManager, errors: Sequence[Finding]) -> tu
     codes = {error.code for error in errors}
     if "provider-refused" in codes:
         return ("recover", argument(session.path), "--before-error")
-    if "unrecognised" in codes and session.history_corrupted():
+    if "unrecognised" in codes and session._has_checkpoints() and session.history_corrupted():
         return ("recover", argument(session.path))
     return ()
 

@@ -1,5 +1,6 @@
 """`events`."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -33,7 +34,9 @@ def events_command(
       gitstate events chat.jsonl --kind restart
     """
     agent = open_agent(chosen_name(name, last)) if last or name is not None else None
-    stores = [agent.store] if agent else [open_store(), open_session_store()]
+    stores = [agent.store if agent else open_store()]
+    if not agent and os.access(open_session_store().path, os.X_OK):
+        stores.append(open_session_store())
     events = [
         event
         for store in {store.path: store for store in stores}.values()

@@ -50,7 +50,7 @@ def session_of(name: str) -> "SessionManager | None":
         return _stored_session(name, store) if os.path.isabs(name) else None
     session = session_at(name)
     is_path = os.path.isabs(name) or _LOOKS_LIKE_PATH.match(name) or os.path.isfile(name)
-    if is_path or session.agent.name in session.store:
+    if is_path or session._has_checkpoints():
         return session
     return _with_id(name) if _LOOKS_LIKE_ID.fullmatch(name) else None
 
@@ -95,7 +95,7 @@ def _stored_session(path: str, store: "Store") -> "SessionManager | None":
     from gitstate.sessions import SessionManager
 
     session = session_at(path)
-    if session.store.path == store.path or session.agent.name in session.store:
+    if session.store.path == store.path or session._has_checkpoints():
         return session
     head = store.agent(path).head
     is_file = head and ("sha256" in head.meta or "reset" in head.meta)
@@ -107,7 +107,7 @@ def _with_id(wanted: str) -> "SessionManager | None":
     from gitstate.sessions import hosts
 
     path = hosts.with_id(wanted, (session.path for session in hosts.sessions()))
-    if path is None:
-        saved = agent_names(str(open_session_store().path))
+    if path is None and os.access(store := open_session_store().path, os.R_OK):
+        saved = agent_names(str(store))
         path = hosts.with_id(wanted, (Path(name) for name in saved if os.path.isabs(name)))
     return session_at(path) if path else None

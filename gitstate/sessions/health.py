@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 Validator = Callable[[bytes], object]
 Health = Literal["healthy", "broken", "unrecognised"]
 
+_LOST = "lost-content"
+
 
 class Verdict(NamedTuple):
     health: Health
@@ -25,6 +27,11 @@ class Verdict(NamedTuple):
     @property
     def is_broken(self) -> bool:
         return self.health == "broken"
+
+    @property
+    def is_by_rules_alone(self) -> bool:
+        """Whether the same bytes get this verdict whatever the file's past."""
+        return bool(self.format) and all(error.code != _LOST for error in self.errors)
 
     @property
     def meta(self) -> dict[str, str | None]:
@@ -44,7 +51,7 @@ def judge(agent: Agent, data: bytes | None, validator: Validator | None) -> Verd
     if data is None:
         return _broken(former, "missing-file", "the file is missing")
     now = "no longer a conversation" if data.strip() else "now empty"
-    return _broken(former, "lost-content", f"the file held a conversation, and is {now}")
+    return _broken(former, _LOST, f"the file held a conversation, and is {now}")
 
 
 def judge_alone(data: bytes, validator: Validator | None) -> Verdict:

@@ -23,6 +23,7 @@ class Host(NamedTuple):
     default_home: str
     pattern: str
     resume: tuple[str, ...]
+    resumes_in_project: bool = False
 
     @property
     def home(self) -> Path:
@@ -37,6 +38,7 @@ HOSTS = (
         "~/.claude",
         "projects/*/*.jsonl",
         ("claude", "--resume", "{id}"),
+        resumes_in_project=True,
     ),
     Host(
         "codex",
@@ -76,7 +78,7 @@ def sessions() -> list[Session]:
     """Every host's sessions, newest first."""
     found = []
     for host in HOSTS:
-        for path in host.home.glob(host.pattern):
+        for path in host.home.glob(host.pattern) if os.path.isdir(host.home) else ():
             with suppress(OSError):  # Hosts delete old sessions at any time.
                 status = path.stat()
                 if stat.S_ISREG(status.st_mode) and not _is_side_file(path):

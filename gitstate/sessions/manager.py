@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -67,9 +68,10 @@ class SessionManager:
         self.store = session_store(store)
         self.validator = validator
         # A history from another machine keeps its name, though that leads through a link here.
-        is_foreign = given != str(self.path) and given in self.store and not os.path.exists(path)
+        is_foreign = given != str(self.path) and not os.path.exists(given) and given in self.store
         self.agent = self.store.agent(given if is_foreign else str(self.path))
         self._logged: Sequence[Finding] = ()
+        self._last_verdict: tuple[bytes, Verdict] | None = None
 
     def __repr__(self) -> str:
         return f"SessionManager({str(self.path)!r}, {self.store!r})"
@@ -164,7 +166,7 @@ class SessionManager:
         if dry_run or not repair.changes:
             return result
         saved = self._write(damaged, repaired, "damaged")
-        checkpoint = self._keep(repaired, "repair")
+        checkpoint = self._keep(repaired, "repair", Verdict("healthy", repair.report.format))
         more = f", and {len(repair.changes) - 1:,} more" if len(repair.changes) > 1 else ""
         self._record("repair", f"{repair.changes[0]}{more}", checkpoint, saved)
         return replace(result, checkpoint=checkpoint, saved=saved)
@@ -214,6 +216,10 @@ class SessionManager:
             self._record("reset", cause, versions.mark_reset(self.agent), saved)
         return saved
 
+    def _has_checkpoints(self) -> bool:
+        """False too where the store is out of reach, as for a user with no home."""
+        return os.access(self.store.path, os.X_OK) and self.agent.name in self.store
+
     def _require_content(self) -> Content:
         if content := files.read(self.path):
             return content
@@ -243,7 +249,14 @@ class SessionManager:
         )
 
     def _judge(self, content: Content | None) -> Verdict:
-        return health.judge(self.agent, content.data if content else None, self.validator)
+        data = content.data if content else None
+        if data is None or self.validator:
+            return health.judge(self.agent, data, self.validator)
+        # One mending asks about the same bytes several times, and a hash is cheaper than a check.
+        digest, verdict = hashlib.sha256(data).digest(), self._last_verdict
+        if verdict is None or verdict[0] != digest or not verdict[1].is_by_rules_alone:
+            verdict = self._last_verdict = digest, health.judge(self.agent, data, None)
+        return verdict[1]
 
     def _log_findings(self, errors: Sequence[Finding], checkpoint: Checkpoint | None) -> None:
         """Only those that are news, for a caller that asks in a loop."""
@@ -272,9 +285,9 @@ class SessionManager:
                 return verdict, versions.save(self.agent, head, content, step, details, force=force)
         raise ConflictError(f"Other processes kept saving {self.path} first. Try again.")
 
-    def _keep(self, content: Content, step: str) -> Checkpoint:
+    def _keep(self, content: Content, step: str, verdict: Verdict | None = None) -> Checkpoint:
         """Saves what may be the only copy, so it is read back before it counts as saved."""
-        verdict = self._judge(content)
+        verdict = verdict or self._judge(content)
         for attempt in range(_MOST_ATTEMPTS):
             with suppress(ConflictError, CorruptedStoreError):
                 head = self.agent.head

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from gitstate.errors import CorruptedSessionError, GitStateError
+from gitstate.sessions import versions
 from gitstate.sessions.manager import SessionManager
 from gitstate.transcripts.comparing import count_messages_only_in
 
@@ -26,6 +27,20 @@ def mend(session: SessionManager, remedy: str, tell: Tell) -> None:
         _recover(session, tell)
 
 
+def recovery_keeps_more(session: SessionManager) -> bool:
+    """A file that was cut short can be repaired, but only a checkpoint has the rest of it."""
+    with suppress(GitStateError):
+        line = versions.since_reset(session.agent)
+        good = next((found for found in line if found.meta.get("health") == "healthy"), None)
+        if good and session._require_content().data.startswith(session.read(good)):
+            return False  # The usual case, and much quicker to tell: the file has only grown.
+        recovery = session.recover(before_error=True, dry_run=True)
+        if recovery and recovery.checkpoint and not recovery.repair_would_keep:
+            repaired = session.repair(dry_run=True).data
+            return count_messages_only_in(session.read(recovery.checkpoint), repaired) > 0
+    return False
+
+
 def reset(session: SessionManager, tell: Tell) -> None:
     saved = session.reset()
     tell(f"reset the session, which is saved as @{saved.number}" if saved else "reset the session")
@@ -45,29 +60,15 @@ def record_restart(session: SessionManager, cause: str, command: Sequence[str]) 
 
 
 def _repair(session: SessionManager, tell: Tell) -> bool:
-    if not session.path.exists():
+    if not session.path.exists() or recovery_keeps_more(session):
         return False
     try:
-        if _recovery_keeps_more(session):
-            return False
         repair = session.repair()
     except CorruptedSessionError:
         return False
     if repair.saved:
         tell(f"repaired the session; the damaged file is saved as @{repair.saved.number}")
     return True
-
-
-def _recovery_keeps_more(session: SessionManager) -> bool:
-    """A file that was cut short can be repaired, but only a checkpoint has the rest of it."""
-    repaired = session.repair(dry_run=True).data
-    try:
-        recovery = session.recover(before_error=True, dry_run=True)
-    except GitStateError:
-        return False
-    if not recovery or not recovery.checkpoint or recovery.repair_would_keep:
-        return False
-    return count_messages_only_in(session.read(recovery.checkpoint), repaired) > 0
 
 
 def _recover(session: SessionManager, tell: Tell) -> None:

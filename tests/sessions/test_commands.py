@@ -137,7 +137,7 @@ def test_a_hosts_own_variable_moves_its_home(hosts, home, monkeypatch):
 
 def test_repair_of_the_last_session_says_how_to_resume(hosts):
     put(hosts["claude-code"], hosted() + TORN)
-    assert succeed("repair", "--last").stderr.endswith(f"claude --resume {ID}\n")
+    assert succeed("repair", "--last").stderr.endswith(f"cd /srv/demo && claude --resume {ID}\n")
     assert hosts["claude-code"].read_bytes() == hosted()
     assert [event["kind"] for event in value("events", "--last")] == ["finding", "repair"]
 
@@ -173,6 +173,23 @@ def test_a_refusal_and_an_emptied_file_lead_to_recover():
         follow(succeed("check", path, status=1), "To fix it")
         assert path.read_bytes() == hosted()
         put(path, b"")
+
+
+def test_a_file_that_was_cut_short_leads_to_its_checkpoint():
+    succeed("snapshot", path := put("a.jsonl", GOOD))
+    put(path, GOOD[:-9])
+    follow(succeed("check", path, status=1), "To fix it")
+    assert path.read_bytes() == GOOD
+
+
+def test_a_home_that_is_out_of_reach_matters_only_to_saving_sessions(home, monkeypatch):
+    (home / "loop").symlink_to("loop")  # Unlike a permission, this keeps root out too.
+    monkeypatch.setenv("HOME", str(home / "loop"))
+    assert invoke("save", ID, "start", input="{}").exit_code == 0
+    succeed("check", put("a.jsonl", GOOD + TORN), status=1)
+    assert value("events") == value("sessions") == []
+    succeed("repair", "a.jsonl", status=3)
+    assert Path("a.jsonl").read_bytes() == GOOD + TORN
 
 
 def test_an_agent_wins_over_a_file_of_its_name():
