@@ -99,9 +99,7 @@ def _origin_lines(origins: list[Origin], full: bool) -> Iterator[str]:
 def _revision_lines(agent: Agent, revisions: list[Revision], full: bool) -> Iterator[str]:
     starts = _starts([revision.checkpoint for revision in revisions])
     for revision, start in zip(revisions, starts, strict=True):
-        if revision.is_large or not all(
-            fits(v, _SHORT_VALUE) for v in (revision.old, revision.new)
-        ):
+        if not _reads_well_in_a_line(revision):
             yield start.rstrip()
             changes = agent.diff(revision.checkpoint, path=revision.path)
             yield from (f"    {line}" for line in diff_lines(changes, full=full))
@@ -109,6 +107,13 @@ def _revision_lines(agent: Agent, revisions: list[Revision], full: bool) -> Iter
             old = "(absent)" if revision.op == "add" else inline(revision.old)
             new = "(absent)" if revision.op == "remove" else inline(revision.new)
             yield f"{start}{paint(old, 'red')} → {paint(new, 'green')}"
+
+
+def _reads_well_in_a_line(revision: Revision) -> bool:
+    if revision.is_large or not all(fits(v, _SHORT_VALUE) for v in (revision.old, revision.new)):
+        return False
+    # Instances of two classes can have the same fields. A diff names the classes.
+    return revision.op != "change" or inline(revision.old) != inline(revision.new)
 
 
 def _starts(checkpoints: Sequence[Checkpoint]) -> Iterator[str]:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from gitstate.cli.output import paint, plural, safe
+from gitstate.cli.output import paint, plural, safe, shorten
 from gitstate.cli.values import cut_note, text_line
 from gitstate.history.align import align, gaps
+from gitstate.history.summary import gist_of_line
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
@@ -51,10 +52,20 @@ def _hunks(old: list[str], new: list[str], full: bool) -> Iterator[str]:
 
 def _marked(mark: str, colour: str | None, lines: list[str], full: bool) -> Iterator[str]:
     for line in lines if full else lines[:_MOST_IN_A_RUN]:
-        text = text_line(line.removesuffix("\n"), full=full)
+        text = _shown(line.removesuffix("\n"), is_context=colour is None, full=full)
         yield paint(f"{mark} {text}", colour, dim=colour is None)
     if not full and len(lines) > _MOST_IN_A_RUN:
         yield f"{mark} " + cut_note(plural(len(lines) - _MOST_IN_A_RUN, "more line"))
+
+
+def _shown(line: str, *, is_context: bool, full: bool) -> str:
+    if not full and len(line) > _LONG_LINE:
+        # A session file's line starts with ids, and says what it has to say much later.
+        if gist := gist_of_line(line):
+            return safe(f"{line[:_CONTEXT_CHARACTERS]}… {gist}")
+        if is_context:
+            return text_line(shorten(line, _LONG_LINE), full=False)
+    return text_line(line, full=full)
 
 
 def _changed_line(old: str, new: str, full: bool) -> Iterator[str]:
@@ -62,8 +73,8 @@ def _changed_line(old: str, new: str, full: bool) -> Iterator[str]:
     olds, news = _WORD.findall(old), _WORD.findall(new)
     matches = align(olds, news)
     if 2 * sum(len(olds[i]) for i, _ in matches) < min(len(old), len(new)):
-        yield from _marked("-", "red", [old], full)
-        yield from _marked("+", "green", [new], full)
+        yield paint(f"- {text_line(old, full=full)}", "red")
+        yield paint(f"+ {text_line(new, full=full)}", "green")
         return
     # A space between two changed words is not worth a break.
     kept = set(matches)

@@ -76,8 +76,26 @@ class Reader:
 
     def links(self, entry: Entry, kind: Kind | None = None, start: int = 0) -> list[Link]:
         """A value's pieces in order, out of their groups. A list's places become indexes."""
+        return self._ungrouped(links_of(self.folder(entry), kind), start)
+
+    def links_apart(
+        self, entry: Entry, other: "Reader", its_entry: Entry, start: int = 0
+    ) -> tuple[list[Link], list[Link]]:
+        """`links` of two lists, less those that both start with. Shared groups stay unread."""
+        ours, its = links_of(self.folder(entry), "list"), links_of(other.folder(its_entry), "list")
+        shared = 0
+        while shared < min(len(ours), len(its)) and ours[shared] == its[shared]:
+            shared += 1
+        ours, its = ours[shared:], its[shared:]
+        first: tuple[list[Link], list[Link]] = [], []
+        if ours and its and ours[0][0] == its[0][0] and ours[0][0].role == "group":
+            (name, group), (_, its_group) = ours.pop(0), its.pop(0)
+            first = self.links_apart(group, other, its_group, start + name.place)
+        return first[0] + self._ungrouped(ours, start), first[1] + other._ungrouped(its, start)
+
+    def _ungrouped(self, grouped: list[Link], start: int) -> list[Link]:
         links: list[Link] = []
-        for name, child in links_of(self.folder(entry), kind):
+        for name, child in grouped:
             if name.role == "group":
                 links += self.links(child, name.kind, start + name.place)
             else:

@@ -155,6 +155,18 @@ class View:
             return []
         return [Piece(self._reader, Name(0, shape, "run", None), None, content.data)]
 
+    def pieces_apart(self, other: "View") -> tuple[list["Piece"], list["Piece"]]:
+        """The pieces of two lists, less those that both start with."""
+        ours, its = self._unwrapped[1].entry, other._unwrapped[1].entry
+        if not (ours and its and ours.is_folder and its.is_folder):
+            return self.pieces(), other.pieces()
+        with reporting_damage():
+            links, its_links = self._reader.links_apart(ours, other._reader, its)
+        return (
+            [Piece(self._reader, *link) for link in links],
+            [Piece(other._reader, *link) for link in its_links],
+        )
+
     def children(self) -> list[tuple[Any, "View"]]:
         """Each index or key with its value. Keys are plain: they hold no registered classes."""
         return [child for piece in self.pieces() for child in piece.children()]

@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 from gitstate.encoding import Piece, Record, View
 from gitstate.encoding.limits import MAX_DEPTH, malformed
 from gitstate.errors import NotFoundError
-from gitstate.history.align import align, anchors, equal_in_turn, gaps, longest_rising
+from gitstate.history.align import equal_in_turn, longest_rising
 from gitstate.history.changes import Change, Diff
+from gitstate.history.differing import Child, differing_items, piece_ids
 from gitstate.history.nested import differing_places, is_outlined
-from gitstate.history.similarity import pair_similar
 from gitstate.objects import Entry, Source
 from gitstate.paths import format_path, parse_path, step_matches
 
 __all__ = ["Change", "Diff", "diff_parts"]
 
 Path = tuple[Any, ...]
-Child = tuple[Any, View]
 
 
 class _Pair(NamedTuple):
@@ -51,6 +50,15 @@ def diff_parts(
         names = sorted(olds | news, key=lambda name: name != "memory")
         pairs = [_Pair((name,), olds.get(name), news.get(name)) for name in names]
     return Diff(_Comparison([ignore] if isinstance(ignore, str) else ignore, unknown).run(pairs))
+
+
+def is_ignored(path: Path, patterns: list[Path]) -> bool:
+    return any(
+        any(step_matches(pattern[0], step) for step in path)
+        if len(pattern) == 1
+        else 0 < len(pattern) <= len(path) and all(map(step_matches, pattern, path))
+        for pattern in patterns
+    )
 
 
 def _narrow(steps: Path, olds: Mapping[str, View], news: Mapping[str, View]) -> _Pair:
@@ -92,20 +100,12 @@ class _Comparison:
                 stack.pop()
             elif len(found.path) > 2 * MAX_DEPTH:
                 raise malformed("it is nested too deeply")
-            elif self._ignored and self._is_ignored(found.path):
+            elif self._ignored and is_ignored(found.path, self._ignored):
                 continue
             elif isinstance(found, Change):
                 yield found
             else:
                 stack.append(self._compare(*found))
-
-    def _is_ignored(self, path: Path) -> bool:
-        return any(
-            any(step_matches(pattern[0], step) for step in path)
-            if len(pattern) == 1
-            else 0 < len(pattern) <= len(path) and all(map(step_matches, pattern, path))
-            for pattern in self._ignored
-        )
 
     def _value(self, view: View) -> Any:
         return view.value(unknown=self._unknown)
@@ -146,44 +146,23 @@ class _Comparison:
             yield Change("add", path, None, value) if new else Change("remove", path, value)
 
     def _compare_lists(self, path: Path, old: View, new: View) -> Iterator[Change | _Pair]:
-        stretches = list(_unmatched_stretches(old, new))
-        gone = [child for olds, _ in stretches for child in olds]
-        come = [child for _, news in stretches for child in news]
-        moves = equal_in_turn(_fingerprints(gone), _fingerprints(come))
-        origins = {come[j][0]: gone[i][0] for i, j in moves}
-        moved = set(origins.values())
-        for olds, news in stretches:
-            olds = [child for child in olds if child[0] not in moved]
-            fresh = [child for child in news if child[0] not in origins]
-            edits = [] if old.is_set else pair_similar(_views(olds), _views(fresh))
-            partners = {fresh[j][0]: olds[i][1] for i, j in edits}
-            edited = {olds[i][0] for i, _ in edits}
+        found = differing_items(old, new)
+        gone, kept = dict(found.gone), {*found.moved.values(), *found.edited.values()}
+        for olds, news in found.stretches:
             for index, view in olds:
-                if index not in edited:
+                if index not in kept:
                     yield _Pair((*path, index), view, None)
             for index, view in news:
-                if index in origins:
+                if index in found.moved:
                     value = self._value(view)
-                    yield Change("move", (*path, index), value, value, (*path, origins[index]))
+                    yield Change("move", (*path, index), value, value, (*path, found.moved[index]))
                 else:
-                    yield _Pair((*path, index), partners.get(index), view)
-
-
-def _unmatched_stretches(old: View, new: View) -> Iterator[tuple[list[Child], list[Child]]]:
-    """The items that lie between the equal ones of two lists. Shared pieces are not read."""
-    old_pieces, new_pieces = old.pieces(), new.pieces()
-    shared = anchors(_ids(old_pieces), _ids(new_pieces))
-    for old_places, new_places in gaps(shared, len(old_pieces), len(new_pieces)):
-        olds = _children(old_pieces[place] for place in old_places)
-        news = _children(new_pieces[place] for place in new_places)
-        equal = align(_fingerprints(olds), _fingerprints(news))
-        for before, after in gaps(equal, len(olds), len(news)):
-            yield olds[before.start : before.stop], news[after.start : after.stop]
+                    yield _Pair((*path, index), gone.get(found.edited.get(index)), view)
 
 
 def _compare_dicts(path: Path, old: View, new: View) -> Iterator[Change | _Pair]:
     old_pieces, new_pieces = old.pieces(), new.pieces()
-    shared = set(_ids(old_pieces)) & set(_ids(new_pieces))
+    shared = set(piece_ids(old_pieces)) & set(piece_ids(new_pieces))
     olds, news = _by_key(old_pieces, shared), _by_key(new_pieces, shared)
     if [key for key in olds if key in news] != [key for key in news if key in olds]:
         yield from _moved_keys(path, _by_key(old_pieces, set()), _by_key(new_pieces, set()))
@@ -215,22 +194,6 @@ def _moved_keys(
     for was, now in sorted(set(matches) - stayed, key=lambda match: match[1]):
         if child := news[after[now]]:
             yield Change("move", (*path, child[0]), was, now, (*path, child[0]))
-
-
-def _ids(pieces: list[Piece]) -> list[Any]:
-    return [piece.id or object() for piece in pieces]
-
-
-def _children(pieces: Iterable[Piece]) -> list[Child]:
-    return [child for piece in pieces for child in piece.children()]
-
-
-def _views(children: list[Child]) -> list[View]:
-    return [view for _, view in children]
-
-
-def _fingerprints(children: list[Child]) -> list[bytes]:
-    return [view.fingerprint for _, view in children]
 
 
 def _is_enum(view: View) -> bool:

@@ -7,9 +7,8 @@ from typing import Any
 from gitstate import encoding
 from gitstate.checkpoint import Checkpoint, describe
 from gitstate.encoding.lifting import reporting_damage
-from gitstate.history.diff import Diff
+from gitstate.history.diff import Diff, is_ignored
 from gitstate.history.steps import Keys, diff_commits, value_at
-from gitstate.paths import step_matches
 from gitstate.repo.commits import Commit
 from gitstate.repo.line import Line
 from gitstate.repo.objectstore import ObjectStore
@@ -103,15 +102,6 @@ class _Digests:
             if piece.id:
                 self._known[path, piece.id, piece.start] = known
         return known
-
-
-def is_ignored(path: Keys, patterns: list[Keys]) -> bool:
-    return any(
-        any(step_matches(pattern[0], step) for step in path)
-        if len(pattern) == 1
-        else 0 < len(pattern) <= len(path) and all(map(step_matches, pattern, path))
-        for pattern in patterns
-    )
 
 
 def _hash(data: bytes) -> bytes:

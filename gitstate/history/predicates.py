@@ -6,7 +6,7 @@ from typing import Any
 
 from gitstate import encoding
 from gitstate.checkpoint import State
-from gitstate.errors import InvalidInputError, NotFoundError
+from gitstate.errors import BisectError, InvalidInputError, NotFoundError
 from gitstate.history.bisect import SKIP, Judge, Predicate
 from gitstate.history.search import Search, Text
 from gitstate.history.steps import StatePath
@@ -36,6 +36,9 @@ def good_if(expression: str) -> Predicate:
             answer = compiled.search(_document(state))
         except (JMESPathTypeError, TypeError):
             return SKIP
+        except JMESPathError as error:
+            message = f"The expression {expression!r} can't be worked out. {error}. Correct it."
+            raise BisectError(message, state.checkpoint) from None
         if answer is None and _is_comparison(compiled.parsed):
             return SKIP
         # Unlike Python, JMESPath holds 0 to be true.

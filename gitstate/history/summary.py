@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import orjson
+
 from gitstate.encoding import View
 from gitstate.history.differing import differing_items, differing_keys
 from gitstate.history.steps import Keys, are_equal, value_at
@@ -99,12 +101,23 @@ def _text_change(old: View, new: View) -> str:
         for pieces in (olds, news)
     )
     lines = after.count(b"\n") - before.count(b"\n")
+    count = f"{lines:+,} line{'s' * (abs(lines) != 1)}"
     is_at_the_end = after.startswith(before) or before.startswith(after)
     if lines and is_at_the_end:
-        return f"{lines:+,} line{'s' * (abs(lines) != 1)}"
+        gist = gist_of_line(after.splitlines()[-1]) if lines > 0 else None
+        return f"{count}: {gist}" if gist else count
     if is_at_the_end and before != after:
         return "extended" if len(after) > len(before) else "cut short"
-    return "edited"
+    return f"edited ({count})" if lines else "edited"
+
+
+def gist_of_line(line: str | bytes) -> str | None:
+    """What a line of a session file says."""
+    try:
+        record = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return None
+    return gist_of(record) if isinstance(record, dict) else None
 
 
 def gist_of(item: Any) -> str | None:

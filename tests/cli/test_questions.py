@@ -159,6 +159,15 @@ def test_diff_of_a_session_file_is_by_lines(kind):
     ]
 
 
+def test_a_long_session_line_shows_what_it_says():
+    line = json.dumps({"uuid": "0" * 500, "message": {"content": [{"text": "Hello there"}]}})
+    assert changes({"content": "{}\n"}, {"content": f"{{}}\n{line}\n"})[-1].endswith(
+        "… Hello there"
+    )
+    assert output("log", "bot", "-n", 1).endswith("content +1 line: Hello there\n")
+    assert line in output("diff", "bot", "--full")
+
+
 def test_huge_values_are_cut_unless_full():
     new = {"text": "line\n" * 5000 + "END1", "wide": "x" * 90_000 + "END2", "items": [0] * 900}
     cut = "\n".join(changes({"items": []}, new))
@@ -272,7 +281,7 @@ def test_a_timeout_ends_the_command_and_its_children(bot):
         ("bisect bot --corrupt --repeat 2", 2, "odd"),
         ("bisect bot --max-size big", 2, "200KB"),
         ("bisect bot --good-if 'a >= 0'", 3, "backticks"),
-        ("bisect bot --good-if 'nope(a)'", 3, "nope"),
+        ("bisect bot --good-if 'nope(a)'", 3, "can't be worked out"),
         ("bisect bot --run 'exit 200'", 3, "@1 'step-1', where the command exited with status 200"),
         ("bisect bot --run ./absent", 3, "not found"),
         ("bisect bot --corrupt", 3, "--path"),

@@ -277,3 +277,15 @@ def test_two_runs(store, tmp_path):
 def test_runs_that_part_and_meet_again(store):
     a, b = run(store.agent("a"), 1, 2, 3, 4, 5), run(store.agent("b"), 1, 2.0, 3, 4, 5)
     assert a.divergence(b).checkpoint.number == 2
+
+
+def test_a_step_of_a_long_list_reads_only_its_last_group(agent, reads):
+    agent.save("start", {"items": [f"{n:33000}" for n in range(700)]})
+    agent.append("step", {"items": ["new"]})
+    reads.clear()
+    Store(agent.store.path).agent(agent.name).get("items[0]")
+    every_group = len(reads)
+    reads.clear()
+    (change,) = Store(agent.store.path).agent(agent.name).diff()
+    assert (change.path, change.new) == (("memory", "items", 700), "new")
+    assert len(reads) < every_group
