@@ -89,7 +89,7 @@ def install_command(
             launchers.make_folder(store)
     _carry_out(name, edit, dry_run, as_json, "Installed {} in {}", "{} is already in {}")
     if name == CLAUDE_CODE and edit.changes and not (dry_run or as_json):
-        note(f"After Claude Code's next turn, see its snapshots: {command_line('log', '--last')}")
+        note(f"It takes effect when Claude Code next starts. Then see: {command_line('sessions')}")
 
 
 @command("uninstall")

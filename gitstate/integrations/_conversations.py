@@ -1,13 +1,17 @@
 """What the integrations that keep a list under `memory["messages"]` have in common."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any, TypeVar
 
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint
+from gitstate.checkpoint import Checkpoint, parts_of
+from gitstate.encoding import View as Value
 from gitstate.errors import ConflictError, InvalidInputError
+from gitstate.repo.repository import Repository, View
 from gitstate.store import Store
 
 T = TypeVar("T")
@@ -34,6 +38,21 @@ def read(agent: Agent) -> tuple[list[Any], Checkpoint | None]:
             "is not a session. Choose another session id or store."
         )
     return messages, state.checkpoint
+
+
+def read_last(agent: Agent, count: int) -> list[Any]:
+    """The newest `count` messages, reading only the segments that hold them."""
+
+    def from_the_end(repository: Repository, view: View) -> list[Any] | None:
+        memory = parts_of(view.objects, view.head).get("memory")
+        found = Value.of(memory, view.objects).child(KEY) if memory else None
+        if found is None or found[1].shape != "list" or found[1].tags:
+            return None
+        items = (item for piece in found[1].pieces()[::-1] for _, item in piece.children()[::-1])
+        return [item.value(plain=True) for item in islice(items, min(count, sys.maxsize))][::-1]
+
+    last = agent._read(from_the_end, may_be_missing=True)
+    return read(agent)[0] if last is None else last  # There are none, or `read` says what is wrong.
 
 
 def retrying(agent: Agent, attempt: Callable[[], T]) -> T:

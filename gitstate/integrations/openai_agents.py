@@ -13,6 +13,7 @@ from gitstate.integrations._conversations import (
     StoreOrPath,
     as_store,
     read,
+    read_last,
     retrying,
     step_name,
 )
@@ -89,11 +90,12 @@ class GitSession:
             return retrying(self.agent, change)
 
     def _latest(self, limit: int | None) -> list[Any]:
-        items = self._exclusively(self._mended) if self.repair else read(self.agent)[0]
         if limit is None or limit < 0:  # To SQLiteSession, a negative limit is none.
-            return items
-        start = max(len(items) - limit, 0)
-        return items[_whole_start(items, start) if self.repair else start :]
+            return self._exclusively(self._mended) if self.repair else read(self.agent)[0]
+        if not self.repair:
+            return read_last(self.agent, limit)
+        items = self._exclusively(self._mended)
+        return items[_whole_start(items, max(len(items) - limit, 0)) :]
 
     def _add(self, items: list[Any]) -> None:
         self.agent.append(_step_of(items), {KEY: items}, expect=ANY)

@@ -14,6 +14,7 @@ from agents.memory import Session, SessionSettings
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from gitstate import InvalidInputError, Store, UnstorableValueError, check_history
+from gitstate.encoding.reading import Reader
 from gitstate.integrations.openai_agents import GitSession
 from gitstate.repo import writer
 from tests.support import fsck
@@ -152,6 +153,21 @@ async def test_pop_and_clear_can_be_undone_and_keep_other_state(store):
     assert await session.get_items() == [user("a"), reply("b"), user("c")]
 
 
+async def test_a_limit_reads_only_the_end_of_a_long_history(store, monkeypatch):
+    items = [user(f"{number} " * (30_000 if number % 400 == 0 else 100)) for number in range(2002)]
+    session = GitSession("chat", store)
+    await session.add_items(items)
+    for limit in (1, 2, 3, 150, 403, 10**30):
+        assert await session.get_items(limit) == items[-limit:]
+
+    files, read = [], Reader.file
+    monkeypatch.setattr(Reader, "file", lambda *given: files.append(given) or read(*given))
+    await session.get_items(1)
+    few = len(files)
+    await session.get_items()
+    assert 0 < few < len(files) / 10
+
+
 async def test_nothing_is_created_until_there_is_an_item(tmp_path):
     session = GitSession("chat", tmp_path / "new", repair=True)
     await session.add_items([])
@@ -222,6 +238,7 @@ async def test_with_repair_a_limit_stretches_to_the_start_of_a_response(store):
 
 WORKER = """
 import asyncio, json, sys
+from gitstate.encoding.reading import Reader
 from gitstate.integrations.openai_agents import GitSession
 
 async def main(path, name):
@@ -284,8 +301,10 @@ async def test_bad_input_is_explained_and_changes_nothing(store):
     assert await session.get_items() == [user("a")]
 
     store.agent("other").save("plan", {"messages": "text"})
-    with pytest.raises(InvalidInputError, match="not a session"):
-        await GitSession("other", store).clear_session()
+    other = GitSession("other", store)
+    for use in (other.clear_session, other.pop_item, lambda: other.get_items(1)):
+        with pytest.raises(InvalidInputError, match="not a session"):
+            await use()
     assert store.agent("other").head.step == "plan"
 
 
