@@ -1,11 +1,10 @@
-"""What people see of a checkpoint: its step name, and its memory. LangGraph reads neither back."""
+"""What people see of a checkpoint: its step name, and which channels are its memory."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from gitstate.encoding import Record
 from gitstate.integrations.langgraph.pending import Write
-from gitstate.integrations.langgraph.values import is_message
 
 SENDS = "__pregel_tasks"
 
@@ -13,7 +12,6 @@ _ROUTING_PREFIXES = ("__", "branch:", "join:", "start:")
 _STATE_CHANNELS = ("__root__", "__previous__")
 _PULL_PATH = "~__pregel_pull, "
 _MOST_NODES_NAMED = 8
-_REMOVE_ALL = "__remove_all__"
 
 
 def is_state(channel: str) -> bool:
@@ -61,49 +59,6 @@ def checkpoint_step(ns: str, source: object, nodes: Iterable[str]) -> str:
 def stop_step(stop: Write) -> str:
     node = stop.path.removeprefix(_PULL_PATH) + ":" if stop.path.startswith(_PULL_PATH) else ""
     return _within(stop.ns, node + stop.channel)
-
-
-def replayed_view(before: Any, updates: list[Any]) -> Any:
-    """A `DeltaChannel` between snapshots, as far as it can be known without its reducer.
-
-    Messages are merged by id, as LangGraph's own reducers do. Anything else is shown as the last
-    snapshot and the updates since.
-    """
-    if not updates:
-        return before
-    batches = [update if type(update) is list else [update] for update in updates]
-    messages = [message for batch in batches for message in batch]
-    is_conversation = before is None or (type(before) is list and all(map(is_message, before[-1:])))
-    if is_conversation and all(map(is_message, messages)):
-        return _merged(before or [], messages)
-    if type(before) is dict and list(before) == ["snapshot", "updates"]:
-        return {"snapshot": before["snapshot"], "updates": [*before["updates"], *updates]}
-    return {"snapshot": before, "updates": updates}
-
-
-def _merged(before: list[Any], messages: list[Record]) -> list[Any]:
-    merged = before.copy()
-    ids = [_id_of(message) for message in before]
-    for message in messages:
-        id, is_removal = _id_of(message), message.fields["type"] == "remove"
-        if is_removal and id == _REMOVE_ALL:
-            merged, ids = [], []
-        elif id is not None and id in ids:
-            place = ids.index(id)
-            merged[place] = message
-            if is_removal:
-                del merged[place], ids[place]
-        elif not is_removal:
-            merged.append(message)
-            ids.append(id)
-    return merged
-
-
-def _id_of(message: Any) -> Any:
-    try:
-        return message.fields["id"]
-    except (AttributeError, LookupError, TypeError):
-        return None
 
 
 def _within(ns: str, name: str) -> str:

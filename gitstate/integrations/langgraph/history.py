@@ -90,7 +90,7 @@ class History:
         head = self._agent.head
         if not (head and self.tip):
             return History(self._agent, head)
-        added = []
+        added: list[tuple[Checkpoint, Entry]] = []
         for commit in [head] if head.commit == self.tip.commit else self._agent.log(head):
             if commit.commit == self.tip.commit:
                 for new in reversed(added):

@@ -17,12 +17,12 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, _DeltaSnapshot
 from gitstate.agent import Agent
 from gitstate.checkpoint import Checkpoint as Commit
 from gitstate.errors import ConflictError, InvalidInputError, NotFoundError
-from gitstate.integrations.langgraph import display
+from gitstate.integrations.langgraph import deltas, display
 from gitstate.integrations.langgraph.history import CHECKPOINT, LINK, ROOT, WRITES, Entry, History
 from gitstate.integrations.langgraph.internals import NEEDS
 from gitstate.integrations.langgraph.lists import ListEncoder
 from gitstate.integrations.langgraph.pending import Key, Write, settled
-from gitstate.integrations.langgraph.thread import Thread
+from gitstate.integrations.langgraph.thread import PLAIN_FIELDS, Thread
 from gitstate.integrations.langgraph.values import Codec
 
 _MOST_WRITE_ATTEMPTS = 5
@@ -136,7 +136,8 @@ class Recorder(Thread):
                 return self.agent.save(step, **given)
             if entry.left:
                 return self.agent.save(step, memory, parent=parent.entry.number, **given)
-            if parent.entry.number and (change := _change(parent.values, memory)):
+            is_next = 0 < parent.entry.number == self.head_number
+            if is_next and (change := _change(parent.values, memory)):
                 return self.agent.append(step, change[0], set=change[1], **given)
             return self.agent.save(step, memory, **given)
 
@@ -215,8 +216,12 @@ def _encoded(
     values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
     old_versions = parent.checkpoint.get("channel_versions", {})
     snapshots = [name for name, value in values.items() if isinstance(value, _DeltaSnapshot)]
-    rest = {name: value for name, value in checkpoint.items() if name != "channel_values"}
-    saved = _Saved(entry, {}, _copied(rest), snapshots)
+    rest = {
+        name: _copied(value) if name in PLAIN_FIELDS else codec.encode(value)
+        for name, value in checkpoint.items()
+        if name != "channel_values"
+    }
+    saved = _Saved(entry, {}, rest, snapshots)
     for name, value in values.items():
         if type(value).__name__ in ("_TranscriptWrite", "_TranscriptRef"):
             raise InvalidInputError(
@@ -234,9 +239,9 @@ def _encoded(
             saved.values[name] = saved.encoders[name].encode(value, codec)
         else:
             saved.values[name] = codec.encode(value)
-    deltas = {*metadata.get("counters_since_delta_snapshot", ()), *parent.entry.replays}
-    deltas.update(parent.snapshots)
-    entry.replays = sorted(name for name in deltas if name in versions and name not in values)
+    known = {*metadata.get("counters_since_delta_snapshot", ()), *parent.entry.replays}
+    known.update(parent.snapshots)
+    entry.replays = sorted(name for name in known if name in versions and name not in values)
     saved.encoders |= {k: parent.encoders[k] for k in entry.replays if k in parent.encoders}
     return saved
 
@@ -249,7 +254,7 @@ def _copied(value: Any) -> Any:
 def _add_views(saved: _Saved, parent: _Saved, writes: list[Write]) -> None:
     for name in saved.entry.replays:
         updates = [write.value for write in writes if write.channel == name]
-        saved.values[name] = display.replayed_view(parent.values.get(name), updates)
+        saved.values[name] = deltas.updated_view(name, parent.values.get(name), updates)
 
 
 def _step(saved: _Saved, parent: _Saved, metadata: CheckpointMetadata) -> str:

@@ -26,7 +26,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from gitstate.asynchronous import in_thread
 from gitstate.errors import AgentNotFoundError, InvalidInputError
-from gitstate.integrations.langgraph import upkeep
+from gitstate.integrations.langgraph import copying, upkeep
 from gitstate.integrations.langgraph.history import ROOT, Entry, History
 from gitstate.integrations.langgraph.pending import Key
 from gitstate.integrations.langgraph.recording import Recorder
@@ -35,7 +35,7 @@ from gitstate.integrations.langgraph.values import Codec
 from gitstate.store import Store
 
 # What is remembered of a thread only saves time, and includes its last state.
-_MOST_THREADS_REMEMBERED = 64
+_MOST_THREADS_REMEMBERED = 128
 
 
 class GitSaver(BaseCheckpointSaver[Any]):
@@ -145,9 +145,8 @@ class GitSaver(BaseCheckpointSaver[Any]):
                 upkeep.delete_runs(self._threads.get(name), runs)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        source, target = self._threads.get(source_thread_id), self._threads.get(target_thread_id)
-        if not upkeep.copy(source, target):
-            upkeep.transfer(self, source.agent.name, _keys(source, None, None), self, target)
+        """Copies a thread as it is stored, with its forks, to one that does not exist yet."""
+        copying.copy(self._threads.get(source_thread_id), self._threads.get(target_thread_id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """`keep_latest` keeps each namespace's newest checkpoint, and what it is rebuilt from."""
@@ -180,7 +179,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
                 name = found.config["configurable"]["thread_id"]
                 keys.setdefault(name, []).append(_key_of(found.config))
         return {
-            name: upkeep.transfer(source, name, found, self, self._threads.get(name))
+            name: copying.transfer(source, name, found, self, self._threads.get(name))
             for name, found in keys.items()
         }
 

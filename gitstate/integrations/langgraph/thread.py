@@ -28,6 +28,9 @@ from gitstate.integrations.langgraph.values import Codec
 
 T = TypeVar("T")
 
+PLAIN_FIELDS = ("v", "id", "ts", "channel_versions", "versions_seen", "updated_channels")
+"""The fields of a checkpoint that are stored without the serializer: the saver reads them too."""
+
 _MOST_READ_ATTEMPTS = 5
 
 
@@ -141,10 +144,14 @@ class Thread:
             for channel, value in stored.items()
             if channel not in entry.replays
         }
+        rest = {
+            field: value if field in PLAIN_FIELDS else codec.decode(value)
+            for field, value in extra["checkpoint"].items()
+        }
         name = self.agent.name
         return CheckpointTuple(
             config_of(name, entry.ns, entry.id),
-            cast(Checkpoint, {**extra["checkpoint"], "channel_values": values}),
+            cast(Checkpoint, {**rest, "channel_values": values}),
             codec.decode(extra["metadata"]),
             config_of(name, entry.ns, entry.parent) if entry.parent else None,
             [(w.task, w.channel, codec.decode(w.value)) for w in self.writes(history, entry.key)],

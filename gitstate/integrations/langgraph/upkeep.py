@@ -1,17 +1,11 @@
-"""Pruning, deleting by run and copying, none of which may cut what a `DeltaChannel` replays."""
+"""Pruning and deleting by run, neither of which may cut what a `DeltaChannel` replays."""
 
 import logging
-from collections.abc import Collection, Iterable
-from itertools import groupby
-from typing import Any
+from collections.abc import Collection
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver
-
-from gitstate.errors import ConflictError
 from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, Entry, History
 from gitstate.integrations.langgraph.internals import drop_exactly
 from gitstate.integrations.langgraph.recording import Recorder
-from gitstate.integrations.langgraph.thread import config_of
 
 _logger = logging.getLogger("gitstate")
 
@@ -45,67 +39,6 @@ def delete_runs(thread: Recorder, runs: Collection[str]) -> None:
                 thread.agent.name,
             )
         _drop(thread, doomed - held)
-
-
-def copy(source: Recorder, target: Recorder) -> bool:
-    """Copies a thread without forks in one step. False if it has to be saved piece by piece."""
-
-    def read() -> tuple[bool, int, list[Any]]:
-        head, pending = source.head_number, source.pending
-        is_one_line = not any(entry.left for entry in source.history.entries())
-        return is_one_line, head, [pending.of(key, head) for key in pending.checkpoints()]
-
-    is_one_line, head, waiting = source.reading(read)
-    if not (head and is_one_line):
-        return False
-    try:
-        source.agent.fork(head, target.agent.name)
-    except ConflictError:
-        return False
-    for writes in waiting:
-        target.add_writes(writes)
-    return True
-
-
-def transfer(
-    source: BaseCheckpointSaver[Any],
-    source_id: str,
-    keys: Iterable[tuple[str, str]],
-    saver: BaseCheckpointSaver[Any],
-    target: Recorder,
-) -> int:
-    """Saves the checkpoints that the target lacks, oldest first, and says how many."""
-    name, count = target.agent.name, 0
-    present = target.reading(lambda: {entry.key for entry in target.history.checkpoints()})
-    for ns, id in sorted(keys, key=lambda key: key[1]):
-        found = source.get_tuple(config_of(source_id, ns, id))
-        if found is None:
-            continue
-        config, writes = config_of(name, ns, id), found.pending_writes or []
-        if (ns, id) not in present:
-            parent = found.parent_config["configurable"] if found.parent_config else {}
-            before = config_of(name, ns, parent.get("checkpoint_id", ""))
-            saver.put(
-                before, found.checkpoint, found.metadata, found.checkpoint["channel_versions"]
-            )
-            count += 1
-        elif not writes or len(writes) <= _count_writes(target, (ns, id)):
-            continue
-        # A saver returns writes in order but without their paths, so the order stands in.
-        tasks = {task: place for place, task in enumerate(dict.fromkeys(w[0] for w in writes))}
-        for task, group in groupby(sorted(writes, key=lambda w: tasks[w[0]]), lambda w: w[0]):
-            pairs = [(channel, value) for _, channel, value in group]
-            pairs.sort(key=lambda pair: pair[0] in WRITES_IDX_MAP)
-            saver.put_writes(config, pairs, task, f"{tasks[task]:010}")
-    return count
-
-
-def _count_writes(thread: Recorder, key: tuple[str, str]) -> int:
-    def count() -> int:
-        thread.history.find(key)
-        return len(thread.writes(thread.history, key))
-
-    return thread.reading(count)
 
 
 def _with_replayed(history: History, entries: list[Entry]) -> set[int]:

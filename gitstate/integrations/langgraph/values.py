@@ -60,12 +60,6 @@ class Codec:
         return self._serde.loads_typed(("msgpack", _pack(_with_extensions(stored))))
 
 
-def is_message(stored: Any) -> bool:
-    if type(stored) is not Record or stored.kind != "model" or type(stored.fields) is not dict:
-        return False
-    return {"content", "type", "id", "additional_kwargs"} <= stored.fields.keys()
-
-
 def _unpack(data: bytes) -> Any:
     return ormsgpack.unpackb(data, ext_hook=_from_extension, option=ormsgpack.OPT_NON_STR_KEYS)
 

@@ -1,0 +1,107 @@
+"""Copying a thread: within a store as it is stored, and from another saver as that gives it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import groupby, islice
+from typing import Any
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver
+
+from gitstate.agent import Agent
+from gitstate.errors import ConflictError
+from gitstate.integrations.langgraph.history import Entry
+from gitstate.integrations.langgraph.internals import NEEDS, keep_record
+from gitstate.integrations.langgraph.pending import Write
+from gitstate.integrations.langgraph.recording import Recorder
+from gitstate.integrations.langgraph.thread import config_of
+
+
+def copy(source: Recorder, target: Recorder) -> None:
+    """Builds no object, so a class that the serializer would not load is copied all the same."""
+
+    def read() -> tuple[list[Entry], list[list[Write]]]:
+        pending, head = source.pending, source.head_number
+        waiting = [pending.of(key, head) for key in pending.checkpoints()]
+        return source.history.entries()[::-1], waiting
+
+    entries, waiting = source.reading(read)
+    if not entries:
+        return
+    if target.agent.head:
+        raise ConflictError(
+            f"There is already a thread {target.agent.name!r}. Copy to another thread_id, or "
+            "delete that one first."
+        )
+    # An agent's fork takes one line. What follows the first branching is saved commit by commit.
+    parents = [_parent_of(source.agent, entry.number) for entry in entries]
+    shared = 1
+    while shared < len(entries) and parents[shared] == entries[shared - 1].number:
+        shared += 1
+    source.agent.fork(entries[shared - 1].number, target.agent.name)
+    numbers = {entry.number: entry.number for entry in entries[:shared]}
+    for entry, parent in zip(entries[shared:], parents[shared:], strict=True):
+        numbers[entry.number] = _copy_commit(source.agent, target.agent, entry, parent, numbers)
+    for writes in waiting:
+        target.add_writes(writes)
+
+
+def _parent_of(agent: Agent, number: int) -> int:
+    parent = next(islice(agent.log(number), 1, None), None)
+    return parent.number if parent else 0
+
+
+def _copy_commit(
+    source: Agent, target: Agent, entry: Entry, parent: int, numbers: dict[int, int]
+) -> int:
+    def renumbered(old: Iterable[int]) -> list[int]:
+        return [numbers[number] for number in old if number in numbers]
+
+    commit = source.checkpoint(entry.number)
+    state = source.load(commit, plain=True, unknown=keep_record)
+    lasting = {ns: numbers[number] for ns, number in entry.lasting.items() if number in numbers}
+    meta = replace(entry, left=renumbered(entry.left), lasting=lasting).as_meta()
+    if needs := renumbered(commit.meta.get(NEEDS, ())):
+        meta[NEEDS] = needs
+    place: dict[str, Any] = {"parent": numbers.get(parent), "time": commit.time}
+    return target.save(commit.step, state.memory, meta=meta, extra=state.extra, **place).number
+
+
+def transfer(
+    source: BaseCheckpointSaver[Any],
+    source_id: str,
+    keys: Iterable[tuple[str, str]],
+    saver: BaseCheckpointSaver[Any],
+    target: Recorder,
+) -> int:
+    """Saves the checkpoints that the target lacks, oldest first, and says how many."""
+    name, count = target.agent.name, 0
+    present = target.reading(lambda: {entry.key for entry in target.history.checkpoints()})
+    for ns, id in sorted(keys, key=lambda key: key[1]):
+        found = source.get_tuple(config_of(source_id, ns, id))
+        if found is None:
+            continue
+        config, writes = config_of(name, ns, id), found.pending_writes or []
+        if (ns, id) not in present:
+            parent = found.parent_config["configurable"] if found.parent_config else {}
+            before = config_of(name, ns, parent.get("checkpoint_id", ""))
+            saver.put(
+                before, found.checkpoint, found.metadata, found.checkpoint["channel_versions"]
+            )
+            count += 1
+        elif not writes or len(writes) <= _count_writes(target, (ns, id)):
+            continue
+        # A saver returns writes in order but without their paths, so the order stands in.
+        tasks = {task: place for place, task in enumerate(dict.fromkeys(w[0] for w in writes))}
+        for task, group in groupby(sorted(writes, key=lambda w: tasks[w[0]]), lambda w: w[0]):
+            pairs = [(channel, value) for _, channel, value in group]
+            pairs.sort(key=lambda pair: pair[0] in WRITES_IDX_MAP)
+            saver.put_writes(config, pairs, task, f"{tasks[task]:010}")
+    return count
+
+
+def _count_writes(thread: Recorder, key: tuple[str, str]) -> int:
+    def count() -> int:
+        thread.history.find(key)
+        return len(thread.writes(thread.history, key))
+
+    return thread.reading(count)
