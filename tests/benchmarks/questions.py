@@ -10,6 +10,7 @@ from gitstate import Store
 from tests.benchmarks import workloads
 from tests.benchmarks.measuring import alternated, faster, heading, scratch
 
+LENGTH = 10_000
 # Loading them all takes many minutes, so an even sample is loaded and its time scaled up.
 LOADED = 100
 NEEDLE = "the key is under the mat"
@@ -27,7 +28,7 @@ def record(folder, length):
             agent.append(f"step-{step}", {"messages": [message]}, set={"plan": plan})
 
 
-def main(length=10_000):
+def main(length=LENGTH):
     with scratch() as folder:
         record(folder, length)
         sample = range(1, length + 1, max(1, length // LOADED))
@@ -53,10 +54,10 @@ def main(length=10_000):
         loading, *times = alternated(load, blame, blame_entries, grep)
         names = ("`blame` of a value", "`blame` of every message", "`log --grep`")
         peer = f"loading each (scaled from {len(sample)})"
+        least = 20 if length >= LENGTH else None  # Loading a shorter run's states is cheap.
         for name, ours in zip(names, times, strict=True):
-            faster(
-                f"{name}, {length:,} checkpoints", ours, loading * length / len(sample), peer, 20
-            )
+            every = loading * length / len(sample)
+            faster(f"{name}, {length:,} checkpoints", ours, every, peer, least)
 
 
 if __name__ == "__main__":
