@@ -41,7 +41,10 @@ def session_store(store: Store | str | os.PathLike[str] | None = None) -> Store:
     if store is None and not os.environ.get("GITSTATE_DIR"):
         from platformdirs import user_data_dir
 
-        store = user_data_dir("gitstate", appauthor=False)
+        # A user id with no home, as in many containers, gets the project's store.
+        with suppress(RuntimeError):
+            if os.path.isabs(folder := user_data_dir("gitstate", appauthor=False)):
+                store = folder
     return Store(store)
 
 

@@ -120,6 +120,12 @@ def test_the_default_store_is_the_users_and_then_the_variables(home, tmp_path, m
     assert list(home.iterdir()) == []
 
 
+def test_a_user_with_no_home_gets_the_projects_store(monkeypatch):
+    monkeypatch.delenv("HOME")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert SessionManager("a.jsonl").store.path == Path.cwd() / ".gitstate"
+
+
 def test_checkpoint_takes_only_a_healthy_file(session, capfd):
     assert (session.validate_history(), session.history_corrupted()) == (True, False)
     put(session.path, GOOD + ORPHAN)
