@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import enum
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -29,6 +30,7 @@ from gitstate.saving import OMITTED, Draft, Request
 
 if TYPE_CHECKING:
     from gitstate.history.health import StateRepair
+    from gitstate.remotes.reports import Progress, PullReport, PurgeReport, PushReport
     from gitstate.store import Store
     from gitstate.transcripts import HistoryReport
 
@@ -265,6 +267,58 @@ class Agent(AgentHistory):
             self._record("fix", problem.message, code=problem.code)
         return report
 
+    def push(
+        self,
+        url: str | os.PathLike[str] | None = None,
+        *,
+        allow_secrets: bool = False,
+        timeout: float = 60.0,
+        progress: Progress | None = None,
+        interactive: bool = False,
+    ) -> PushReport:
+        """Sends the history to a git remote, by default the last one used.
+
+        It raises `ConflictError` if that would undo someone's work, and `SecretsFoundError` if
+        it would send a credential. It gives up after `timeout` seconds of silence. With
+        `interactive`, git may ask for a password on the terminal.
+        """
+        from gitstate.remotes import copies, pushing
+
+        self.checkpoint()
+        with self._explaining("push"):
+            remote = copies.remote_for(self.store, self.name, url, timeout, progress, interactive)
+            return pushing.push(self.store, self.name, remote, allow_secrets)[0]
+
+    def pull(
+        self,
+        url: str | os.PathLike[str] | None = None,
+        *,
+        missing_ok: bool = False,
+        timeout: float = 60.0,
+        progress: Progress | None = None,
+        interactive: bool = False,
+    ) -> PullReport:
+        """Takes in a remote's saves, restores and prunes.
+
+        If both sides have moved on, both lines are kept and this one stays live. With
+        `missing_ok`, a remote that lacks the agent is no error.
+        """
+        from gitstate.remotes import copies, pulling
+
+        with self._explaining("pull"):
+            remote = copies.remote_for(self.store, self.name, url, timeout, progress, interactive)
+            return pulling.pull(self.store, self.name, remote, missing_ok)[0]
+
+    def purge(
+        self, text: str, *, dry_run: bool = False, progress: Progress | None = None
+    ) -> PurgeReport:
+        """Rewrites a text out of every checkpoint, and off the disk. Still rotate the key."""
+        from gitstate.remotes import purging
+
+        self.checkpoint()
+        with self._explaining("purge"):
+            return purging.purge(self.store, self.name, text, dry_run, progress or (lambda _: None))
+
     asave = in_thread(save)
     aappend = in_thread(append)
     aload = in_thread(load)
@@ -275,6 +329,9 @@ class Agent(AgentHistory):
     afork = in_thread(fork)
     aprune = in_thread(prune)
     averify = in_thread(verify)
+    apush = in_thread(push)
+    apull = in_thread(pull)
+    apurge = in_thread(purge)
 
     @contextmanager
     def _writing(self, action: str) -> Iterator[tuple[Repository, View]]:

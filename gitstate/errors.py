@@ -60,6 +60,18 @@ class UnsupportedFormatError(GitStateError):
     """The repository was written by a newer gitstate, or is not gitstate's."""
 
 
+class RemoteError(GitStateError):
+    """A remote could not be reached, refused, or holds no sound history. Both sides are whole."""
+
+
+class SecretsFoundError(GitStateError):
+    """A push would have sent what looks like a credential. `secrets` says where, masked."""
+
+    def __init__(self, message: str, secrets: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.secrets = tuple(secrets)
+
+
 class BisectError(GitStateError):
     """The judge failed, so the search stopped at `checkpoint`."""
 

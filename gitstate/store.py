@@ -6,16 +6,20 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gitstate import events
 from gitstate.agent import Agent
+from gitstate.asynchronous import in_thread
 from gitstate.errors import AgentNotFoundError, GitStateError, InvalidInputError
 from gitstate.repo import folding, layout, writer
 from gitstate.repo.disk import Disk, explaining_failures
 from gitstate.repo.repository import Repository
 from gitstate.savehooks import Hook, as_hooks
 from gitstate.saving import Saver, checked_name
+
+if TYPE_CHECKING:
+    from gitstate.remotes.reports import Progress, PullReport, PushReport
 
 _DEFAULT_NAME = ".gitstate"
 
@@ -77,6 +81,41 @@ class Store:
         """What was done other than saving (restores, prunes, repairs, restarts), oldest first."""
         with explaining_failures(f"read the events in {self.path}"):
             yield from events.read(self.path)
+
+    def push(
+        self,
+        url: str | os.PathLike[str] | None = None,
+        *,
+        allow_secrets: bool = False,
+        timeout: float = 60.0,
+        progress: "Progress | None" = None,
+        interactive: bool = False,
+    ) -> "list[PushReport]":
+        """`Agent.push` for every agent, into one remote repository, all or nothing."""
+        from gitstate.remotes import copies, pushing
+
+        with explaining_failures(f"push {self.path}"):
+            remote = copies.remote_for(self, None, url, timeout, progress, interactive)
+            return pushing.push(self, None, remote, allow_secrets)
+
+    def pull(
+        self,
+        url: str | os.PathLike[str] | None = None,
+        *,
+        missing_ok: bool = False,
+        timeout: float = 60.0,
+        progress: "Progress | None" = None,
+        interactive: bool = False,
+    ) -> "list[PullReport]":
+        """`Agent.pull` for every agent in a remote that holds a whole store."""
+        from gitstate.remotes import copies, pulling
+
+        with explaining_failures(f"pull into {self.path}"):
+            remote = copies.remote_for(self, None, url, timeout, progress, interactive)
+            return pulling.pull(self, None, remote, missing_ok)
+
+    apush = in_thread(push)
+    apull = in_thread(pull)
 
     def close(self) -> None:
         """Packs what was written, and frees memory. Optional, and the store stays usable."""
@@ -144,13 +183,15 @@ class Store:
             return saver
 
     def _create(self, name: str, fill: Callable[[Disk], None] | None = None) -> bool:
+        return layout.create(self._make_folder(), name, self.lock_timeout, fill)
+
+    def _make_folder(self) -> Disk:
         shared = os.environ.get("GITSTATE_SHARED", "")
         if shared not in ("", "group"):
             raise InvalidInputError(
                 f"GITSTATE_SHARED is {shared!r}. Set it to 'group', or unset it."
             )
-        disk = layout.make_store(str(self.path), shared=bool(shared))
-        return layout.create(disk, name, self.lock_timeout, fill)
+        return layout.make_store(str(self.path), shared=bool(shared))
 
     def _missing(self, name: str) -> AgentNotFoundError:
         from difflib import get_close_matches

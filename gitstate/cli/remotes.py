@@ -1,0 +1,265 @@
+"""Working across machines: push, pull and purge."""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gitstate.cli import ANSWER_IS_NO, output
+from gitstate.cli.options import (
+    agent_argument,
+    command,
+    complete_agent,
+    json_option,
+    open_store,
+    yes_option,
+)
+from gitstate.cli.output import checkpoint_json, command_line, label, plural, safe, say, say_json
+from gitstate.cli.targets import open_agent, open_session_store
+from gitstate.errors import SecretsFoundError
+
+if TYPE_CHECKING:
+    from gitstate import Agent, Store
+    from gitstate.remotes.reports import PullReport, PurgeReport, PushReport, Secret
+
+
+def _transfer_options(function: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.argument("name", metavar="[AGENT]", required=False, shell_complete=complete_agent),
+        click.argument("url", required=False),
+        click.option("--all", "everything", is_flag=True, help="Every agent, in one repository."),
+        click.option("--sessions", is_flag=True, help="With --all: the store of session files."),
+        click.option(
+            "--timeout",
+            type=click.FloatRange(0, min_open=True),
+            default=60,
+            metavar="SECONDS",
+            help="Give up after this long with no sign of life. Default: 60.",
+        ),
+        json_option,
+    )
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+@command("push")
+@_transfer_options
+@click.option("--allow-secrets", is_flag=True, help="Send what looks like a secret all the same.")
+def push_command(
+    name: str | None,
+    url: str | None,
+    everything: bool,
+    sessions: bool,
+    timeout: float,
+    as_json: bool,
+    allow_secrets: bool,
+) -> None:
+    """Send an agent to a git remote: a folder, or an SSH or HTTP(S) URL.
+
+    The URL is remembered. Nothing is sent if it would undo someone else's work, or if it holds
+    what looks like a secret.
+
+    \b
+    Example:
+      gitstate push researcher git@example.com:team/researcher.git
+      gitstate push --all /mnt/backup/agents.git
+    """
+    target, url = _target(name, url, everything, sessions)
+    try:
+        with _progress() as progress:
+            done = target.push(
+                url,
+                allow_secrets=allow_secrets,
+                timeout=timeout,
+                progress=progress,
+                interactive=sys.stdin.isatty(),
+            )
+    except SecretsFoundError as error:
+        if as_json:
+            say_json({"secrets": [_secret_json(secret) for secret in error.secrets]})
+        raise
+    _report(done, as_json, _say_pushed)
+
+
+@command("pull")
+@_transfer_options
+@click.option("--missing-ok", is_flag=True, help="Succeed if the remote lacks the agent.")
+def pull_command(
+    name: str | None,
+    url: str | None,
+    everything: bool,
+    sessions: bool,
+    timeout: float,
+    as_json: bool,
+    missing_ok: bool,
+) -> None:
+    """Bring an agent's saves, restores and prunes from a git remote.
+
+    The URL is remembered. If both sides have saved, both lines are kept, and this side's stays
+    live.
+
+    \b
+    Example:
+      gitstate pull researcher git@example.com:team/researcher.git
+      gitstate pull --all --missing-ok /mnt/backup/agents.git
+    """
+    target, url = _target(name, url, everything, sessions)
+    with _progress() as progress:
+        done = target.pull(
+            url,
+            missing_ok=missing_ok,
+            timeout=timeout,
+            progress=progress,
+            interactive=sys.stdin.isatty(),
+        )
+    if done == []:
+        output.note("The remote has no agent yet.")
+    _report(done, as_json, _say_pulled)
+
+
+@command("purge", context_settings={"allow_extra_args": True})
+@agent_argument
+@click.option("--dry-run", is_flag=True, help="Say where the text is, and change nothing.")
+@yes_option
+@json_option
+def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Rewrite a secret out of every checkpoint, step name, meta and event, for good.
+
+    The text is asked for, or read from standard input, so that it stays out of the shell's
+    history. The key must still be rotated.
+
+    \b
+    Example:
+      printenv LEAKED_KEY | gitstate purge researcher
+    """
+    if click.get_current_context().args:
+        raise click.UsageError("Give the text at the prompt or on standard input, not here.")
+    agent = open_agent(name)
+    agent.checkpoint()
+    if sys.stdin.isatty():
+        text = click.prompt("Text to purge (not shown)", hide_input=True, err=True)
+    else:
+        text = sys.stdin.buffer.read().decode(errors="surrogateescape").strip("\r\n")
+    if sys.stdin.isatty() and not (dry_run or yes):
+        with _progress() as progress:
+            found = agent.purge(text, dry_run=True, progress=progress)
+        _say_purged(agent, found, output.note)
+        output.confirm("Purge it? This can't be undone.", yes=False)
+    with _progress() as progress:
+        report = agent.purge(text, dry_run=dry_run, progress=progress)
+    if as_json:
+        say_json(asdict(report))
+    else:
+        _say_purged(agent, report, say)
+    if report.checkpoints and not dry_run:
+        output.note(
+            "Rotate the key all the same. Forks and other copies still have it: "
+            f"`{command_line('push', agent.name)}` rewrites a remote, but its host may keep the "
+            "old objects."
+        )
+    if report.left_in:
+        sys.exit(ANSWER_IS_NO)
+
+
+def _target(
+    name: str | None, url: str | None, everything: bool, sessions: bool
+) -> "tuple[Store | Agent, str | None]":
+    if everything:
+        if url is not None:
+            raise click.UsageError("With --all, give only the URL.")
+        return open_session_store() if sessions else open_store(), name
+    if sessions:
+        raise click.UsageError("--sessions goes with --all. For one session, give its file.")
+    if name is None or "://" in name:  # Not repeated, since it may hold a password.
+        raise click.UsageError("Give the agent's name before the URL, or --all.")
+    return open_agent(name), url
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None] | None]:
+    """Draws only when told to, unlike `output.progress`, so that git can ask for a password."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+
+    def draw(line: str) -> None:
+        width = max(20, shutil.get_terminal_size().columns - 1)
+        sys.stderr.write(f"\r{output.shorten(safe(line), width)}\x1b[K")
+        sys.stderr.flush()
+
+    try:
+        yield draw
+    finally:
+        draw("")
+
+
+def _report(done: Any, as_json: bool, say_one: Callable[[Any], None]) -> None:
+    is_many = isinstance(done, list)
+    if as_json:
+        say_json([_report_json(report) for report in done] if is_many else _report_json(done))
+    else:
+        for report in done if is_many else [done]:
+            say_one(report)
+
+
+def _report_json(report: "PushReport | PullReport") -> dict[str, Any]:
+    return {
+        field: checkpoint_json(value) if field in ("head", "theirs") else value
+        for field, value in vars(report).items()
+    }
+
+
+def _secret_json(secret: "Secret") -> dict[str, Any]:
+    from gitstate.encoding import to_json
+
+    return vars(secret) | {"path": to_json(list(secret.path))}
+
+
+def _say_pushed(report: "PushReport") -> None:
+    name, url, head = safe(report.agent), safe(report.url), label(report.head)
+    if report.changed:
+        say(f"Pushed {name} to {url}: {_counts(report.sent, report.dropped)}, now at {head}.")
+    else:
+        say(f"{url} already has {name} at {head}.")
+
+
+def _say_pulled(report: "PullReport") -> None:
+    name, url = safe(report.agent), safe(report.url)
+    if report.missing or report.head is None:
+        say(f"{url} has no agent {name} yet.")
+    elif report.changed:
+        counts = _counts(report.received, report.dropped)
+        say(f"Pulled {name} from {url}: {counts}, now at {label(report.head)}.")
+    else:
+        say(f"Nothing new for {name} in {url}: still at {label(report.head)}.")
+    if report.theirs and report.head:
+        commit = report.theirs.commit[:12]
+        say(f"Both sides had moved on. This side's {label(report.head)} is live.")
+        say(f"The remote's {label(report.theirs)} is kept as {commit}. To go on from it instead:")
+        say(f"  {command_line('restore', report.agent, commit)}")
+
+
+def _counts(new: int, dropped: int) -> str:
+    return plural(new, "new checkpoint") + (f", {dropped:,} dropped" if dropped else "")
+
+
+def _say_purged(agent: "Agent", report: "PurgeReport", write: Callable[[str], None]) -> None:
+    held = plural(len(report.checkpoints), "checkpoint")
+    if not report.checkpoints:
+        write(f"No checkpoint of {safe(agent.name)} holds that text.")
+    elif report.dry_run:
+        write(f"That text is in {held} of {safe(agent.name)}, from @{report.checkpoints[0]}.")
+    else:
+        write(f"Replaced it with {report.replacement} in {held} of {safe(agent.name)}.")
+    verb = "Would remove" if report.dry_run else "Removed"
+    if report.events:
+        write(f"{verb} it from {plural(report.events, 'place')} in the store's events.")
+    if report.damaged_files:
+        write(f"{verb} {plural(report.damaged_files, 'damaged file')}, which can't be searched.")
+    for file in report.left_in:
+        write(f"It is still in {safe(str(agent.path / file))}. Edit or delete that file.")

@@ -1,0 +1,1 @@
+"""Push, pull, the secret gate and purge. See docs/remotes.md."""

@@ -1,0 +1,184 @@
+"""What a push and a pull share: this machine's copy of an agent, and the remote's."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from gitstate.checkpoint import parts_of
+from gitstate.errors import CorruptedStoreError, GitStateError, InvalidInputError, RemoteError
+from gitstate.remotes import address, naming
+from gitstate.remotes.merging import Merged, Side, merge
+from gitstate.remotes.naming import Listing
+from gitstate.remotes.reports import Progress
+from gitstate.remotes.transport import RaceError, Remote
+from gitstate.repo import branches, refs, tracking, writer
+from gitstate.repo.commits import NotACheckpointError
+from gitstate.repo.disk import Disk
+from gitstate.repo.lock import locked
+from gitstate.repo.quarantine import Arrived
+from gitstate.repo.repository import Repository, View, highest_of
+from gitstate.repo.tracking import Seen
+
+if TYPE_CHECKING:
+    from gitstate.store import Store
+
+T = TypeVar("T")
+
+_ATTEMPTS = 4
+_STORE_RECORDS = ".remote"
+
+
+@dataclass
+class Local:
+    """An agent at one moment, with what it then knew of the remote."""
+
+    repository: Repository
+    view: View
+    record: Seen | None
+    prefix: str
+
+    @classmethod
+    def of(cls, store: Store, name: str, url: str, listing: Listing, whole_store: bool) -> Local:
+        repository = store._saver(name).repository
+        view, record = View(repository.objects, None, {}, 0, b"", None), None
+        if repository.exists():
+            note_clone(repository, store.lock_timeout)
+            # Under the lock: with a record newer than the view, a push would rewind the remote.
+            with writer.writing(repository, store.lock_timeout) as view:
+                record = recorded(repository.disk, url)
+        prefix = naming.prefix_of(name)
+        is_at_top = record is not None and not record.prefix and bool(listing.lines(""))
+        if not whole_store and (is_at_top or not listing.prefixes):
+            prefix = record.prefix if record and not listing.lines("") else ""
+        return cls(repository, view, record, prefix)
+
+    @property
+    def name(self) -> str:
+        return self.repository.name
+
+    @property
+    def seen(self) -> Seen:
+        return self.record if self.record and self.record.prefix == self.prefix else Seen()
+
+    @property
+    def was_damaged(self) -> bool:
+        return not tracking.damage(self.repository.disk) <= self.seen.damaged
+
+    @property
+    def was_rewritten(self) -> bool:
+        """Whether a prune or a purge has since taken objects that this view holds."""
+        objects = Repository(self.repository.disk.root, self.name).view().objects
+        return not all(objects.find(tip) for tip in self.view.lines.values())
+
+    def has_seen(self, listing: Listing) -> bool:
+        """Whether the remote is where we left it, and whatever we lack of it we chose to drop."""
+        is_whole = not self.was_damaged and self.view.highest >= self.seen.highest
+        return listing.lines(self.prefix) == self.seen.lines and is_whole
+
+    def merged(self, ours: Side, theirs: Side) -> Merged:
+        return merge(ours, theirs, self.seen, we_were_damaged=self.was_damaged)
+
+    def sighting(self, theirs: Side, listing: Listing) -> Seen:
+        tags = {} if self.prefix else listing.tags
+        objects = theirs.view.objects
+        steps = {
+            name
+            for name, id in tags.items()
+            if name in self.seen.tags or branches.is_step_tag(objects, name, id)
+        }
+        seen = tracking.sighting(self.repository.disk, theirs.view, theirs.commits, steps)
+        return seen._replace(prefix=self.prefix)
+
+
+def note_clone(repository: Repository, timeout: float) -> None:
+    if not repository.view().generation:
+        with writer.exclusive(repository, timeout):
+            tracking.note_clone(repository, repository.view())
+
+
+def recorded(disk: Disk, url: str) -> Seen | None:
+    if found := tracking.read(disk, url):
+        return found
+    with suppress(InvalidInputError):
+        if (origin := tracking.origin_url(disk)) and address.parse(origin).url == url:
+            return tracking.read(disk, tracking.ORIGIN)
+    return None
+
+
+def remote_side(objects: Arrived, lines: dict[str, bytes], name: str, url: str) -> Side:
+    with judging(name, url):
+        if refs.MAIN not in lines:
+            raise CorruptedStoreError("It has no whole branch `main`.")
+        abandoned = {ref: tip for ref, tip in lines.items() if ref != refs.MAIN}
+        highest = highest_of([objects.commit(tip) for tip in lines.values()])
+        side = Side(View(objects, lines[refs.MAIN], abandoned, highest, b"", None))
+        parts_of(objects, side.view.head)
+        highest = highest_of(list(side.commits.values()))
+        side.view = side.view._replace(highest=highest)
+        return side
+
+
+@contextmanager
+def judging(name: str, url: str) -> Iterator[None]:
+    """Around reading what arrived, whose faults are the remote's and not this store's."""
+    try:
+        yield
+    except NotACheckpointError:
+        raise RemoteError(
+            f"{url} holds commits that gitstate did not write, such as a host's first README, "
+            f"where {name!r} would be. Nothing was changed. Use an empty repository."
+        ) from None
+    except CorruptedStoreError as error:
+        raise RemoteError(
+            f"What {url} holds for {name!r} is not a whole gitstate history, so nothing was "
+            "changed. Push a sound copy to an empty repository, and use that."
+        ) from error
+
+
+def retrying(attempt: Callable[[list[Local]], T]) -> T:
+    """Starts again where another writer got in the way. `attempt` lists the copies it reads."""
+    for number in range(1, _ATTEMPTS):
+        read: list[Local] = []
+        try:
+            return attempt(read)
+        except RaceError:
+            time.sleep(0.05 * number)
+        except (GitStateError, FileNotFoundError):
+            if not any(local.was_rewritten for local in read):
+                raise
+    return attempt([])
+
+
+def remote_for(
+    store: Store,
+    name: str | None,
+    url: str | os.PathLike[str] | None,
+    timeout: float,
+    progress: Progress | None,
+    interactive: bool,
+) -> Remote:
+    """At the URL given, else the last one that the agent used, else the store's."""
+    if url is None and name is not None:
+        disk = store._saver(name).repository.disk
+        url = tracking.last_url(disk) or tracking.origin_url(disk)
+    if url is None:
+        url = tracking.last_url(Disk(str(store.path / _STORE_RECORDS)))
+    if url is None:
+        whose = "This store" if name is None else f"Agent {name!r}"
+        raise InvalidInputError(
+            f"{whose} has no remote yet. Give its URL, which is then remembered."
+        )
+    return Remote(address.parse(url), timeout, progress or (lambda line: None), interactive)
+
+
+def remember_for_store(store: Store, url: str) -> None:
+    disk = Disk(str(store.path / _STORE_RECORDS))
+    if tracking.last_url(disk) != url:
+        Disk(str(store.path)).make_folder(_STORE_RECORDS)
+        with locked(disk, "lock", store.lock_timeout):
+            tracking.remember_url(disk, url)

@@ -1,0 +1,150 @@
+"""One history from two copies of it, given what the remote held when it was last seen.
+
+Commit ids say little here, since a prune changes them all, so checkpoints are matched by mark.
+One that a side had and no longer has was pruned there, and goes. In any doubt it stays.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gitstate.maintenance import _with_needs
+from gitstate.repo import branches
+from gitstate.repo.commits import Commit, write_commit
+from gitstate.repo.gitobjects import Batch
+from gitstate.repo.pruning import Rewritten, reparent
+from gitstate.repo.repository import View
+from gitstate.repo.tracking import Seen, mark, position
+
+Mark = bytes
+
+
+class Side:
+    """One copy's checkpoints, by mark."""
+
+    def __init__(self, view: View) -> None:
+        by_id = view.commits()
+        marks: dict[bytes | None, Mark] = {id: mark(commit) for id, commit in by_id.items()}
+        self.view = view
+        self.ids = by_id.keys()
+        self.commits = {marks[id]: commit for id, commit in by_id.items()}
+        self.parents = {key: marks.get(commit.parent) for key, commit in self.commits.items()}
+        self.head = marks.get(view.main)
+
+    def ancestors_of(self, keys: set[Mark]) -> set[Mark]:
+        found: set[Mark] = set()
+        for key in keys:
+            parent = self.parents[key]
+            while parent and parent not in found:
+                found.add(parent)
+                parent = self.parents[parent]
+        return found
+
+
+class Merged(NamedTuple):
+    history: Rewritten
+    batch: Batch
+    """The commits that had to be written anew."""
+    highest: int
+    received: int
+    dropped: int
+    theirs: Commit | None
+    """The remote's tip, if both sides moved on and ours stays live."""
+    has_purges: bool
+
+
+def merge(ours: Side, theirs: Side, seen: Seen, *, we_were_damaged: bool) -> Merged:
+    """After damage here, what we lack may have been lost and not pruned, so it comes back."""
+    gone = _dropped(ours, by=theirs, seen=seen)
+    if not we_were_damaged:
+        gone |= _dropped(theirs, by=ours, seen=seen)
+    everything = {**theirs.commits, **ours.commits}
+    new = {position(everything[key]): key for key in everything.keys() - gone - seen.marks}
+    purged = {key: new[at] for key in gone if (at := position(everything[key])) in new}
+
+    head, rival = _heads(ours, theirs, seen, purged, we_were_damaged)
+    kept = (everything.keys() - gone) | {head, rival or head}
+    for side in (ours, theirs) if gone else ():
+        staying = [commit for key, commit in side.commits.items() if key in kept]
+        needed = _with_needs(staying, list(side.commits.values())[::-1])
+        kept |= {key for key, c in side.commits.items() if c.id in needed and key not in purged}
+
+    batch, highest = Batch(), max(ours.view.highest, theirs.view.highest)
+    written = _relinked(batch, (ours, theirs), kept, purged)
+    commits = {commit.id: commit for commit in written.values()}
+    lines = branches.name_lines(commits, written[head].id, commits)
+    history = reparent(batch, commits, commits, lines, highest)
+    their_tip = next((c for c in history.commits.values() if rival and mark(c) == rival), None)
+    received, dropped = kept - ours.commits.keys(), ours.commits.keys() - kept
+    return Merged(history, batch, highest, len(received), len(dropped), their_tip, bool(purged))
+
+
+def _dropped(side: Side, *, by: Side, seen: Seen) -> set[Mark]:
+    """The side's checkpoints that the other one has pruned or purged."""
+    lacking = side.commits.keys() - by.commits.keys()
+    if not lacking:
+        return set()
+    # Whoever has a checkpoint once had those before it, even if we never saw that.
+    implied = side.ancestors_of(side.commits.keys() & by.commits.keys())
+    numbers = {commit.number for commit in by.commits.values()}
+    fresh = [commit for key, commit in by.commits.items() if key not in seen.marks]
+    fresh_numbers, fresh_positions = {c.number for c in fresh}, set(map(position, fresh))
+
+    def was_dropped(key: Mark, commit: Commit) -> bool:
+        if key not in seen.marks:
+            return key in implied and commit.number not in numbers
+        # A prune never lowers the highest number or gives one out again. A copy that does so was
+        # put back from an old backup or started afresh, and has dropped nothing on purpose.
+        is_reused = commit.number in fresh_numbers and position(commit) not in fresh_positions
+        return by.view.highest >= seen.highest and not is_reused
+
+    return {key for key in lacking if was_dropped(key, side.commits[key])}
+
+
+def _heads(
+    ours: Side, theirs: Side, seen: Seen, purged: Mapping[Mark, Mark], we_were_damaged: bool
+) -> tuple[Mark, Mark | None]:
+    """The live tip; and the remote's, if neither side's move follows from the other's."""
+    assert theirs.head
+    their_head = purged.get(theirs.head, theirs.head)
+    if not ours.head or (our_head := purged.get(ours.head, ours.head)) == their_head:
+        return their_head, None
+    # Falling back, through damage here or an old backup there, is no move that anyone chose.
+    if we_were_damaged and our_head in seen.marks and their_head not in ours.commits:
+        return their_head, None
+    if theirs.view.highest < seen.highest and their_head in ours.commits:
+        return our_head, None
+    we_moved = position(ours.commits[ours.head]) != seen.head
+    they_moved = position(theirs.commits[theirs.head]) != seen.head
+    if we_moved != they_moved:
+        return our_head if we_moved else their_head, None
+    # A side that already has the other's new tip made its move knowing of it.
+    we_knew = their_head in ours.commits and their_head not in seen.marks
+    they_knew = our_head in theirs.commits and our_head not in seen.marks
+    if we_knew != they_knew:
+        return our_head if we_knew else their_head, None
+    return our_head, their_head
+
+
+def _relinked(
+    batch: Batch, sides: tuple[Side, Side], kept: set[Mark], purged: Mapping[Mark, Mark]
+) -> dict[Mark, Commit]:
+    """Each kept checkpoint on its nearest kept ancestor. Both sides would get the same ids."""
+    parents: dict[Mark, list[Mark]] = {key: [] for key in kept}
+    for side in sides:
+        nearest: dict[Mark | None, Mark | None] = {None: None}
+        for key in sorted(side.commits, key=lambda key: side.commits[key].number):
+            parent = nearest[side.parents[key]]
+            nearest[key] = key if key in kept else purged.get(key, parent)
+            if parent and key in kept:
+                parents[key].append(parent)
+
+    versions = {key: [side.commits[key] for side in sides if key in side.commits] for key in kept}
+    written: dict[Mark, Commit] = {}
+    for key in sorted(kept, key=lambda key: versions[key][0].number):
+        candidates = [written[parent] for parent in parents[key]]
+        parent = max(candidates, key=lambda c: (c.number, c.id)).id if candidates else None
+        highest = max(version.highest for version in versions[key])
+        same = [c for c in versions[key] if (c.parent, c.highest) == (parent, highest)]
+        changed = versions[key][0]._replace(parent=parent, highest=highest)
+        written[key] = same[0] if same else write_commit(batch, changed)
+    return written

@@ -1,0 +1,163 @@
+"""Taking in what a remote holds. The lock is held only once it has arrived and been checked."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gitstate import events
+from gitstate.checkpoint import describe, parts_of
+from gitstate.errors import AgentNotFoundError, RemoteError
+from gitstate.remotes import copies, naming
+from gitstate.remotes.copies import Local
+from gitstate.remotes.merging import Merged, Side
+from gitstate.remotes.naming import Listing
+from gitstate.remotes.reports import PullReport
+from gitstate.remotes.transport import RaceError, Remote
+from gitstate.repo import packing, refs, replacing, tracking, writer
+from gitstate.repo.quarantine import Arrived, Quarantine, quarantine
+
+if TYPE_CHECKING:
+    from gitstate.store import Store
+
+
+def pull(store: Store, name: str | None, remote: Remote, missing_ok: bool) -> list[PullReport]:
+    """One agent, or with no name all that the remote has. Each is taken in whole or not at all."""
+    done: dict[str, PullReport] = {}
+
+    def attempt(read: list[Local]) -> None:
+        with quarantine(str(store.path)) as place:
+            listing = Listing(remote.list_refs(place))
+            names = _agents(remote, place, listing) if name is None else [name]
+        if not names and (listing.lines("") or not missing_ok):
+            raise _absent(remote.url, None, listing)
+        for each in names:
+            if each not in done:
+                read.append(Local.of(store, each, remote.url, listing, name is None))
+        behind = []
+        for local in read:
+            is_missing = not listing.lines(local.prefix)
+            if is_missing and not missing_ok:
+                raise _absent(remote.url, local.name, listing)
+            if is_missing or (local.view.main and local.has_seen(listing)):
+                done[local.name] = _unchanged(store, local, remote.url, is_missing)
+            else:
+                behind.append(local)
+        if not behind:
+            return
+        store._make_folder()
+        with quarantine(str(store.path)) as place:
+            lenders = {a.repository.disk: a.view.objects for a in behind if a.view.main}
+            place.borrow(lenders)
+            patterns = [pattern for local in behind for pattern in naming.patterns(local.prefix)]
+            fetched = Listing(remote.fetch(place, patterns))
+            fetched.tags = listing.tags
+            for local in behind:
+                remote.progress(f"Checking {local.name}")
+                own = lenders.get(local.repository.disk)
+                arrived = Arrived(place, own, list(lenders.values()))
+                done[local.name] = _take_in(store, local, remote.url, arrived, fetched)
+
+    copies.retrying(attempt)
+    if name is None and store.path.is_dir():
+        copies.remember_for_store(store, remote.url)
+    return [done[each] for each in sorted(done)]
+
+
+def _agents(remote: Remote, place: Quarantine, listing: Listing) -> list[str]:
+    names = {prefix: naming.agent_at(prefix) for prefix in listing.prefixes}
+    if hashed := [prefix for prefix, name in names.items() if name is None]:
+        wanted = [
+            prefix + naming.NAME_BRANCH for prefix in hashed if prefix in listing.name_commits
+        ]
+        commits = Listing(remote.fetch(place, wanted) if wanted else {}).name_commits
+        objects = Arrived(place)
+        for prefix in hashed:
+            names[prefix] = naming.read_name(objects, prefix, commits.get(prefix))
+            if names[prefix] is None:
+                raise RemoteError(
+                    f"In {remote.url}, the branches under {prefix} are not an agent's, or have "
+                    "lost their name. Nothing was changed. Push that agent again, or delete them."
+                )
+    return [name for name in names.values() if name]
+
+
+def _absent(url: str, name: str | None, listing: Listing) -> AgentNotFoundError:
+    if name is None and listing.lines(""):
+        return AgentNotFoundError(
+            f"{url} holds one agent, not a store. Give it a name: `gitstate pull AGENT URL`."
+        )
+    what = "no agent" if name is None else f"no agent {name!r}"
+    return AgentNotFoundError(
+        f"{url} has {what}. Push first, or let a first start go on with --missing-ok."
+    )
+
+
+def _unchanged(store: Store, local: Local, url: str, is_missing: bool) -> PullReport:
+    repository, head = local.repository, local.view.head
+    if head and tracking.last_url(repository.disk) != url:
+        with writer.exclusive(repository, store.lock_timeout):
+            tracking.remember_url(repository.disk, url)
+    return PullReport(local.name, url, describe(head) if head else None, missing=is_missing)
+
+
+def _take_in(
+    store: Store, local: Local, url: str, arrived: Arrived, fetched: Listing
+) -> PullReport:
+    repository, name = local.repository, local.name
+    theirs = copies.remote_side(arrived, fetched.lines(local.prefix), name, url)
+    ours = Side(local.view)
+    merged = local.merged(ours, theirs)
+    with copies.judging(name, url):
+        wanted = _wanted(arrived, ours, merged, set())
+        commits = sorted(merged.history.commits.values(), key=lambda commit: -commit.number)
+        staged = arrived.stage(wanted, [commit.id for commit in commits if commit.id in wanted])
+    seen = local.sighting(theirs, fetched)
+
+    if not repository.exists():
+        store._create(name)
+    with writer.writing(repository, store.lock_timeout) as view:
+        if copies.recorded(repository.disk, url) != local.record or local.was_rewritten:
+            raise RaceError(f"Others kept pruning, pushing or pulling {name!r}. Pull again.")
+        objects = {}
+        if view.lines != local.view.lines or view.highest != local.view.highest:
+            ours = Side(view)  # Saves went on meanwhile.
+            merged = local.merged(ours, theirs)
+            objects = {id: arrived.read(id) for id in _wanted(arrived, ours, merged, wanted)}
+        history = merged.history
+        is_changed = _ends(history.lines) != _ends(view.lines)
+        if is_changed:
+            if staged:
+                arrived.admit(staged, repository.disk)
+                repository.objects.packs(rescan=True)
+            objects |= merged.batch.objects
+            replacing.replace(repository, view, history, objects, merged.highest)
+            if ours.ids <= history.commits.keys():
+                packing.merge_small_packs(repository.disk, repository.objects.packs(rescan=True))
+            else:
+                replacing.drop_unreachable(repository, thorough=merged.has_purges)
+        tracking.write(repository.disk, url, seen)
+        tracking.remember_url(repository.disk, url)
+
+    head = describe(history.commits[history.lines[refs.MAIN]])
+    rival = describe(merged.theirs) if merged.theirs else None
+    if is_changed:
+        cause = f"received {merged.received} from {url}"
+        details = {"dropped": merged.dropped, "theirs": rival.commit if rival else None}
+        events.record(store.path, "pull", name, cause, head.number, **details)
+    return PullReport(name, url, head, merged.received, merged.dropped, is_changed, rival)
+
+
+def _wanted(arrived: Arrived, ours: Side, merged: Merged, staged: set[bytes]) -> set[bytes]:
+    """The objects of the remote's that the merged history needs, each one read and checked."""
+    commits = [c for c in merged.history.commits.values() if c.id not in ours.ids]
+    known = staged | {commit.tree for commit in ours.commits.values()}
+    for commit in commits:
+        if commit.tree not in known:
+            parts_of(arrived, commit)
+            describe(commit)
+    fetched = {commit.id for commit in commits} - merged.batch.objects.keys() - staged
+    return fetched | arrived.checked([commit.tree for commit in commits], known)
+
+
+def _ends(lines: dict[str, bytes]) -> tuple[bytes | None, set[bytes]]:
+    return lines.get(refs.MAIN), set(lines.values())

@@ -1,0 +1,199 @@
+"""Making a remote hold what this copy holds, unless that would undo someone's work."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gitstate import events
+from gitstate.checkpoint import describe
+from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError
+from gitstate.remotes import copies, naming, scanning
+from gitstate.remotes.copies import Local
+from gitstate.remotes.merging import Side
+from gitstate.remotes.naming import Listing
+from gitstate.remotes.reports import PushReport
+from gitstate.remotes.transport import Remote, Update
+from gitstate.repo import branches, journal, refs, tracking, writer
+from gitstate.repo.commits import Commit
+from gitstate.repo.gitobjects import Batch
+from gitstate.repo.quarantine import Arrived, Quarantine, quarantine
+from gitstate.repo.repository import View
+from gitstate.repo.tracking import Seen, mark
+
+if TYPE_CHECKING:
+    from gitstate.store import Store
+
+# A server lists and walks all its refs on every push. Tags can be rebuilt, so it gets only some.
+_MOST_TAGS = 100
+
+
+@dataclass
+class _Plan:
+    local: Local
+    before: Seen
+    after: Seen
+    new: list[Commit]
+    updates: list[Update]
+
+
+def push(store: Store, name: str | None, remote: Remote, allow_secrets: bool) -> list[PushReport]:
+    """One agent, or with no name all of them, in one atomic push."""
+    names = store.agents() if name is None else [name]
+    if not names:
+        raise AgentNotFoundError(
+            f"There is no agent in {store.path}. Save a checkpoint first, or choose another store."
+        )
+    if remote.address.is_folder and os.path.exists(os.path.join(remote.url, journal.FILE)):
+        raise InvalidInputError(
+            f"{remote.url} is an agent in a store, which only its own gitstate may write. Pull "
+            "from that side instead, or push to a repository made with `git init --bare -b main`."
+        )
+
+    def attempt(read: list[Local]) -> list[_Plan]:
+        with quarantine(str(store.path)) as place:
+            listing = Listing(remote.list_refs(place))
+            read += [Local.of(store, each, remote.url, listing, name is None) for each in names]
+            if empty := [local.name for local in read if not local.view.main]:
+                raise store._missing(empty[0])
+            held = _held_by_remote(remote, place, listing, read)
+            batch = Batch()
+            plans = [_plan(local, held[local.name], listing, batch) for local in read]
+            if not allow_secrets:
+                outgoing = [(plan.local.name, plan.local.view.objects, plan.new) for plan in plans]
+                scanning.require_no_secrets(outgoing, remote.progress)
+            if changed := [plan for plan in plans if plan.updates]:
+                place.add(batch.objects)
+                place.borrow(plan.local.repository.disk for plan in changed)
+                remote.push(place, [update for plan in changed for update in plan.updates])
+            return plans
+
+    reports = [_record(store, remote.url, plan) for plan in copies.retrying(attempt)]
+    if name is None:
+        copies.remember_for_store(store, remote.url)
+    return reports
+
+
+def _held_by_remote(
+    remote: Remote, place: Quarantine, listing: Listing, agents: list[Local]
+) -> dict[str, Seen]:
+    """What the remote has of each agent. Raises a conflict if that is anything that we lack."""
+    held = {local.name: local.seen if local.has_seen(listing) else Seen() for local in agents}
+    moved = [a for a in agents if listing.lines(a.prefix) and not held[a.name].lines]
+    if not moved:
+        return held
+    place.borrow(local.repository.disk for local in moved)
+    patterns = [pattern for local in moved for pattern in naming.patterns(local.prefix)]
+    fetched, conflicts = Listing(remote.fetch(place, patterns)), []
+    for local in moved:
+        objects = Arrived(place, local.view.objects, [other.view.objects for other in moved])
+        theirs = copies.remote_side(objects, fetched.lines(local.prefix), local.name, remote.url)
+        held[local.name] = local.sighting(theirs, listing)
+        if reason := _conflict(local, Side(local.view), theirs):
+            conflicts.append(f"{local.name!r} {reason}")
+    if conflicts:
+        more = f" So it is with {len(conflicts) - 3} more." if len(conflicts) > 3 else ""
+        raise ConflictError(
+            f"Nothing was pushed to {remote.url}: there, {'; '.join(conflicts[:3])}.{more} Run "
+            "`gitstate pull`, which keeps the work of both sides, and then push again."
+        )
+    return held
+
+
+def _conflict(local: Local, ours: Side, theirs: Side) -> str | None:
+    merged = local.merged(ours, theirs)
+    is_related = not theirs.commits.keys().isdisjoint({*ours.commits, *local.seen.marks})
+    if not (is_related or local.seen.lines):
+        return "shares no checkpoint with this copy (if it is another agent, use another remote)"
+    if merged.received:
+        return (
+            f"has {merged.received:,} checkpoint{'s' * (merged.received > 1)} that this copy lacks"
+        )
+    if merged.dropped:
+        return "was pruned or purged"
+    if merged.theirs or mark(merged.history.commits[merged.history.lines[refs.MAIN]]) != ours.head:
+        return "was restored to another checkpoint"
+    if not theirs.commits.keys() - ours.commits.keys() <= local.seen.marks:
+        return "has checkpoints that this copy has pruned, and never saw there"
+    return None
+
+
+def _plan(local: Local, before: Seen, listing: Listing, batch: Batch) -> _Plan:
+    view, prefix = local.view, local.prefix
+    if only_grew := _holds_all(view, before):
+        new = _beyond(view, before.marks)
+        marks = before.marks.union(map(mark, new))
+    else:
+        commits = {mark(commit): commit for commit in view.commits().values()}
+        new = [commit for key, commit in commits.items() if key not in before.marks]
+        marks = frozenset(commits)
+
+    changes = branches.differences(before.lines, view.lines)
+    tags = {} if prefix else _tags(view, before, listing, only_grew)
+    updates = [
+        Update(name, id, is_forced=True)
+        for name, id in tags.items()
+        if id != listing.tags.get(name)
+    ]
+    if prefix and naming.agent_at(prefix) is None and prefix not in listing.name_commits:
+        updates.append(Update(prefix + naming.NAME_BRANCH, naming.write_name(batch, local.name)))
+    if changes or updates:
+        # `main` is always named, so that the push fails whole if someone has moved it.
+        for ref, id in {**changes, refs.MAIN: view.main}.items():
+            updates.append(Update(naming.remote_ref(prefix, ref), id, before.lines.get(ref)))
+    step_tags = [name for name, id in tags.items() if id]
+    after = tracking.sighting(local.repository.disk, view, marks, step_tags)
+    return _Plan(local, before, after._replace(prefix=prefix), new, updates)
+
+
+def _holds_all(view: View, before: Seen) -> bool:
+    """Whether the remote's very commits are all still here."""
+    objects, tips = view.objects, set(view.lines.values())
+    return all(
+        tip in tips or (objects.find(tip) and branches.contains(objects, tips, objects.commit(tip)))
+        for tip in before.lines.values()
+    )
+
+
+def _beyond(view: View, known: frozenset[bytes]) -> list[Commit]:
+    found: dict[bytes, Commit] = {}
+    for tip in view.lines.values():
+        for commit in view.objects.ancestry(tip):
+            if commit.id in found or mark(commit) in known:
+                break
+            found[commit.id] = commit
+    return list(found.values())
+
+
+def _tags(view: View, before: Seen, listing: Listing, only_grew: bool) -> dict[str, bytes | None]:
+    """The value of each step tag that the remote has, and of more while there is room."""
+    ours = {name: id for name, id in listing.tags.items() if name in before.tags}
+    current: dict[str, bytes] = {}
+    for commit in view.objects.ancestry(view.main):
+        if only_grew and commit.id == before.lines.get(refs.MAIN):
+            current |= {name: id for name, id in ours.items() if name not in current}
+            break
+        current.setdefault(refs.tag(commit.step), commit.id)
+    tags = {name: current.get(name) for name in ours}
+    room = max(0, _MOST_TAGS - len(current.keys() & ours.keys()))
+    added = [name for name in current if name not in listing.tags][:room]
+    return tags | {name: current[name] for name in added}
+
+
+def _record(store: Store, url: str, plan: _Plan) -> PushReport:
+    local, repository = plan.local, plan.local.repository
+    if plan.after != local.record or tracking.last_url(repository.disk) != url:
+        with writer.exclusive(repository, store.lock_timeout):
+            # Another transfer may have seen the remote later, or the agent may be a new one.
+            is_current = copies.recorded(repository.disk, url) == local.record
+            if is_current and repository.view().highest >= local.view.highest:
+                tracking.write(repository.disk, url, plan.after)
+                tracking.remember_url(repository.disk, url)
+    assert local.view.head
+    head, sent = describe(local.view.head), len(plan.new)
+    dropped = len(plan.before.marks) + sent - len(plan.after.marks)
+    if plan.updates:
+        cause = f"sent {sent} to {url}"
+        events.record(store.path, "push", local.name, cause, head.number, dropped=dropped)
+    return PushReport(local.name, url, head, sent, dropped, bool(plan.updates))

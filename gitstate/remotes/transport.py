@@ -1,0 +1,184 @@
+"""Talking to a remote through stock git, and so with the user's credentials and settings."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from gitstate.errors import InvalidInputError, RemoteError
+from gitstate.remotes import process
+from gitstate.remotes.address import Address
+from gitstate.remotes.reports import Progress
+from gitstate.repo.quarantine import Quarantine, Settings
+
+_NAME = "gitstate-remote"
+_SETTINGS = (
+    ("protocol.ext.allow", "never"),
+    ("core.hooksPath", os.devnull),
+    ("core.alternateRefsPrefixes", "refs/heads/"),
+    ("fetch.fsckObjects", "true"),
+    ("fetch.unpackLimit", "1"),
+    ("fetch.writeCommitGraph", "false"),
+    ("maintenance.auto", "false"),
+)
+# Set inside a git hook, they would point git at the repository that ran the hook.
+_INHERITED_PLACES = re.compile(
+    r"GIT_(?:DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|NAMESPACE|QUARANTINE_PATH|SHALLOW_FILE|GRAFT_FILE"
+    r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|CONFIG)"
+)
+# A password in the URL reaches git through the environment, never a command line or a file.
+_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$GITSTATE_USER" "$GITSTATE_PASSWORD"; }; f'
+
+_LISTED = re.compile(r"^([0-9a-f]+)\t(refs/\S+)$", re.MULTILINE)
+_PROGRESS = re.compile(r"(?:remote: )?((?:[A-Z][a-z]+ [a-z]+: +\d|Total \d|Delta compression).*)")
+_RACE = re.compile(
+    r"\[rejected\] \((?:stale|fetch first|non-fast|already)|cannot lock ref|incorrect old value"
+    r"|reference already exists"
+)
+_NEXT_STEPS = (
+    (
+        r"Authentication failed|could not read (?:Username|Password)|Permission denied \(|: 40[13]",
+        "Check the credentials that git has for this host: `git ls-remote` must work on the URL.",
+    ),
+    (r"Host key verification", "Connect once with ssh to check and accept the host's key."),
+    (
+        r"not appear to be a git repo|[Rr]epository .*not found",
+        "Check the URL. A new remote is made on the host, or with `git init --bare -b main`.",
+    ),
+    (r"No space left|[Qq]uota|exceeds maximum", "Make room, or prune, and try again."),
+    (r"not support --atomic", "Use a server with git 2.4 or later."),
+    (r"\.lock': File exists", "If nothing else is pushing, remove that lock file on the remote."),
+    (r"remote rejected", "Change the rule that refused it, or use another remote."),
+)
+
+
+class RaceError(RemoteError):
+    """Something moved between a look and a write, so another try may succeed."""
+
+
+@dataclass(frozen=True)
+class Update:
+    ref: str
+    new: bytes | None
+    expected: bytes | None = None
+    """Where the ref must be. Without this it may only be made, or moved forward."""
+    is_forced: bool = False
+
+
+@dataclass(frozen=True)
+class Remote:
+    address: Address
+    timeout: float
+    progress: Progress
+    interactive: bool
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.timeout, int | float) and self.timeout > 0):
+            raise InvalidInputError(f"timeout is {self.timeout!r}. Give some seconds, as in 60.")
+
+    @property
+    def url(self) -> str:
+        return self.address.url
+
+    def list_refs(self, place: Quarantine) -> dict[str, bytes]:
+        listing = self._git(place, "read", ["ls-remote", "--heads", "--tags", "--refs"])
+        found = {name: bytes.fromhex(id) for id, name in _LISTED.findall(listing)}
+        if any(len(id) != 20 for id in found.values()):
+            raise RemoteError(f"{self.url} is not a SHA-1 repository. Use one that is.")
+        return found
+
+    def fetch(self, place: Quarantine, patterns: Iterable[str]) -> dict[str, bytes]:
+        """Gives the refs as they were when fetched."""
+        refspecs = [(f"remote.{_NAME}.fetch", f"+{pattern}:{pattern}") for pattern in patterns]
+        flags = ["--progress", "--no-tags", "--no-recurse-submodules", "--update-head-ok"]
+        self._git(place, "fetch from", ["fetch", *flags], refspecs)
+        return place.refs()
+
+    def push(self, place: Quarantine, updates: Iterable[Update]) -> None:
+        """Makes every update or none."""
+        flags = ["--progress", "--porcelain", "--atomic", "--no-verify", "--no-follow-tags"]
+        refspecs = []  # In the config: they can be too many for a command line.
+        for update in updates:
+            source = ("+" if update.is_forced else "") + update.new.hex() if update.new else ""
+            refspecs.append((f"remote.{_NAME}.push", f"{source}:{update.ref}"))
+            if update.expected:
+                flags.append(f"--force-with-lease={update.ref}:{update.expected.hex()}")
+        self._git(place, "push to", ["push", "--recurse-submodules=no", *flags], refspecs)
+
+    def _git(
+        self, place: Quarantine, action: str, arguments: list[str], settings: Settings = ()
+    ) -> str:
+        place.configure([*_SETTINGS, (f"remote.{_NAME}.url", self.url), *settings])
+        command = ["git", "--git-dir", place.disk.root, *self._credentials(), *arguments, _NAME]
+        self.progress("")
+        try:
+            finished = process.run(
+                command,
+                self._environment(),
+                patience=self.timeout,
+                may_ask=self.interactive,
+                on_line=self._is_message,
+            )
+        except (FileNotFoundError, NotADirectoryError):
+            raise RemoteError(
+                "Push and pull need git, and it is not on PATH. Install it."
+            ) from None
+        output = finished.output.decode(errors="replace")
+        if finished.status != 0:
+            raise self._failure(action, finished.status, finished.messages, output)
+        return output
+
+    def _credentials(self) -> list[str]:
+        if self.address.password is None:
+            return []
+        # The empty helper turns off the user's own, which would write the password down.
+        return [
+            "-c",
+            "credential.helper=",
+            "-c",
+            f"credential.{self.address.site}.helper={_HELPER}",
+        ]
+
+    def _environment(self) -> Mapping[str, str]:
+        kept = {
+            key: text for key, text in os.environ.items() if not _INHERITED_PLACES.fullmatch(key)
+        }
+        kept |= {"LC_ALL": "C", "LANGUAGE": "C"}
+        if not self.interactive:
+            kept |= {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never"}
+        if self.address.password is not None:
+            kept |= {"GITSTATE_USER": self.address.user, "GITSTATE_PASSWORD": self.address.password}
+        return kept
+
+    def _is_message(self, line: str) -> bool:
+        if progress := _PROGRESS.fullmatch(line):
+            self.progress(self.address.without_secrets(progress[1]))
+        return not (progress or line.startswith(("hint:", "error: failed to push some")))
+
+    def _failure(
+        self, action: str, status: int | None, messages: list[str], output: str
+    ) -> RemoteError:
+        start = f"Could not {action} {self.url}"
+        if status is None:
+            return RemoteError(
+                f"{start}: nothing was heard for {self.timeout:g} s. Try again, or wait longer "
+                "with --timeout."
+            )
+        refused = [row.split("\t") for row in output.splitlines() if row.startswith("!\t")]
+        causes = [row for row in refused if "atomic push fail" not in row[-1]] or refused
+        lines = [*messages, *(f"{row[1].rpartition(':')[2]} {row[-1]}" for row in causes[:3])]
+        said = self.address.without_secrets("\n".join(dict.fromkeys(lines)))
+        steps = (step for pattern, step in _NEXT_STEPS if re.search(pattern, said))
+        step = next(steps, "Check the connection and the remote, and try again.")
+        if self.address.is_folder and not os.path.lexists(self.url):
+            make = shlex.join(["git", "init", "--bare", "-b", "main", self.url])
+            return RemoteError(f"{start}: there is no such folder. To make a remote there: {make}")
+        shown = [_printable(line[:300]) for line in said.splitlines()[:12]]
+        quoted = "".join(f"\n  {line}" for line in shown or [f"it ended with status {status}"])
+        kind = RaceError if _RACE.search(said) else RemoteError
+        return kind(f"{start}. git said:{quoted}\n{step}")
+
+
+def _printable(line: str) -> str:
+    return line if line.isprintable() else ascii(line)[1:-1]

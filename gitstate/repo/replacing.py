@@ -1,0 +1,77 @@
+"""Giving a repository a history that was worked out elsewhere. Only inside `writer.writing`."""
+
+from collections.abc import Iterable, Mapping
+
+from gitstate.repo import branches, folding, journal, loose, packing, refs, writer
+from gitstate.repo.disk import DAMAGED, TEMPORARY, Disk
+from gitstate.repo.gitobjects import GitObject
+from gitstate.repo.pruning import Rewritten, line_of
+from gitstate.repo.repository import Repository, View
+
+# Stock git's logs name refs, and so steps.
+_TRACES = (DAMAGED, TEMPORARY, packing.TEMPORARY_PACK, "logs", "FETCH_HEAD", "lost-found")
+
+
+def foreign_refs(repository: Repository, view: View) -> dict[str, bytes]:
+    """The refs that a user made with stock git."""
+    return branches.sort_refs(repository.disk, view, view.lines)[1]
+
+
+def replace(
+    repository: Repository,
+    view: View,
+    new: Rewritten,
+    objects: Mapping[bytes, GitObject],
+    highest: int,
+) -> None:
+    """Moves every line and tag, all or nothing."""
+    old_refs = view.lines | branches.tags_of(view.objects.ancestry(view.main))
+    new_refs = new.lines | branches.tags_of(line_of(new.commits, new.lines[refs.MAIN]))
+    changes = branches.differences(old_refs, new_refs)
+    if (changes or objects) and (error := writer.commit(repository, objects, changes, highest)):
+        raise error  # The change is made, and running it again tidies up.
+
+
+def drop_unreachable(repository: Repository, *, thorough: bool = False) -> None:
+    view = repository.view()
+    folding.require_sound_packs(repository)
+    roots = [*view.lines.values(), *foreign_refs(repository, view).values()]
+    folding.collect(repository, view.objects.reachable(roots), thorough=thorough)
+
+
+def move_foreign_refs(repository: Repository, changes: refs.Changes) -> None:
+    if changes:
+        refs.pack(repository.disk, changes)
+
+
+def remove_traces(repository: Repository) -> None:
+    """Leaves one pack of what the refs reach, an empty journal, and no other copy of anything."""
+    disk = repository.disk
+    drop_unreachable(repository, thorough=True)
+    debris = [name for name in disk.files_below("objects") if not _is_pack(name)]
+    folders = {name.rpartition("/")[0] for name in debris} | set(loose.folders(disk))
+    for name in (*debris, *_TRACES):
+        disk.remove_tree(name)
+    for folder in sorted({*folders, "gitstate", ""}):
+        disk.sync_folder(folder)
+
+
+def blot(disk: Disk, name: str, texts: Iterable[bytes]) -> int:
+    """Overwrites the texts in place, so that a line being appended meanwhile is not lost."""
+    content, count = disk.read(name) or b"", 0
+    for text in texts:
+        while (start := content.find(text)) >= 0 and text.strip(b"*"):
+            stars = b"*" * len(text)
+            disk.overwrite(name, start, stars, sync=True)
+            content, count = content[:start] + stars + content[start + len(text) :], count + 1
+    return count
+
+
+def other_files(disk: Disk) -> list[str]:
+    """Every file but those that hold objects."""
+    names = disk.files_below("")
+    return sorted(name for name in names if not _is_pack(name) and name != journal.FILE)
+
+
+def _is_pack(name: str) -> bool:
+    return name.startswith("objects/pack/pack-") and name.endswith((".pack", ".idx"))
