@@ -27,8 +27,18 @@ if TYPE_CHECKING:
     )
     from gitstate.events import Event
     from gitstate.history.bisect import SKIP, BisectResult, Turn
+    from gitstate.history.blame import Origin, Revision
     from gitstate.history.diff import Change, Diff
+    from gitstate.history.divergence import Divergence
     from gitstate.history.health import StateRepair
+    from gitstate.history.log import LogEntry
+    from gitstate.history.predicates import (
+        bad_if_contains,
+        bad_if_corrupt,
+        bad_if_larger,
+        bad_if_lost,
+        good_if,
+    )
     from gitstate.importing import ImportReport, import_run
     from gitstate.maintenance import PruneReport, VerifyReport
     from gitstate.repo.verifying import Problem
@@ -60,6 +70,7 @@ __all__ = [
     "CorruptedSessionError",
     "CorruptedStoreError",
     "Diff",
+    "Divergence",
     "Event",
     "Finding",
     "GitStateError",
@@ -68,12 +79,15 @@ __all__ = [
     "ImportReport",
     "InvalidInputError",
     "LockTimeoutError",
+    "LogEntry",
     "NotFoundError",
+    "Origin",
     "Problem",
     "PruneReport",
     "PrunedError",
     "Record",
     "RepairChange",
+    "Revision",
     "Save",
     "SaveRefusedError",
     "SessionManager",
@@ -85,7 +99,12 @@ __all__ = [
     "UnstorableValueError",
     "UnsupportedFormatError",
     "VerifyReport",
+    "bad_if_contains",
+    "bad_if_corrupt",
+    "bad_if_larger",
+    "bad_if_lost",
     "check_history",
+    "good_if",
     "import_run",
     "register",
     "repair_history",
@@ -105,9 +124,18 @@ _HOMES = {
     "SKIP": "history.bisect",
     "BisectResult": "history.bisect",
     "Turn": "history.bisect",
+    "Revision": "history.blame",
+    "Origin": "history.blame",
     "Change": "history.diff",
     "Diff": "history.diff",
+    "Divergence": "history.divergence",
     "StateRepair": "history.health",
+    "LogEntry": "history.log",
+    "good_if": "history.predicates",
+    "bad_if_contains": "history.predicates",
+    "bad_if_lost": "history.predicates",
+    "bad_if_corrupt": "history.predicates",
+    "bad_if_larger": "history.predicates",
     "ImportReport": "importing",
     "import_run": "importing",
     "PruneReport": "maintenance",

@@ -46,7 +46,11 @@ def as_hooks(given: Hook | Iterable[Hook] | None) -> tuple[Hook, ...]:
 def executables(store: str) -> list[str]:
     """Usually none, at the cost of one look at the disk."""
     folder = os.path.join(store, FOLDER)
-    if not os.access(folder, os.F_OK) or not os.path.isdir(folder) or _INSIDE_A_HOOK in os.environ:
+    if (
+        not os.access(folder, os.R_OK | os.X_OK)
+        or not os.path.isdir(folder)
+        or _INSIDE_A_HOOK in os.environ
+    ):
         return []
     return [
         path

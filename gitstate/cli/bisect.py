@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import count
@@ -12,8 +11,7 @@ import click
 
 from gitstate.cli import ANSWER_IS_NO
 from gitstate.cli.changes import change_json, diff_lines
-from gitstate.cli.completion import complete_ref_option
-from gitstate.cli.options import agent_argument, command, json_option
+from gitstate.cli.options import agent_argument, command, complete_ref, json_option, read_size
 from gitstate.cli.output import (
     checkpoint_json,
     command_line,
@@ -34,17 +32,7 @@ if TYPE_CHECKING:
     from gitstate.history.bisect import Predicate
 
 _COLOURS = {"good": "green", "bad": "red", "skip": "yellow"}
-_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmg])(i?))?b?")
 _LONGEST_TIMEOUT = 30 * 86_400
-
-
-def _read_size(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    if not (found := _SIZE.fullmatch(text.strip().lower())):
-        raise click.BadParameter(f"{text!r} is not a size. Give bytes, or such as 200KB or 1.5MB.")
-    unit: int = (1024 if found[3] else 1000) ** " kmg".index(found[2] or " ")
-    return round(float(found[1]) * unit)
 
 
 @command("bisect")
@@ -56,10 +44,10 @@ def _read_size(context: click.Context, parameter: click.Parameter, text: str | N
 @click.option("--corrupt", is_flag=True, help="Bad where the conversation fails its check.")
 @click.option("--path", metavar="PATH", help="For --corrupt: where the messages are.")
 @click.option(
-    "--max-size", metavar="SIZE", callback=_read_size, help="Bad above this size, such as 200KB."
+    "--max-size", metavar="SIZE", callback=read_size, help="Bad above this size, such as 200KB."
 )
-@click.option("--good", metavar="REF", shell_complete=complete_ref_option, help="Start here.")
-@click.option("--bad", metavar="REF", shell_complete=complete_ref_option, help="End here.")
+@click.option("--good", metavar="REF", shell_complete=complete_ref, help="Start here.")
+@click.option("--bad", metavar="REF", shell_complete=complete_ref, help="End here.")
 @click.option("--scan", is_flag=True, help="Judge every checkpoint, and list every turn.")
 @click.option("--repeat", default=1, metavar="N", help="Take the majority of N answers (odd).")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Skip where --run takes longer.")

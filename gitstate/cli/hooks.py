@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gitstate.cli import dir_option
-from gitstate.cli.options import chosen_dir, command, json_option, open_store
+from gitstate.cli.options import chosen_dir, command, json_option, open_store, read_size
 from gitstate.cli.output import command_line, note, paint, safe, say, say_json
 from gitstate.errors import GitStateError, InvalidInputError
 from gitstate.integrations.hooks import catalogue, launchers, settings
@@ -19,9 +19,7 @@ _COLOURS = {"+": "green", "-": "red"}
 
 
 def _size(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
-    from gitstate.cli.bisect import _read_size
-
-    return None if text is None else str(_read_size(context, parameter, text))
+    return None if text is None else str(read_size(context, parameter, text))
 
 
 def _remote(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:

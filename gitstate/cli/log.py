@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gitstate.cli.completion import complete_ref_option
 from gitstate.cli.graph import Graph
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option
 from gitstate.cli.output import (
@@ -43,7 +42,7 @@ _WIDEST_STEP, _LEAST_SUMMARY = 28, 30
 @click.option(
     "--step",
     metavar="NAME",
-    shell_complete=complete_ref_option,
+    shell_complete=complete_ref,
     help="Only this step; * is any text.",
 )
 @click.option("--since", metavar="WHEN", help="From a time (2026-03-01T14:30) or an age (2h).")

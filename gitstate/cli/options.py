@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
@@ -13,6 +14,7 @@ from gitstate.errors import GitStateError
 if TYPE_CHECKING:
     from gitstate import Store
 
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmg])(i?))?b?")
 _MOST_COMPLETIONS = 2000
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -37,6 +39,15 @@ def open_store() -> "Store":
     return click.get_current_context().with_resource(Store(chosen_dir()))
 
 
+def read_size(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (found := _SIZE.fullmatch(text.strip().lower())):
+        raise click.BadParameter(f"{text!r} is not a size. Give bytes, or such as 200KB or 1.5MB.")
+    unit: int = (1024 if found[3] else 1000) ** " kmg".index(found[2] or " ")
+    return round(float(found[1]) * unit)
+
+
 def complete_agent(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     from gitstate import Store
 
@@ -49,8 +60,10 @@ def complete_ref(context: click.Context, parameter: click.Parameter, start: str)
     """For a command whose agent is the parameter `name`."""
     from gitstate import Store
 
+    # click stops at an option that has no value yet, and leaves the arguments unassigned.
+    name = context.params.get("name") or next(iter(context.args), "")
     with suppress(GitStateError):
-        agent = Store(context.meta.get("gitstate.dir")).agent(context.params.get("name") or "")
+        agent = Store(context.meta.get("gitstate.dir")).agent(name)
         steps = dict.fromkeys(found.step for found in islice(agent.log(), _MOST_COMPLETIONS))
         return _matching([*steps, "HEAD"], start)
     return []

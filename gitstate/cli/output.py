@@ -19,7 +19,7 @@ from gitstate.cli import COULD_NOT
 from gitstate.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from gitstate import Agent, Checkpoint, State
+    from gitstate import Agent, Checkpoint
 
 # Control characters, lone surrogates, line separators, and marks that reorder what is shown.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -114,26 +114,9 @@ def say_json(data: Any, *, indent: int | None = 2) -> None:
 
 
 def checkpoint_json(checkpoint: "Checkpoint | None") -> dict[str, Any] | None:
-    from gitstate.encoding import to_json
+    from gitstate.checkpoint import checkpoint_fields
 
-    if checkpoint is None:
-        return None
-    return {
-        "number": checkpoint.number,
-        "step": checkpoint.step,
-        "commit": checkpoint.commit,
-        "time": checkpoint.time.isoformat(),
-        "size": checkpoint.size,
-        "meta": to_json(checkpoint.meta),
-    }
-
-
-def state_json(state: "State") -> dict[str, Any]:
-    """What `show --json` prints: the checkpoint's fields, with `memory` and `decisions`."""
-    from gitstate.encoding import to_json
-
-    fields = checkpoint_json(state.checkpoint) or {}
-    return {**fields, "memory": to_json(state.memory), "decisions": to_json(state.decisions)}
+    return checkpoint_fields(checkpoint) if checkpoint else None
 
 
 def label(checkpoint: "Checkpoint") -> str:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gitstate.cli.output import json_text, note, state_json
+from gitstate.checkpoint import state_fields
+from gitstate.cli.output import json_text, note
 from gitstate.errors import BisectError
 from gitstate.history.bisect import SKIP, Predicate
 
@@ -30,7 +31,7 @@ def good_if_succeeds(command: str, timeout: float | None) -> Predicate:
         # A folder for each probe: private, and not spoiled by what the last probe did to its file.
         with tempfile.TemporaryDirectory(prefix="gitstate-") as folder:
             file = Path(folder, "state.json")
-            file.write_bytes(json_text(state_json(state)).encode() + b"\n")
+            file.write_bytes(json_text(state_fields(state)).encode() + b"\n")
             status = _run(command, file, timeout)
         if status is None:
             note(f"The command was stopped after {timeout:g} s.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from gitstate.checkpoint import state_fields
 from gitstate.cli import ANSWER_IS_NO, output
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option, open_store
 from gitstate.cli.output import checkpoint_json, label, note, plural, safe, say, say_json
@@ -150,7 +151,7 @@ def show_command(
         if path is not None:
             data = _json_bytes(agent.get(path, checkpoint), strict=as_json)
         elif as_json:
-            data = output.json_text(output.state_json(agent.load(checkpoint))).encode() + b"\n"
+            data = output.json_text(state_fields(agent.load(checkpoint))).encode() + b"\n"
         elif session:
             data = session.read(checkpoint)
         else:

@@ -51,7 +51,7 @@ def check_stored(
     format: str | None = None,
     ready: bool = False,
 ) -> HistoryReport:
-    return _check(_locate(source, commit, path)[1].value(unknown=_as_message), format, ready)
+    return _check(_locate(source, commit, path)[1].value(unknown=as_message), format, ready)
 
 
 def require_healthy(
@@ -59,7 +59,7 @@ def require_healthy(
 ) -> None:
     path = None if isinstance(validate, bool) else validate
     keys, view = _locate(source, commit, path)
-    report = _check(view.value(unknown=_as_message), None, False)
+    report = _check(view.value(unknown=as_message), None, False)
     if not report.ok:
         verdict = "is broken" if report.recognised else "is not a conversation that can be checked"
         shown = [f"  {finding}" for finding in report.errors[:_FINDINGS_SHOWN]]
@@ -93,7 +93,7 @@ def repair_stored(
 ) -> tuple[HistoryRepair, str, Any]:
     """The repair, the part that holds the conversation, and that part's repaired value."""
     keys, view = _locate(source, commit, path)
-    messages = view.value(unknown=_as_message)
+    messages = view.value(unknown=as_message)
     if not isinstance(messages, list):
         raise InvalidInputError(
             f"{format_path(keys)} is not a list of messages. Name the list's path; for a session "
@@ -144,7 +144,7 @@ def _no_conversation(keys: Keys) -> NotFoundError:
     )
 
 
-def _as_message(record: Record) -> Any:
+def as_message(record: Record) -> Any:
     # A LangChain message's role is its class, which its stored fields leave out.
     module, _, name = record.name.rpartition(".")
     if module.startswith("langchain_core.messages") and name.endswith("Message"):

@@ -96,7 +96,7 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
             "of its messages (--path)."
         )
 
-    return Judge(judge, plain=True, unknown=health._as_message, start=start)
+    return Judge(judge, plain=True, unknown=health.as_message, start=start)
 
 
 def bad_if_larger(size: int) -> Predicate:

@@ -1,18 +1,17 @@
-"""Check and repair against parsing the same lines with orjson, in CPU time.
-
-Run: python -m tests.benchmarks.checking [MEGABYTES] [FORMAT...]
-"""
+"""Check and repair against parsing the same lines with orjson, in CPU time."""
 
 import gc
 import io
-import sys
 import time
 
 import orjson
 
 from gitstate.transcripts import check_bytes, repair_bytes
+from tests.benchmarks.measuring import row, within
+from tests.benchmarks.measuring import seconds as duration
 from tests.transcripts.histories import HOSTS, build, lines, script
 
+MEGABYTES = 104  # What a small sample suggests; the file comes to about 100.
 # About 3 KB of tool output in each result; the other lines are short.
 OUTPUT = '    print("one line of a source file", value)\n' * 60
 
@@ -45,21 +44,14 @@ def seconds(function, data, runs=2):
 
 
 def main():
-    megabytes = float(sys.argv[1]) if len(sys.argv) > 1 else 100
-    for format in sys.argv[2:] or HOSTS:
-        data = session(format, megabytes, faulty=False)
+    for format in HOSTS:
+        data = session(format, MEGABYTES, faulty=False)
         peer, took = seconds(parse, data), seconds(check_bytes, data)
-        growth = took / seconds(check_bytes, session(format, megabytes / 10, faulty=False))
-        print(f"{format}, {len(data) / 1e6:.0f} MB: check {took:.2f} s, {took / peer:.1f}x orjson")
-        print(f"  ten times the input: {growth:.1f}x the time")
-        large, small = (session(format, size, faulty=True) for size in (megabytes, megabytes / 10))
-        for function in (check_bytes, repair_bytes):
-            took = seconds(function, large, runs=1)
-            growth = took / seconds(function, small, runs=1)
-            print(
-                f"  full of faults, {function.__name__}: {took:.2f} s, {growth:.1f}x for ten times"
-            )
-
-
-if __name__ == "__main__":
-    main()
+        within(f"`check`, {len(data) / 1e6:.0f} MB of {format}", took, peer, "orjson", 5)
+    format = "claude-code"
+    for function, faulty in ((check_bytes, False), (check_bytes, True), (repair_bytes, True)):
+        sizes = (MEGABYTES, MEGABYTES / 10)
+        large, small = (seconds(function, session(format, size, faulty)) for size in sizes)
+        what = f"`{function.__name__}`, {format}" + ", full of faults" * faulty
+        peer, growth = f"a tenth of it {duration(small)}", large / small
+        row(what, duration(large), peer, f"{growth:.1f}x", "about 10x", growth < 15)
