@@ -1,14 +1,22 @@
 """`gitstate view`."""
 
 import os
-import sys
 import tempfile
 from pathlib import Path
 
 import click
 
 from gitstate.cli.options import agent_argument, command, json_option
-from gitstate.cli.output import human_size, note, progress, safe, say, say_json, write_file
+from gitstate.cli.output import (
+    human_size,
+    note,
+    progress,
+    safe,
+    say,
+    say_bytes,
+    say_json,
+    write_file,
+)
 from gitstate.cli.targets import open_agent
 
 
@@ -48,7 +56,7 @@ def view_command(name: str, output: str | None, check_every_step: bool, as_json:
     with progress("Building the page:") as report:
         page = build_page(agent, check_every_step=check_every_step, progress=report).encode()
     if output == "-":
-        sys.stdout.buffer.write(page)
+        say_bytes(page)
         return
     path = Path(output or Path(tempfile.mkdtemp(prefix="gitstate-view-"), "run.html"))
     write_file(str(path), page)

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, Literal, NamedTuple
 
+from gitstate import encoding
 from gitstate.encoding import View
 from gitstate.paths import format_path
 from gitstate.transcripts import formats
@@ -57,10 +57,11 @@ class Conversations:
         self.versions: list[Version] = []
         self._comparer = comparer
         self._known: dict[tuple[Form, bytes], int] = {}
+        self._searched: set[object] = set()
 
     def add(self, memory: View, before: Found | None) -> Found | None:
         """Notes the conversation in a state's memory, given the one in its parent's."""
-        found = (before and self._again(memory, before)) or self._search(memory, (), 0)
+        found = (before and self._again(memory, before)) or self._search(memory, ())
         if found is None:
             return None
         if before and (before.path, before.form) != (found.path, found.form):
@@ -92,7 +93,7 @@ class Conversations:
     def _again(self, memory: View, before: Found) -> Found | None:
         view = memory
         for key in before.path:
-            children = self._comparer.children(view) if view.shape == "dict" else []
+            children = self._comparer.children(view) if self._comparer.shape(view) == "dict" else []
             child = next((child for name, child in children if name == key), None)
             if child is None:
                 return None
@@ -104,24 +105,27 @@ class Conversations:
         # A damaged file is still the session that it was.
         return before._replace(view=view, form=self._form_of_text(view) or before.form)
 
-    def _search(self, view: View, path: tuple[Any, ...], depth: int) -> Found | None:
-        shape = view.shape
-        if shape == "list":
-            children = (child for piece in view.pieces() for _, child in piece.children())
-            first = next(children, None)
-            if first is None or first.shape not in ("dict", "list"):
-                return None
-            sample = [child.value(plain=True) for child in (first, *islice(children, _SAMPLE))]
-            return Found(path, "list", view) if formats.recognise(sample, None, None) else None
+    def _search(self, view: View, path: tuple[Any, ...]) -> Found | None:
+        shape = self._comparer.shape(view)
         if shape in ("str", "bytes") and path == ("content",):
             form = self._form_of_text(view)
             return Found(path, form, view) if form else None
-        if shape != "dict" or depth == _DEEPEST_SEARCH or len(view.pieces()) > _WIDEST_SEARCH:
+        if shape != "list" and (shape != "dict" or len(path) == _DEEPEST_SEARCH):
             return None
-        pairs = self._comparer.children(view)
-        pairs.sort(key=lambda pair: pair[0] not in LIST_KEYS)
-        inside = (self._search(child, (*path, key), depth + 1) for key, child in pairs)
-        return next(filter(None, islice(inside, _WIDEST_SEARCH)), None)
+        # A list is judged by its start.
+        pieces = self._comparer.pieces(view)[: 1 if shape == "list" else None]
+        pieces = [piece for piece in pieces if (piece.id, path) not in self._searched]
+        pairs = [pair for piece in pieces for pair in piece.children()]
+        if shape == "list":
+            is_conversation = _are_messages([child for _, child in pairs[:_SAMPLE]])
+            found = Found(path, "list", view) if is_conversation else None
+        else:
+            pairs.sort(key=lambda pair: pair[0] not in LIST_KEYS)
+            inside = (self._search(child, (*path, key)) for key, child in pairs[:_WIDEST_SEARCH])
+            found = next(filter(None, inside), None)
+        if found is None:
+            self._searched.update((piece.id, path) for piece in pieces if piece.id)
+        return found
 
     def _form_of_text(self, view: View) -> Form | None:
         text = self._comparer.text(view)
@@ -150,7 +154,7 @@ class Conversations:
     def _item(self, view: View) -> int:
         number = self._known.setdefault(("list", view.fingerprint), len(self.records))
         if number == len(self.records):
-            value = view.value(plain=True)
+            value = _message_value(view)
             self.records.append(Record(value, scrubbed(value) is value, show_record(value)))
         return number
 
@@ -161,6 +165,22 @@ class Conversations:
             shown = show_unreadable(line) if value is None else show_record(value)
             self.records.append(Record(line if form == "lines" else value, False, shown))
         return number
+
+
+def _message_value(view: View) -> Any:
+    def with_role(instance: encoding.Record) -> Any:
+        # A LangChain message says who speaks only by its class.
+        module, _, name = instance.name.rpartition(".")
+        is_message = module.startswith("langchain_core.messages") and instance.kind != "enum"
+        return {"type": name, **instance.fields} if is_message else instance.fields
+
+    return view.value(plain=True, unknown=with_role)
+
+
+def _are_messages(views: list[View]) -> bool:
+    if not any(view.shape in ("dict", "list") for view in views):
+        return False
+    return formats.recognise([_message_value(view) for view in views], None, None) is not None
 
 
 def _document_items(text: bytes) -> Sequence[bytes]:

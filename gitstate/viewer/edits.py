@@ -3,16 +3,19 @@
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any, AnyStr, Generic, NamedTuple, TypeVar
 
 from gitstate.encoding import Piece, View
+from gitstate.encoding.view import Shape
 from gitstate.history.align import align, anchors, gaps
 
 T = TypeVar("T")
 Child = tuple[Any, View]
 
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
-_MOST_REMEMBERED = 64
+_MOST_REMEMBERED = 256
+_MOST_CHUNKS = 4096
 
 
 class Edit(NamedTuple, Generic[T]):
@@ -29,9 +32,10 @@ class Comparer:
     def __init__(self) -> None:
         self._recent: OrderedDict[Hashable, Any] = OrderedDict()
         self._key_counts: dict[Hashable, int] = {}
+        self._chunks: dict[Hashable, bytes] = {}
 
     def children(self, view: View) -> list[Child]:
-        return self._children(self._pieces(view))
+        return self._children(self.pieces(view))
 
     def child_edits(self, old: View | None, new: View) -> list[Edit[Child]]:
         if old is None:
@@ -41,17 +45,33 @@ class Comparer:
 
     def text(self, view: View) -> bytes:
         """A str as UTF-8, or bytes."""
-        return self._remembered(view.entry and ("text", view.entry), lambda: self._joined(view))
+        pieces = self.pieces(view)
+        if not view.is_large:
+            return pieces[0].text()
+        if len(self._chunks) > _MOST_CHUNKS + len(pieces):
+            self._chunks.clear()
+        for piece in pieces:
+            if piece.id not in self._chunks:
+                self._chunks[piece.id] = piece.text()
+        return b"".join([self._chunks[piece.id] for piece in pieces])
+
+    def pieces(self, view: View) -> list[Piece]:
+        return self._remembered(view.entry and ("pieces", view.entry), view.pieces)
+
+    def shape(self, view: View) -> Shape:
+        return self._remembered(view.entry and ("shape", view.entry), lambda: view.shape)
 
     def _child_edits(self, old: View, new: View) -> Iterator[Edit[Child]]:
-        old_pieces, new_pieces = self._pieces(old), self._pieces(new)
-        is_list = new.shape == "list"
+        old_pieces, new_pieces = self.pieces(old), self.pieces(new)
+        is_list = self.shape(new) == "list"
         shared = anchors(self._ids(old), self._ids(new))
         for old_places, new_places in gaps(shared, len(old_pieces), len(new_pieces)):
-            olds = self._children(old_pieces[old_places.start : old_places.stop])
-            news = self._children(new_pieces[new_places.start : new_places.stop])
+            old_run = old_pieces[old_places.start : old_places.stop]
+            new_run = new_pieces[new_places.start : new_places.stop]
+            olds, news = self._children(old_run), self._children(new_run)
             start = self._count(old_pieces[: old_places.start], is_list)
-            for before, after in gaps(align(_tokens(olds), _tokens(news)), len(olds), len(news)):
+            equal = align(self._tokens(old_run), self._tokens(new_run))
+            for before, after in gaps(equal, len(olds), len(news)):
                 gone, come = olds[before.start : before.stop], news[after.start : after.stop]
                 yield Edit(start + before.start, gone, come)
 
@@ -63,13 +83,10 @@ class Comparer:
                 self._key_counts[piece.id] = len(piece.children())
         return sum(self._key_counts[piece.id] for piece in pieces)
 
-    def _pieces(self, view: View) -> list[Piece]:
-        return self._remembered(view.entry and ("pieces", view.entry), view.pieces)
-
     def _ids(self, view: View) -> list[Hashable]:
         if not view.is_large:
             return [object()]
-        return self._remembered(("ids", view.entry), lambda: [p.id for p in self._pieces(view)])
+        return self._remembered(("ids", view.entry), lambda: [p.id for p in self.pieces(view)])
 
     def _children(self, pieces: list[Piece]) -> list[Child]:
         return [
@@ -78,17 +95,15 @@ class Comparer:
             for child in self._remembered(piece.id and ("children", piece.id), piece.children)
         ]
 
-    def _joined(self, view: View) -> bytes:
-        pieces = self._pieces(view)
-        if not view.is_large:
-            return pieces[0].text()
-        known: dict[Hashable, bytes] = self._remembered("chunks", dict)
-        if len(known) > _MOST_REMEMBERED * len(pieces):
-            known.clear()
-        for piece in pieces:
-            if piece.id not in known:
-                known[piece.id] = piece.text()
-        return b"".join([known[piece.id] for piece in pieces])
+    def _tokens(self, pieces: list[Piece]) -> list[Hashable]:
+        def read(piece: Piece) -> list[Hashable]:
+            return [(view.key_fingerprint, view.fingerprint) for _, view in self._children([piece])]
+
+        return [
+            token
+            for piece in pieces
+            for token in self._remembered(piece.id and ("tokens", piece.id), partial(read, piece))
+        ]
 
     def _remembered(self, key: Hashable | None, read: Callable[[], T]) -> T:
         if key is None:
@@ -126,7 +141,3 @@ def common_start(old: AnyStr, new: AnyStr) -> int:
         else:
             stride //= 2
     return length
-
-
-def _tokens(children: list[Child]) -> list[Hashable]:
-    return [(view.key_fingerprint, view.fingerprint) for _, view in children]

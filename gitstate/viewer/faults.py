@@ -13,7 +13,8 @@ from itertools import pairwise
 from gitstate.transcripts import Finding, check_bytes
 from gitstate.transcripts.checking import check, collector_paused
 from gitstate.transcripts.documents import open_history
-from gitstate.viewer.conversations import Conversations
+from gitstate.viewer.conversations import Conversations, Record
+from gitstate.viewer.messages import NOT_JSON
 
 Findings = tuple[Finding, ...]
 
@@ -32,8 +33,14 @@ def check_versions(
     def judge(version: int) -> None:
         nonlocal left
         progress(f"checking messages, {len(verdicts):,} of {len(conversations.versions):,}")
-        verdicts[version], work = _check(conversations, version)
-        left -= work
+        records = [conversations.records[n] for n in conversations.record_ids(version)]
+        if conversations.versions[version].form == "lines":
+            text = b"".join(record.value for record in records)
+            verdicts[version] = check_bytes(text).findings if text else ()
+            left -= len(text) // _BYTES_LIKE_A_RECORD
+        else:
+            verdicts[version] = _check_list(records)
+        left -= len(records)
 
     def note_span(first: int, last: int) -> None:
         if last - first > 1:
@@ -54,16 +61,13 @@ def check_versions(
     return verdicts
 
 
-def _check(conversations: Conversations, version: int) -> tuple[Findings, int]:
-    records = [conversations.records[number] for number in conversations.record_ids(version)]
-    values, work = [record.value for record in records], len(records)
-    if conversations.versions[version].form == "lines":
-        text = b"".join(values)
-        report, work = check_bytes(text), work + len(text) // _BYTES_LIKE_A_RECORD
-    else:
+def _check_list(records: list[Record]) -> Findings:
+    """`check_history`, without searching every string for broken Unicode at every step."""
+    document = open_history([record.value for record in records])
+    for entry, record in zip(document.entries, records, strict=True):
+        entry.valid_unicode = record.is_unicode
+    try:
         with collector_paused():
-            document = open_history(values)
-            for entry, record in zip(document.entries, records, strict=True):
-                entry.valid_unicode = record.is_unicode
-            report = check(document, None, False)
-    return (report.findings if values else ()), work
+            return check(document, None, False).findings if records else ()
+    except NOT_JSON as error:
+        return (Finding("unrecognised", "error", f"the messages can't be checked: {error}"),)

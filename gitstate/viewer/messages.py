@@ -16,20 +16,33 @@ from gitstate.transcripts.values import Fields, fields, items, text
 
 Shown = dict[str, Any]
 
+NOT_JSON = (TypeError, ValueError, RecursionError)
+"""A state may hold what no provider could be sent. That must not cost the rest of the page."""
+
 _WRAPPERS = (
     *("function", "custom", "toolUse", "toolResult", "data", "kwargs"),
     *("functionCall", "function_call", "functionResponse", "function_response"),
 )
 _INPUTS = ("input", "arguments", "args", "action", "operation", "code")
-_OUTPUTS = ("content", "output", "response")
+_OUTPUTS = ("content", "output", "response", "tools")
 _THOUGHTS = ("thinking", "reasoning", "redacted_thinking")
-_MEDIA = ("image", "image_url", "input_image", "inlineData", "inline_data", "document", "audio")
+_MEDIA = (
+    *("image", "image_url", "input_image", "audio", "input_audio"),
+    *("document", "file", "input_file", "inlineData", "inline_data"),
+)
 _COMPACTIONS = ("compaction", "compacted", "compact_boundary", "branch_summary")
 _LONGEST_RECORD_TEXT = 2000
 
 
 def show_record(value: Any) -> Shown:
     """`role` and `parts` for a message; `label` for a host's own record."""
+    try:
+        return _show(value)
+    except NOT_JSON:
+        return {"role": "unreadable", "parts": [{"kind": "data", "text": _written(value)}]}
+
+
+def _show(value: Any) -> Shown:
     record = fields(value)
     format = formats.recognise([value], None, None)
     if format and format.is_session_file:
@@ -56,6 +69,8 @@ def show_unreadable(line: bytes) -> Shown:
 def _host_record(record: Fields) -> Shown:
     payload = fields(record.get("payload"))
     label = text(record.get("subtype") or payload.get("type") or record.get("type")) or "record"
+    if label == "custom_message":
+        return {"role": "custom", "parts": list(_content(record.get("content")))}
     if label not in _COMPACTIONS:
         return {"label": label}
     summary = record.get("summary") or payload.get("message") or record.get("content")
@@ -159,5 +174,5 @@ def _written(value: Any) -> str:
         line = json.dumps(value, ensure_ascii=False, default=str)
         is_short = len(line) < 60
         return line if is_short else json.dumps(value, ensure_ascii=False, default=str, indent=2)
-    except (TypeError, ValueError, RecursionError):
+    except NOT_JSON:
         return "[see the state]"

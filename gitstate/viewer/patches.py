@@ -35,8 +35,8 @@ def _patch(comparer: Comparer, old: View | None, new: View, depth: int) -> Patch
         return {"value": page_value(new)}
     if (old.entry and old.entry == new.entry) or old.fingerprint == new.fingerprint:
         return {}
-    shape = new.shape
-    if old.shape == shape and old.tags == new.tags and depth < _DEEPEST_PATCH:
+    shape = comparer.shape(new)
+    if comparer.shape(old) == shape and old.tags == new.tags and depth < _DEEPEST_PATCH:
         if shape in ("list", "dict"):
             return {"edits": _edits(comparer, old, new, depth)}
         if shape != "scalar" and not new.tags:
@@ -47,7 +47,7 @@ def _patch(comparer: Comparer, old: View | None, new: View, depth: int) -> Patch
 
 
 def _edits(comparer: Comparer, old: View, new: View, depth: int) -> list[Any]:
-    edits, is_dict = comparer.child_edits(old, new), new.shape == "dict"
+    edits, is_dict = comparer.child_edits(old, new), comparer.shape(new) == "dict"
     gone = {at: view for edit in edits for at, (_, view) in enumerate(edit.old, edit.start)}
     origins = _origins(edits, gone, is_dict, may_be_edited=not (is_dict or new.is_set))
     written = []

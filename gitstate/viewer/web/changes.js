@@ -7,25 +7,61 @@ import { tree } from "./tree.js";
 import { pathText } from "./values.js";
 
 const WORDS = { add: "added", remove: "removed", change: "changed", move: "moved" };
+const FEW = 3;
 const SHORT_TEXT = 100;
 const CONTEXT_LINES = 2;
 const CONTEXT_CHARACTERS = 120;
 
 export function changesView(element, _run, { step, from }, changes, actions) {
   const base = from ?? step.parent;
-  const depth = changes.length > 12 ? 0 : 4;
-  const card = (change) => changeCard(change, change.op === "remove" ? base : step, depth, actions);
+  const groups = grouped(changes);
+  const depth = groups.length > 12 ? 0 : 4;
+  const card = (group) => {
+    const onKey = (path) => actions.trace(group[0].op === "remove" ? base : step, path);
+    return group.length > 1 ? stretchCard(group, onKey) : changeCard(group[0], depth, onKey);
+  };
   const span = base ? `From @${base.number} to @${step.number}` : "The first checkpoint";
   fill(
     element,
     el("p.hint", `${span}: ${changes.length ? plural(changes.length, "change") : "no changes"}.`),
-    paged("div.changes", changes, card, 50),
+    paged("div.changes", groups, card, 50),
   );
   element.scrollTop = 0;
 }
 
-function changeCard({ op, path, old, now, from, to }, step, depth, actions) {
-  const onKey = (inner) => actions.trace(step, inner);
+/** Many neighbours in a list that came or went together are one group, so as to bury nothing. */
+function grouped(changes) {
+  const groups = [];
+  let next;
+  for (const change of changes) {
+    const { op, path } = change;
+    const isItem = (op === "add" || op === "remove") && typeof path.at(-1) === "number";
+    const list = isItem && `${op} ${pathText(path.slice(0, -1))}`;
+    if (list && next === `${list} ${path.at(-1)}`) groups.at(-1).push(change);
+    else groups.push([change]);
+    next = list && `${list} ${path.at(-1) + 1}`;
+  }
+  return groups.flatMap((group) => (group.length > FEW ? [group] : group.map((one) => [one])));
+}
+
+function stretchCard(group, onKey) {
+  const { op, path } = group[0];
+  const stretch = `${pathText(path.slice(0, -1))}[${path.at(-1)} … ${group.at(-1).path.at(-1)}]`;
+  const item = (change) =>
+    tree(op === "add" ? change.now : change.old, change.path, { isOpen: () => false, onKey });
+  return el(
+    "article.change",
+    el(
+      "header",
+      el(`span.op.${op}`, WORDS[op]),
+      el("code", stretch),
+      el("span.count", plural(group.length, "item")),
+    ),
+    paged(op === "add" ? "div.side.new" : "div.side.old", group, item, 15),
+  );
+}
+
+function changeCard({ op, path, old, now, from, to }, depth, onKey) {
   const isOpen = (value, inner) => inner.length < path.length + depth && value.items.length <= 20;
   const side = (kind, value) =>
     value !== undefined && el(`div.side.${kind}`, tree(value, path, { isOpen, onKey }));
@@ -47,7 +83,7 @@ function changeCard({ op, path, old, now, from, to }, step, depth, actions) {
 }
 
 function textChange(old, now) {
-  const [olds, news] = [old.split("\n"), now.split("\n")];
+  const [olds, news] = [old, now].map((text) => text.match(/[^\n]*\n|[^\n]+/g) ?? []);
   const { stretches } = align(olds, news, (line) => line);
   const rows = [];
   let [oldDone, newDone] = [0, 0];
@@ -70,11 +106,12 @@ function textChange(old, now) {
     [oldDone, newDone] = [oldDone + skipped + gone.length, newDone + skipped + come.length];
   });
   unchanged(news.length, false, true);
-  return paged("div.lines", rows, ([kind, line, other]) =>
-    other === undefined
-      ? clamped(`div.line.${kind}`, line, kind === "same" ? 1 : 5)
-      : el(`div.line.${kind}`, withDifferenceMarked(line, other)),
-  );
+  return paged("div.lines", rows, ([kind, line, other]) => {
+    const [selector, bare] = [`div.line.${kind}`, (text) => text.replace(/\n$/, "")];
+    if (kind === "same") return el(selector, bare(line).slice(0, 4 * CONTEXT_CHARACTERS));
+    if (other === undefined) return clamped(selector, bare(line), 3);
+    return el(selector, withDifferenceMarked(bare(line), bare(other)));
+  });
 }
 
 function withDifferenceMarked(text, otherText) {

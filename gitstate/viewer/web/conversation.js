@@ -13,13 +13,9 @@ export function conversationView(element, run, { step }) {
   const isOwn = version.step === step && version.base;
   const fresh = new Set(isOwn ? [...placed(version.splices)].map(([at]) => at) : []);
   const blocks = blocksOf(run.messages(step));
-  const faults = new Map();
-  for (const finding of version.findings) {
-    if (!faults.get(finding.at)?.push(finding)) faults.set(finding.at, [finding]);
-  }
-  const context = { fresh, faults, place: (at) => (version.lines ? `line ${at + 1}` : `[${at}]`) };
+  const blockAt = placeFaults(blocks, version.findings);
+  const context = { fresh, place: (at) => (version.lines ? `line ${at + 1}` : `[${at}]`) };
   const thread = el("div.thread");
-  const blockAt = (at) => blocks.findLastIndex((block) => block.places.includes(at));
 
   function showAround(focus) {
     let [start, end] = [Math.max(0, focus - PAGE), Math.min(blocks.length, focus + PAGE)];
@@ -46,11 +42,26 @@ export function conversationView(element, run, { step }) {
     if (target) element.scrollTop = target.offsetTop - element.clientHeight / 3;
   }
 
-  const jump = (finding) => showAround(Math.max(0, blockAt(finding.at)));
+  const last = blocks.length - 1;
+  const jump = (finding) => showAround(blockAt(finding) ?? last);
   fill(element, verdict(version, context, jump), thread);
   const [firstFresh] = fresh;
-  const wanted = (step.breaks ? step.errors.at(-1).at : null) ?? firstFresh;
-  return showAround(blockAt(wanted) < 0 ? blocks.length - 1 : blockAt(wanted));
+  return jump(step.breaks ? step.errors.at(-1) : { at: firstFresh, ids: [] });
+}
+
+/** Gives each block its findings. Returns the function that finds a finding's block. */
+function placeFaults(blocks, findings) {
+  // One record shows in several blocks when it holds results.
+  const holders = [];
+  blocks.forEach((block, n) => {
+    for (const at of block.places) holders[at] = [...(holders[at] ?? []), n];
+  });
+  const blockAt = ({ at, ids }) => {
+    const hasId = (n) => blocks[n].parts?.some(({ id }) => ids.includes(id));
+    return holders[at]?.find(hasId) ?? holders[at]?.at(-1);
+  };
+  for (const finding of findings) blocks[blockAt(finding)]?.findings.push(finding);
+  return blockAt;
 }
 
 /**
@@ -69,12 +80,12 @@ function blocksOf(records) {
   const claim = (key) => waiting.get(key)?.find((call) => !call.result);
   records.forEach((record, at) => {
     if (!record.parts) {
-      if (!blocks.at(-1)?.labels) blocks.push({ at, places: [], labels: [] });
+      if (!blocks.at(-1)?.labels) blocks.push({ at, places: [], findings: [], labels: [] });
       blocks.at(-1).places.push(at);
       blocks.at(-1).labels.push(record.label);
       return;
     }
-    const block = { at, places: [at], record, parts: [] };
+    const block = { at, places: [at], findings: [], record, parts: [] };
     for (const part of record.parts) {
       const call =
         part.kind === "result" && ((part.id && claim(`#${part.id}`)) || claim(` ${part.name}`));
@@ -121,8 +132,8 @@ function verdict(version, { place }, jump) {
 }
 
 function drawBlock(block, previous, context) {
-  const { fresh, faults, place } = context;
-  const unplaced = new Set(block.places.flatMap((at) => faults.get(at) ?? []));
+  const { fresh, place } = context;
+  const unplaced = new Set(block.findings);
   const isFresh = block.places.some((at) => fresh.has(at)) ? ".fresh" : "";
   if (block.labels) {
     const labels = oneLine([...new Set(block.labels)].join(" · "));
@@ -135,7 +146,8 @@ function drawBlock(block, previous, context) {
     return [drawPart(part, own.length > 0, context), own.map(faultNote)];
   });
   const kind = KNOWN_ROLES.includes(role) ? role : "other";
-  const continues = previous?.record?.role === role ? ".continues" : "";
+  const continues =
+    previous?.at === block.at - 1 && previous.record?.role === role ? ".continues" : "";
   return el(
     `article.message.${kind}${isFresh}${continues}`,
     el("header", el("span.role", oneLine(role, 12) || "item"), el("span.place", place(block.at))),
@@ -158,12 +170,17 @@ function drawPart(part, isFaulty, context) {
   const isCall = part.kind === "call";
   const result = isCall ? part.result : part;
   const argument = ([name, value]) =>
-    el("div.argument", name && el("span.label", name), clamped("pre", value, 7));
+    el(
+      value.includes("\n") ? "div.argument.tall" : "div.argument",
+      name && el("span.label", name),
+      clamped("pre", value, 5),
+    );
   const call = el(
     "div.call",
     el("header", el("strong", part.name || "tool"), el("span.id", part.id)),
     isCall ? part.input.map(argument) : el("p.absent", "No call"),
   );
+  const absence = result ? "Empty" : isFaulty ? "Never answered" : "None at this step";
   const outcome = el(
     result?.failed ? "div.result.failed" : "div.result",
     el(
@@ -171,7 +188,7 @@ function drawPart(part, isFaulty, context) {
       el("span", result?.failed ? "Failed" : "Result"),
       part.result && el("span.id", context.place(part.resultAt)),
     ),
-    result ? clamped("pre", result.text.trimEnd(), 8) : el("p.absent", "No result"),
+    result?.text ? clamped("pre", result.text.trimEnd(), 7) : el("p.absent", absence),
   );
   return el(isFaulty ? "div.exchange.faulty" : "div.exchange", call, outcome);
 }

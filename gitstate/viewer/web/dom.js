@@ -43,7 +43,8 @@ export function clamped(selector, text, mostLines = 12, render = (shown) => show
   if (text.length - start.length < 40) return el(selector, render(text));
   const rest = `Show all ${text.length.toLocaleString("en")} characters`;
   const more = button(".more", () => fill(element, render(text)), rest);
-  const element = el(selector, render(start.trimEnd()), more);
+  const isMidLine = text[start.length] !== "\n";
+  const element = el(selector, render(start.trimEnd()), isMidLine && "…", more);
   return element;
 }
 

@@ -43,7 +43,9 @@ export function createFinder(element, run, actions) {
     const choose = () => {
       element.querySelector(".chosen")?.classList.remove("chosen");
       shown.classList.add("chosen");
-      actions.select({ step, reveal: op === "remove" ? undefined : path });
+      // What was removed is in no other view of the step.
+      const where = op === "remove" ? { tab: "changes", from: undefined } : { reveal: path };
+      actions.select({ step, ...where });
     };
     const title = el(
       "span.title",

@@ -24,8 +24,8 @@ export function showStep(element, run, { step, from }, actions) {
   const grown = growth(step.size - (step.parent?.size ?? 0));
   const meta = (step.meta?.keys ?? []).map((key, at) => {
     const value = step.meta.items[at];
-    const text = typeof value === "string" ? oneLine(value, 200) : preview(value, 200);
-    return el("span.meta", el("span.label", keyText(key)), text);
+    const text = (most) => (typeof value === "string" ? oneLine : preview)(value, most);
+    return el("span", { title: text(2000) }, el("span.label", keyText(key)), text(48));
   });
   const target = `${run.argument} ${run.ref(step).replace(/^\d{1,9}$/, "@$&")}`;
   const focused = [...element.querySelectorAll("button")].indexOf(document.activeElement);

@@ -8,7 +8,8 @@ const [WIDTH, HEIGHT, HEADROOM] = [1000, 100, 8];
 const MOST_MEASURES = 3;
 
 export function createPlots(element, run, actions) {
-  const names = [...new Set(run.steps.flatMap((step) => [...step.measures.keys()]))];
+  const everyName = new Set(run.steps.flatMap((step) => [...step.measures.keys()]));
+  const names = [...everyName].filter((name) => !isConstant(run, name));
   const stateSize = createPlot(run, actions);
   stateSize.draw("State size", (step) => step.size, size, marks(run));
   const measures = names.slice(0, MOST_MEASURES).map((first) => {
@@ -29,6 +30,11 @@ export function createPlots(element, run, actions) {
   return ({ step }) => {
     for (const plot of plots) plot.show(step);
   };
+}
+
+function isConstant(run, name) {
+  const values = run.steps.flatMap((step) => step.measures.get(name) ?? []);
+  return values.length > 1 && values.every((value) => value === values[0]);
 }
 
 const xOf = (run, step) => (WIDTH * (step.index + 0.5)) / run.steps.length;
@@ -60,16 +66,16 @@ function createPlot(run, actions) {
     const y = (value) => HEIGHT - ((value - low) / (high - low || 1)) * (HEIGHT - HEADROOM);
     const place = (step) => `${xOf(run, step).toFixed(2)} ${y(measure(step)).toFixed(1)}`;
     const measured = run.steps.filter((step) => measure(step) !== undefined);
-    const live = measured.filter((step) => step.isLive);
-    const line = live.length ? `M${place(live[0])}L${live.map(place).join("L")}` : "";
-    const under = line && `${line}V${y(0)}H${xOf(run, live[0])}Z`;
+    const live = liveStretches(measured);
+    const lines = live.map((steps) => `M${place(steps[0])}L${steps.map(place).join("L")}`);
+    const under = live.map((steps, at) => `${lines[at]}V${y(0)}H${xOf(run, steps[0])}Z`).join("");
     const left = measured.filter((step) => !step.isLive);
     const joined = left.map((step) => {
       let earlier = step.parent;
       while (earlier && measure(earlier) === undefined) earlier = earlier.parent;
       return `M${place(earlier ?? step)}L${place(step)}`;
     });
-    const paths = { under, abandoned: joined.join(""), line };
+    const paths = { under, abandoned: joined.join(""), line: lines.join("") };
     const drawn = Object.entries(paths).map(([kind, d]) => svg("path", { class: kind, d }));
     fill(chart, extras, drawn);
     fill(title, name);
@@ -94,6 +100,16 @@ function createPlot(run, actions) {
   };
 }
 
+/** The live line is not drawn across steps that were abandoned. */
+function liveStretches(steps) {
+  const stretches = [];
+  steps.forEach((step, at) => {
+    if (step.isLive && steps[at - 1]?.isLive) stretches.at(-1).push(step);
+    else if (step.isLive) stretches.push([step]);
+  });
+  return stretches;
+}
+
 /** Bands over the steps whose conversation is broken, and a rule at each restore. */
 function marks(run) {
   const width = WIDTH / run.steps.length;
@@ -101,7 +117,7 @@ function marks(run) {
   const rule = (step) => (step ? `M${xOf(run, step)} 0v${HEIGHT}` : "");
   const paths = {
     broken: run.steps.filter((step) => step.errors.length).map(band),
-    fault: run.steps.filter((step) => step.breaks).map(rule),
+    fault: run.steps.filter((step) => step.breaks && !step.parent?.errors.length).map(rule),
     restore: run.restores.map((restore) => rule(stepBefore(run, restore))),
   };
   return Object.entries(paths).map(([kind, d]) => svg("path", { class: kind, d: d.join("") }));

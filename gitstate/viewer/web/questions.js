@@ -69,8 +69,10 @@ class Tally {
       this.net += sign;
       if (this.first.has(sign)) continue;
       const end = index + match.length;
-      const before = text.slice(Math.max(0, index - CONTEXT / 2), index);
-      this.first.set(sign, { path, excerpt: [before, match, text.slice(end, end + CONTEXT)] });
+      const start = Math.max(0, index - CONTEXT / 2);
+      const before = (start ? "…" : "") + text.slice(start, index);
+      const after = text.slice(end, end + CONTEXT) + (end + CONTEXT < text.length ? "…" : "");
+      this.first.set(sign, { path, excerpt: [before, match, after] });
     }
   }
 }

@@ -142,6 +142,7 @@ function gist(run, step) {
   );
   const said = parts.findLast((part) => part.kind === "text" && part.text.trim());
   const part = said ?? parts.findLast((found) => found.kind === "call") ?? parts.at(-1);
-  if (part?.kind !== "call") return oneLine(part?.text ?? "");
-  return oneLine(`${part.name} ${part.input.map(([, value]) => oneLine(value)).join(" ")}`);
+  if (part?.kind !== "call") return oneLine(part?.text ?? "").replace(/`|\*\*/g, "");
+  const tool = step.name.includes(part.name) ? "" : part.name;
+  return oneLine(`${tool} ${part.input.map(([, value]) => oneLine(value)).join(" ")}`);
 }

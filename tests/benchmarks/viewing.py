@@ -1,0 +1,129 @@
+"""The size of the page, the time to build it, and how quickly it answers in a long run.
+
+Run: python -m tests.benchmarks.viewing [CHECKPOINTS]
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gitstate import Store
+from gitstate.importing import import_run
+from gitstate.viewer import build_page
+from tests.support import DATA
+from tests.viewer.browser import CHROMIUM, launch
+
+LOAD_SAMPLE = 40
+
+# Milliseconds from an action until the page is laid out again.
+MEASURE = """async (count) => {
+  const timed = (act) => {
+    const start = performance.now();
+    act();
+    document.body.offsetHeight;
+    return performance.now() - start;
+  };
+  const press = (key) =>
+    document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+  const go = (address) => {
+    history.replaceState(null, "", `#${address}`);
+    dispatchEvent(new HashChangeEvent("hashchange"));
+  };
+  const times = (act) => Array.from({length: 20}, (_, n) => timed(() => act(n)));
+  const answered = async (act) => {
+    const finder = document.getElementById("finder");
+    const start = performance.now();
+    finder.setAttribute("aria-busy", true);
+    act();
+    while (finder.ariaBusy === "true") await new Promise((resume) => setTimeout(resume, 5));
+    return [performance.now() - start];
+  };
+  const results = {};
+  for (const tab of ["conversation", "changes", "state"]) {
+    go(`step=${count}&tab=${tab}`);
+    results[`step back, ${tab}`] = times(() => press("k"));
+    results[`jump, ${tab}`] = times((n) => go(`step=${1 + (n * 7919) % count}&tab=${tab}`));
+  }
+  results["compare first and last"] = times(() => go(`step=${count}&from=1&tab=changes`));
+  go(`step=${count}&tab=state`);
+  const budget = document.querySelector('[title="History of memory.budget"]');
+  results["history of a value"] = await answered(() => budget.click());
+  const search = document.getElementById("search");
+  search.value = "row 77 ";
+  results["search, with its typing delay"] = await answered(() => search.oninput());
+  return results;
+}"""
+
+
+def record_run(agent, count):
+    """A tool call and its result at each step, and one result that is lost on the way."""
+    for number in range(1, count + 1):
+        use = {"type": "tool_use", "id": f"c{number}", "name": "read", "input": {"row": number}}
+        content = f"row {number} holds " + "some words " * 20
+        outcome = {"type": "tool_result", "tool_use_id": use["id"], "content": content}
+        reply = "Go on." if number == count * 2 // 3 else [outcome]
+        messages = [{"role": "assistant", "content": [use]}, {"role": "user", "content": reply}]
+        meta = {"tokens": 500 + number * 37 % 400}
+        agent.append("read", {"messages": messages}, set={"budget": count - number}, meta=meta)
+
+
+def cpu_seconds(work):
+    start = time.process_time()
+    result = work()
+    return time.process_time() - start, result
+
+
+def report_size(store):
+    source = DATA / "transcripts" / "pi-v1-long.jsonl"
+    if not source.exists():
+        print(f"{source.name}: the public data folder is absent")
+        return
+    import_run(store.agent("pi"), source)
+    seconds, page = cpu_seconds(lambda: build_page(store.agent("pi")).encode())
+    ratio = len(page) / source.stat().st_size
+    print(
+        f"{source.name}: a page of {len(page):,} bytes, {ratio:.2f}x the file, in {seconds:.1f} s"
+    )
+
+
+def report_build(agent, count):
+    seconds, page = cpu_seconds(lambda: build_page(agent).encode())
+    sample = range(1, count + 1, max(1, count // LOAD_SAMPLE))
+    loading = sum(cpu_seconds(lambda n=n: agent.load(n))[0] for n in sample) * count / len(sample)
+    print(
+        f"{count:,} checkpoints, {agent.head.size:,} bytes at the last: a page of {len(page):,} "
+        f"bytes in {seconds:.1f} s, {loading / seconds:.1f}x faster than loading each "
+        f"({loading:.0f} s, from a sample of {len(sample)})"
+    )
+    return page
+
+
+def report_browser(file, count):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = launch(playwright).new_page()
+        page.goto(file.as_uri())
+        page.wait_for_selector("#step h2", timeout=300_000)
+        results = {"open": [page.evaluate("performance.now()")]} | page.evaluate(MEASURE, count)
+    for name, times in results.items():
+        print(f"  {name:32}{statistics.median(times):7.0f} ms median {max(times):7.0f} ms at most")
+
+
+def main(count=10_000):
+    with tempfile.TemporaryDirectory() as folder, Store(folder, durable=False) as store:
+        report_size(store)
+        record_run(store.agent("long"), count)
+        store.close()
+        file = Path(folder, "run.html")
+        file.write_bytes(report_build(store.agent("long"), count))
+        if CHROMIUM:
+            report_browser(file, count)
+        else:
+            print("Chromium is not on PATH, so the page was not opened")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
