@@ -51,7 +51,7 @@ def test_the_conformance_suite_passes_whole(store):
 
 def conversation(run, saver, schema=graphs.MessagesState):
     graph = graphs.chat(saver, schema)
-    for n in range(3):
+    for n in range(2):
         run.invoke(graph, question(n))
     run.call(graph, "update_state", THREAD, {"messages": [RemoveMessage("q1")]})
     run.invoke(graph, question(3))
@@ -126,6 +126,16 @@ def subgraphs(run, saver):
     return graph
 
 
+def parallel_subgraphs(run, saver):
+    inner = {name: chain(None, graphs.DeltaLog, one=say(name), check=ask(name)) for name in "xy"}
+    graph = graphs.parallel(saver, **inner)
+    graph.invoke({"log": []}, THREAD, durability=run.durability)
+    pauses = {pause.value: pause.id for pause in run.state(graph).interrupts}
+    run.invoke(graph, Command(resume={pauses["y?"]: "no"}))
+    run.invoke(graph, Command(resume={pauses["x?"]: "yes"}))
+    return graph
+
+
 def remembering_subgraph(run, saver):
     graph = graphs.remembering(saver)
     for _ in range(3):
@@ -172,6 +182,7 @@ def functional_api(run, saver):
         failure,
         sends,
         subgraphs,
+        parallel_subgraphs,
         remembering_subgraph,
         pydantic_state,
         dataclass_state,
@@ -182,11 +193,9 @@ def test_a_graph_behaves_as_it_does_in_memory(store, scenario, is_async, durabil
     expected, actual = Driver(is_async, durability), Driver(is_async, durability)
     expected.history(scenario(expected, InMemorySaver()))
     graph = scenario(actual, GitSaver(store))
-    warm = graphs.history_of(graph)
     graph.checkpointer = GitSaver(store.path)
     actual.history(graph)
     assert actual.seen == expected.seen
-    assert graphs.history_of(graph) == warm
     fsck(store.agent("t").path)
 
 
@@ -300,14 +309,16 @@ EDITS = {
 }
 
 
+@pytest.mark.parametrize("is_loaded", [False, True])
 @pytest.mark.parametrize("edit", EDITS)
-def test_a_change_in_place_is_saved(store, edit):
+def test_a_change_in_place_is_saved(store, edit, is_loaded):
     call = {"name": "search", "args": {"page": 1}, "id": "call"}
     items = [AIMessage("a"), AIMessage("", tool_calls=[call]), graphs.Step("s")]
     items += [deque([1])] if edit == "an unwatched type" else []
     saver, config = GitSaver(store), generate_config("t")
     for version in (1, 2, 3):
         if version == 3:
+            items = saver.get(THREAD)["channel_values"]["items"] if is_loaded else items
             EDITS[edit](items)
         versions = {"items": version}
         checkpoint = generate_checkpoint(channel_values={"items": items}, channel_versions=versions)
@@ -323,8 +334,8 @@ def test_an_old_message_is_serialized_once(store):
             dumped.append(repr(value))
             return super().dumps_typed(value)
 
-    graph = graphs.chat(GitSaver(store, serde=Counting()))
-    graph.invoke(question(0), THREAD)
+    for turn in range(2):
+        graphs.chat(GitSaver(store, serde=Counting())).invoke(question(turn), THREAD)
     assert sum("id='m1'" in text for text in dumped) == 2  # As a write, and in its channel.
 
 

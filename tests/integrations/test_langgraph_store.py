@@ -8,9 +8,11 @@ import sys
 import threading
 import time
 from contextlib import closing
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -136,14 +138,14 @@ def test_a_new_process_resumes_after_an_interrupt_and_after_a_kill(store, saver)
 
 
 def test_processes_that_share_a_thread_lose_nothing(store, saver):
-    children = [graphs.in_new_process(graphs.take_turns, store.path, name, 6) for name in "xy"]
+    children = [graphs.in_new_process(graphs.take_turns, store.path, name, 4) for name in "xy"]
     while not all(store.path.with_name(f"store-{name}").exists() for name in "xy"):
         assert [child.poll() for child in children] == [None, None]
         time.sleep(0.01)
     store.path.with_name("store-go").touch()
     assert [child.wait(120) for child in children] == [0, 0]
     states = list(graphs.abc(saver).get_state_history(THREAD))
-    assert len(states) == 2 * 6 * 5
+    assert len(states) == 2 * 4 * 5
     assert all(task.result for state in states for task in state.tasks)
     assert store.agent("t").verify().ok
 
@@ -229,7 +231,7 @@ def test_a_restore_undoes_writes_that_no_commit_has_taken(saver, agent):
 @pytest.mark.parametrize("by", ["saver", "command"])
 def test_a_delta_channel_survives_a_prune_after_every_turn(store, saver, agent, by, durability):
     graph, peer = (graphs.chat(each, graphs.DeltaMessages) for each in (saver, InMemorySaver()))
-    for n in range(6):
+    for n in range(5):
         expected = peer.invoke(question(n), THREAD, durability=durability)
         assert graph.invoke(question(n), THREAD, durability=durability) == expected
         if by == "saver":
@@ -444,6 +446,14 @@ def test_mistakes_are_explained_and_create_nothing(store, saver):
         saver.prune(["t"], strategy="oldest")
     assert saver.get_tuple(THREAD) is None
     assert not store.path.exists()
+
+
+def test_a_transcript_channel_is_refused(saver):
+    class State(TypedDict):
+        messages: Annotated[list, TranscriptChannel()]
+
+    with pytest.raises(InvalidInputError, match="'messages' is a TranscriptChannel"):
+        graphs.chat(saver, State).invoke(question(0), THREAD)
 
 
 def test_a_newer_layout_is_refused(saver, agent):

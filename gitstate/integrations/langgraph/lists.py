@@ -5,7 +5,7 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from operator import is_
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -25,6 +25,20 @@ class ListEncoder:
         self._each: list[Witness] = []
         self._all = Witness()
 
+    @classmethod
+    def knowing(cls, items: list[Any], stored: list[Any]) -> Self:
+        """An encoder for a list that was just loaded from these stored forms."""
+        encoder = cls()
+        encoder._items, encoder._stored = items.copy(), stored
+        encoder._each = [_witness_of(item) for item in items]
+        for witness in encoder._each:
+            encoder._all.absorb(witness)
+        return encoder
+
+    def has_seen(self, items: list[Any]) -> bool:
+        """Whether the list looks like a later state of the last one. It is only a hint."""
+        return bool(self._items) and any(item is self._items[-1] for item in reversed(items))
+
     def encode(self, items: list[Any], codec: Codec) -> Any:
         """What `codec.encode` gives. An unchanged item's stored form is the same object again."""
         items = items.copy()
@@ -36,19 +50,16 @@ class ListEncoder:
             pairs = zip(self._stored, self._each, strict=True)
             known = dict(zip(map(id, self._items), pairs, strict=True))
             start, stored, each, self._all = 0, [], [], Witness()
-        # Holding the old items keeps their ids from being reused, and a failure leaves no memory.
-        previous, self._items, self._stored, self._each = self._items, [], [], []
+        self._items, self._stored, self._each = [], [], []  # A failure leaves nothing half known.
         fresh = []
         for place in range(start, len(items)):
             form, witness = known.get(id(items[place]), (None, None))
             if witness is None or not witness.unchanged():
-                witness = Witness()
-                _watch(items[place], witness, 0)
+                witness = _witness_of(items[place])
                 fresh.append(place)
             stored.append(form)
             each.append(witness)
             self._all.absorb(witness)
-        del previous
         forms = codec.encode([items[place] for place in fresh])
         if type(forms) is not list:  # The serializer encrypts, or fell back on pickle.
             self._all = Witness()
@@ -57,6 +68,12 @@ class ListEncoder:
             stored[place] = form
         self._items, self._stored, self._each = items, stored, each
         return stored
+
+
+def _witness_of(item: Any) -> Witness:
+    witness = Witness()
+    _watch(item, witness, 0)
+    return witness
 
 
 def _watch(value: Any, witness: Witness, depth: int) -> None:

@@ -11,6 +11,7 @@ from langgraph.checkpoint.base import (
     ChannelVersions,
     Checkpoint,
     CheckpointMetadata,
+    CheckpointTuple,
 )
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, _DeltaSnapshot
 
@@ -37,12 +38,39 @@ class _Saved:
     checkpoint: Mapping[str, Any] = field(default_factory=dict)
     snapshots: Sequence[str] = ()
     encoders: dict[str, ListEncoder] = field(default_factory=dict)
+    loaded: dict[str, ListEncoder] = field(default_factory=dict)
+    """For the lists as a reader last got them. It may be the next run, or only look."""
+
+    def encoder_for(self, name: str, items: list[Any]) -> ListEncoder:
+        if name in self.loaded and self.loaded[name].has_seen(items):
+            return self.loaded[name]
+        return self.encoders.get(name) or ListEncoder()
 
 
 class Recorder(Thread):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._last: dict[str, _Saved] = {}
+
+    def load_latest(self, ns: str, codec: Codec) -> CheckpointTuple | None:
+        """Every run starts here, so note what it is given: then its first save is cheap too."""
+        entry = self.latest(ns)
+        if entry is None:
+            return None
+        saved = self._last.get(ns)
+        if saved and saved.entry == entry:
+            extra = self.stored(("extra",), entry.number)
+        else:
+            values, extra = self.stored_values(entry)
+            saved = _Saved(entry, values, _copied(extra["checkpoint"]), extra["snapshots"])
+        found = self._as_tuple(self.history, entry, saved.values, extra, codec)
+        saved.loaded = {
+            name: ListEncoder.knowing(value, saved.values[name])
+            for name, value in found.checkpoint["channel_values"].items()
+            if type(value) is list and type(saved.values[name]) is list
+        }
+        self._last[ns] = saved
+        return found
 
     def put(
         self,
@@ -230,7 +258,7 @@ def _encoded(
             )
         value = value.value if name in snapshots else value
         if type(value) is list:
-            saved.encoders[name] = parent.encoders.get(name) or ListEncoder()
+            saved.encoders[name] = parent.encoder_for(name, value)
         is_stored = name in parent.values and name not in parent.entry.replays
         is_same = name not in new_versions and versions.get(name, 0) == old_versions.get(name)
         if is_stored and is_same:

@@ -57,10 +57,12 @@ class GitSaver(BaseCheckpointSaver[Any]):
         self._threads = _Threads(self.store)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        thread = self._thread_of(config)
+        thread, (ns, id) = self._thread_of(config), _key_of(config)
 
         def read() -> CheckpointTuple | None:
-            found = _addressed(thread, config)
+            if not id:
+                return thread.load_latest(ns, Codec(self.serde))
+            found = thread.locate((ns, id))
             return thread.load(*found, Codec(self.serde)) if found else None
 
         return thread.reading(read)

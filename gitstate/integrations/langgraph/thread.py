@@ -138,7 +138,16 @@ class Thread:
         return cast(CheckpointMetadata, codec.decode(stored))
 
     def load(self, history: History, entry: Entry, codec: Codec) -> CheckpointTuple:
-        stored, extra = self.stored_values(entry)
+        return self._as_tuple(history, entry, *self.stored_values(entry), codec)
+
+    def _as_tuple(
+        self,
+        history: History,
+        entry: Entry,
+        stored: dict[str, Any],
+        extra: dict[str, Any],
+        codec: Codec,
+    ) -> CheckpointTuple:
         values = {
             channel: _decoded(channel, value, extra, codec)
             for channel, value in stored.items()
