@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from gitstate.maintenance import PruneReport, VerifyReport
     from gitstate.repo.verifying import Problem
     from gitstate.savehooks import Save
-    from gitstate.sessions import SessionManager
+    from gitstate.sessions import SessionManager, SessionRecovery, SessionRepair
     from gitstate.store import Store
     from gitstate.transcripts import (
         Finding,
@@ -91,6 +91,8 @@ __all__ = [
     "Save",
     "SaveRefusedError",
     "SessionManager",
+    "SessionRecovery",
+    "SessionRepair",
     "State",
     "StateRepair",
     "StorageError",
@@ -143,6 +145,8 @@ _HOMES = {
     "Problem": "repo.verifying",
     "Save": "savehooks",
     "SessionManager": "sessions",
+    "SessionRecovery": "sessions",
+    "SessionRepair": "sessions",
     "Store": "store",
     "check_history": "transcripts",
     "repair_history": "transcripts",

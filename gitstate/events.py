@@ -15,6 +15,7 @@ FILES = ("events.old.jsonl", "events.jsonl")
 _ROTATE_AT_BYTES = 4 << 20
 
 _logger = logging.getLogger("gitstate")
+_logger.addHandler(logging.NullHandler())  # Or Python itself would print our warnings.
 
 
 @dataclass(frozen=True)

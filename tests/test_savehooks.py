@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from gitstate import SaveRefusedError, Store
+from tests.support import invoke
 
 
 def install(store, name, script):
@@ -83,3 +84,11 @@ def test_hooks_that_come_with_a_projects_clone_do_not_run(tmp_path, caplog):
     assert "may have come with a clone" in caplog.text
     install(store, "pre-save.mine", "exit 1")
     pytest.raises(SaveRefusedError, store.agent("agent").save, "step")
+
+
+def test_a_warning_is_logged_by_the_library_and_shown_by_the_command(store):
+    install(store, "post-save", "echo no network; exit 1")
+    script = f"import gitstate; gitstate.Store({str(store.path)!r}).agent('a').save('step')"
+    library = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert (library.stdout, library.stderr) == (b"", b"")
+    assert "no network" in invoke("--dir", store.path, "save", "a", "step", input="{}").stderr

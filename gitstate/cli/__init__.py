@@ -83,6 +83,9 @@ class _Commands(click.Group):
                 formatter.write_dl([(name.ljust(8), line) for name, (_, line) in group.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        from gitstate.cli.output import showing_warnings
+
+        ctx.with_resource(showing_warnings())
         try:
             try:
                 return super().invoke(ctx)
@@ -131,7 +134,8 @@ dir_option = click.option(
     expose_value=False,
     is_eager=True,
     callback=_remember_store,
-    help="The store. Default: $GITSTATE_DIR, else the nearest .gitstate.",
+    help="The store. Default: $GITSTATE_DIR, else the nearest .gitstate; for a session file, "
+    "your data folder.",
 )
 
 

@@ -1,6 +1,7 @@
 """What commands print. Results go to standard output, and everything else to standard error."""
 
 import json
+import logging
 import os
 import re
 import shlex
@@ -79,6 +80,22 @@ def write_file(path: str, data: bytes) -> None:
     finally:
         with suppress(OSError):
             os.remove(draft)
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """The library only logs them."""
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            note(f"{paint('Warning:', 'yellow')} {safe(record.getMessage(), multiline=True)}")
+
+    logger, handler = logging.getLogger("gitstate"), Notes(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def has_keyboard() -> bool:

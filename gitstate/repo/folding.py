@@ -31,6 +31,8 @@ def is_worthwhile(log: Journal) -> bool:
 def fold(repository: Repository) -> None:
     """Makes git's own files durable and complete, and then empties the journal."""
     disk, objects = repository.disk, repository.journal.objects
+    # Unsynced saves first, or a power cut could leave the packs and refs ahead of the journal.
+    disk.sync_file(journal.FILE)
     commits = [id for id in reversed(objects) if objects[id][0] == COMMIT]
     packing.write_pack(disk, objects.keys(), objects.__getitem__, commits)
     packing.merge_small_packs(disk, repository.objects.packs(rescan=True))
@@ -58,6 +60,7 @@ def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool
     carries_on = is_small and log.records <= _RECORDS_WORTH_A_PACK and not thorough
     if not carries_on:
         carried = {}
+        disk.sync_file(journal.FILE)
 
     commits = [id for id, kind in live.items() if kind == COMMIT]
     wanted = live.keys() - settled - carried.keys()
@@ -94,8 +97,6 @@ def remove_empty_folders(repository: Repository) -> None:
 
 def _empty_journal(repository: Repository) -> None:
     disk, log = repository.disk, repository.journal
-    # Unsynced saves first, or a power cut could leave the packed refs ahead of the journal.
-    disk.sync_file(journal.FILE)
     refs.pack(disk, log.refs)
     kept = {name: id for name, id in log.refs.items() if id and not name.startswith(refs.TAGS)}
     # Damage in old history is for `verify` to report. It must not stop new saves.

@@ -20,7 +20,9 @@ _logger = logging.getLogger("gitstate")
 def recover(repository: Repository, view: View, *, main_was_in_place: bool = False) -> None:
     """Raises a conflict, once, if another program moved `main`; by then both lines are kept."""
     layout.require_no_links(repository.disk)
-    tidy_packs(repository)
+    if tidy_packs(repository):
+        repository.forget()
+        view = repository.view()
     log = repository.journal
     if log.records <= 1:
         # A killed writer may have renamed the journal, or the repository, and not synced that.
@@ -81,18 +83,21 @@ def rebuild(repository: Repository, lines: Mapping[str, bytes], highest: int) ->
     _sweep_loose_objects(repository)
 
 
-def tidy_packs(repository: Repository) -> None:
+def tidy_packs(repository: Repository) -> bool:
+    """Returns whether a pack that had lost its index can be read again."""
     disk = repository.disk
     disk.remove(TEMPORARY)
     disk.remove(packing.TEMPORARY_PACK)
     with_data, with_index = packs.stems(disk, ".pack"), packs.stems(disk, ".idx")
-    for stem in with_data - with_index:
-        packing.reindex(disk, packs.Pack(disk, stem))
+    found = [
+        stem for stem in with_data - with_index if packing.reindex(disk, packs.Pack(disk, stem))
+    ]
     packing.remove_packs(disk, with_index - with_data)
     if with_data:
         # A killed writer's pack may not be durable yet, and we are about to rely on it.
         disk.sync_folder(packs.FOLDER)
     repository.objects.packs(rescan=True)
+    return bool(found)
 
 
 def _named(view: View, tips: list[bytes | None]) -> dict[str, bytes]:

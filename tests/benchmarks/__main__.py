@@ -6,7 +6,7 @@ from importlib import import_module
 from tests.benchmarks.measuring import heading
 
 CORE = ("saving", "reading", "resources")
-FEATURES = ("questions", "viewing", "checking", "graphs", "hooking", "pushing")
+FEATURES = ("questions", "viewing", "checking", "sessions", "graphs", "hooking", "pushing")
 
 if __name__ == "__main__":
     names = sys.argv[1:] or (*CORE, *FEATURES)
