@@ -450,7 +450,7 @@ def test_mistakes_are_explained_and_create_nothing(store, saver):
 
 def test_a_transcript_channel_is_refused(saver):
     class State(TypedDict):
-        messages: Annotated[list, TranscriptChannel()]
+        messages: Annotated[list, TranscriptChannel(list)]
 
     with pytest.raises(InvalidInputError, match="'messages' is a TranscriptChannel"):
         graphs.chat(saver, State).invoke(question(0), THREAD)
