@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from gitstate import encoding
 from gitstate.encoding import View
+from gitstate.history.health import as_message
 from gitstate.paths import format_path
 from gitstate.transcripts import formats
 from gitstate.transcripts.documents import open_bytes
@@ -168,13 +168,7 @@ class Conversations:
 
 
 def _message_value(view: View) -> Any:
-    def with_role(instance: encoding.Record) -> Any:
-        # A LangChain message says who speaks only by its class.
-        module, _, name = instance.name.rpartition(".")
-        is_message = module.startswith("langchain_core.messages") and instance.kind != "enum"
-        return {"type": name, **instance.fields} if is_message else instance.fields
-
-    return view.value(plain=True, unknown=with_role)
+    return view.value(plain=True, unknown=as_message)
 
 
 def _are_messages(views: list[View]) -> bool:

@@ -12,6 +12,7 @@ from gitstate.encoding.lifting import parse, reporting_damage
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import View
 from gitstate.transcripts import Finding
+from gitstate.transcripts.checking import collector_paused
 from gitstate.viewer.conversations import Conversations, Found
 from gitstate.viewer.edits import Comparer
 from gitstate.viewer.faults import Findings, check_versions
@@ -26,7 +27,8 @@ _Read = tuple[dict[str, encoding.View], Found | None]
 
 
 def read_run(agent: "Agent", check_every_step: bool, progress: Progress) -> dict[str, Any]:
-    steps, head, conversations = agent._read(lambda _, view: _read_steps(view, progress))
+    with collector_paused():
+        steps, head, conversations = agent._read(lambda _, view: _read_steps(view, progress))
     parents = {step["parent"] for step in steps}
     tips = {
         step["conversation"] for at, step in enumerate(steps) if at not in parents or at == head
