@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ATTEMPTS = 4
-_STORE_RECORDS = ".remote"
+_STORE_RECORDS = ".work/remote"
 
 
 @dataclass
@@ -89,7 +89,7 @@ class Local:
         steps = {
             name
             for name, id in tags.items()
-            if name in self.seen.tags or branches.is_step_tag(objects, name, id)
+            if self.seen.has_tag(name) or branches.is_step_tag(objects, name, id)
         }
         seen = tracking.sighting(self.repository.disk, theirs.view, theirs.commits, steps)
         return seen._replace(prefix=self.prefix)

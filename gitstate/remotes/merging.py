@@ -25,7 +25,7 @@ class Side:
         by_id = view.commits()
         marks: dict[bytes | None, Mark] = {id: mark(commit) for id, commit in by_id.items()}
         self.view = view
-        self.ids = by_id.keys()
+        self.by_id = by_id
         self.commits = {marks[id]: commit for id, commit in by_id.items()}
         self.parents = {key: marks.get(commit.parent) for key, commit in self.commits.items()}
         self.head = marks.get(view.main)
@@ -49,12 +49,11 @@ class Merged(NamedTuple):
     dropped: int
     theirs: Commit | None
     """The remote's tip, if both sides moved on and ours stays live."""
-    has_purges: bool
 
 
 def merge(ours: Side, theirs: Side, seen: Seen, *, we_were_damaged: bool) -> Merged:
     """After damage here, what we lack may have been lost and not pruned, so it comes back."""
-    gone = _dropped(ours, by=theirs, seen=seen)
+    gone = _dropped(ours, by=theirs, seen=seen) - _overwritten(ours, theirs, seen)
     if not we_were_damaged:
         gone |= _dropped(theirs, by=ours, seen=seen)
     everything = {**theirs.commits, **ours.commits}
@@ -75,7 +74,7 @@ def merge(ours: Side, theirs: Side, seen: Seen, *, we_were_damaged: bool) -> Mer
     history = reparent(batch, commits, commits, lines, highest)
     their_tip = next((c for c in history.commits.values() if rival and mark(c) == rival), None)
     received, dropped = kept - ours.commits.keys(), ours.commits.keys() - kept
-    return Merged(history, batch, highest, len(received), len(dropped), their_tip, bool(purged))
+    return Merged(history, batch, highest, len(received), len(dropped), their_tip)
 
 
 def _dropped(side: Side, *, by: Side, seen: Seen) -> set[Mark]:
@@ -86,18 +85,26 @@ def _dropped(side: Side, *, by: Side, seen: Seen) -> set[Mark]:
     # Whoever has a checkpoint once had those before it, even if we never saw that.
     implied = side.ancestors_of(side.commits.keys() & by.commits.keys())
     numbers = {commit.number for commit in by.commits.values()}
-    fresh = [commit for key, commit in by.commits.items() if key not in seen.marks]
-    fresh_numbers, fresh_positions = {c.number for c in fresh}, set(map(position, fresh))
+    # A prune never lowers the highest number. A copy where it fell is an old backup.
+    known = lacking & seen.marks if by.view.highest >= seen.highest else set()
+    unseen = (lacking & implied) - seen.marks
+    return known | {key for key in unseen if side.commits[key].number not in numbers}
 
-    def was_dropped(key: Mark, commit: Commit) -> bool:
-        if key not in seen.marks:
-            return key in implied and commit.number not in numbers
-        # A prune never lowers the highest number or gives one out again. A copy that does so was
-        # put back from an old backup or started afresh, and has dropped nothing on purpose.
-        is_reused = commit.number in fresh_numbers and position(commit) not in fresh_positions
-        return by.view.highest >= seen.highest and not is_reused
 
-    return {key for key in lacking if was_dropped(key, side.commits[key])}
+def _overwritten(ours: Side, theirs: Side, seen: Seen) -> set[Mark]:
+    """Our checkpoints whose numbers the remote now has on other saves.
+
+    It may have been put back from a backup, or started afresh, and have dropped none on purpose.
+    """
+    fresh = [
+        theirs.commits[key] for key in theirs.commits.keys() - ours.commits.keys() - seen.marks
+    ]
+    numbers, positions = {commit.number for commit in fresh}, set(map(position, fresh))
+    return {
+        key
+        for key, commit in ours.commits.items()
+        if commit.number in numbers and position(commit) not in positions
+    }
 
 
 def _heads(

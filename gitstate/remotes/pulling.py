@@ -104,8 +104,9 @@ def _take_in(
     store: Store, local: Local, url: str, arrived: Arrived, fetched: Listing
 ) -> PullReport:
     repository, name = local.repository, local.name
-    theirs = copies.remote_side(arrived, fetched.lines(local.prefix), name, url)
     ours = Side(local.view)
+    arrived.parsed = ours.by_id
+    theirs = copies.remote_side(arrived, fetched.lines(local.prefix), name, url)
     merged = local.merged(ours, theirs)
     with copies.judging(name, url):
         wanted = _wanted(arrived, ours, merged, set())
@@ -130,11 +131,12 @@ def _take_in(
                 arrived.admit(staged, repository.disk)
                 repository.objects.packs(rescan=True)
             objects |= merged.batch.objects
-            replacing.replace(repository, view, history, objects, merged.highest)
-            if ours.ids <= history.commits.keys():
-                packing.merge_small_packs(repository.disk, repository.objects.packs(rescan=True))
-            else:
-                replacing.drop_unreachable(repository, thorough=merged.has_purges)
+            replacing.replace(repository, view, ours.by_id, history, objects, merged.highest)
+        # The second test is for a pull that was cut short here: what was purged must still go.
+        if ours.by_id.keys() <= history.commits.keys() and local.seen.marks <= seen.marks:
+            packing.merge_small_packs(repository.disk, repository.objects.packs(rescan=True))
+        else:
+            replacing.drop_unreachable(repository)
         tracking.write(repository.disk, url, seen)
         tracking.remember_url(repository.disk, url)
 
@@ -149,7 +151,7 @@ def _take_in(
 
 def _wanted(arrived: Arrived, ours: Side, merged: Merged, staged: set[bytes]) -> set[bytes]:
     """The objects of the remote's that the merged history needs, each one read and checked."""
-    commits = [c for c in merged.history.commits.values() if c.id not in ours.ids]
+    commits = [c for c in merged.history.commits.values() if c.id not in ours.by_id]
     known = staged | {commit.tree for commit in ours.commits.values()}
     for commit in commits:
         if commit.tree not in known:

@@ -50,7 +50,7 @@ def purge(store: Store, name: str, secret: str, dry_run: bool, progress: Progres
             saver.forget()
             lines = {ref: new[tip].id for ref, tip in view.lines.items()}
             history = Rewritten({new[id].id: new[id] for id in ours}, lines)
-            replacing.replace(repository, view, history, batch.objects, view.highest)
+            replacing.replace(repository, view, ours, history, batch.objects, view.highest)
             moved = {ref: new[id].id for ref, id in movable.items() if id in replaced}
             replacing.move_foreign_refs(repository, moved)
             progress("Packing")

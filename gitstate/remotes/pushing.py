@@ -130,7 +130,7 @@ def _plan(local: Local, before: Seen, listing: Listing, batch: Batch) -> _Plan:
         marks = frozenset(commits)
 
     changes = branches.differences(before.lines, view.lines)
-    tags = {} if prefix else _tags(view, before, listing, only_grew)
+    tags = {} if prefix else _tags(view, before, listing, only_grew, new)
     updates = [
         Update(name, id, is_forced=True)
         for name, id in tags.items()
@@ -166,15 +166,18 @@ def _beyond(view: View, known: frozenset[bytes]) -> list[Commit]:
     return list(found.values())
 
 
-def _tags(view: View, before: Seen, listing: Listing, only_grew: bool) -> dict[str, bytes | None]:
+def _tags(
+    view: View, before: Seen, listing: Listing, only_grew: bool, new: list[Commit]
+) -> dict[str, bytes | None]:
     """The value of each step tag that the remote has, and of more while there is room."""
-    ours = {name: id for name, id in listing.tags.items() if name in before.tags}
-    current: dict[str, bytes] = {}
-    for commit in view.objects.ancestry(view.main):
-        if only_grew and commit.id == before.lines.get(refs.MAIN):
-            current |= {name: id for name, id in ours.items() if name not in current}
-            break
-        current.setdefault(refs.tag(commit.step), commit.id)
+    ours = {name: id for name, id in listing.tags.items() if before.has_tag(name)}
+    parsed = {commit.id: commit for commit in new}
+    end = before.lines.get(refs.MAIN) if only_grew else None
+    walked, tip = [], view.main
+    while tip and tip != end:
+        walked.append(parsed.get(tip) or view.objects.commit(tip))
+        tip = walked[-1].parent
+    current = (ours if tip else {}) | branches.tags_of(walked)
     tags = {name: current.get(name) for name in ours}
     room = max(0, _MOST_TAGS - len(current.keys() & ours.keys()))
     added = [name for name in current if name not in listing.tags][:room]

@@ -11,9 +11,10 @@ from gitstate.paths import format_path
 from gitstate.remotes import rules, stored
 from gitstate.remotes.reports import Progress, Secret
 from gitstate.repo.commits import Commit
+from gitstate.repo.gitobjects import TREE, tree_rows
 from gitstate.repo.objectstore import ObjectStore
 
-_OVERLAP = 1024  # Longer than the part of any credential that a rule needs.
+_OVERLAP = 400  # Longer than the part of any credential that a rule needs.
 _MOST_LISTED = 20
 _MOST_PATHS_REMEMBERED = 1024
 
@@ -72,32 +73,34 @@ class _Screen:
         self._seen = set(objects.reachable(sent_trees, check_files=False))
         self._seams: set[tuple[bytes, bytes]] = set()
         self._sent = frozenset(self._seen)
-        self._last_versions: dict[str, bytes] = {}
+        self._last_versions: dict[bytes, bytes] = {}
+        self._names: set[bytes] = set()
 
     def finds(self, commit: Commit) -> Iterator[tuple[str, str]]:
         yield from rules.find(commit.step.encode(errors="replace") + b"\n" + commit.meta)
         for value in stored.binary_values(commit.meta):
             yield from rules.find(value)
-        stack = [("", Entry(commit.tree, True))]
+        seen, stack = self._seen, [(b"", b"40000", commit.tree)]
         while stack:
-            path, entry = stack.pop()
-            if entry.id in self._seen:
+            path, mode, id = stack.pop()
+            if id in seen:
                 continue
-            self._seen.add(entry.id)
-            if not entry.is_folder:
-                yield from self._in_file(path, self._objects.read_file(entry.id))
+            seen.add(id)
+            if mode != b"40000":
+                yield from self._in_file(path, self._objects.read_file(id))
                 continue
-            entries = self._objects.read_folder(entry.id)
-            if stored.chunked_kind(entries):
-                yield from self._in_chunks(list(stored.chunks(self._objects, entry)))
+            rows = tree_rows(self._objects.read(id, TREE)[1])
+            if rows and stored.chunked_kind(rows[0][1].decode(errors="replace")):
+                yield from self._in_chunks(list(stored.chunks(self._objects, Entry(id, True))))
                 continue
-            for name, child in entries.items():
-                if "-" in name:  # The key of a large value.
-                    yield from rules.find(name.encode())
-                if child.id not in self._seen:
-                    stack.append((f"{path}/{name}", child))
+            for mode, name, child in rows:
+                if name not in self._names:  # It may hold the key of a large value.
+                    self._names.add(name)
+                    yield from rules.find(name)
+                if child not in seen:
+                    stack.append((b"%s/%s" % (path, name), mode, child))
 
-    def _in_file(self, path: str, data: bytes) -> Iterator[tuple[str, str]]:
+    def _in_file(self, path: bytes, data: bytes) -> Iterator[tuple[str, str]]:
         if len(self._last_versions) > _MOST_PATHS_REMEMBERED:
             self._last_versions.clear()
         # Mostly a file is its last version with more before the closing bracket.

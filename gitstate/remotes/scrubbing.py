@@ -99,7 +99,7 @@ class Scrubber:
 
     def _folder(self, old: Entry) -> tuple[Entry, int]:
         entries = self._source.read_folder(old.id)
-        if kind := stored.chunked_kind(entries):
+        if kind := stored.chunked_kind(next(iter(entries), "")):
             return self._chunked(old, kind)
         new, growth = {}, 0
         for name, child in entries.items():

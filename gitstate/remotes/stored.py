@@ -2,7 +2,7 @@
 
 import binascii
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 
 from gitstate.encoding.layout import SUFFIXES, Kind, links_of
@@ -14,9 +14,9 @@ _CHUNKED: dict[str, Kind] = {
 _BASE64_BYTES = re.compile(rb'"bytes",\s*"value":\s*"([A-Za-z0-9+/=]+)"')
 
 
-def chunked_kind(entries: Mapping[str, Entry]) -> Kind | None:
-    """Which it is, if the folder holds one long str or bytes."""
-    return _CHUNKED.get("." + next(iter(entries), "").partition(".")[2])
+def chunked_kind(name: str) -> Kind | None:
+    """Which it is, if a folder with an entry of this name holds one long str or bytes."""
+    return _CHUNKED.get("." + name.partition(".")[2])
 
 
 def chunks(source: Source, folder: Entry) -> Iterator[bytes]:

@@ -12,12 +12,13 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from gitstate.errors import CorruptedStoreError, LockTimeoutError
 from gitstate.repo import layout, packing, packs, refs
+from gitstate.repo.commits import Commit
 from gitstate.repo.disk import TEMPORARY, Disk
 from gitstate.repo.gitobjects import BLOB, TREE, GitObject, tree_rows
 from gitstate.repo.lock import locked
 from gitstate.repo.objectstore import ObjectStore
 
-_FOLDER = ".transfers"
+_FOLDER = ".work/transfers"
 _STAGED = "staged"
 _KINDS = {b"40000": TREE, b"100644": BLOB}
 
@@ -31,6 +32,7 @@ class Quarantine:
         for folder in layout.FOLDERS:
             self.disk.make_folder(folder)
         self.disk.create("HEAD", [layout.HEAD])
+        self.disk.create(".gitignore", [b"*\n"])
 
     def configure(self, settings: Settings) -> None:
         rows = [layout.config(shared=False)]
@@ -65,6 +67,11 @@ class Arrived(ObjectStore):
     ) -> None:
         super().__init__(quarantine.disk, {})
         self._own, self._lenders = own, lenders
+        self.parsed: Mapping[bytes, Commit] = {}
+        """The agent's own commits, which need not be read twice."""
+
+    def commit(self, id: bytes) -> Commit:
+        return self.parsed.get(id) or super().commit(id)
 
     def find(self, id: bytes) -> GitObject | None:
         if found := self.find_packed(id) or (self._own and self._own.find(id)) or super().find(id):
@@ -139,8 +146,8 @@ def quarantine(store: str) -> Iterator[Quarantine]:
 def sweep(store: str) -> None:
     """Removes what killed transfers left. One that is under way holds its lock."""
     disk = Disk(store)
-    if os.path.islink(disk.path(_FOLDER)):
-        disk.remove(_FOLDER)
+    if any(os.path.islink(disk.path(name)) for name in (_FOLDER, os.path.dirname(_FOLDER))):
+        return  # Nothing is removed through a link.
     for name in disk.names(_FOLDER):
         if not name.endswith(".lock"):
             path = f"{_FOLDER}/{name}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from gitstate.repo import branches, folding, journal, loose, packing, refs, writer
+from gitstate.repo.commits import Commit
 from gitstate.repo.disk import DAMAGED, TEMPORARY, Disk
 from gitstate.repo.gitobjects import GitObject
 from gitstate.repo.pruning import Rewritten, line_of
@@ -20,23 +21,25 @@ def foreign_refs(repository: Repository, view: View) -> dict[str, bytes]:
 def replace(
     repository: Repository,
     view: View,
+    old: Mapping[bytes, Commit],
     new: Rewritten,
     objects: Mapping[bytes, GitObject],
     highest: int,
 ) -> None:
-    """Moves every line and tag, all or nothing."""
-    old_refs = view.lines | branches.tags_of(view.objects.ancestry(view.main))
+    """Moves every line and tag, all or nothing. `old` is every commit of the view."""
+    old_refs = view.lines | branches.tags_of(line_of(old, view.main))
     new_refs = new.lines | branches.tags_of(line_of(new.commits, new.lines[refs.MAIN]))
     changes = branches.differences(old_refs, new_refs)
     if (changes or objects) and (error := writer.commit(repository, objects, changes, highest)):
         raise error  # The change is made, and running it again tidies up.
 
 
-def drop_unreachable(repository: Repository, *, thorough: bool = False) -> None:
+def drop_unreachable(repository: Repository) -> None:
+    """Repacks it all, so that not even the journal names a step that is gone."""
     view = repository.view()
     folding.require_sound_packs(repository)
     roots = [*view.lines.values(), *foreign_refs(repository, view).values()]
-    folding.collect(repository, view.objects.reachable(roots), thorough=thorough)
+    folding.collect(repository, view.objects.reachable(roots), thorough=True)
 
 
 def move_foreign_refs(repository: Repository, changes: refs.Changes) -> None:
@@ -47,7 +50,7 @@ def move_foreign_refs(repository: Repository, changes: refs.Changes) -> None:
 def remove_traces(repository: Repository) -> None:
     """Leaves one pack of what the refs reach, an empty journal, and no other copy of anything."""
     disk = repository.disk
-    drop_unreachable(repository, thorough=True)
+    drop_unreachable(repository)
     debris = [name for name in disk.files_below("objects") if not _is_pack(name)]
     folders = {name.rpartition("/")[0] for name in debris} | set(loose.folders(disk))
     for name in (*debris, *_TRACES):

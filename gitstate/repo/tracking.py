@@ -33,11 +33,14 @@ class Seen(NamedTuple):
     """The position of the live tip."""
     highest: int = 0
     tags: frozenset[str] = frozenset()
-    """The step tags, as opposed to tags that a user made there."""
+    """Digests of the step tags, as opposed to tags that a user made there."""
     damaged: frozenset[str] = frozenset()
-    """What had been set aside here by then. A checkpoint missing after more may be lost."""
+    """Digests of what had been set aside here by then. After more, a gap may be a loss."""
     prefix: str = ""
     """Where the remote keeps the agent's refs, if it holds a whole store."""
+
+    def has_tag(self, name: str) -> bool:
+        return _digest(name) in self.tags
 
 
 def position(commit: Commit) -> str:
@@ -54,11 +57,12 @@ def mark(commit: Commit) -> bytes:
 def sighting(disk: Disk, view: View, marks: Iterable[bytes], tags: Iterable[str]) -> Seen:
     """A remote that holds this view."""
     head = position(view.head) if view.head else ""
-    return Seen(view.lines, frozenset(marks), head, view.highest, frozenset(tags), damage(disk))
+    digests = frozenset(map(_digest, tags))
+    return Seen(view.lines, frozenset(marks), head, view.highest, digests, damage(disk))
 
 
 def damage(disk: Disk) -> frozenset[str]:
-    return frozenset(disk.names(DAMAGED))
+    return frozenset(map(_digest, disk.names(DAMAGED)))
 
 
 def read(disk: Disk, url: str) -> Seen | None:
@@ -129,5 +133,9 @@ def note_clone(repository: Repository, view: View) -> None:
 
 
 def _file(url: str) -> str:
-    digest = hashlib.sha256(url.encode(errors="surrogatepass")).hexdigest()
-    return f"gitstate/seen-{digest[:16]}"
+    return f"gitstate/seen-{_digest(url)}"
+
+
+def _digest(name: str) -> str:
+    """Names are not kept as they are, since a step's may be purged."""
+    return hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]

@@ -156,6 +156,7 @@ def test_a_purge_spreads_while_the_other_side_saves(here, there, remote, purger_
     here.push(remote)
     there.pull(remote)
     marker = here.purge(SECRET).replacement
+    assert SECRET.encode() not in every_byte(here.store.path)
     save(there, "d")
     first, second = (here, there) if purger_pushes_first else (there, here)
     first.push()

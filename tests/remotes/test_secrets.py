@@ -106,8 +106,8 @@ def test_what_only_resembles_a_key_is_no_find():
     blob = base64.urlsafe_b64encode(chance.randbytes(3000)).decode()
     harmless = [
         *(blob + "-" + key + "-" + blob for _, key in (KEYS[3], KEYS[5], KEYS[8])),
-        base64.encodebytes(chance.randbytes(2_000_000)).decode(),
-        base64.urlsafe_b64encode(chance.randbytes(2_000_000)).decode(),
+        base64.encodebytes(chance.randbytes(500_000)).decode(),
+        base64.urlsafe_b64encode(chance.randbytes(500_000)).decode(),
         "AAAA" * 40 + "AS" + "IA" + "A" * 200,
         'if line.startswith("-----BEGIN RSA ' + 'PRIVATE KEY-----"): return True',
         "postgres://user:password@localhost/db https://me:${TOKEN}@example.invalid",

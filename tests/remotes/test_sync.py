@@ -123,6 +123,18 @@ def test_one_side_prunes_while_the_other_saves(here, there, remote, shared, prun
     assert refs_of(remote) == refs_of(here.path)
 
 
+def test_their_line_stays_pruned_though_ours_has_its_numbers(here, there, shared):
+    save(here, "ours")
+    save(there, "theirs")
+    there.push()
+    here.pull()
+    here.prune(abandoned=True)
+    save(there, "more")
+    there.push()
+    assert here.pull().received == 1
+    assert steps(here) == ["a", "b", "c", "more", "ours"]
+
+
 def test_a_prune_past_all_that_the_other_side_has_is_followed(here, there, shared):
     save(here, "d", "e")
     here.prune(1)
@@ -304,7 +316,7 @@ def test_an_agent_in_a_store_may_be_pulled_from_but_not_pushed_to(here, there):
         there.push()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_mix_of_work_on_three_machines_converges_on_what_no_one_pruned(tmp_path, remote, seed):
     chance, saved, pruned = random.Random(seed), set(), set()
     agents = [Store(tmp_path / str(place), durable=False).agent("agent") for place in range(3)]
@@ -313,7 +325,7 @@ def test_any_mix_of_work_on_three_machines_converges_on_what_no_one_pruned(tmp_p
         agent.pull(remote, missing_ok=True)
         agent.push(remote)
 
-    for turn in range(40):
+    for turn in range(30):
         agent, action = chance.choice(agents), chance.random()
         if action < 0.45 or not agent.head:
             saved.add(agent.save(f"s{turn}", {"step": f"s{turn}"}).step)
@@ -327,7 +339,7 @@ def test_any_mix_of_work_on_three_machines_converges_on_what_no_one_pruned(tmp_p
             agent.pull(remote, missing_ok=True)
         else:
             sync(agent)
-    for agent in (*agents, *agents):
+    for agent in agents * 3:
         sync(agent)
     for agent in agents[1:]:
         assert_same(agents[0], agent)

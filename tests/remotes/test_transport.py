@@ -100,7 +100,7 @@ def test_a_connection_that_drops_leaves_both_sides_whole(here, there, remote, se
     server.on_reply = lambda body: body
     there.pull(server.url)
     assert_same(here, there)
-    assert list(there.store.path.glob(".transfers/*")) == []
+    assert list(there.store.path.glob(".work/transfers/*")) == []
 
 
 def test_a_push_whose_answer_was_lost_can_be_run_again(here, remote, server):
@@ -181,11 +181,11 @@ def test_a_killed_pull_leaves_nothing_in_the_way(here, there, server):
     with subprocess.Popen([sys.executable, *command]) as process:
         assert reached.wait(60)
         process.send_signal(signal.SIGKILL)
-    assert list(there.store.path.glob(".transfers/*")) != []
+    assert list(there.store.path.glob(".work/transfers/*")) != []
     server.on_reply = lambda body: body
     there.pull(server.url)
     assert_same(here, there)
-    assert list(there.store.path.glob(".transfers/*")) == []
+    assert list(there.store.path.glob(".work/transfers/*")) == []
     released.set()
 
 
