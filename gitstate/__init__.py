@@ -20,7 +20,9 @@ if TYPE_CHECKING:
         LockTimeoutError,
         NotFoundError,
         PrunedError,
+        RemoteError,
         SaveRefusedError,
+        SecretsFoundError,
         StorageError,
         UnstorableValueError,
         UnsupportedFormatError,
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     )
     from gitstate.importing import ImportReport, import_run
     from gitstate.maintenance import PruneReport, VerifyReport
+    from gitstate.remotes.reports import PullReport, PurgeReport, PushReport, Secret
     from gitstate.repo.verifying import Problem
     from gitstate.savehooks import Save
     from gitstate.sessions import SessionManager, SessionRecovery, SessionRepair
@@ -85,11 +88,17 @@ __all__ = [
     "Problem",
     "PruneReport",
     "PrunedError",
+    "PullReport",
+    "PurgeReport",
+    "PushReport",
     "Record",
+    "RemoteError",
     "RepairChange",
     "Revision",
     "Save",
     "SaveRefusedError",
+    "Secret",
+    "SecretsFoundError",
     "SessionManager",
     "SessionRecovery",
     "SessionRepair",
@@ -142,6 +151,10 @@ _HOMES = {
     "import_run": "importing",
     "PruneReport": "maintenance",
     "VerifyReport": "maintenance",
+    "PushReport": "remotes.reports",
+    "PullReport": "remotes.reports",
+    "PurgeReport": "remotes.reports",
+    "Secret": "remotes.reports",
     "Problem": "repo.verifying",
     "Save": "savehooks",
     "SessionManager": "sessions",

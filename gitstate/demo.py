@@ -76,7 +76,7 @@ def _settle_invoice(memory: Memory, decisions: list[str]) -> str:
         memory["held"] += 1
     elif supplier == DISPUTED:
         memory["paid_in_dispute"] += amount
-    memory["messages"].append({"role": "tool", "content": f"{number}: {supplier}, ${amount}"})
+    memory["messages"].append({"role": "user", "content": f"{number}: {supplier}, ${amount}"})
     memory["next_invoice"] += 1
     decisions.append(f"{action} {supplier} ${amount}")
     return f"{action}-{number}"

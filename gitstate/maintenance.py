@@ -113,7 +113,7 @@ class Retention:
         dropped = {find(self._repository, view, ref).id for ref in self._drop}
         kept = [live[0], *(commit for commit in kept if commit.id not in dropped)]
         kept += [find(self._repository, view, ref) for ref in self._keep]
-        return _with_needs(kept, [*abandoned, *live])
+        return with_needs(kept, [*abandoned, *live])
 
 
 def prune_report(outcome: pruning.Outcome, dry_run: bool) -> PruneReport:
@@ -194,7 +194,7 @@ def _as_refs(refs: Ref | Collection[Ref]) -> list[Ref]:
     return [refs] if isinstance(refs, Ref) else list(refs)
 
 
-def _with_needs(kept: list[Commit], everything: list[Commit]) -> set[bytes]:
+def with_needs(kept: list[Commit], everything: list[Commit]) -> set[bytes]:
     by_number = {commit.number: commit for commit in everything}
     ids: set[bytes] = set()
     while kept:

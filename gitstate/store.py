@@ -223,4 +223,4 @@ def _tidy(repository: Repository) -> None:
             if view.generation == repository.recovered and view.main_file == view.main:
                 if folding.is_worthwhile(repository.journal) and not repository.journal.is_torn:
                     folding.fold(repository)
-                folding.remove_empty_folders(repository)
+                folding.remove_leftovers(repository)

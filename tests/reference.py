@@ -1,5 +1,7 @@
 """Writes docs/commands.md from the commands' own help: `python -m tests.reference`."""
 
+import re
+
 import click
 
 from gitstate.cli import COMMANDS, cli
@@ -7,14 +9,17 @@ from tests.support import ROOT
 
 PAGE = ROOT / "docs/commands.md"
 
+SHARED_OPTIONS = re.compile(r"\n  (?:--dir FOLDER|(?:-h, )?--help) .*(?:\n {8,}.*)*")
+
 INTRODUCTION = """\
 # Commands
 
 This page is made from the commands' `--help` by `python -m tests.reference`.
 
-Every command takes `--dir FOLDER`, before or after its name, to choose the store. AGENT is an agent's
-name or a [session file](sessions.md), and REF is any [ref](guide.md#name-a-checkpoint). Results go to
-standard output, and everything else to standard error. What destroys data asks first on a terminal.
+Every command takes `--dir FOLDER`, before or after its name, to choose the store. AGENT is an
+agent's name or a [session file](sessions.md), and REF is any [ref](guide.md#name-a-checkpoint).
+Results go to standard output, and everything else to standard error. What destroys data asks first
+on a terminal.
 
 | Exit status | Meaning |
 |---|---|
@@ -33,7 +38,7 @@ def _help(command, name, parent):
 
 
 def help_texts(names=None):
-    root = click.Context(cli, info_name="gitstate")
+    root = click.Context(cli, info_name="gitstate", **cli.context_settings)
     for name in names or cli.list_commands(root):
         yield from _help(cli.get_command(root, name), name, root)
 
@@ -43,12 +48,7 @@ def render():
     for title, names in COMMANDS.items():
         parts.append(f"## {title}\n")
         for path, text in help_texts(names):
-            lines = [
-                line
-                for line in text.splitlines()
-                if line.split()[:1] not in (["--dir"], ["--help"])
-            ]
-            body = "\n".join(lines).removesuffix("\nOptions:").rstrip()
+            body = SHARED_OPTIONS.sub("", text).removesuffix("\nOptions:").rstrip()
             parts.append(f"### {path}\n\n```text\n{body}\n```\n")
     return "\n".join(parts)
 

@@ -20,7 +20,8 @@ COMMAND = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 VARYING = re.compile(
-    r"\d{4}-\d\d-\d\d[T ][\d:.]+(?:\+00:00|Z)?|\b[0-9a-f]{7,40}\b|[\d.]+ [KM]?B\b|(?<![\w.])[/~]\S*/\S+"
+    r"\d{4}-\d\d-\d\d[T ][\d:.]+(?:\+00:00|Z)?|\b[0-9a-f]{7,40}\b"
+    r"|[\d.]+ [KM]?B\b|(?<![\w.])[/~]\S*/\S+"
 )
 
 

@@ -7,7 +7,7 @@ One that a side had and no longer has was pruned there, and goes. In any doubt i
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gitstate.maintenance import _with_needs
+from gitstate.maintenance import with_needs
 from gitstate.repo import branches
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.gitobjects import Batch
@@ -64,7 +64,7 @@ def merge(ours: Side, theirs: Side, seen: Seen, *, we_were_damaged: bool) -> Mer
     kept = (everything.keys() - gone) | {head, rival or head}
     for side in (ours, theirs) if gone else ():
         staying = [commit for key, commit in side.commits.items() if key in kept]
-        needed = _with_needs(staying, list(side.commits.values())[::-1])
+        needed = with_needs(staying, list(side.commits.values())[::-1])
         kept |= {key for key, c in side.commits.items() if c.id in needed and key not in purged}
 
     batch, highest = Batch(), max(ours.view.highest, theirs.view.highest)

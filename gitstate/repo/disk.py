@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -18,6 +19,7 @@ _SAFELY = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NON
 
 TEMPORARY = "gitstate/tmp"
 DAMAGED = "gitstate/damaged"
+SPARES = "gitstate/spares"
 
 _NEXT_STEPS = {
     errno.ENOSPC: "Free some space and try again.",
@@ -85,6 +87,8 @@ class Disk:
         self.root = root
         self._prefix = os.path.join(root, "")
         self._shared = shared
+        self.spares: deque[str] = deque()
+        """Files that this process retired, oldest first."""
 
     @property
     def shared(self) -> bool:
@@ -221,6 +225,41 @@ class Disk:
             # Stock git makes its objects read-only, which there forbids removal.
             os.chmod(self._prefix + name, stat.S_IWRITE)
             os.unlink(self._prefix + name)
+
+    def retire(self, name: str) -> None:
+        """Removes a file, keeping its inode for `reuse`.
+
+        Some file systems (ext4 with no journal) make each new file slower by every recent removal.
+        """
+        spare = f"{SPARES}/{os.urandom(8).hex()}"
+        with suppress(FileNotFoundError):
+            self.move(name, spare)
+            self.spares.append(spare)
+
+    def reuse(self, name: str, data: bytes) -> bool:
+        """Writes a file into a retired one, if there is one."""
+        while self.spares:
+            spare = self.spares.popleft()
+            try:
+                descriptor = self.open(spare, os.O_WRONLY)
+            except (FileNotFoundError, PermissionError):
+                continue
+            try:
+                status = os.fstat(descriptor)
+                if status.st_nlink != 1:
+                    continue  # A local `git clone` links to our files.
+                write_all(descriptor, data)
+                if status.st_size > len(data):
+                    os.ftruncate(descriptor, len(data))
+            finally:
+                os.close(descriptor)
+            self.move(spare, name)
+            return True
+        return False
+
+    def remove_spares(self) -> None:
+        self.spares.clear()
+        self.remove_tree(SPARES)
 
     def remove_tree(self, name: str) -> None:
         try:

@@ -15,8 +15,10 @@ _MOST_BYTES = 2 << 20
 _MOST_CARRIED = 256
 
 # Below these a closing process leaves the journal be, or each command would make a tiny pack.
-_RECORDS_WORTH_A_PACK = 16
+_RECORDS_WORTH_A_PACK = 4
 _BYTES_WORTH_A_PACK = 512 << 10
+
+_MOST_RECORDS_BETWEEN_FREQUENT_PRUNES = 16
 
 
 def is_due(log: Journal) -> bool:
@@ -38,26 +40,28 @@ def fold(repository: Repository) -> None:
     packing.merge_small_packs(disk, repository.objects.packs(rescan=True))
     _empty_journal(repository)
     for id in objects:
-        disk.remove(loose.name(id))
+        disk.retire(loose.name(id))
 
 
 def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool = False) -> None:
     """Removes every object but the `live` ones, which have all been read and found sound."""
     disk, log = repository.disk, repository.journal
-    stale, kept_packs, settled = set(), [], set[bytes]()
+    stale, kept_packs, settled, displaced = set(), [], set[bytes](), set[bytes]()
     for pack in repository.objects.packs(rescan=True):
         ids = pack.ids()
         if thorough or not ids <= live.keys():
             stale.add(pack.stem)
+            displaced |= ids
         else:
             kept_packs.append(pack)
             settled |= ids
 
     # Where prunes follow every few saves, the newest objects will soon go too. Packed with the
     # lasting ones, they would have that pack rewritten each time, so they stay in the journal.
-    carried = {id: found for id, found in log.objects.items() if id in live}
+    # Not those that `git gc` has packed, though: they have no loose copy any more.
+    carried = {id: log.objects[id] for id in log.objects if id in live and id not in displaced}
     is_small = sum([len(data) for _, data in carried.values()]) < _BYTES_WORTH_A_PACK
-    carries_on = is_small and log.records <= _RECORDS_WORTH_A_PACK and not thorough
+    carries_on = is_small and log.records <= _MOST_RECORDS_BETWEEN_FREQUENT_PRUNES and not thorough
     if not carries_on:
         carried = {}
         disk.sync_file(journal.FILE)
@@ -78,6 +82,7 @@ def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool
     for id in (log.objects.keys() | repository.strays) - carried.keys():
         disk.remove(loose.name(id))
     repository.strays = set()
+    disk.remove_spares()
 
 
 def require_sound_packs(repository: Repository) -> None:
@@ -90,7 +95,8 @@ def require_sound_packs(repository: Repository) -> None:
             )
 
 
-def remove_empty_folders(repository: Repository) -> None:
+def remove_leftovers(repository: Repository) -> None:
+    repository.disk.remove_spares()
     for folder in loose.folders(repository.disk):
         repository.disk.remove_folder_if_empty(folder)
 

@@ -27,7 +27,9 @@ def name(id: bytes) -> str:
 
 def write(disk: Disk, id: bytes, kind: int, data: bytes) -> None:
     # Neither compressed nor synced: the file lives until the next fold, and can be replayed.
-    disk.create(name(id), [uncompressed_zlib(header(kind, data) + data)])
+    content = uncompressed_zlib(header(kind, data) + data)
+    if not disk.reuse(name(id), content):
+        disk.create(name(id), [content])
 
 
 def read(disk: Disk, id: bytes) -> GitObject | None:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 
 from gitstate.errors import ConflictError
-from gitstate.repo import branches, folding, journal, layout, loose, packing, packs, refs
+from gitstate.repo import branches, folding, journal, layout, loose, packing, packs, refs, tracking
 from gitstate.repo.disk import DAMAGED, TEMPORARY, Disk
 from gitstate.repo.gitobjects import COMMIT
 from gitstate.repo.refs import MAIN
@@ -29,6 +29,9 @@ def recover(repository: Repository, view: View, *, main_was_in_place: bool = Fal
         repository.disk.sync_folder("gitstate")
         Disk(os.path.dirname(repository.disk.root)).sync_folder()
     if view.is_from_files:
+        tracking.note_clone(repository, view)
+        if repository.disk.read("HEAD") != layout.HEAD:  # A clone's is its remote's default branch.
+            repository.disk.publish("HEAD", layout.HEAD, sync=True)
         tips = [*view.abandoned.values(), log.refs.get(MAIN)]
         rebuild(repository, _named(view, tips), view.highest)
         return
@@ -88,6 +91,7 @@ def tidy_packs(repository: Repository) -> bool:
     disk = repository.disk
     disk.remove(TEMPORARY)
     disk.remove(packing.TEMPORARY_PACK)
+    disk.remove_spares()
     with_data, with_index = packs.stems(disk, ".pack"), packs.stems(disk, ".idx")
     found = [
         stem for stem in with_data - with_index if packing.reindex(disk, packs.Pack(disk, stem))

@@ -94,7 +94,7 @@ def pack(disk: Disk, changes: Changes, *, afresh: bool = False) -> None:
     disk.publish(PACKED, _spliced(old, changes), sync=True)
     for name, id in changes.items():
         if name != MAIN or id is None:
-            disk.remove(name)
+            disk.retire(name)
     if main := changes.get(MAIN):
         _write_loose(disk, MAIN, main)
         disk.sync_file(MAIN)
@@ -140,7 +140,7 @@ def _write_loose(disk: Disk, name: str, id: bytes | None) -> None:
     if disk.size(name) == len(content):
         # A rename over an existing file makes ext4 flush it, at the cost of a whole save.
         disk.overwrite(name, 0, content)
-    else:
+    elif not disk.reuse(name, content):
         disk.publish(name, content)
 
 

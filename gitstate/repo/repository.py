@@ -70,6 +70,7 @@ class Repository:
             """Where the journal ended after this process's last finished write."""
             self.strays: set[bytes] = set()
             """Sound loose objects that are in no pack and not in the journal."""
+            self.disk.spares.clear()
             self.journal = Journal()
             self.objects = ObjectStore(self.disk, self.journal.objects)
             self._line: Line | None = None

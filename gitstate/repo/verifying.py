@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gitstate.errors import CorruptedStoreError, UnsupportedFormatError
-from gitstate.repo import branches, layout, line, loose, packs, refs
+from gitstate.repo import branches, journal, layout, line, loose, packs, refs
 from gitstate.repo.commits import Commit, NotACheckpointError
 from gitstate.repo.gitobjects import COMMIT, TREE, tree_rows
 from gitstate.repo.line import Line
@@ -59,9 +59,14 @@ def all_ids(repository: Repository) -> set[bytes]:
     return loose.ids(repository.disk).union(repository.journal.objects, *packed)
 
 
+def _is_new_clone(repository: Repository) -> bool:
+    return not (repository.disk.exists(journal.FILE) or repository.disk.exists(line.FILE))
+
+
 def _check_files(repository: Repository, found: Survey) -> None:
     disk, log = repository.disk, repository.refresh()
-    if disk.read("HEAD") != layout.HEAD:
+    head = disk.read("HEAD") or b""
+    if head != layout.HEAD and not (_is_new_clone(repository) and head.startswith(b"ref: refs/")):
         found.report("file", "HEAD does not name the branch `main`.")
         found.bad_files.append("HEAD")
     if not layout.config_is_sound(disk):
@@ -100,6 +105,8 @@ def _check_refs(repository: Repository, found: Survey) -> None:
     present = refs.read_all(disk)
     if present.get(MAIN) != log.refs.get(MAIN) and present.get(MAIN) in log.former_mains:
         present = {name: id for name, id in (present | log.refs).items() if id is not None}
+    if _is_new_clone(repository):  # A remote holds only some tags; the first write adds the rest.
+        present = branches.tags_of(line_of(found.commits, found.lines.get(MAIN))) | present
     wrong = [
         name
         for name in sorted({*present, *expected})

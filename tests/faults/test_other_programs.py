@@ -112,6 +112,26 @@ def test_a_users_tags_outlive_gitstates_upkeep(agent):
     fsck(agent.path)
 
 
+def test_a_local_clone_is_not_changed_through_the_files_that_it_links_to(agent):
+    git(".", "clone", "--bare", agent.path, "clone.git")
+    for number in range(12):
+        agent.save("more", number)
+    assert any((agent.path / "gitstate/spares").iterdir())
+    fsck("clone.git")
+
+
+def test_a_clone_with_another_default_branch_and_no_tags_is_sound(agent):
+    clone = agent.store.agent("clone")
+    git(".", "clone", "--bare", "--no-tags", agent.path, clone.path)
+    git(clone.path, "symbolic-ref", "HEAD", "refs/heads/master")
+    assert clone.verify().ok
+    saved = clone.save("next")
+    assert git(clone.path, "rev-parse", "HEAD", "step-3").split() == [
+        saved.commit,
+        agent.head.commit,
+    ]
+
+
 def test_git_bisect_runs_on_a_repository(agent):
     git(agent.path, "bisect", "start", "--no-checkout", "main", "step-1")
     judge = "git cat-file -e BISECT_HEAD:memory.json 2>/dev/null || exit 1"

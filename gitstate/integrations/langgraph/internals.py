@@ -16,6 +16,8 @@ from gitstate.repo.repository import View
 
 __all__ = ["NEEDS", "SideFile", "Witness", "drop_exactly", "keep_record", "loads_records"]
 
+_MOST_ZEROS = 32 << 10
+
 
 class SideFile:
     """A file in an agent's folder that is no part of its history, with a lock of its own."""
@@ -39,7 +41,7 @@ class SideFile:
 
     def read(self) -> bytes:
         with explaining_failures(f"read {self._agent.name!r}"):
-            return self._disk.read(self._name) or b""
+            return (self._disk.read(self._name) or b"").rstrip(b"\0")
 
     def write(self, offset: int, data: bytes, *, sync: bool) -> None:
         try:
@@ -56,7 +58,12 @@ class SideFile:
 
     def clear(self) -> None:
         """Not synced: the old content may come back after a power cut."""
-        self._disk.truncate(self._name, 0)
+        size = self._disk.size(self._name) or 0
+        if size > _MOST_ZEROS:
+            self._disk.truncate(self._name, 0)
+        elif size:
+            # A file that keeps its blocks is several times quicker to empty, and to sync next.
+            self._disk.overwrite(self._name, 0, bytes(size))
 
 
 def drop_exactly(agent: Agent, numbers: Collection[int]) -> None:

@@ -33,8 +33,11 @@ def function_flaw(function: Any, id: str) -> Flaw | None:
     if not found.get("name"):
         return nameless(function if found else {}, id)
     if not isinstance(arguments, str):
-        written = json.dumps({} if arguments is None else arguments, default=str)
         problem = f"the arguments of call {quoted(id)} are not a string"
+        try:
+            written = json.dumps({} if arguments is None else arguments, default=str)
+        except (TypeError, ValueError, RecursionError):
+            return Flaw("malformed-call", f"{problem}, and can't be written as JSON")
         mended = edited(function, arguments=written)
         return Flaw("malformed-call", problem, "wrote them as a string of JSON", mended)
     try:
