@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import orjson
 
+from gitstate.encoding.classes import registry
 from gitstate.encoding.layout import Name, links_of
 from gitstate.encoding.lifting import (
     PLAIN,
@@ -225,6 +226,21 @@ class View:
             tags.append(data)
             data = data["value"]
         return tags, View(self._reader, None, data)
+
+    @property
+    def class_name(self) -> str | None:
+        """For an instance of a dataclass, a model or the like."""
+        tags = self._unwrapped[0]
+        return str(tags[0]["class"]) if tags and "class" in tags[0] else None
+
+    def as_loaded(self) -> "View":
+        """What a load makes of it: the fields, for an instance of an unregistered class."""
+        if self.class_name is None or self.class_name in registry.by_name:
+            return self
+        with reporting_damage():
+            if self.entry and self.entry.is_folder and (typed := self._reader.typed(self.entry)):
+                return View(self._reader, typed[1], key=self._key)
+            return View(self._reader, None, self.data["value"], self._key)
 
     @property
     def is_set(self) -> bool:

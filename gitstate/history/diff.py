@@ -116,6 +116,9 @@ class _Comparison:
         elif (old.entry and old.entry == new.entry) or old.fingerprint == new.fingerprint:
             return
         elif old.tags != new.tags:
+            if not self._unknown and (loaded := _as_loaded(old, new)):
+                yield _Pair(path, *loaded)
+                return
             # Without their class names, two instances could look the same.
             before, after = (view.value(unknown=self._unknown or _named) for view in (old, new))
             yield Change("change", path, before, after)
@@ -194,6 +197,17 @@ def _moved_keys(
     for was, now in sorted(set(matches) - stayed, key=lambda match: match[1]):
         if child := news[after[now]]:
             yield Change("move", (*path, child[0]), was, now, (*path, child[0]))
+
+
+def _as_loaded(old: View, new: View) -> tuple[View, View] | None:
+    """Both values, where one may be the other after a load and a save have dropped its class.
+
+    A resumed agent does that to every SDK object that it holds, and has changed nothing.
+    """
+    if (old.class_name is None) == (new.class_name is None) or old.shape != new.shape:
+        return None
+    before, after = old.as_loaded(), new.as_loaded()
+    return (before, after) if before.tags == after.tags else None
 
 
 def _is_enum(view: View) -> bool:

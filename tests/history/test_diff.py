@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import enum
 import random
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gitstate.encoding import Record, decode_at
+from gitstate.encoding import Record, decode_at, register
 from gitstate.errors import CorruptedStoreError, NotFoundError
 from gitstate.history.align import align
 from gitstate.history.diff import Change, Diff, diff_parts
@@ -211,6 +212,23 @@ def test_instances_are_compared_by_field_and_by_class():
     (change,) = diff([Cat(1)], [Dog(1)])
     assert isinstance(change.new, Record)
     assert (change.old.name[-3:], change.new.name[-3:]) == ("Cat", "Dog")
+
+
+@pytest.mark.parametrize("text", ["short", "long " * 9000], ids=["small", "large"])
+def test_an_instance_that_was_loaded_as_its_fields_and_saved_again_has_not_changed(text):
+    Role = enum.Enum("Role", {"USER": "user"})
+    Block = dataclasses.make_dataclass("Block", ["role", "text"])
+    old, fields = [{"content": [Block(Role.USER, text)]}], {"role": "user", "text": text}
+    assert summary(old, [{"content": [fields]}, "next"]) == ["add [1]"]
+    assert summary([{"content": [fields]}], old) == []
+    assert summary(old, [{"content": [fields | {"role": "tool"}]}]) == [
+        "change [0].content[0].role"
+    ]
+
+
+def test_losing_a_class_that_is_registered_is_a_change():
+    Kept = register(dataclasses.make_dataclass("Kept", ["age"]))
+    assert diff([Kept(1)], [{"age": 1}]) == [Change("change", ("memory", 0), Kept(1), {"age": 1})]
 
 
 def test_sets_gain_and_lose_members():
