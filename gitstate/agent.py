@@ -55,6 +55,8 @@ class Agent(AgentHistory):
     def __init__(self, store: Store, name: str) -> None:
         super().__init__(store, name)
         self._seen: tuple[_Position, ...] = ()
+        self._default: Any = OMITTED
+        """The memory that `resume` gave out, from which the first checkpoint goes on."""
 
     def save(
         self,
@@ -81,6 +83,8 @@ class Agent(AgentHistory):
         def edit(draft: Draft) -> None:
             if memory is not OMITTED:
                 draft.replace("memory", memory)
+            elif self._default is not OMITTED and not draft.parts:
+                draft.replace("memory", self._default)
             if decisions is not None:
                 draft.replace("decisions", decisions)
 
@@ -108,7 +112,9 @@ class Agent(AgentHistory):
         _require_list(decisions)
 
         def edit(draft: Draft) -> None:
-            if memory is not None or set is not None:
+            if self._default is not OMITTED and not draft.parts:
+                draft.extend_unsaved("memory", self._default, memory, set)
+            elif memory is not None or set is not None:
                 draft.extend("memory", memory, set)
             if decisions:
                 draft.extend("decisions", decisions)
@@ -145,10 +151,13 @@ class Agent(AgentHistory):
         return self._read(read)
 
     def resume(self, default: Any = OMITTED) -> State:
-        """The newest state; where there is none yet, one with a copy of `default` as its memory."""
+        """The newest state; where there is none yet, one with a copy of `default` as its memory.
+
+        This object's first `append` then adds to `default`, as it would to a saved memory.
+        """
         if self.head:
             return self.load()
-        self._seen = (None,)
+        self._seen, self._default = (None,), copy.deepcopy(default)
         return State({} if default is OMITTED else copy.deepcopy(default), [], None)
 
     def restore(self, ref: Ref) -> State:

@@ -9,6 +9,7 @@ from typing import Any, Final
 from gitstate import encoding
 from gitstate.checkpoint import PARTS, Ref, parts_of
 from gitstate.encoding import Encoder, Stored
+from gitstate.encoding.lifting import keep_record
 from gitstate.errors import InvalidInputError
 from gitstate.history.steps import StatePath
 from gitstate.objects import Entry, Source
@@ -62,6 +63,17 @@ class Draft:
         self.parts[part] = encoding.append(
             self.parts.get(part), self.source, self.batch, root=part, extend=items, set=keys
         )
+
+    def extend_unsaved(
+        self, part: str, start: Any, items: Any, keys: Mapping[Any, Any] | None
+    ) -> None:
+        """Extends a value that is in no checkpoint, and so must not be written as it is now."""
+        trial = Draft(self.source, {}, {})
+        trial.replace(part, start)
+        stored = encoding.append(
+            trial.parts[part], trial, trial.batch, root=part, extend=items, set=keys
+        )
+        self.replace(part, encoding.decode(stored.entry, trial, plain=True, unknown=keep_record))
 
 
 class Request:

@@ -174,6 +174,26 @@ def test_resume_gives_a_copy_of_the_default_and_then_the_newest_state(agent):
     assert agent.resume(default=default).memory == {"messages": [2]}
 
 
+@pytest.mark.parametrize("task", ["short", "long " * 9000], ids=["small", "large"])
+def test_the_first_append_goes_on_from_the_default_that_resume_gave(store, task):
+    agent, default = store.agent("appends"), {"messages": [task], "budget": 10, "goal": (1,)}
+    agent.resume(default=default).memory["messages"].append("reply")
+    agent.append("think", {"messages": ["reply"]}, ["go"], set={"budget": 9})
+    agent.append("think", {"messages": ["more"]})
+    state = store.agent("appends").resume(default=default)
+    assert state.memory == {"messages": [task, "reply", "more"], "budget": 9, "goal": (1,)}
+    assert state.decisions == ["go"]
+    assert git(agent.path, "fsck", "--strict") == ""
+
+
+@pytest.mark.parametrize("write", ["save", "append"])
+@pytest.mark.parametrize("default", [{"budget": 10}, ["task"]])
+def test_a_first_write_with_no_memory_carries_the_default_forward(agent, write, default):
+    agent.resume(default=default)
+    getattr(agent, write)("decide", decisions=["go"])
+    assert agent.load().memory == default
+
+
 def test_plain_git_reads_like_the_story_of_the_run(agent):
     agent.save("plan", {"goal": "ship", "budget": 10})
     agent.save("tool:search")
