@@ -11,7 +11,7 @@ from contextlib import closing
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage, RemoveMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
 from langgraph.checkpoint.memory import InMemorySaver
@@ -334,6 +334,19 @@ def test_threads_come_over_from_sqlite_and_go_on(saver, agent, tmp_path):
             assert results[0] == results[1]
 
 
+@pytest.mark.parametrize("change", ["prune", "restore"])
+def test_importing_again_does_not_move_a_thread(saver, agent, change, caplog):
+    old, graph = InMemorySaver(), graphs.abc(saver)
+    graphs.abc(old).invoke({"log": []}, THREAD)
+    saver.import_threads(old)
+    graph.invoke({"log": ["later"]}, THREAD)
+    saver.prune(["t"]) if change == "prune" else agent.restore(3)
+    state = graph.get_state(THREAD)
+    assert saver.import_threads(old) == {"t": 0}
+    assert graph.get_state(THREAD) == state
+    assert "were not imported" in caplog.text
+
+
 def test_threads_come_over_from_an_async_saver(saver, tmp_path):
     async def move():
         async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "old.db")) as old:
@@ -422,6 +435,58 @@ def test_an_async_save_leaves_the_loop_free_and_is_whole_when_cancelled(saver, m
     monkeypatch.setattr(saver.serde, "dumps_typed", slowly)
     asyncio.run(cancel())
     assert saver.get(THREAD)["channel_values"] == {"x": 1}
+
+
+def test_a_running_saver_does_not_bring_back_what_was_purged(store, saver):
+    graph = graphs.abc(saver)
+    graph.invoke({"log": ["hunter2-secret"]}, THREAD)
+    Store(store.path).agent("t").purge("hunter2-secret")
+    assert "hunter2" not in repr(graph.get_state(THREAD).values)
+    assert "hunter2" not in repr(graph.invoke({"log": []}, THREAD))
+
+
+def broken_and_waiting(saver, schema, config=THREAD):
+    def lose_a_result(state):
+        call = AIMessage("", id="call", tool_calls=[{"name": "f", "args": {}, "id": "lost"}])
+        return {"messages": [call, HumanMessage("Well?", id="next")]}
+
+    def reply(state):
+        return {"messages": [AIMessage(graphs.interrupt("send?"), id="reply")]}
+
+    graph = chain(saver, schema, lose=lose_a_result, reply=reply)
+    graph.invoke(question(0), config)
+    return graph
+
+
+@CHATS
+@pytest.mark.parametrize("prune", ["", "saver", "command"])
+def test_a_graph_goes_on_from_a_repair(store, saver, agent, schema, prune):
+    graph = broken_and_waiting(saver, schema)
+    command(store, "repair", "t")
+    if prune == "saver":
+        saver.prune(["t"])
+    state = graph.get_state(THREAD)
+    kinds = [HumanMessage, AIMessage, ToolMessage, HumanMessage]
+    assert [type(message) for message in state.values["messages"]] == kinds
+    assert [found.value for found in state.interrupts] == ["send?"]
+    if prune == "command":
+        command(store, "prune", "t", "--keep-last", "1")
+    graph.checkpointer = GitSaver(store.path)
+    assert graph.get_state(THREAD) == state
+    messages = graph.invoke(Command(resume="yes"), THREAD)["messages"]
+    assert (messages[:-1], messages[-1].content) == (state.values["messages"], "yes")
+    assert graph.get_state(THREAD).values["messages"] == messages
+    assert steps(agent).count("__repair__") == 1
+    assert agent.check().ok
+
+
+def test_deleting_a_run_takes_its_repair_too(saver, agent):
+    graphs.chat(saver).invoke(question(1), in_run("first"))
+    before = agent.head
+    broken_and_waiting(saver, graphs.MessagesState, in_run("second"))
+    agent.repair()
+    saver.delete_for_runs(["second"])
+    assert [found.number for found in agent.log(all=True)] == [*range(before.number, 0, -1)]
 
 
 def test_an_agent_that_is_no_thread_is_left_alone(saver, agent):

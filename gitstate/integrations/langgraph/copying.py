@@ -1,6 +1,7 @@
 """Copying a thread: within a store as it is stored, and from another saver as that gives it."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
@@ -14,6 +15,8 @@ from gitstate.integrations.langgraph.internals import NEEDS, keep_record
 from gitstate.integrations.langgraph.pending import Write
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import config_of
+
+_logger = logging.getLogger("gitstate")
 
 
 def copy(source: Recorder, target: Recorder) -> None:
@@ -69,14 +72,27 @@ def _copy_commit(
 def transfer(
     source: BaseCheckpointSaver[Any],
     source_id: str,
-    keys: Iterable[tuple[str, str]],
+    keys: Collection[tuple[str, str]],
     saver: BaseCheckpointSaver[Any],
     target: Recorder,
 ) -> int:
-    """Saves the checkpoints that the target lacks, oldest first, and says how many."""
+    """Saves the checkpoints that follow the target's, oldest first, and says how many."""
     name, count = target.agent.name, 0
     present = target.reading(lambda: {entry.key for entry in target.history.checkpoints()})
-    for ns, id in sorted(keys, key=lambda key: key[1]):
+    # What is saved last is the thread's state, so an older checkpoint would turn it back.
+    commits = target.agent.log(all=True) if target.agent.head else ()
+    newest = max((Entry.read(commit).id for commit in commits), default="")
+    wanted = [key for key in keys if key in present or key[1] > newest]
+    if left_out := len(keys) - len(wanted):
+        _logger.warning(
+            "%d checkpoints of thread %r were not imported: it has later ones here. To have "
+            "them, import into another store.",
+            left_out,
+            name,
+        )
+    if all(id < newest for _, id in wanted):
+        return 0  # It has gone its own way, and the source's writes would move it.
+    for ns, id in sorted(wanted, key=lambda key: key[1]):
         found = source.get_tuple(config_of(source_id, ns, id))
         if found is None:
             continue

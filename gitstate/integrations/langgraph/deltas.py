@@ -1,6 +1,6 @@
 """A `DeltaChannel` between snapshots, as far as it can be known without its reducer.
 
-This view is for people and for `gitstate diff`. The graph never reads it back.
+This view is for people and for `gitstate diff`. The graph reads it only after a repair.
 """
 
 from typing import Any
@@ -26,7 +26,7 @@ def updated_view(channel: str, before: Any, updates: list[Any]) -> Any:
         return before
     if type(before) is dict and list(before) == ["snapshot", "updates"]:
         return {"snapshot": before["snapshot"], "updates": [*before["updates"], *updates]}
-    if before is None or (type(before) is list and all(map(_is_message, before[-1:]))):
+    if before is None or (type(before) is list and all(map(is_message, before[-1:]))):
         allows_shorthand = bool(before) or channel == "messages"
         messages = _messages_in(updates, allows_shorthand)
         if messages is not None:
@@ -34,7 +34,7 @@ def updated_view(channel: str, before: Any, updates: list[Any]) -> Any:
     return {"snapshot": before, "updates": updates}
 
 
-def _is_message(stored: Any) -> bool:
+def is_message(stored: Any) -> bool:
     is_model = type(stored) is Record and stored.kind == "model" and type(stored.fields) is dict
     return is_model and stored.fields.keys() >= _MESSAGE_FIELDS
 
@@ -45,7 +45,7 @@ def _messages_in(updates: list[Any], allows_shorthand: bool) -> list[Record] | N
         # A (role, text) tuple is stored as a list.
         is_batch = type(update) is list and not (len(update) == 2 and update[0] in _ROLES)
         for item in update if is_batch else [update]:
-            message = item if _is_message(item) else allows_shorthand and _spelt_out(item)
+            message = item if is_message(item) else allows_shorthand and _spelt_out(item)
             if not message:
                 return None
             messages.append(message)

@@ -1,7 +1,7 @@
 """Writing one thread: a commit for each checkpoint, and for each interrupt or error."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from operator import is_
 from typing import Any
@@ -18,8 +18,16 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, _DeltaSnapshot
 from gitstate.agent import Agent
 from gitstate.checkpoint import Checkpoint as Commit
 from gitstate.errors import ConflictError, InvalidInputError, NotFoundError
-from gitstate.integrations.langgraph import deltas, display
-from gitstate.integrations.langgraph.history import CHECKPOINT, LINK, ROOT, WRITES, Entry, History
+from gitstate.integrations.langgraph import deltas, display, repairs
+from gitstate.integrations.langgraph.history import (
+    CHECKPOINT,
+    FOREIGN,
+    LINK,
+    ROOT,
+    WRITES,
+    Entry,
+    History,
+)
 from gitstate.integrations.langgraph.internals import NEEDS
 from gitstate.integrations.langgraph.lists import ListEncoder
 from gitstate.integrations.langgraph.pending import Key, Write, settled
@@ -51,6 +59,21 @@ class Recorder(Thread):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._last: dict[str, _Saved] = {}
+
+    def refresh(self) -> None:
+        known = self.history
+        super().refresh()
+        if self.history is not known:
+            self._last = {}  # A purge changes what a checkpoint holds, and keeps its number.
+
+    def adopt_repair(self, codec: Codec) -> None:
+        """Saves the latest checkpoint again with the values that a repair has left.
+
+        It keeps its id, so its interrupts, finished tasks and subgraphs still belong to it.
+        """
+        if self._repaired():
+            with self.writing():
+                self._retrying(lambda: self._adopt_repair(codec))
 
     def load_latest(self, ns: str, codec: Codec) -> CheckpointTuple | None:
         """Every run starts here, so note what it is given: then its first save is cheap too."""
@@ -118,6 +141,37 @@ class Recorder(Thread):
                 self.forget()
                 self.refresh()
         return write()
+
+    def _repaired(self) -> Entry | None:
+        """The graph's last commit, if there are repairs after it and nothing else."""
+        tip = self.history.tip
+        if not (tip and repairs.is_repair(tip)):
+            return None
+        last = repairs.below_repairs(self.agent.log(tip))
+        return last if last and last.kind != FOREIGN else None
+
+    def _adopt_repair(self, codec: Codec) -> None:
+        last = self._repaired()
+        if not last or not (damaged := next(self.history.newest(ROOT), None)):
+            return
+        before, extra = self.stored_values(damaged)
+        memory = self.stored(("memory",), self.head_number)
+        mended = [name for name, value in memory.items() if value != before.get(name)]
+        for name in mended:
+            memory[name] = repairs.with_classes(
+                memory[name], before.get(name), self.head_number, codec
+            )
+        extra["snapshots"] += [name for name in mended if name in damaged.replays]
+        # A reader looks for a checkpoint's writes no further back than its newest commit.
+        writes = settled(self.committed_writes(self.history, damaged.key))
+        extra["writes"] = [write._asdict() for write in writes]
+        replays = [name for name in damaged.replays if name not in mended]
+        entry = replace(damaged, replays=replays, carries=[list(damaged.key)], left=[])
+
+        def save(**given: Any) -> Commit:
+            return self.agent.save("__repair__", memory, extra=extra, **given)
+
+        self._commit(entry, [damaged.number, last.number], save, after=last)
 
     def _put(
         self,
@@ -210,9 +264,15 @@ class Recorder(Thread):
         self._commit(entry, [], lambda **given: self.agent.save(step, extra=extra, **given))
         self.pending.remove([key])
 
-    def _commit(self, entry: Entry, needs: list[int], save: Callable[..., Commit]) -> None:
+    def _commit(
+        self,
+        entry: Entry,
+        needs: list[int],
+        save: Callable[..., Commit],
+        after: Entry | None = None,
+    ) -> None:
         """Adds what a prune must keep for a graph to go on from here, and saves."""
-        if head := self.history.head:
+        if head := after or self.history.head:
             entry.lasting = head.lasting | ({head.ns: head.number} if head.is_lasting else {})
             entry.ahead = max(head.ahead, entry.within)
             if entry.is_root and entry.ahead < entry.id:
@@ -305,14 +365,14 @@ def _change(
     """The lists to extend and the keys to set, unless a key has gone."""
     if any(display.is_state(name) and name not in memory for name in before):
         return None
-    extend, replace = {}, {}
+    extended, replaced = {}, {}
     for name, value in memory.items():
         old = before.get(name)
         if name in before and value is old:
             continue
         are_lists = type(old) is list and type(value) is list
         if are_lists and old and len(old) <= len(value) and all(map(is_, old, value)):
-            extend[name] = value[len(old) :]
+            extended[name] = value[len(old) :]
         else:
-            replace[name] = value
-    return extend, replace
+            replaced[name] = value
+    return extended, replaced

@@ -60,6 +60,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
         thread, (ns, id) = self._thread_of(config), _key_of(config)
 
         def read() -> CheckpointTuple | None:
+            thread.adopt_repair(Codec(self.serde))
             if not id:
                 return thread.load_latest(ns, Codec(self.serde))
             found = thread.locate((ns, id))
@@ -160,15 +161,15 @@ class GitSaver(BaseCheckpointSaver[Any]):
             if strategy == "delete":
                 self.delete_thread(name)
             elif name in self.store:
-                upkeep.keep_latest(self._threads.get(name))
+                upkeep.keep_latest(self._threads.get(name), Codec(self.serde))
 
     def import_threads(
         self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
     ) -> dict[str, int]:
         """Copies threads, by default all, from another saver, which is only read.
 
-        Returns how many checkpoints each thread gained. Those already here are skipped, so a call
-        that was cut short can be made again.
+        Returns how many checkpoints each thread gained. A thread gains only what is newer than all
+        that it has, so the call can be made again at any time.
         """
         wanted: Iterable[RunnableConfig | None] = [None]
         if thread_ids is not None:

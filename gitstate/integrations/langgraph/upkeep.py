@@ -3,14 +3,18 @@
 import logging
 from collections.abc import Collection
 
+from gitstate.checkpoint import Checkpoint
 from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, Entry, History
 from gitstate.integrations.langgraph.internals import drop_exactly
 from gitstate.integrations.langgraph.recording import Recorder
+from gitstate.integrations.langgraph.repairs import below_repairs, is_repair
+from gitstate.integrations.langgraph.values import Codec
 
 _logger = logging.getLogger("gitstate")
 
 
-def keep_latest(thread: Recorder) -> None:
+def keep_latest(thread: Recorder, codec: Codec) -> None:
+    thread.reading(lambda: thread.adopt_repair(codec))
     with thread.writing():
         thread.require_ours()
         history = thread.history
@@ -22,9 +26,13 @@ def keep_latest(thread: Recorder) -> None:
 
 
 def delete_runs(thread: Recorder, runs: Collection[str]) -> None:
+    def run_of(commit: Checkpoint) -> str:
+        # A repair holds the state of the run that it mended.
+        entry = below_repairs(thread.agent.log(commit)) if is_repair(commit) else Entry.read(commit)
+        return entry.run if entry else ""
+
     def of_runs() -> set[int]:
-        entries = map(Entry.read, thread.agent.log(all=True))
-        return {entry.number for entry in entries if entry.run in runs}
+        return {commit.number for commit in thread.agent.log(all=True) if run_of(commit) in runs}
 
     if not of_runs():
         return
