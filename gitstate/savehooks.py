@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -71,7 +71,7 @@ def before(store: Path, callables: Sequence[Hook], programs: Sequence[str], save
 
     for hook in callables:
         try:
-            is_refused = hook(save) is False
+            is_refused = _call(hook, save) is False
         except Exception as error:
             raise refusal(_name(hook), str(error) or type(error).__name__) from error
         if is_refused:
@@ -92,7 +92,7 @@ def after(store: Path, callables: Sequence[Hook], programs: Sequence[str], save:
     failures = []
     for hook in callables:
         try:
-            hook(save)
+            _call(hook, save)
         except Exception as error:
             failures.append((_name(hook), f"{type(error).__name__}: {error}"))
     for path in programs:
@@ -102,6 +102,15 @@ def after(store: Path, callables: Sequence[Hook], programs: Sequence[str], save:
         cause = f"the post-save hook {name} failed: {reason}"
         _logger.warning("%r was saved, but %s", save.agent, cause)
         events.record(store, "hook-failed", save.agent, cause, save.checkpoint.number)
+
+
+def _call(hook: Hook, save: Save) -> object:
+    """A check that nobody awaits would let every save through."""
+    result = hook(save)
+    if isinstance(result, Coroutine):
+        result.close()
+        raise InvalidInputError("it is async, and a hook is never awaited. Use a plain function.")
+    return result
 
 
 def _moment(path: str) -> str:
@@ -181,7 +190,9 @@ def _came_with_a_clone(path: str) -> bool:
     project = next((folder for folder in real.parents if (folder / ".git").exists()), None)
     if project is None:
         return False
-    command = ["git", "ls-files", "--", f":(literal,icase){real.relative_to(project).as_posix()}"]
+    # The project's own settings could otherwise name a program for git to run.
+    command = ["git", "-c", "core.fsmonitor=", "ls-files", "--"]
+    command.append(f":(literal,icase){real.relative_to(project).as_posix()}")
     environment = {name: value for name, value in os.environ.items() if name[:4] != "GIT_"}
     try:
         listed = subprocess.run(command, cwd=project, env=environment, capture_output=True)

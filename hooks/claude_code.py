@@ -1,5 +1,7 @@
 """Snapshots Claude Code's transcript after each turn, before a compaction and at the end.
 
+A subagent's transcript is a file of its own, and is saved when the subagent stops.
+
 Claude Code writes the event to standard input. It shows a hook's output to the model and takes
 exit status 2 as a veto, so this prints nothing and exits 0. Failures go to `gitstate events`.
 The one optional argument is the store.
@@ -14,7 +16,12 @@ from gitstate import GitStateError, SessionManager, Store, events
 from gitstate.repo.layout import make_store
 from gitstate.sessions.manager import session_store
 
-STEPS = {"Stop": "turn", "PreCompact": "before-compact", "SessionEnd": "end"}
+STEPS = {
+    "Stop": "turn",
+    "SubagentStop": "turn",
+    "PreCompact": "before-compact",
+    "SessionEnd": "end",
+}
 
 # Claude Code waits for this hook, and the next snapshot makes up for one that is missed.
 LOCK_SECONDS = 3
@@ -25,8 +32,9 @@ def snapshot(store: Store) -> None:
     try:
         event, path = read_event()
         session = SessionManager(path, store)
-        if event == "SessionEnd" and not os.path.lexists(path) and not session.agent.head:
-            return  # A session that ends before its first message has no transcript.
+        may_have_none = event in ("SessionEnd", "SubagentStop")
+        if may_have_none and not os.path.lexists(path) and not session.agent.head:
+            return  # It ended before its first message was written.
         # Forced, so that the name `before-compact` exists even if the last turn saved it all.
         session.snapshot(STEPS.get(event, "snapshot"), check=False, force=event == "PreCompact")
     except Exception as error:
@@ -41,10 +49,12 @@ def read_event() -> tuple[str, str]:
         payload = json.loads(sys.stdin.buffer.read().decode(errors="surrogateescape"))
     except ValueError as error:
         raise ValueError(f"its input is not JSON ({error}).") from None
-    path = payload.get("transcript_path") if isinstance(payload, dict) else None
-    if not isinstance(path, str):
-        raise ValueError("its input has no transcript_path.")
-    return str(payload.get("hook_event_name")), path
+    fields = payload if isinstance(payload, dict) else {}
+    event = str(fields.get("hook_event_name"))
+    key = "agent_transcript_path" if event == "SubagentStop" else "transcript_path"
+    if not isinstance(path := fields.get(key), str):
+        raise ValueError(f"its input has no {key}.")
+    return event, path
 
 
 if __name__ == "__main__":

@@ -38,6 +38,17 @@ def test_a_function_refuses_by_returning_false(tmp_path):
     assert agent.save("small").number == 1
 
 
+def test_an_async_function_does_not_pass_for_a_check(tmp_path):
+    async def refuse(save):
+        return False
+
+    with pytest.raises(SaveRefusedError, match="never awaited"):
+        Store(tmp_path, pre_save=refuse).agent("agent").save("step")
+    store = Store(tmp_path, post_save=refuse)
+    store.agent("agent").save("step")
+    assert ["never awaited" in event.cause for event in store.events()] == [True]
+
+
 def test_executables_get_the_state_and_names_as_data(agent, tmp_path):
     install(agent.store, "pre-save.copy", f'cp "$GITSTATE_STATE" {tmp_path}/state.json')
     install(
@@ -84,6 +95,16 @@ def test_hooks_that_come_with_a_projects_clone_do_not_run(tmp_path, caplog):
     assert "may have come with a clone" in caplog.text
     install(store, "pre-save.mine", "exit 1")
     pytest.raises(SaveRefusedError, store.agent("agent").save, "step")
+
+
+def test_asking_git_about_a_hook_runs_nothing_that_the_project_names(tmp_path):
+    for arguments in (["init"], ["add", "."], ["config", "core.fsmonitor", "touch ran #"]):
+        (tmp_path / "tracked").touch()
+        subprocess.run(["git", *arguments], cwd=tmp_path, check=True, capture_output=True)
+    store = Store(tmp_path / ".gitstate")
+    install(store, "pre-save", "exit 1")
+    pytest.raises(SaveRefusedError, store.agent("agent").save, "step")
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_warning_is_logged_by_the_library_and_shown_by_the_command(store):

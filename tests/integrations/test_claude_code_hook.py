@@ -83,6 +83,25 @@ def test_a_session_is_kept_and_a_compaction_and_a_deletion_are_undone(home, tran
     assert transcript.read_bytes() == HEALTHY
 
 
+def test_a_subagents_transcript_is_kept_as_a_file_of_its_own(home, transcript):
+    install()
+    side = transcript.with_suffix("") / "subagents" / "agent-a1b2c3d.jsonl"
+    fields = json.loads(payload("Stop", transcript)) | {"hook_event_name": "SubagentStop"}
+    stop = json.dumps(fields | {"agent_id": "a1b2c3d", "agent_transcript_path": str(side)}).encode()
+    transcript.write_bytes(HEALTHY)
+    fire(home, "SubagentStop", stop)
+    assert not session_store().path.exists()
+
+    entries = [json.loads(line) | {"isSidechain": True} for line in HEALTHY.splitlines()]
+    content = "".join(json.dumps(entry) + "\n" for entry in entries)
+    side.parent.mkdir(parents=True)
+    side.write_text(content)
+    fire(home, "SubagentStop", stop)
+    side.unlink()
+    assert invoke("recover", side).exit_code == 0
+    assert side.read_text() == content
+
+
 def test_the_hosts_folder_and_variables_do_not_reach_the_hook(home, transcript):
     store = transcript.parent / "store"
     install("--dir", store)

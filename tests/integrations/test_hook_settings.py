@@ -49,7 +49,7 @@ def test_install_twice_and_uninstall_give_back_the_same_bytes(file, original):
     installed = file.read_bytes()
     assert (report["changed"], report["path"], listed()) == (True, str(file), (True, None))
     assert "hunter2" not in str(report)
-    assert sum(">/dev/null" in line for line in report["diff"] if line[0] == "+") == 3
+    assert sum(">/dev/null" in line for line in report["diff"] if line[0] == "+") == 4
 
     assert (hooks("install")["changed"], file.read_bytes()) == (False, installed)
     assert hooks("uninstall")["changed"]

@@ -15,7 +15,7 @@ from gitstate.integrations.hooks.editing import Edit
 from gitstate.sessions import files
 from gitstate.sessions.files import Content
 
-EVENTS = ("Stop", "PreCompact", "SessionEnd")
+EVENTS = ("Stop", "SubagentStop", "PreCompact", "SessionEnd")
 
 # Without one of its own, a SessionEnd hook is given too little time for a first snapshot.
 _TIMEOUT_SECONDS = 20
