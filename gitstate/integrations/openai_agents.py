@@ -1,5 +1,6 @@
 """A session for the OpenAI Agents SDK in which every change is a checkpoint."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -24,7 +25,7 @@ try:
 except ImportError as error:
     raise ImportError(
         "GitSession needs the OpenAI Agents SDK. Install it with `pip install -U openai-agents`, "
-        "or install gitstate with its `openai-agents` extra."
+        "or install gitstate-ai with its `openai-agents` extra."
     ) from error
 
 __all__ = ["GitSession"]
@@ -57,6 +58,11 @@ class GitSession:
         )
         self.repair = repair
         self.agent = as_store(store).agent(session_id)
+        if os.path.isfile(path := self.agent.store.path):
+            raise InvalidInputError(
+                f"{path} is a file, and a GitSession needs a folder. Give one, and bring a "
+                "SQLiteSession's history over with `add_items(await old.get_items())`."
+            )
         self._mutex = threading.Lock()
 
     def __repr__(self) -> str:
@@ -109,7 +115,7 @@ class GitSession:
         return popped
 
     def _clear(self) -> None:
-        if read(self.agent)[0]:
+        if read_last(self.agent, 1):
             self.agent.append("clear", set={KEY: []}, expect=ANY)
 
     def _mended(self) -> list[Any]:

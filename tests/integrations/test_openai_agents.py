@@ -308,6 +308,12 @@ async def test_bad_input_is_explained_and_changes_nothing(store):
     assert store.agent("other").head.step == "plan"
 
 
+def test_a_database_left_in_the_call_is_not_taken_for_an_empty_store(tmp_path):
+    SQLiteSession("s", tmp_path / "sessions.db").close()
+    with pytest.raises(InvalidInputError, match="needs a folder"):
+        GitSession("s", tmp_path / "sessions.db")
+
+
 def test_without_the_sdk_it_says_what_to_install():
     code = "import sys; sys.modules['agents'] = None; import gitstate.integrations.openai_agents"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

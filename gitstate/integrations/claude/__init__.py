@@ -5,7 +5,7 @@ try:
 except ImportError as error:
     raise ImportError(
         "GitSessionStore needs the Claude Agent SDK. Install it with "
-        "`pip install -U claude-agent-sdk`, or install gitstate with its `claude` extra."
+        "`pip install -U claude-agent-sdk`, or install gitstate-ai with its `claude` extra."
     ) from error
 
 from gitstate.integrations.claude._store import GitSessionStore
