@@ -31,9 +31,9 @@ Object = dict[str, Any]
 
 
 def step_names(entries: Sequence[Any]) -> list[str]:
-    """Such as `user`, `call-search` and `result-search`: plain names, which are their own tags."""
+    """Such as `user`, `call-search` and `result-search`. Capitals would be escaped in tags."""
     tools: dict[str, str] = {}
-    return [_step_name(entry, tools) for entry in entries]
+    return [_step_name(entry, tools).lower() for entry in entries]
 
 
 def times(entries: Sequence[Any]) -> list[datetime | None]:
@@ -44,7 +44,7 @@ def times(entries: Sequence[Any]) -> list[datetime | None]:
 
 
 def is_message(entry: Any) -> bool:
-    return isinstance(entry, dict) and bool(_role(_layers(entry)))
+    return isinstance(entry, dict) and bool(_role(layers_of(entry)))
 
 
 def parse_time(value: Any) -> datetime | None:
@@ -52,7 +52,9 @@ def parse_time(value: Any) -> datetime | None:
     with suppress(ValueError, OverflowError):
         if isinstance(value, str) and not value.replace(".", "", 1).isdigit():
             time = datetime.fromisoformat(value)
-            return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+            time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+            # A time that was never set is written as the year 1 or 1970.
+            return time if time.year > 1970 else None
         if type(value) in (int, float, str):
             for per_second in (1, 1e3, 1e6, 1e9):
                 if _EARLIEST <= (seconds := float(value) / per_second) < _LATEST:
@@ -61,12 +63,12 @@ def parse_time(value: Any) -> datetime | None:
 
 
 def _time_of(entry: Any) -> datetime | None:
-    given = (layer[key] for layer in _layers(entry) for key in _TIME_KEYS if key in layer)
+    given = (layer[key] for layer in layers_of(entry) for key in _TIME_KEYS if key in layer)
     return next(filter(None, map(parse_time, given)), None)
 
 
 def _step_name(entry: Any, tools: dict[str, str]) -> str:
-    layers = _layers(entry)
+    layers = layers_of(entry)
     if not layers:
         return "entry"
     message, role = layers[-1], _role(layers)
@@ -94,7 +96,7 @@ def _naming(kind: str, tools: list[str]) -> str:
     return "-".join([kind, *list(dict.fromkeys(filter(None, tools)))[:_MOST_TOOLS_NAMED]])
 
 
-def _layers(entry: Any) -> list[Object]:
+def layers_of(entry: Any) -> list[Object]:
     """The entry, and then the message inside it, if it wraps one."""
     if not isinstance(entry, dict):
         return []

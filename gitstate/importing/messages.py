@@ -10,6 +10,7 @@ from gitstate.checkpoint import Checkpoint
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.importing.entries import is_message, step_names, times
 from gitstate.importing.files import JsonText
+from gitstate.importing.usage import usage_of
 from gitstate.paths import format_path, parse_path
 
 Progress = Callable[[int, int], object]
@@ -48,7 +49,8 @@ def append_new(
     steps = list(zip(entries, step_names(entries), times(entries), strict=True))[known:]
     added: list[Checkpoint] = []
     for entry, step, time in steps:
-        head = agent.append(step, {"messages": [entry]}, time=time, expect=head or 0)
+        meta = usage_of(entry)
+        head = agent.append(step, {"messages": [entry]}, meta=meta, time=time, expect=head or 0)
         added.append(head)
         progress(len(added), len(steps))
     return added, known

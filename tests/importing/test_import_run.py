@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from gitstate import ConflictError, GitStateError, InvalidInputError
 from gitstate.importing import import_run
 from gitstate.importing.entries import step_names, times
-from tests.support import DATA, fsck, needs_data
+from gitstate.importing.usage import usage_of
+from tests.support import DATA, fsck, git, needs_data
 
 CHAT = [{"role": role, "content": str(n)} for n, role in enumerate(["user", "assistant"] * 3)]
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -155,6 +156,45 @@ def test_steps_are_named_after_the_tool(format):
     assert step_names(EXCHANGES[format]) == ["call-search", "result-search"]
 
 
+def test_a_tool_with_capitals_gives_a_tag_that_git_users_can_type(agent):
+    import_run(agent, lines([{"role": "assistant", "tool_calls": [{"name": "WebFetch"}]}]))
+    assert git(agent.path, "tag") == agent.head.step == "call-webfetch"
+
+
+@pytest.mark.parametrize("unset", ["0001-01-01T00:00:00Z", "1970-01-01T00:00:00Z"])
+def test_a_time_that_was_never_set_does_not_make_an_entry_old(unset):
+    assert times([{"time": NOON.isoformat()}, {"time": unset}]) == [NOON, NOON]
+
+
+ANTHROPIC_USAGE = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": 7}
+PI_USAGE = {"input": 10, "cacheRead": 60, "cacheWrite": 30, "output": 7, "cost": {"total": 0.5}}
+CODEX_INFO = {
+    "total_token_usage": {"input_tokens": 900, "output_tokens": 70},
+    "last_token_usage": {"input_tokens": 100, "cached_input_tokens": 90, "output_tokens": 7},
+}
+GATEWAY_USAGE = {"prompt_tokens": 100, "cache_read_input_tokens": 90, "completion_tokens": 7}
+
+
+@pytest.mark.parametrize(
+    ("entry", "cost"),
+    [
+        ({"message": {"role": "assistant", "usage": ANTHROPIC_USAGE}}, {}),
+        ({"costUSD": 0.5, "message": {"usage": ANTHROPIC_USAGE}}, {"cost": 0.5}),
+        ({"message": {"role": "assistant", "usage": PI_USAGE}}, {"cost": 0.5}),
+        ({"payload": {"type": "token_count", "info": CODEX_INFO}}, {}),
+        ({"role": "assistant", "usage": GATEWAY_USAGE | {"cost": 0.5}}, {"cost": 0.5}),
+        ({"usageMetadata": {"promptTokenCount": 100, "candidatesTokenCount": 7}}, {}),
+        ({"usage": {"inputTokens": 10, "cacheReadInputTokens": 90, "outputTokens": 7}}, {}),
+        ({"data": {"usage_metadata": {"input_tokens": 100, "output_tokens": 7}}}, {}),
+    ],
+)
+def test_tokens_and_cost_go_into_meta(agent, entry, cost):
+    odd = {"usage": {"input": True, "output": "7", "cost": float("nan"), "cacheRead": 10**400}}
+    added = import_run(agent, lines([CHAT[0], entry, odd])).added
+    expected = {"input_tokens": 100, "output_tokens": 7, **cost}
+    assert [found.meta for found in added] == [{}, expected, {}]
+
+
 KEYS = "role type content message tool_calls function name id tool_call_ids toolUse timestamp"
 ANY_JSON = st.recursive(
     st.none() | st.floats() | st.integers() | st.sampled_from(["", "tool", "tool_use", "²", "1"]),
@@ -167,6 +207,7 @@ ANY_JSON = st.recursive(
 def test_any_entry_gets_a_name_and_at_worst_no_time(entries):
     assert all(step_names(entries))
     assert len(times(entries)) == len(entries)
+    assert not any(map(usage_of, entries))
 
 
 def test_a_folder_is_taken_in_time_order_and_once(store):
