@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Final
 from gitstate import events, maintenance, savehooks
 from gitstate.agent_history import AgentHistory
 from gitstate.asynchronous import in_thread
-from gitstate.checkpoint import Checkpoint, Ref, State, describe, find, read_state
+from gitstate.checkpoint import Checkpoint, Ref, State, describe, find, read_state, require_ref
 from gitstate.encoding.lifting import Unknown
 from gitstate.errors import (
     ConflictError,
@@ -110,6 +110,11 @@ class Agent(AgentHistory):
         this object last read or wrote the newest checkpoint, unless `expect` is `ANY`.
         """
         _require_list(decisions)
+        if type(set) is dict and type(memory) is dict and not set.keys().isdisjoint(memory):
+            raise InvalidInputError(
+                f"{next(key for key in set if key in memory)!r} is both extended and in `set`, "
+                "which would drop the new items. Give it in one place."
+            )
 
         def edit(draft: Draft) -> None:
             if self._default is not OMITTED and not draft.parts:
@@ -162,6 +167,7 @@ class Agent(AgentHistory):
 
     def restore(self, ref: Ref) -> State:
         """Makes `ref` the newest checkpoint. Those after it stay, on an abandoned line."""
+        require_ref(ref, "restore")
         with self._writing("restore") as (repository, view):
             return self._check_out(repository, view, find(repository, view, ref), "restore")
 
@@ -443,5 +449,5 @@ def _position(commit: Commit | None) -> _Position:
 def _require_list(decisions: object) -> None:
     if decisions is not None and type(decisions) is not list:
         raise InvalidInputError(
-            f"decisions must be a list, not {type(decisions).__name__}. Wrap it in one."
+            f"decisions must be a list, not {type(decisions).__name__}. Give a list of them."
         )

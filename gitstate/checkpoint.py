@@ -62,6 +62,15 @@ def find(repository: Repository, view: View, ref: Ref | None) -> Commit:
     )
 
 
+def require_ref(ref: Ref | None, action: str) -> Ref:
+    """Where None, as from a search that found nothing, must not pass for the newest checkpoint."""
+    if ref is None:
+        raise InvalidInputError(
+            f"None is no checkpoint to {action}. Give a step name, a number or a Checkpoint."
+        )
+    return ref
+
+
 def describe(commit: Commit) -> Checkpoint:
     size = commit.sizes.get("memory", 0) + commit.sizes.get("decisions", 0)
     meta = encoding.loads(commit.meta) if commit.meta else {}

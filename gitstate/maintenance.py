@@ -1,12 +1,13 @@
 """Pruning and verifying: which checkpoints to keep, and the reports that callers get."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from gitstate import encoding
-from gitstate.checkpoint import Ref, find
+from gitstate.checkpoint import Ref, find, require_ref
 from gitstate.errors import InvalidInputError, StorageError
 from gitstate.repo import layout, pruning
 from gitstate.repo.commits import Commit
@@ -92,7 +93,7 @@ class Retention:
                 "To remove them all, delete the agent."
             )
         self._repository, self._keep_last, self._abandoned = repository, keep_last, abandoned
-        self._keep, self._drop = _as_refs(keep), _as_refs(drop)
+        self._keep, self._drop = _as_refs(keep, "keep"), _as_refs(drop, "drop")
         self._cutoff = None if older_than is None else moment(older_than)
         is_keep_alone = bool(self._keep) and not (abandoned or self._drop)
         self._thins_live_line = bool(keep_last or self._cutoff or is_keep_alone)
@@ -190,8 +191,10 @@ def moment(when: timedelta | datetime | str) -> datetime:
         return (datetime.max if is_future else datetime.min).replace(tzinfo=UTC)
 
 
-def _as_refs(refs: Ref | Collection[Ref]) -> list[Ref]:
-    return [refs] if isinstance(refs, Ref) else list(refs)
+def _as_refs(refs: Ref | Collection[Ref], action: str) -> list[Ref]:
+    is_one = isinstance(refs, Ref) or not isinstance(refs, Iterable)
+    given: Any = [refs] if is_one else refs
+    return [require_ref(ref, action) for ref in given]
 
 
 def with_needs(kept: list[Commit], everything: list[Commit]) -> set[bytes]:

@@ -89,8 +89,8 @@ class Request:
         validate: bool | StatePath = False,
         parent: Ref | None = None,
     ) -> None:
-        if not isinstance(time, datetime | None):
-            raise InvalidInputError(f"time must be a datetime, not {type(time).__name__}.")
+        if time is not None:
+            time = _in_utc(time)
         self.parent = parent
         self._step, self._meta = checked_name(step, "A step's name"), _encoded_meta(meta)
         self._edit, self._extra, self._time, self._validate = edit, extra, time, validate
@@ -112,7 +112,7 @@ class Request:
             }
         )
         sizes = {part: stored.size for part, stored in parts.items()}
-        time = self._time.astimezone(UTC) if self._time else datetime.now(UTC)
+        time = self._time or datetime.now(UTC)
         parent = base.id if base else None
         draft.commit = write_commit(
             draft.batch, Commit(b"", tree.id, parent, number, self._step, time, sizes, self._meta)
@@ -192,6 +192,17 @@ def checked_name(name: str, what: str) -> str:
             "text in the state instead."
         )
     return name if type(name) is str else "".join(name)  # A str enum's own text, not its repr.
+
+
+def _in_utc(time: datetime) -> datetime:
+    if not isinstance(time, datetime):
+        raise InvalidInputError(f"time must be a datetime, not {type(time).__name__}.")
+    try:
+        return time.astimezone(UTC)
+    except (OverflowError, ValueError, OSError):
+        raise InvalidInputError(
+            f"The time {time} is out of range. Give when the step happened, or leave it out."
+        ) from None
 
 
 def _encoded_meta(meta: Mapping[str, Any] | None) -> bytes:

@@ -48,8 +48,13 @@ class Store:
         pre_save: Hook | Iterable[Hook] | None = None,
         post_save: Hook | Iterable[Hook] | None = None,
     ) -> None:
-        if path is not None and (not os.fspath(path) or "\0" in os.fspath(path)):
+        text = os.fspath(path) if isinstance(path, os.PathLike) else path
+        if text is not None and (not isinstance(text, str) or not text or "\0" in text):
             raise InvalidInputError(f"{path!r} is not a path. Give the store's folder.")
+        if not (isinstance(lock_timeout, int | float) and lock_timeout >= 0):
+            raise InvalidInputError(
+                f"lock_timeout is {lock_timeout!r}. Give the seconds to wait for another writer."
+            )
         with explaining_failures("find the store"):
             self.path = Path(os.path.abspath(os.path.expanduser(path or _default_path())))
         self.durable = durable

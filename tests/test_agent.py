@@ -194,6 +194,29 @@ def test_a_first_write_with_no_memory_carries_the_default_forward(agent, write, 
     assert agent.load().memory == default
 
 
+@pytest.mark.parametrize(
+    ("mistake", "said"),
+    [
+        (lambda agent: agent.restore(None), "None is no checkpoint to restore"),
+        (lambda agent: agent.prune(keep=[None]), "None is no checkpoint to keep"),
+        (lambda agent: agent.prune(1, keep=None), "None is no checkpoint to keep"),
+        (lambda agent: agent.prune(1, keep=1.5), "not float"),
+        (lambda agent: agent.append("x", {"m": [1]}, set={"m": []}), "'m' is both"),
+        (
+            lambda agent: agent.save("x", time=datetime.fromisoformat("0001-01-01T00:00+05:00")),
+            "out of range",
+        ),
+        (lambda agent: Store(b"store"), "not a path"),
+        (lambda agent: Store(agent.store.path, lock_timeout=None), "seconds to wait"),
+    ],
+)
+def test_a_mistaken_argument_is_named_and_changes_nothing(agent, mistake, said):
+    saved = steps(agent, "plan", "act")
+    with pytest.raises(InvalidInputError, match=said):
+        mistake(agent)
+    assert list(agent.log(all=True)) == saved[::-1]
+
+
 def test_plain_git_reads_like_the_story_of_the_run(agent):
     agent.save("plan", {"goal": "ship", "budget": 10})
     agent.save("tool:search")
