@@ -20,6 +20,7 @@ _SAFELY = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NON
 TEMPORARY = "gitstate/tmp"
 DAMAGED = "gitstate/damaged"
 SPARES = "gitstate/spares"
+_NEW_FOLDER = "tmp-folder"
 
 _NEXT_STEPS = {
     errno.ENOSPC: "Free some space and try again.",
@@ -89,6 +90,8 @@ class Disk:
         self._shared = shared
         self.spares: deque[str] = deque()
         """Files that this process retired, oldest first."""
+        self.durable_packs: set[str] = set()
+        """The packs whose names this process has seen synced."""
 
     @property
     def shared(self) -> bool:
@@ -103,6 +106,9 @@ class Disk:
 
     def exists(self, name: str) -> bool:
         return self.size(name) is not None
+
+    def is_folder(self, name: str) -> bool:
+        return os.path.isdir(self._prefix + name)
 
     def size(self, name: str) -> int | None:
         try:
@@ -157,6 +163,9 @@ class Disk:
         """Never makes the root, so that a late writer can't revive a deleted agent."""
         if not name:
             return
+        if name.startswith(("objects/", "refs/", "gitstate/")) and self.shared:
+            self._make_shared_folder(name)
+            return
         try:
             os.mkdir(self._prefix + name, 0o700)
         except FileExistsError:
@@ -166,6 +175,14 @@ class Disk:
             os.mkdir(self._prefix + name, 0o700)
         if self.shared:
             os.chmod(self._prefix + name, 0o2770)
+
+    def _make_shared_folder(self, name: str) -> None:
+        """Made aside: a kill before its mode is set would shut the rest of the group out."""
+        if not self.exists(name):
+            self.make_folder(name.rpartition("/")[0])
+            self.remove_folder_if_empty(_NEW_FOLDER)
+            self.make_folder(_NEW_FOLDER)
+            os.replace(self._prefix + _NEW_FOLDER, self._prefix + name)
 
     def create(self, name: str, chunks: Iterable[bytes], *, sync: bool = False) -> None:
         """Writes a file in place of any old one. Readers may see it half written."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from gitstate.errors import CorruptedStoreError, UnsupportedFormatError
-from gitstate.repo import journal, loose, packing, refs
+from gitstate.repo import journal, loose, packing, packs, refs
 from gitstate.repo.gitobjects import COMMIT
 from gitstate.repo.journal import Journal
 from gitstate.repo.repository import Repository
@@ -47,7 +47,9 @@ def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool
     """Removes every object but the `live` ones, which have all been read and found sound."""
     disk, log = repository.disk, repository.journal
     stale, kept_packs, settled, displaced = set(), [], set[bytes](), set[bytes]()
-    for pack in repository.objects.packs(rescan=True):
+    present = repository.objects.packs(rescan=True)
+    adopt_packs(repository, always=thorough)
+    for pack in present:
         ids = pack.ids()
         if thorough or not ids <= live.keys():
             stale.add(pack.stem)
@@ -83,6 +85,19 @@ def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool
         disk.remove(loose.name(id))
     repository.strays = set()
     disk.remove_spares()
+
+
+def adopt_packs(repository: Repository, *, always: bool = False) -> None:
+    """Before relying on the packs, in case stock git or a killed writer has added one."""
+    disk, stems = repository.disk, {pack.stem for pack in repository.objects.packs()}
+    if not stems <= disk.durable_packs:
+        disk.sync_folder(packs.FOLDER)
+        disk.durable_packs = stems
+    elif not always:
+        return
+    # When git repacks, it may write what nothing reaches as loose files.
+    unjournaled = loose.ids(disk) - repository.journal.objects.keys()
+    repository.strays = {id for id in unjournaled if loose.read(disk, id)}
 
 
 def require_sound_packs(repository: Repository) -> None:

@@ -48,6 +48,8 @@ class Journal:
         self.objects: dict[bytes, GitObject] = {}
         self.records = 0
         self.end = _PREAMBLE.size
+        self.unvouched_end = 0
+        """Where the last write that left `main` alone ends."""
         self.is_torn = False
         """Whether bytes follow the last record: a write under way or cut short, or rot."""
         self._capacity = 0
@@ -143,6 +145,9 @@ class Journal:
         head_length, body_length, self._crc = _RECORD.unpack(header)
         self._last_start, self._last_header = self.end, header
         self.end += _RECORD.size + head_length + body_length
+        old_main, new_main = moves.get(MAIN, (None, None))
+        if old_main == new_main:
+            self.unvouched_end = self.end
 
 
 def start(

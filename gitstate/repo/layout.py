@@ -142,6 +142,7 @@ def create(
         disk.create("HEAD", [HEAD], sync=True)
         disk.create("config", [config(disk.shared)], sync=True)
         disk.create(".gitignore", [_IGNORE_EVERYTHING])
+        disk.create(LOCK, [])
         if names.unescape(folder.removesuffix(SUFFIX)) is None:
             disk.create(_NAME, [json.dumps(list(name)).encode()], sync=True)
         journal.start(disk, {}, 0)

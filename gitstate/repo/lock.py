@@ -15,7 +15,10 @@ from gitstate.repo.disk import Disk, read_at, write_all
 
 _HOLDER_OFFSET = 1  # Windows locks the first byte against readers too.
 _HOLDER_LENGTH = 160
-_HOST = os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
+if sys.platform == "win32":
+    _HOST = os.environ.get("COMPUTERNAME", "")
+else:
+    _HOST = os.uname().nodename
 
 # File objects, not bare descriptors: one that an interrupt strands is closed when it is dropped.
 _open_files: "weakref.WeakSet[FileIO]" = weakref.WeakSet()

@@ -28,7 +28,11 @@ def name(id: bytes) -> str:
 def write(disk: Disk, id: bytes, kind: int, data: bytes) -> None:
     # Neither compressed nor synced: the file lives until the next fold, and can be replayed.
     content = uncompressed_zlib(header(kind, data) + data)
-    if not disk.reuse(name(id), content):
+    if disk.reuse(name(id), content):
+        return
+    if disk.shared:
+        disk.publish(name(id), content)  # A new file is closed to the group for a moment.
+    else:
         disk.create(name(id), [content])
 
 

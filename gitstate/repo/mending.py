@@ -1,13 +1,13 @@
 """`verify --fix`: rebuilding what can be rebuilt, and setting aside what can't be read."""
 
 from gitstate.errors import CorruptedStoreError
-from gitstate.repo import branches, folding, layout, packing, packs, recovery, refs, writer
+from gitstate.repo import branches, folding, holders, layout, packing, packs, recovery, refs, writer
 from gitstate.repo.commits import write_commit
 from gitstate.repo.disk import DAMAGED
 from gitstate.repo.gitobjects import COMMIT, Batch
 from gitstate.repo.pruning import reparent
 from gitstate.repo.repository import Repository
-from gitstate.repo.verifying import Survey, all_ids, survey
+from gitstate.repo.verifying import Survey, survey
 
 
 def mend(repository: Repository, timeout: float) -> Survey:
@@ -87,7 +87,7 @@ def _store_whole_lines(repository: Repository, found: Survey) -> tuple[dict[str,
     wanted = batch.objects.keys() & new.commits.keys()
     packing.write_pack(repository.disk, wanted, batch.objects.__getitem__)
     repository.objects.packs(rescan=True)
-    return lines, any(problem.code in ("state", "commit") for problem in found.problems)
+    return lines, any(problem.code in ("state", "commit", "held") for problem in found.problems)
 
 
 def _remove_the_rest(repository: Repository, found: Survey) -> None:
@@ -102,8 +102,13 @@ def _remove_the_rest(repository: Repository, found: Survey) -> None:
         except CorruptedStoreError:
             disk.keep_damaged(name, id.hex().encode() + b"\n")
             refs.pack(disk, {name: None})
+    for name, ids in holders.find(disk, objects).items():
+        try:
+            live |= objects.reachable(ids, live)
+        except CorruptedStoreError:
+            disk.set_aside(name)
 
-    remains = {id for id in all_ids(repository) - live.keys() if objects.find(id)}
+    remains = {id for id in objects.ids() - live.keys() if objects.find(id)}
     packing.write_pack(disk, remains, objects.read, folder=DAMAGED)
     commits = [id for id, kind in live.items() if kind == COMMIT]
     for pack in found.bad_packs:

@@ -44,6 +44,11 @@ class ObjectStore:
             self._packs = [known.get(stem) or Pack(self._disk, stem) for stem in sorted(stems)]
         return self._packs
 
+    def ids(self) -> set[bytes]:
+        """Every object that is listed anywhere, sound or not."""
+        packed = [pack.ids() for pack in self.packs(rescan=True)]
+        return loose.ids(self._disk).union(self._journaled, *packed)
+
     def find_packed(self, id: bytes) -> GitObject | None:
         present = self.packs()
         for place, pack in enumerate(present):
@@ -117,6 +122,13 @@ class ObjectStore:
                 )
             yield commit
             later, tip = commit, commit.parent
+
+    def is_whole(self, roots: Iterable[bytes], known: Iterable[bytes] = ()) -> bool:
+        try:
+            self.reachable(roots, known)
+        except CorruptedStoreError:
+            return False
+        return True
 
     def reachable(
         self,

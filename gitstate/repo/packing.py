@@ -77,6 +77,7 @@ def remove_packs(disk: Disk, stems: Collection[str]) -> None:
     if not stems:
         return
     remove_derived_files(disk)
+    disk.durable_packs.difference_update(stems)
     # The data goes first: an index alone is plainly debris, while a pack alone looks like damage.
     for stem in stems:
         disk.remove(f"{packs.FOLDER}/{stem}.pack")
@@ -227,6 +228,8 @@ def _install(
     disk.sync_folder(folder)
     if is_new_folder:
         disk.sync_folder(folder.rpartition("/")[0])
+    if folder == packs.FOLDER:
+        disk.durable_packs.add(stem)
     return stem
 
 

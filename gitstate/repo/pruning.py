@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from gitstate.repo import branches, folding, journal, loose, writer
+from gitstate.repo import branches, folding, holders, journal, loose, writer
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.disk import explaining_failures
 from gitstate.repo.gitobjects import Batch
@@ -100,7 +100,9 @@ def _prune(
     old_refs = view.lines | branches.tags_of(live_line)
     on_disk, foreign = branches.sort_refs(repository.disk, view, old_refs)
     folding.require_sound_packs(repository)
-    present = objects.reachable([*view.lines.values(), *foreign.values()])
+    held = holders.find(repository.disk, objects)
+    others = [*foreign.values(), *filter(objects.find, set[bytes]().union(*held.values()))]
+    present = objects.reachable([*view.lines.values(), *others])
 
     batch = Batch()
     new = reparent(batch, commits, keep, view.lines, view.highest)
@@ -114,7 +116,7 @@ def _prune(
         return objects.reachable(roots, read=read, check_files=False)
 
     changes = branches.differences(old_refs, new_refs) | branches.differences(on_disk, new_refs)
-    live = reachable([*new.lines.values(), *foreign.values()]) if changes else present
+    live = reachable([*new.lines.values(), *others]) if changes else present
     before = _disk_usage(repository)
     if dry_run:
         unwanted = present.keys() - live.keys() - keep
@@ -138,7 +140,7 @@ def _prune(
         bytes_before=before,
         bytes_after=after,
         abandoned_bytes=_footprint(repository, only_abandoned) if abandoned else 0,
-        held_by=sorted(foreign) if still_held else [],
+        held_by=sorted([*foreign, *held]) if still_held else [],
     )
 
 

@@ -100,6 +100,7 @@ def tidy_packs(repository: Repository) -> bool:
     if with_data:
         # A killed writer's pack may not be durable yet, and we are about to rely on it.
         disk.sync_folder(packs.FOLDER)
+    disk.durable_packs = with_data
     repository.objects.packs(rescan=True)
     return bool(found)
 

@@ -5,7 +5,7 @@ an unreadable ref as a missing one.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from gitstate.repo.disk import Disk
 from gitstate.repo.names import escape
@@ -28,6 +28,7 @@ _PACKED_FILE = re.compile(
     rb"(?:[0-9a-f]{40} refs/[^\0-\x20\x7f]+\n(?:\^[0-9a-f]{40}\n)?)*+"
 )
 _LOOSE_FILE = re.compile(rb"[0-9a-f]{40}\n?")
+_NESTED_TAG = re.compile(rb" refs/tags/[^/\n]*+/")
 _MOST_LOOSE_CHANGES = 32
 
 
@@ -37,6 +38,12 @@ def tag(step: str) -> str:
 
 def is_line(name: str) -> bool:
     return name == MAIN or name.startswith(ABANDONED)
+
+
+def tag_folders(names: Iterable[str]) -> set[str]:
+    """Git can't have a tag `release` beside a user's `release/1`, so that step goes without."""
+    nested = [name[len(TAGS) :].partition("/") for name in names if name.startswith(TAGS)]
+    return {TAGS + folder for folder, slash, _ in nested if slash}
 
 
 def read(disk: Disk, name: str) -> bytes | None:
@@ -83,7 +90,12 @@ def write(disk: Disk, changes: Changes) -> None:
         pack(disk, others | dict.fromkeys(deleted))
     else:
         for name, id in others.items():
-            _write_loose(disk, name, id)
+            try:
+                _write_loose(disk, name, id)
+            except OSError:
+                if not disk.is_folder(name):
+                    raise
+                pack(disk, {name: id})
     if MAIN in changes:
         _write_loose(disk, MAIN, changes[MAIN])
 
@@ -91,9 +103,12 @@ def write(disk: Disk, changes: Changes) -> None:
 def pack(disk: Disk, changes: Changes, *, afresh: bool = False) -> None:
     """Durably gives the refs these values in `packed-refs`. `main` stays loose as well."""
     old = b"" if afresh else disk.read(PACKED) or b""
+    folders = {name for name in changes if disk.is_folder(name)}
+    if folders or _NESTED_TAG.search(old):
+        changes = {**changes, **dict.fromkeys(changes.keys() & tag_folders(read_all(disk)))}
     disk.publish(PACKED, _spliced(old, changes), sync=True)
     for name, id in changes.items():
-        if name != MAIN or id is None:
+        if (name != MAIN or id is None) and name not in folders:
             disk.retire(name)
     if main := changes.get(MAIN):
         _write_loose(disk, MAIN, main)
@@ -109,7 +124,12 @@ def _parse(content: bytes) -> bytes:
 
 
 def read_file(disk: Disk, name: str) -> bytes | None:
-    content = disk.read(name)
+    try:
+        content = disk.read(name)
+    except OSError:
+        if not disk.is_folder(name):
+            raise
+        return None
     return None if content is None or content.startswith(b"ref: refs/") else _parse(content)
 
 

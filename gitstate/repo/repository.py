@@ -59,6 +59,8 @@ class Repository:
         self.disk = Disk(path)
         self.mutex = threading.RLock()
         """Guards the journal's copy in memory. It is not the writers' lock."""
+        self.writing_thread: int | None = None
+        """The thread of this process that holds the writers' lock."""
         self.forget()
 
     def forget(self) -> None:
@@ -66,6 +68,9 @@ class Repository:
         with self.mutex:
             self.recovered: bytes | None = None
             """The journal's generation when git's files were last known to match it."""
+            self._is_suspect = self.writing_thread not in (None, threading.get_ident())
+            if self._is_suspect:
+                return  # That writer would take an empty journal for the truth, and publish it.
             self.written_to = 0
             """Where the journal ended after this process's last finished write."""
             self.strays: set[bytes] = set()
@@ -91,10 +96,10 @@ class Repository:
                 layout.require_supported(self.disk)
                 self._is_supported = True
             try:
-                journal = self.journal.refreshed(self.disk)
+                journal = (Journal() if self._is_suspect else self.journal).refreshed(self.disk)
                 if journal is not self.journal:
                     self.objects = ObjectStore(self.disk, journal.objects)
-                    self.journal = journal
+                    self.journal, self._is_suspect = journal, False
             except BaseException:
                 self.forget()
                 raise

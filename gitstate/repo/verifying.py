@@ -1,9 +1,10 @@
 """Reading every byte of a repository, and saying what is wrong. Nothing here writes."""
 
 from dataclasses import dataclass, field
+from itertools import count
 
 from gitstate.errors import CorruptedStoreError, UnsupportedFormatError
-from gitstate.repo import branches, journal, layout, line, loose, packs, refs
+from gitstate.repo import branches, holders, journal, layout, line, loose, packs, refs
 from gitstate.repo.commits import Commit, NotACheckpointError
 from gitstate.repo.gitobjects import COMMIT, TREE, tree_rows
 from gitstate.repo.line import Line
@@ -54,11 +55,6 @@ def survey(repository: Repository) -> Survey:
     return found
 
 
-def all_ids(repository: Repository) -> set[bytes]:
-    packed = [pack.ids() for pack in repository.objects.packs(rescan=True)]
-    return loose.ids(repository.disk).union(repository.journal.objects, *packed)
-
-
 def _is_new_clone(repository: Repository) -> bool:
     return not (repository.disk.exists(journal.FILE) or repository.disk.exists(line.FILE))
 
@@ -94,8 +90,8 @@ def _check_files(repository: Repository, found: Survey) -> None:
         found.report("object", f"{loose.name(id)} is damaged.")
     if is_replayed:
         absent = [id for id in log.objects if not disk.exists(loose.name(id))]
-        if count := sum(not repository.objects.find_packed(id) for id in absent):
-            found.report("object", f"Stock git lacks {count} of the objects in the journal.")
+        if lacking := sum(not repository.objects.find_packed(id) for id in absent):
+            found.report("object", f"Stock git lacks {lacking} of the objects in the journal.")
 
 
 def _check_refs(repository: Repository, found: Survey) -> None:
@@ -109,7 +105,7 @@ def _check_refs(repository: Repository, found: Survey) -> None:
         present = branches.tags_of(line_of(found.commits, found.lines.get(MAIN))) | present
     wrong = [
         name
-        for name in sorted({*present, *expected})
+        for name in sorted({*present, *expected} - refs.tag_folders(present))
         if present.get(name) != expected.get(name)
         and (
             name in expected
@@ -118,9 +114,20 @@ def _check_refs(repository: Repository, found: Survey) -> None:
         )
     ]
     if wrong:
-        more = f" and {len(wrong) - 3} more" if len(wrong) > 3 else ""
-        shown = ", ".join(ascii(name)[1:-1] for name in wrong[:3])
-        found.report("refs", f"Stock git's refs are missing or out of place: {shown}{more}.")
+        found.report("refs", f"Stock git's refs are missing or out of place: {_some(wrong)}.")
+
+    objects = repository.objects
+    users = {name: {present[name]} for name in present.keys() - expected.keys() - set(wrong)}
+    users |= holders.find(disk, objects)
+    # The lines' own damage is reported already.
+    if broken := [name for name, ids in users.items() if not objects.is_whole(ids, found.commits)]:
+        what = _some(sorted(broken))
+        found.report("held", f"Part of what stock git keeps through {what} is missing or damaged.")
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(ascii(name)[1:-1] for name in names[:3]) + more
 
 
 class _History:
@@ -190,7 +197,14 @@ class _History:
     def _guess_tips(self) -> dict[str, bytes]:
         """With no journal and no usable branches, every commit that has no child is a tip."""
         disk, commits = self._repository.disk, self._scan()
-        if not commits and any(self._objects.find(id) for id in all_ids(self._repository)):
+        listed = self._objects.ids()
+        named = refs.read_all(disk, "refs/heads")
+        rotten = {
+            name: id
+            for name, id in named.items()
+            if refs.is_line(name) and id in listed and not self._objects.find(id)
+        }
+        if not (commits or rotten) and any(map(self._objects.find, listed)):
             raise UnsupportedFormatError(
                 f"{disk.root} is a git repository, but holds no gitstate checkpoint. "
                 "Nothing was changed."
@@ -198,7 +212,6 @@ class _History:
         self._found.report(
             "refs", "A branch is lost, or points at something that is no checkpoint."
         )
-        named = refs.read_all(disk, "refs/heads")
         abandoned = {id for name, id in named.items() if name.startswith(refs.ABANDONED)}
         parents = {commit.parent for commit in commits}
         tips = [commit for commit in commits if commit.id not in parents]
@@ -211,12 +224,23 @@ class _History:
         for tip in tips:
             if tip != main:
                 lines[branches.abandoned_name(tip, lines)] = tip.id
+        lost = [
+            _number_in(name) for name, id in rotten.items() if name != MAIN and id not in parents
+        ]
+        if MAIN in rotten and rotten[MAIN] not in parents:
+            # Only that commit knew its number. Most likely it was the next that none other has.
+            taken = {commit.number for commit in commits}.union(lost)
+            lost.append(next(n for n in count(main.number + 1 if main else 1) if n not in taken))
+        if lost:
+            self._found.highest = max(lost)
+            message = f"The commit of {_listed(lost)} is lost."
+            self._found.report("commit", message, tuple(sorted(lost)))
         return lines
 
     def _scan(self) -> list[Commit]:
         """Every readable checkpoint in the repository, oldest first."""
         if self._every_commit is None:
-            ids = all_ids(self._repository)
+            ids = self._objects.ids()
             kinds = ((id, self._objects.find(id)) for id in ids)
             commits = [self._read(id) for id, found in kinds if found and found[0] == COMMIT]
             self._every_commit = sorted(filter(None, commits), key=lambda c: (c.number, c.id))

@@ -1,6 +1,7 @@
 """The one way to change a repository: take the lock, recover, commit to the journal."""
 
 import logging
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -39,25 +40,38 @@ def exclusive(repository: Repository, timeout: float) -> Iterator[None]:
     if repository.recovered is None:
         layout.require_no_links(repository.disk)
         repository.refresh()  # Refuses a newer format before anything is written.
-    with locked(repository.disk, layout.LOCK, timeout):
-        try:
-            yield
-        except _REFUSALS:
-            raise
-        except BaseException:
-            repository.forget()
-            raise
+    try:
+        with locked(repository.disk, layout.LOCK, timeout):
+            try:
+                repository.writing_thread = threading.get_ident()
+                yield
+            except _REFUSALS:
+                raise
+            except BaseException:
+                repository.forget()
+                raise
+            finally:
+                repository.writing_thread = None
+    except FileNotFoundError:
+        if not repository.exists():
+            raise ConflictError(
+                f"Agent {repository.name!r} was deleted before this write had its turn, so "
+                "nothing was written. Saving again starts it afresh."
+            ) from None
+        raise
 
 
 @contextmanager
 def writing(repository: Repository, timeout: float) -> Iterator[View]:
     """Holds the lock, with git's files brought up to the journal. Gives the present view."""
     with exclusive(repository, timeout):
-        view = repository.view()
-        is_recovered = repository.recovered == view.generation and not repository.journal.is_torn
-        if not is_recovered or view.main_file != view.main or view.is_from_files:
+        view, log = repository.view(), repository.journal
+        is_recovered = repository.recovered == view.generation and not log.is_torn
+        # `main` moves last, so it vouches for another writer's work, if that moved it at all.
+        is_finished = view.main_file == view.main and log.unvouched_end <= repository.written_to
+        if not (is_recovered and is_finished) or view.is_from_files:
             repository.recovered = None
-            was_ours = is_recovered and repository.written_to == repository.journal.end
+            was_ours = is_recovered and repository.written_to == log.end
             recovery.recover(repository, view, main_was_in_place=was_ours)
             view = repository.view()
         yield view
@@ -85,8 +99,7 @@ def commit(
         repository.objects.packs(rescan=True)
         new = {}
     with repository.mutex:
-        # Only a failure in another thread can have made us forget the journal since we read it.
-        log = repository.journal if repository.journal.generation else repository.refresh()
+        log = repository.journal
         moves = {name: (log.refs.get(name), id) for name, id in changes.items()}
         log.append(disk, new, moves, highest, sync=sync)
     try:
@@ -94,7 +107,8 @@ def commit(
             loose.write(disk, id, kind, data)
         refs.write(disk, changes)
         repository.written_to = log.end
-        if folding.is_due(log):
+        # Were a restore's record to rot, git's files could pass for lagging, and it for undone.
+        if folding.is_due(log) or (refs.MAIN in changes and not objects):
             folding.fold(repository)
     except OSError as error:
         repository.forget()
@@ -108,11 +122,15 @@ def _not_yet_stored(
 ) -> dict[bytes, GitObject]:
     """Packed copies are read, not just looked up, so saving a state again mends a rotten one."""
     new: dict[bytes, GitObject] = {}
-    latest = b""
+    latest, relies_on_a_pack = b"", False
     for id, (kind, data) in objects.items():
         if id in repository.journal.objects:
             continue
         is_surely_new = kind == COMMIT or (kind == TREE and latest and latest in data)
         if is_surely_new or not repository.objects.find_packed(id):
             new[id], latest = (kind, data), id
+        else:
+            relies_on_a_pack = True
+    if relies_on_a_pack:
+        folding.adopt_packs(repository)
     return new

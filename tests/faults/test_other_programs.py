@@ -136,7 +136,7 @@ def test_git_bisect_runs_on_a_repository(agent):
     git(agent.path, "bisect", "start", "--no-checkout", "main", "step-1")
     judge = "git cat-file -e BISECT_HEAD:memory.json 2>/dev/null || exit 1"
     found = run_git(agent.path, "bisect", "run", "sh", "-c", judge).stdout
-    assert f"{agent.checkpoint(2).commit} is the first bad commit" in found
+    assert f"{agent.checkpoint(2).commit} is the first bad commit" in found.replace("'", "")
     assert agent.save("next").number == 4
 
 
