@@ -29,6 +29,7 @@ SKIP: Final = Skip.SKIP
 """What a predicate returns for a checkpoint that it can't judge."""
 
 Predicate = Callable[[State], object]
+Shortcut = Callable[[Source, Commit], bool]
 Outcome = Literal["found", "never-bad", "bad-from-start", "inconclusive"]
 OnProbe = Callable[[Checkpoint, Literal["good", "bad", "skip"]], object]
 
@@ -42,6 +43,8 @@ class Judge:
     unknown: Unknown | None = None
     start: Callable[[Source, Iterable[Commit]], int] | None = None
     """Given the line, oldest first: the place before which a state is neither good nor bad."""
+    shortcut: Callable[[], Shortcut] | None = None
+    """Makes, for one search, a function with the same answers that need not load each state."""
 
     def __call__(self, state: State) -> object:
         return self.predicate(state)
@@ -139,6 +142,7 @@ class _Search:
     ) -> None:
         self._repository, self._line, self._on_probe = repository, line, on_probe
         self._predicate, self._repeat = predicate, repeat
+        self._shortcut = predicate.shortcut() if predicate.shortcut else None
         self._verdicts: dict[int, bool | None] = {}
         self._checkpoints: dict[int, Checkpoint] = {}
 
@@ -212,13 +216,17 @@ class _Search:
         return self._verdicts[place]
 
     def _ask(self, place: int) -> bool | None:
-        def load(view: View) -> State:
+        def load(view: View) -> State | bool:
             commit = self._commit(view, place)
             self._checkpoints[place] = describe(commit)
+            if self._shortcut:
+                return self._shortcut(view.objects, commit)
             judge = self._predicate
             return read_state(view.objects, commit, plain=judge.plain, unknown=judge.unknown)
 
         state = self._repository.reading(load)
+        if isinstance(state, bool):
+            return state
         checkpoint = self._checkpoints[place]
         try:
             answer = self._predicate(state)

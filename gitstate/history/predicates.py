@@ -1,13 +1,13 @@
 """Ready-made predicates for `bisect`. Like any other, each is true for a good state."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from gitstate import encoding
-from gitstate.checkpoint import State
+from gitstate.checkpoint import State, describe
 from gitstate.errors import BisectError, InvalidInputError, NotFoundError
-from gitstate.history.bisect import SKIP, Judge, Predicate
+from gitstate.history.bisect import SKIP, Judge, Predicate, Shortcut
 from gitstate.history.search import Search, Text
 from gitstate.history.steps import StatePath
 from gitstate.objects import Source
@@ -20,29 +20,19 @@ def good_if(expression: str) -> Predicate:
     A state is skipped where the expression has no answer: a comparison such as `<`, or a
     function, meets a value that is missing or of the wrong type.
     """
-    import jmespath
-    from jmespath.exceptions import JMESPathError, JMESPathTypeError
+    from jmespath.exceptions import JMESPathError
 
-    try:
-        compiled = jmespath.compile(expression)
-    except (JMESPathError, RecursionError) as error:
-        raise InvalidInputError(
-            f"{expression!r} is not a JMESPath expression. {error}\n"
-            "Numbers go in backticks and text in single quotes: memory.budget >= `0`."
-        ) from None
+    from gitstate.history.expressions import Expression
+
+    compiled = Expression(expression)
 
     def judge(state: State) -> object:
         try:
-            answer = compiled.search(_document(state))
-        except (JMESPathTypeError, TypeError):
-            return SKIP
+            answer = compiled.is_true_of(_document(state))
         except JMESPathError as error:
             message = f"The expression {expression!r} can't be worked out. {error}. Correct it."
             raise BisectError(message, state.checkpoint) from None
-        if answer is None and _is_comparison(compiled.parsed):
-            return SKIP
-        # Unlike Python, JMESPath holds 0 to be true.
-        return type(answer) in (int, float) or bool(answer)
+        return SKIP if answer is None else answer
 
     return Judge(judge, plain=True)
 
@@ -50,7 +40,10 @@ def good_if(expression: str) -> Predicate:
 def bad_if_contains(text: str) -> Predicate:
     """Bad where the text is in the state, as `log(grep=text)` finds it."""
     wanted = Text(text)
-    return Judge(lambda state: not wanted.is_in([state.memory, state.decisions]), plain=True)
+    return Judge(
+        lambda state: not wanted.is_in([state.memory, state.decisions]),
+        shortcut=_holding(wanted, is_good=False),
+    )
 
 
 def bad_if_lost(text: str) -> Predicate:
@@ -68,7 +61,9 @@ def bad_if_lost(text: str) -> Predicate:
         )
 
     return Judge(
-        lambda state: wanted.is_in([state.memory, state.decisions]), plain=True, start=start
+        lambda state: wanted.is_in([state.memory, state.decisions]),
+        start=start,
+        shortcut=_holding(wanted, is_good=True),
     )
 
 
@@ -103,13 +98,18 @@ def bad_if_larger(size: int) -> Predicate:
     """Bad where the state takes more than `size` bytes, as `Checkpoint.size` counts them."""
     if type(size) is not int or size < 0:
         raise InvalidInputError(f"A size is a number of bytes, not {size!r}.")
-    return Judge(lambda state: not state.checkpoint or state.checkpoint.size <= size, plain=True)
+    return Judge(
+        lambda state: not state.checkpoint or state.checkpoint.size <= size,
+        shortcut=lambda: lambda source, commit: describe(commit).size <= size,
+    )
 
 
-def _is_comparison(node: Any) -> bool:
-    if node["type"] in ("and_expression", "or_expression"):
-        return all(map(_is_comparison, node["children"]))
-    return bool(node["type"] == "comparator")
+def _holding(wanted: Text, *, is_good: bool) -> Callable[[], Shortcut]:
+    def begin() -> Shortcut:
+        search = Search(wanted)
+        return lambda source, commit: search.holds(source, commit) == is_good
+
+    return begin
 
 
 def _document(state: State) -> dict[str, Any]:

@@ -160,3 +160,51 @@ def test_corrupt_passes_a_pending_call_and_finds_the_trim(agent):
     run(agent, [{}, *({"messages": found, "chat": {"log": found}} for found in histories)])
     assert numbers(agent.bisect(bad_if_corrupt(), scan=True)) == (5, 6)
     assert numbers(agent.bisect(bad_if_corrupt("chat.log"))) == (5, 6)
+
+
+@pytest.mark.parametrize(
+    ("expression", "advice"),
+    [
+        ("n == `0`", "put memory. before it"),
+        ("length(plan[?done]) > `0` || memory.n", "no 'plan'"),
+        ("memory.seat == window", "single quotes"),
+        ("memory.done == true", "no 'true'"),
+        ('step != "book"', "single quotes: 'book'"),
+        ('memory.messages[?role == "tool"]', "single quotes: 'tool'"),
+        ('memory.notes[?contains(@, "hold on")]', "single quotes: 'hold on'"),
+    ],
+)
+def test_a_slip_that_jmespath_reads_as_null_is_refused(expression, advice):
+    with pytest.raises(InvalidInputError, match=advice):
+        good_if(expression)
+
+
+@pytest.mark.parametrize(
+    ("expression", "answer"),
+    [
+        ("memory.absent >= `0` && memory.n", SKIP),
+        ("!(memory.absent < `0`)", SKIP),
+        ("memory.absent >= `0` || memory.n > `5`", SKIP),
+        ("memory.absent >= `0` && memory.n > `5`", False),
+        ("length(memory.absent) > `0` || memory.n", True),
+        ("!memory.absent", True),
+        ("!memory.n", False),
+        ("!!memory.n", True),
+        ("!decisions[0].x && !memory.absent[].x && !memory.absent[?x]", True),
+        ('memory."a b"[?!z.w]', True),
+        ('memory."a b"[?x == y && x == @."y"] | [0:1][0].x == `1`', True),
+        ('max_by(memory."a b", &x).y == memory.n && {k: size}.k > `0`', True),
+        ("decisions || meta || !commit || !time", False),
+    ],
+)
+def test_only_an_answer_that_hangs_on_a_missing_value_is_skipped(agent, expression, answer):
+    agent.save("step", {"n": 1, "a b": [{"x": 1, "y": 1}]})
+    assert good_if(expression)(agent.load()) is answer
+
+
+@pytest.mark.parametrize("judge", [bad_if_contains("x9"), bad_if_lost("x3"), bad_if_larger(60)])
+def test_a_scan_for_text_or_size_loads_no_state(agent, judge, monkeypatch):
+    run(agent, ([f"x{k}" for k in range(n // 2, n)] for n in range(4, 24)))
+    by_loading = agent.bisect(lambda state: judge(state), scan=True)
+    monkeypatch.delattr("gitstate.history.bisect.read_state")
+    assert by_loading.turns and agent.bisect(judge, scan=True) == by_loading
