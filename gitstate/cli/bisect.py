@@ -13,18 +13,20 @@ from gitstate.cli import ANSWER_IS_NO
 from gitstate.cli.changes import change_json, diff_lines
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option, read_size
 from gitstate.cli.output import (
+    agent_command,
     checkpoint_json,
-    command_line,
     label,
     note,
     page,
     paint,
     plural,
     progress,
+    ref_of,
     say_json,
 )
 from gitstate.cli.probing import good_if_succeeds
-from gitstate.cli.targets import open_agent
+from gitstate.cli.runs import open_run
+from gitstate.cli.targets import session_of
 from gitstate.history import predicates
 
 if TYPE_CHECKING:
@@ -82,7 +84,7 @@ def bisect_command(
     if repeat < 1 or repeat % 2 == 0:
         raise click.UsageError("--repeat must be odd, such as 3, so that a majority exists.")
     predicate = _predicate(judges, path, timeout)
-    agent = open_agent(name)
+    agent = open_run(name)
     probes, is_run = count(1), judges["run"] is not None
     # A command writes to the terminal itself, and a line that redraws would spoil its output.
     with nullcontext(None) if is_run else progress("Judging") as show:
@@ -159,12 +161,13 @@ def _report(
         hint = "A run can go bad and recover, and bisect sees only one turn: --scan finds them all."
         yield "\n" + paint(hint, dim=True)
     if found.first_bad and found.last_good:
-        ref = f"@{found.last_good.number}"
-        # A name that starts with a dash would be read as an option.
-        target = ("--", name) if name.startswith("-") else (name,)
-        yield "\nGo back to the last good step, or try again beside this run:"
-        yield f"  {command_line('restore', *target, ref)}"
-        yield f"  {command_line('fork', *target, ref, _unused_name(agent))}"
+        ref = ref_of(agent, found.last_good)
+        # A fork of a session file would be an agent that no file belongs to.
+        can_fork = session_of(name) is None
+        yield f"\nGo back to the last good step{', or try again beside this run' * can_fork}:"
+        yield f"  {agent_command('restore', name, ref)}"
+        if can_fork:
+            yield f"  {agent_command('fork', name, ref, _unused_name(agent))}"
 
 
 def _verdict(found: BisectResult, scan: bool) -> Iterator[str]:
@@ -182,8 +185,10 @@ def _verdict(found: BisectResult, scan: bool) -> Iterator[str]:
         if found.skipped:
             yield f"The {skipped} before it could not be judged."
     elif good:
-        what = "every checkpoint up to" if scan else "both ends are good, the later being"
-        yield f"Never bad: {what} {label(good)}{' is good' * scan} ({probes})."
+        if scan:
+            yield f"Never bad: every checkpoint up to {label(good)} is good ({probes})."
+        else:
+            yield f"Not bad at either end: the start and {label(good)} are good ({probes})."
         if found.skipped:
             yield f"The {skipped} after it could not be judged."
     else:

@@ -13,14 +13,16 @@ from gitstate.cli.options import agent_argument, command, complete_ref, json_opt
 from gitstate.cli.output import (
     checkpoint_json,
     human_time,
+    json_text,
     page,
     paint,
     progress,
     safe,
+    say_bytes,
     say_json,
     shorten,
 )
-from gitstate.cli.targets import open_agent
+from gitstate.cli.runs import open_run
 from gitstate.cli.values import block, fits, glance, inline
 from gitstate.encoding import to_json
 from gitstate.errors import InvalidInputError, NotFoundError
@@ -54,7 +56,7 @@ def blame_command(
       gitstate blame researcher memory.plan.budget
       gitstate blame researcher memory.messages
     """
-    agent, keys = open_agent(name), full_path(path)
+    agent, keys = open_run(name), full_path(path)
     tip = agent.checkpoint(ref)
     origins: list[Origin] = []
     with progress("Reading the history"):
@@ -62,10 +64,23 @@ def blame_command(
             with suppress(NotFoundError, InvalidInputError):  # There are no entries to show.
                 origins = agent.blame_entries(keys, tip)
         revisions = [] if origins else agent.blame(keys, tip)
-    if as_json:
-        say_json([*map(_origin_json, origins), *map(_revision_json, revisions)])
+    if as_json and origins:
+        say_json(list(map(_origin_json, origins)))
+    elif as_json:
+        _say_revisions(revisions)
     else:
         page(_origin_lines(origins, full) if origins else _revision_lines(agent, revisions, full))
+
+
+def _say_revisions(revisions: list[Revision]) -> None:
+    """Lets go of each as it is printed: together they may be as large as steps times state."""
+    revisions.reverse()
+    opening = "[\n  "
+    while revisions:
+        text = json_text(_revision_json(revisions.pop()))
+        say_bytes((opening + text.replace("\n", "\n  ")).encode())
+        opening = ",\n  "
+    say_bytes(b"\n]\n")
 
 
 def _origin_json(origin: Origin) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from gitstate.cli import ANSWER_IS_NO
 from gitstate.cli.changes import change_json, count_of, diff_lines, stat_lines
 from gitstate.cli.options import agent_argument, command, complete_agent, complete_ref, json_option
 from gitstate.cli.output import checkpoint_json, label, page, plural, progress, safe, say_json
-from gitstate.cli.targets import open_agent
+from gitstate.cli.runs import open_run
 
 if TYPE_CHECKING:
     from gitstate import Agent, Checkpoint, Diff
@@ -64,8 +64,8 @@ def diff_command(
     """
     if first and (against is None or a is not None):
         raise click.UsageError("--first compares two whole runs: give AGENT --against OTHER.")
-    agent = open_agent(name)
-    other = agent if against is None else open_agent(against)
+    agent = open_run(name)
+    other = agent if against is None else open_run(against)
     if first:
         with progress("Comparing the runs"):
             parting = agent.divergence(other, path=path, ignore=ignore)

@@ -24,7 +24,7 @@ from gitstate.cli.output import (
     say_json,
     shorten,
 )
-from gitstate.cli.targets import open_agent
+from gitstate.cli.runs import open_run
 
 if TYPE_CHECKING:
     from gitstate.history.log import LogEntry
@@ -61,7 +61,7 @@ def log_command(
       gitstate log researcher --grep 'window seat'
       gitstate log researcher --step 'tool:*' --since 2h
     """
-    agent = open_agent(name)
+    agent = open_run(name)
     is_filtered = any(value is not None for value in filters.values())
     entries = islice(agent.log_entries(ref, all=every_line, **filters), limit)
     with progress("Reading the history"):

@@ -17,7 +17,7 @@ from gitstate.cli.output import (
     say_json,
     write_file,
 )
-from gitstate.cli.targets import open_agent
+from gitstate.cli.runs import open_run
 
 
 @command("view")
@@ -52,7 +52,9 @@ def view_command(name: str, output: str | None, check_every_step: bool, as_json:
         raise click.BadParameter("it is empty. Give the page's file.", param_hint="--output")
     if output == "-" and as_json:
         raise click.UsageError("The page and --json can't share standard output. Give -o a file.")
-    agent = open_agent(name)
+    agent = open_run(name)
+    if output and os.path.isabs(agent.name) and os.path.realpath(output) == agent.name:
+        raise click.BadParameter("that is the session file. Name another.", param_hint="--output")
     with progress("Building the page:") as report:
         page = build_page(agent, check_every_step=check_every_step, progress=report).encode()
     if output == "-":

@@ -10,12 +10,14 @@ import struct
 import subprocess
 import sys
 import termios
-from contextlib import suppress
+import tracemalloc
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import pytest
 
 from gitstate import Store
+from gitstate.cli import cli
 from tests.support import DATA, ROOT, gitstate, invoke, needs_data
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\r\x9b\u202e\ud800"
@@ -240,9 +242,9 @@ def test_bisect_without_a_script(bot):
     assert data("bisect", "bot", "--lost", "-2")["first_bad"]["number"] == 8
     turns = data("bisect", "bot", "--contains", "-2", "--scan")["turns"]
     assert [(turn["to"], turn["after"]["number"]) for turn in turns] == [("bad", 7), ("good", 8)]
-    assert output("bisect", "bot", "--contains", "zz", status=1).startswith("Never bad")
+    assert output("bisect", "bot", "--contains", "zz", status=1).startswith("Not bad at either")
     assert output("bisect", "bot", "--contains", "plan", status=1).startswith("Bad from the start")
-    assert output("bisect", "bot", "--good-if", "a > b", status=1).startswith("No checkpoint could")
+    assert output("bisect", "bot", "--good-if", "step > size", status=1).startswith("No checkpoint")
 
 
 def test_bisect_runs_a_command_on_what_show_prints(bot):
@@ -281,7 +283,7 @@ def test_a_timeout_ends_the_command_and_its_children(bot):
         ("bisect bot --corrupt --repeat 2", 2, "odd"),
         ("bisect bot --max-size big", 2, "200KB"),
         ("bisect bot --good-if 'a >= 0'", 3, "backticks"),
-        ("bisect bot --good-if 'nope(a)'", 3, "can't be worked out"),
+        ("bisect bot --good-if 'nope(step)'", 3, "can't be worked out"),
         ("bisect bot --run 'exit 200'", 3, "@1 'step-1', where the command exited with status 200"),
         ("bisect bot --run ./absent", 3, "not found"),
         ("bisect bot --corrupt", 3, "--path"),
@@ -349,3 +351,40 @@ def test_bash_completes_agents_and_steps(bot):
         ["bash", "-c", script], capture_output=True, text=True, env={**os.environ, "PATH": path}
     )
     assert result.stdout.splitlines() == ["bot", "step-1", "step-3", "other"], result.stderr
+
+
+def test_the_way_back_is_not_taken_by_a_step_named_like_a_number(bot):
+    bot.save("@5", {"plan": {"budget": -9}})
+    lines = output("bisect", "bot", "--good-if", "memory.plan.budget >= `0`").splitlines()
+    output(*shlex.split(lines[-2])[1:])
+    assert Store().agent("bot").head.number == 5
+
+
+def test_a_session_file_from_its_first_question_to_the_way_back():
+    file, line = Path("my session.jsonl"), '{"role": "user", "content": "%s"}\n'
+    file.write_text(line % "fine")
+    for question in (["log"], ["diff"], ["blame", "content"], ["bisect", "--corrupt"], ["view"]):
+        result = invoke(question[0], file, *question[1:])
+        assert result.exit_code == 3 and "no checkpoints yet" in result.stderr
+    for advice in result.stderr.splitlines()[-2:]:
+        output(*shlex.split(advice)[1:])
+    file.write_text(line % "fine" + line % "wrong")
+    output("snapshot", file)
+    assert invoke("view", file, "-o", file).exit_code == 2 and "wrong" in file.read_text()
+    output(*shlex.split(output("bisect", file, "--contains", "wrong").splitlines()[-1])[1:])
+    assert file.read_text() == line % "fine"
+
+
+def test_blame_as_json_does_not_hold_every_version_at_once():
+    save(*({"text": "x" * 100_000 + str(n)} for n in range(40)))
+    output("blame", "bot", "text", 1, "--json")
+    tracemalloc.start()
+    try:
+        with open("blame.json", "w") as file, redirect_stdout(file):
+            cli.main(["blame", "bot", "text", "--json"], standalone_mode=False)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    text = Path("blame.json").read_text()
+    assert peak < len(text) / 2
+    assert [row["new"][100_000:] for row in json.loads(text)] == list(map(str, range(39, -1, -1)))
