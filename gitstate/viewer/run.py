@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Progress = Callable[[str], None]
 _Read = tuple[dict[str, encoding.View], Found | None]
+# A session file's snapshot keeps these in its `meta` for itself. They tell a reader nothing.
+_SNAPSHOT_KEYS = {"bytes", "sha256", "mode", "text"}
 
 
 def read_run(agent: "Agent", check_every_step: bool, progress: Progress) -> dict[str, Any]:
@@ -78,14 +80,20 @@ def _read_steps(view: View, progress: Progress) -> tuple[list[Any], int, Convers
 
 def _facts(commit: Commit) -> dict[str, Any]:
     checkpoint = describe(commit)
+    meta, stored = checkpoint.meta, parse(commit.meta) if commit.meta else None
+    if meta.keys() >= _SNAPSHOT_KEYS:
+        meta, stored = (
+            {key: value for key, value in form.items() if key not in _SNAPSHOT_KEYS}
+            for form in (meta, stored or {})
+        )
     return {
         "number": checkpoint.number,
         "name": checkpoint.step,
         "commit": checkpoint.commit[:10],
         "time": round(checkpoint.time.timestamp() * 1000, 3),
         "size": checkpoint.size,
-        "meta": from_stored(parse(commit.meta)) if commit.meta else None,
-        "measures": list(_measures(checkpoint.meta, "")),
+        "meta": from_stored(stored) if stored else None,
+        "measures": list(_measures(meta, "")),
     }
 
 

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from gitstate import check_history
+from gitstate import SessionManager, check_history
 from gitstate.importing import import_run
 from gitstate.transcripts import check_bytes
 from gitstate.viewer import faults
@@ -187,3 +187,20 @@ def test_real_runs_pair_every_call(agent, view, name):
 def test_other_lists_and_texts_are_no_conversation(agent):
     agent.save("plain", {"todo": ["a"], "rows": [{"id": 1}], "content": "Dear all,\n", "none": []})
     assert read_run(agent, False, lambda detail: None)["versions"] == []
+
+
+def test_a_session_file_shows_what_its_changed_lines_say(store, view, tmp_path):
+    def line(role, text):
+        ids = {"uuid": text * 50, "parentUuid": None, "sessionId": "s"}
+        return json.dumps({**ids, "type": role, "message": {"role": role, "content": text}}) + "\n"
+
+    session = SessionManager(tmp_path / "session.jsonl", store)
+    start = line("user", "first") + "\n"
+    for end in (line("user", "dropped"), line("assistant", "second") + line("user", "third")):
+        session.path.write_text(start + end)
+        session.snapshot()
+    page = view(session.agent, "tab=changes")
+    said = ["user: dropped", "assistant: second", "user: third"]
+    assert page.locator(".said").all_inner_texts() == said
+    assert page.locator(".line.same").first.inner_text() == "user: first"
+    assert page.locator("#step .label").all_inner_texts() == ["health", "format"]

@@ -89,8 +89,8 @@ def test_keys_step_and_compare_and_the_address_follows(run, view):
 
 def test_the_commands_to_copy_work_whatever_the_name(store, view):
     agent = store.agent("-it's $(mine)")
-    for count in (1, 2):
-        agent.save("count", count)
+    agent.save("count", 1)
+    agent.save("@1", 2)
     page = view(agent, "step=1")
     for action in ("Restore", "Fork"):
         title = page.get_by_role("button", name=action).get_attribute("title")

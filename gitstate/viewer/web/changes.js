@@ -2,7 +2,7 @@
 
 import { align } from "./diff.js";
 import { button, clamped, el, fill, paged } from "./dom.js";
-import { plural } from "./format.js";
+import { lastSaid, plural } from "./format.js";
 import { tree } from "./tree.js";
 import { pathText } from "./values.js";
 
@@ -12,13 +12,15 @@ const SHORT_TEXT = 100;
 const CONTEXT_LINES = 2;
 const CONTEXT_CHARACTERS = 120;
 
-export function changesView(element, _run, { step, from }, changes, actions) {
+export function changesView(element, run, { step, from }, changes, actions) {
   const base = from ?? step.parent;
   const groups = grouped(changes);
   const depth = groups.length > 12 ? 0 : 4;
   const card = (group) => {
     const onKey = (path) => actions.trace(group[0].op === "remove" ? base : step, path);
-    return group.length > 1 ? stretchCard(group, onKey) : changeCard(group[0], depth, onKey);
+    if (group.length > 1) return stretchCard(group, onKey);
+    const said = [base, step].map((side) => lineReader(run, side, group[0].path));
+    return changeCard(group[0], depth, onKey, said);
   };
   const span = base ? `From @${base.number} to @${step.number}` : "The first checkpoint";
   fill(
@@ -27,6 +29,16 @@ export function changesView(element, _run, { step, from }, changes, actions) {
     paged("div.changes", groups, card, 50),
   );
   element.scrollTop = 0;
+}
+
+/** What each line says, if a session file is at this path. Its lines begin with ids and times. */
+function lineReader(run, step, path) {
+  if (!step?.conversation?.lines || step.conversation.path !== pathText(path)) return () => "";
+  const records = run.messages(step);
+  return (line) => {
+    const { role, label } = records[line];
+    return [role ?? label, lastSaid([records[line]])].filter(Boolean).join(": ");
+  };
 }
 
 /** Many neighbours in a list that came or went together are one group, so as to bury nothing. */
@@ -61,7 +73,7 @@ function stretchCard(group, onKey) {
   );
 }
 
-function changeCard({ op, path, old, now, from, to }, depth, onKey) {
+function changeCard({ op, path, old, now, from, to }, depth, onKey, said) {
   const isOpen = (value, inner) => inner.length < path.length + depth && value.items.length <= 20;
   const side = (kind, value) =>
     value !== undefined && el(`div.side.${kind}`, tree(value, path, { isOpen, onKey }));
@@ -78,11 +90,11 @@ function changeCard({ op, path, old, now, from, to }, depth, onKey) {
       link,
       op === "move" && el("span.count", `from position ${from} to ${to}`),
     ),
-    isLongText ? textChange(old, now) : el("div.sides", side("old", old), side("new", now)),
+    isLongText ? textChange(old, now, said) : el("div.sides", side("old", old), side("new", now)),
   );
 }
 
-function textChange(old, now) {
+function textChange(old, now, [oldSaid, newSaid]) {
   const [olds, news] = [old, now].map((text) => text.match(/[^\n]*\n|[^\n]+/g) ?? []);
   const { stretches } = align(olds, news, (line) => line);
   const rows = [];
@@ -90,9 +102,10 @@ function textChange(old, now) {
   const unchanged = (end, isFirst, isLast) => {
     const keptAbove = Math.min(end, newDone + (isFirst ? 0 : CONTEXT_LINES));
     const keptBelow = Math.max(keptAbove, end - (isLast ? 0 : CONTEXT_LINES));
-    for (const line of news.slice(newDone, keptAbove)) rows.push(["same", line]);
+    const same = (at) => rows.push(["same", newSaid(at) || news[at]]);
+    for (let at = newDone; at < keptAbove; at++) same(at);
     if (keptBelow > keptAbove) rows.push(["skip", plural(keptBelow - keptAbove, "unchanged line")]);
-    for (const line of news.slice(keptBelow, end)) rows.push(["same", line]);
+    for (let at = keptBelow; at < end; at++) same(at);
   };
   stretches.forEach(([gone, come], at) => {
     const skipped = come.length ? come[0] - newDone : gone[0] - oldDone;
@@ -100,15 +113,16 @@ function textChange(old, now) {
     if (gone.length === 1 && come.length === 1) {
       rows.push(["old", olds[gone[0]], news[come[0]]], ["new", news[come[0]], olds[gone[0]]]);
     } else {
-      for (const line of gone) rows.push(["old", olds[line]]);
-      for (const line of come) rows.push(["new", news[line]]);
+      for (const line of gone) rows.push(["old", olds[line], undefined, oldSaid(line)]);
+      for (const line of come) rows.push(["new", news[line], undefined, newSaid(line)]);
     }
     [oldDone, newDone] = [oldDone + skipped + gone.length, newDone + skipped + come.length];
   });
   unchanged(news.length, false, true);
-  return paged("div.lines", rows, ([kind, line, other]) => {
+  return paged("div.lines", rows, ([kind, line, other, said]) => {
     const [selector, bare] = [`div.line.${kind}`, (text) => text.replace(/\n$/, "")];
     if (kind === "same") return el(selector, bare(line).slice(0, 4 * CONTEXT_CHARACTERS));
+    if (said) return el(selector, el("span.said", said), clamped("div.raw", bare(line), 1));
     if (other === undefined) return clamped(selector, bare(line), 3);
     return el(selector, withDifferenceMarked(bare(line), bare(other)));
   });

@@ -33,3 +33,13 @@ export function oneLine(text, most = 120) {
     .trim();
   return line.length > most ? `${line.slice(0, most).replace(/[\ud800-\udbff]$/, "")}…` : line;
 }
+
+/** The last words or call in some messages. A tool that `title` names is not named again. */
+export function lastSaid(records, title = "") {
+  const parts = records.flatMap((record) => record.parts ?? []);
+  const said = parts.findLast((part) => part.kind === "text" && part.text.trim());
+  const part = said ?? parts.findLast((found) => found.kind === "call") ?? parts.at(-1);
+  if (part?.kind !== "call") return oneLine(part?.text ?? "").replace(/`|\*\*/g, "");
+  const tool = title.includes(part.name) ? "" : part.name;
+  return oneLine(`${tool} ${part.input.map(([, value]) => oneLine(value)).join(" ")}`);
+}

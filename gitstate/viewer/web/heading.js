@@ -27,7 +27,10 @@ export function showStep(element, run, { step, from }, actions) {
     const text = (most) => (typeof value === "string" ? oneLine : preview)(value, most);
     return el("span", { title: text(2000) }, el("span.label", keyText(key)), text(48));
   });
-  const target = `${run.argument} ${run.ref(step).replace(/^\d{1,9}$/, "@$&")}`;
+  const number = `@${step.number}`;
+  // To the command, a step that is named "@12" comes before checkpoint 12.
+  const isPlain = run.find(number) === step && !run.steps.some(({ name }) => name === number);
+  const target = `${run.argument} ${isPlain ? number : step.commit}`;
   const focused = [...element.querySelectorAll("button")].indexOf(document.activeElement);
   fill(
     element,

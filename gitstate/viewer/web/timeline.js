@@ -1,7 +1,7 @@
 // The list of steps, with restores and abandoned lines. Only the rows in sight exist.
 
 import { el, fill, svg } from "./dom.js";
-import { growth, oneLine } from "./format.js";
+import { growth, lastSaid, oneLine } from "./format.js";
 import { summary } from "./patches.js";
 
 const ROW = 44;
@@ -137,12 +137,9 @@ function restoreRow(run, restore, actions) {
 function gist(run, step) {
   const { conversation } = step;
   if (conversation?.step !== step || conversation.splices.some(([, count]) => count)) return "";
-  const parts = conversation.splices.flatMap(([, , ids]) =>
-    ids.slice(-20).flatMap((id) => run.records[id].parts ?? []),
+  const added = conversation.splices.flatMap(([, , ids]) => ids.slice(-20));
+  return lastSaid(
+    added.map((id) => run.records[id]),
+    step.name,
   );
-  const said = parts.findLast((part) => part.kind === "text" && part.text.trim());
-  const part = said ?? parts.findLast((found) => found.kind === "call") ?? parts.at(-1);
-  if (part?.kind !== "call") return oneLine(part?.text ?? "").replace(/`|\*\*/g, "");
-  const tool = step.name.includes(part.name) ? "" : part.name;
-  return oneLine(`${tool} ${part.input.map(([, value]) => oneLine(value)).join(" ")}`);
 }
