@@ -1,19 +1,20 @@
 """What one version of a conversation has that another lacks."""
 
 from collections import Counter
+from typing import Any
 
 from gitstate.transcripts.checking import collector_paused
-from gitstate.transcripts.documents import open_bytes
+from gitstate.transcripts.documents import open_bytes, open_history
 
 
-def count_messages_only_in(data: bytes, other: bytes) -> int:
-    """How many of the messages that `data` would replay are not among those of `other`."""
+def count_messages_only_in(history: Any, other: Any) -> int:
+    """How many of the messages that a list, or a file's bytes, would replay `other` lacks."""
     with collector_paused():
-        return (_messages(data) - _messages(other)).total()
+        return (_messages(history) - _messages(other)).total()
 
 
-def _messages(data: bytes) -> Counter[int]:
-    document = open_bytes(data)
+def _messages(history: Any) -> Counter[int]:
+    document = open_bytes(history) if isinstance(history, bytes) else open_history(history)
     format = document.recognise(None)
     messages = format.replay(document.entries, "").messages if format else []
     return Counter(hash(repr([m.role, *(part.block for part in m.parts)])) for m in messages)

@@ -25,6 +25,7 @@ OUTCOME_UNKNOWN = (
     "It may have run, so check before you repeat it."
 )
 GAP_NOTE = "[gitstate] Part of the conversation is missing here."
+EMPTY_NOTE = "[gitstate] This message had no text."
 UNKNOWN_TOOL = "unknown_tool"
 
 

@@ -44,8 +44,9 @@ class _Turn:
     closed = False
     end: float = math.inf
 
-    def __init__(self, first: Message) -> None:
+    def __init__(self, first: Message, after: int) -> None:
         self.first = self.last = first
+        self.after = after  # the place of the message before it
 
 
 class _Call:
@@ -101,7 +102,8 @@ class _Pairing:
     def walk(self) -> None:
         format = self.format
         speaking = False
-        for position, message in enumerate(self.replay.messages):
+        messages = self.replay.messages
+        for position, message in enumerate(messages):
             turn = self.turn
             from_model = message.role == ASSISTANT
             has_content = False
@@ -116,7 +118,8 @@ class _Pairing:
                         if turn is None or not (speaking and format.merges_turns):
                             if turn:
                                 turn.end = message.entry.place
-                            turn = self.turn = _Turn(message)
+                            after = messages[position - 1].entry.place if position else -1
+                            turn = self.turn = _Turn(message, after)
                         turn.last = message
                     elif turn and speaking:
                         turn.next_message = message
@@ -200,7 +203,12 @@ class _Pairing:
         if call is None:
             self.strays.setdefault(key, []).append((message, part, self.turn))
             return
-        if part.kind is RESULT:
+        if call.part.kind is SERVER_CALL:
+            # Gateways answer with a plain result on the model's side, and accept it back.
+            if part.kind is RESULT and message.role == USER and not self.replay.foreign_model:
+                self._orphan(message, part, self.turn, "is for a tool that the provider runs")
+                return
+        elif part.kind is RESULT:
             if self._in_slot(call, message):
                 call.turn.slot = message
             elif self.format.adjacent and not call.is_async:
@@ -233,7 +241,7 @@ class _Pairing:
         if not self.replay.continued:
             for strays in self.strays.values():
                 for message, part, turn in strays:
-                    self._orphan(message, part, turn)
+                    self._orphan(message, part, turn, "has no call before it")
 
     def _moved_on(self, call: _Call) -> bool:
         if call.part.kind is SERVER_CALL:
@@ -257,18 +265,22 @@ class _Pairing:
                     return True
         return False
 
-    def _orphan(self, message: Message, part: Part, turn: _Turn | None) -> None:
+    def _orphan(self, message: Message, part: Part, turn: _Turn | None, problem: str) -> None:
         label, place = part.id or part.name, message.entry.place
+        if not label and not self.calls:
+            # Home-made agents log a tool's output like this, and never send it as a result.
+            self.faults.append(warning("orphan-result", place, "a tool's output names no call"))
+            return
         fault = Fault(
             "orphan-result",
             place,
-            f"the result for {quoted(label)} has no call before it",
+            f"the result for {quoted(label)} {problem}",
             f"removed the result for {quoted(label)}",
             Stage.PAIRING,
             partial(message.drop, part),
             (label,),
         )
-        fault.echo_of = (turn.first.entry.place if turn else -1, place)
+        fault.echo_of = (min(turn.after, turn.first.entry.place) if turn else -1, place)
         self.faults.append(fault)
 
     def _missing(self, call: _Call, problem: str) -> None:

@@ -1,7 +1,7 @@
 """Apply each fault's fix, a stage at a time, until the history is healthy."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gitstate.errors import CorruptedSessionError
@@ -17,6 +17,7 @@ from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.model import SIGNED, Entry, Fault, Message, Part, Replay
 from gitstate.transcripts.results import BytesRepair, HistoryRepair, HistoryReport, RepairChange
 from gitstate.transcripts.rules import find_faults
+from gitstate.transcripts.values import fields
 
 # One fix can uncover another, but no chain of them is this long. The bound keeps a repair linear.
 _MOST_ROUNDS = 24
@@ -51,10 +52,12 @@ def repair_bytes(
     ready: bool = False,
     drop_thinking: bool = False,
     file_name: str | None = None,
+    earlier: Iterable[bytes] = (),
 ) -> BytesRepair:
     """As `repair_history`, for a file's content. Untouched records stay byte for byte.
 
-    A lost header is rebuilt with the session id in `file_name`.
+    A lost header is taken from the first of the file's `earlier` versions that has it, and is
+    otherwise rebuilt with the session id in `file_name`.
     """
     with collector_paused():
         report = check(open_bytes(data), format, ready)
@@ -62,6 +65,7 @@ def repair_bytes(
             return BytesRepair(bytes(data), (), report)
         document = open_bytes(data, exact=True)
         repair = _Repair(document, report, file_name or "", ready, drop_thinking)
+        repair.restore_header(earlier)
         if document.has_lines and not repair.entries:
             raise _beyond_repair(report, "A repair would leave nothing of it.")
         repaired = document.write(repair.entries)
@@ -136,6 +140,21 @@ class _Repair:
             RepairChange(fault.code, fault.remedy, *location(self.document, fault), fault.ids)
             for fault in sorted(self.fixed, key=lambda fault: fault.place or 0)
         )
+
+    def restore_header(self, earlier: Iterable[bytes]) -> None:
+        """Puts the real header in the place of one that was made up."""
+        lost = next((fault for fault in self.fixed if fault.code == "missing-header"), None)
+        if lost is None or self.entries[0].source or not self.document.has_lines:
+            return
+        present = {entry.source for entry in self.entries if entry.source}
+        for version in earlier:
+            entries = open_bytes(version, exact=True).entries
+            header = next((e for e in entries if self.format.is_header(fields(e.value))), None)
+            # The path may once have held another conversation.
+            if header and any(entry.source in present for entry in entries):
+                self.entries[0] = Entry(header.value, 0, header.source)
+                lost.remedy = "restored the header from an earlier version"
+                return
 
     def _note(self, code: str, message: Message, remedy: str) -> None:
         self.fixed.append(Fault(code, message.entry.place, "", remedy))

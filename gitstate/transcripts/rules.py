@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import count
 
-from gitstate.transcripts.formats.base import Format
+from gitstate.transcripts.formats.base import Format, unread_field
 from gitstate.transcripts.model import (
     ASIDE,
     ASSISTANT,
     BLANK,
     CALL,
+    EMPTY_NOTE,
     GAP_NOTE,
     REASONING,
     RESULT,
@@ -26,7 +27,7 @@ from gitstate.transcripts.model import (
     warning,
 )
 from gitstate.transcripts.pairing import pair
-from gitstate.transcripts.values import edited, fields, quoted, scrubbed
+from gitstate.transcripts.values import REMOVED, edited, fields, quoted, scrubbed
 
 
 def find_faults(format: Format, replay: Replay, ready: bool) -> tuple[list[Fault], list[str]]:
@@ -89,8 +90,7 @@ def _content(format: Format, replay: Replay) -> Iterator[Fault]:
         is_last_reply = message is replay.messages[-1] and message.role == ASSISTANT
         may_be_empty = is_last_reply and len(message.parts) < 2 and format.may_end_on(message)
         if not message.parts and not may_be_empty:
-            problem, remedy = "the message is empty", "removed the empty message"
-            yield Fault("empty-content", place, problem, remedy, Stage.CONTENT, message.drop)
+            yield _empty(format, message)
         for part in message.parts:
             if part.flaw:
                 yield _flaw(message, part, part.flaw)
@@ -124,7 +124,25 @@ def _flaw(message: Message, part: Part | None, flaw: Flaw) -> Fault:
     return Fault(flaw.code, message.entry.place, flaw.problem, flaw.remedy, stage, fix, ids)
 
 
+def _empty(format: Format, message: Message) -> Fault:
+    place, content = message.entry.place, fields(message.value).get(format.content_key, REMOVED)
+    key = unread_field(message.value)
+    if key is None:
+        problem, remedy = "the message is empty", "removed the empty message"
+        return Fault("empty-content", place, problem, remedy, Stage.CONTENT, message.drop)
+    if content is REMOVED or key == format.content_key:
+        return warning("empty-content", place, f"the message has {quoted(key)} in an unknown form")
+    note = format.user_message(EMPTY_NOTE)[format.content_key]
+    fix = partial(message.rewrite, edited(message.value, **{format.content_key: note}))
+    remedy = f"gave it a labelled text, to keep its {quoted(key)}"
+    return Fault("empty-content", place, "the message is empty", remedy, Stage.CONTENT, fix)
+
+
 def _blank(message: Message, part: Part) -> Fault:
+    found = fields(part.block)
+    if not isinstance(found.get("text"), str) and (key := unread_field(found)):
+        problem = f"a text block has {quoted(key)} in an unknown form"
+        return warning("empty-content", message.entry.place, problem)
     problem, remedy = "a block of the message is empty", "removed the empty block"
     fix = partial(message.drop, part)
     return Fault("empty-content", message.entry.place, problem, remedy, Stage.CONTENT, fix)

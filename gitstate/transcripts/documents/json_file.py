@@ -6,18 +6,23 @@ from typing import Any
 
 import orjson
 
-from gitstate.transcripts.documents import exact
+from gitstate.transcripts.documents import exact, slips
 from gitstate.transcripts.documents.document import LIST_KEYS, Document, from_value, list_key
 from gitstate.transcripts.model import Entry, Fault
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _OPENS_LIST = re.compile(rb'\s*\[\s*([\[\]{"]|\Z)')
 _OPENS_OBJECT = re.compile(rb"\s*\{[^\n]*")
+_OPENS_FENCE = re.compile(rb"\s*(```|~~~)[^\n]*\n\s*[\[{]")
 _CUT_TOKEN = re.compile(r"[\w.+\\-]{0,16}")
 
 
 def read_json(data: bytes, keep_sources: bool) -> Document | None:
     """None where the file is not a single JSON list or request body."""
+    if _OPENS_FENCE.match(data):
+        fenced = Document()
+        fenced.unreadable = "its JSON is inside a Markdown code fence. Remove the fence's lines"
+        return fenced
     if not _OPENS_LIST.match(data):
         first_line = _OPENS_OBJECT.match(data)
         if first_line is None or _is_a_record(first_line[0], data):
@@ -30,9 +35,20 @@ def read_json(data: bytes, keep_sources: bool) -> Document | None:
         pass
     document = JsonFile(data)
     if document.has_list:
-        return document
+        return _without_slips(document, data)
     # The lines of an indented file are not records, whatever they look like.
     return from_value({}) if re.match(rb"\s*\{\s*\n\s+\"", data) else None
+
+
+def _without_slips(document: "JsonFile", data: bytes) -> Document:
+    if all(fault.remedy for fault in document.faults):
+        return document
+    corrected = JsonFile(exact.encode(slips.corrected(exact.decode(data))))
+    if corrected.faults or corrected.unreadable:
+        return document
+    corrected.faults = document.faults
+    corrected.faults[0].remedy = slips.REMEDY
+    return corrected
 
 
 def _is_a_record(first_line: bytes, data: bytes) -> bool:

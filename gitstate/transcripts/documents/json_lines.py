@@ -6,13 +6,14 @@ from collections import deque
 
 import orjson
 
-from gitstate.transcripts.documents import exact
+from gitstate.transcripts.documents import exact, slips
 from gitstate.transcripts.documents.document import Document
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.model import Entry, Fault
 
 _RECORD_START = re.compile(r'\{\s*"')
 _PADDING = " \t\r\n\0\ufeff"
+_MOST_ENDS_TRIED = 8
 
 
 class JsonLines(Document):
@@ -28,19 +29,57 @@ class JsonLines(Document):
         first_end = data.find(b"\n")
         self._newline = b"\r\n" if data[first_end - 1 : first_end + 1] == b"\r\n" else b"\n"
         entries, loads = self.entries, orjson.loads
+        odd: list[bytes] = []  # the lines since the last plain record
+        number = 0
         for number, line in enumerate(io.BytesIO(data), 1):
             try:
                 value = loads(line)
             except orjson.JSONDecodeError:
                 value = None
             if type(value) is not dict:
-                self._read_slowly(line, number)
-            elif keep_sources:
+                odd.append(line)
+                continue
+            if odd:
+                self._read_odd(odd, number - len(odd))
+                odd = []
+            if keep_sources:
                 entries.append(Entry(_exactly(line, value), number, line, True))
             else:
                 entries.append(Entry(value, number, None, True))
+        self._read_odd(odd, number + 1 - len(odd))
         if not entries:
             self.unreadable = "it holds no complete record" if data.strip() else "it is empty"
+
+    def _read_odd(self, lines: list[bytes], first_number: int) -> None:
+        at = 0
+        while at < len(lines):
+            taken = self._read_slipped(lines, at, first_number + at)
+            if not taken:
+                self._read_slowly(lines[at], first_number + at)
+            at += taken or 1
+
+    def _read_slipped(self, lines: list[bytes], start: int, number: int) -> int:
+        """Takes a record that is whole but miswritten, and gives how many lines it covers."""
+        if not lines[start].startswith(b"{"):
+            return 0
+        tried = 0
+        for end in range(start, len(lines)):
+            if tried == _MOST_ENDS_TRIED or (end > start and lines[end].startswith(b"{")):
+                break
+            if not lines[end].rstrip().endswith(b"}"):
+                continue
+            tried += 1
+            written = b"".join(lines[start : end + 1]).rstrip()
+            source = exact.encode(slips.corrected(exact.decode(written)))
+            # Line ends that remain are between tokens, where they mean nothing.
+            source = source.replace(b"\r", b"").replace(b"\n", b"")
+            if source != written and isinstance(value := _exactly(source, None), dict):
+                self.entries.append(Entry(value, number, source + self._newline))
+                problem = "the record is whole, but is not one line of valid JSON"
+                self.faults.append(Fault("corrupt-line", number, problem, slips.REMEDY))
+                self._could_be_torn = False
+                return end + 1 - start
+        return 0
 
     def _read_slowly(self, line: bytes, number: int) -> None:
         if not line.strip():

@@ -34,6 +34,7 @@ FORMATS: tuple[str, ...] = tuple(_BY_NAME)
 
 _ENOUGH_VOTES = 50
 _UNSUPPORTED_BLOCKS = ("tool-call", "tool-result", "toolCall")
+_LOOSE_PARTS = ("function_response", "functionResponse")  # Gemini's SDK groups them into turns
 
 
 def named(name: str) -> Format:
@@ -70,6 +71,8 @@ def recognise(values: Sequence[Any], wanted: str | None, likely: str | None) -> 
         chosen = _BY_NAME["langchain"]  # its lists may hold Chat messages too
     else:
         chosen = max(_ALL, key=votes.__getitem__) if votes else named(likely or "openai-chat")
+    if chosen.misnames_messages(values):
+        return None
     fitting = sum(map(chosen.fits, seen))
     # Hosts keep adding kinds of record, so a smaller share of theirs must be known.
     return chosen if fitting * (10 if chosen.is_session_file else 2) >= len(seen) else None
@@ -78,7 +81,9 @@ def recognise(values: Sequence[Any], wanted: str | None, likely: str | None) -> 
 def _is_unsupported(record: Fields) -> bool:
     """Whether it has tool calls of a dialect that would only be misread here."""
     if "role" not in record:
-        return False
+        return any(record.get(key) for key in _LOOSE_PARTS) and "content" not in record
+    if any("type" in fields(part) for part in items(record.get("parts"))):
+        return "content" not in record
     if any(fields(b).get("type") in _UNSUPPORTED_BLOCKS for b in items(record.get("content"))):
         return True
     return any(

@@ -23,7 +23,7 @@ from gitstate.transcripts.model import (
     Message,
     Part,
 )
-from gitstate.transcripts.values import Fields, edited, fields, items, text
+from gitstate.transcripts.values import REMOVED, Fields, edited, fields, items, quoted, text
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", *_SERVER_CALLS)
@@ -85,7 +85,11 @@ class Anthropic(Format):
             part = Part(RESULT, block, text(found.get("tool_use_id")))
             if found.get("status") == "running":
                 part.stays_open = True
-            if found.get("is_error") and not found.get("content"):
+            if part.stays_open and found.get("is_error") is not None:
+                problem = f"the running result for {quoted(part.id)} also has is_error"
+                mended = edited(block, is_error=REMOVED)
+                part.flaw = Flaw("malformed-call", problem, "removed is_error", mended)
+            elif found.get("is_error") and not found.get("content"):
                 part.flaw = empty_error(part.id, edited(block, content=NO_DETAILS))
             return part
         if kind == "thinking":

@@ -2,18 +2,24 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from gitstate.transcripts.model import UNKNOWN_TOOL, Entry, Fault, Flaw, Message, Part, Replay
 from gitstate.transcripts.results import SessionSummary
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
 
+_LABELS = frozenset(
+    ("role", "type", "id", "name", "model", "timestamp", "usage", "cache_control", "status")
+) | {"stop_reason", "stop_sequence", "finish_reason"}
+
 
 class Format(ABC):
     name: ClassVar[str]
     content_key = "content"
     is_session_file = False
+    message_records: tuple[str, ...] = ()  # in a session file, the types that hold a message
+    message_key = "message"  # and where
 
     adjacent = True  # results come directly after their calls
     results_first = True  # and before the other blocks of their message
@@ -46,6 +52,19 @@ class Format(ABC):
     @abstractmethod
     def with_call_id(self, part: Part, id: str) -> Any:
         """The block of a call or result, renamed."""
+
+    def misnames_messages(self, values: Iterable[Any]) -> bool:
+        """Whether a session file holds messages, but none in a record that would be replayed."""
+        found = False
+        for record in map(fields, values if self.message_records else ()):
+            if "role" in fields(record.get(self.message_key)):
+                if record.get("type") in self.message_records:
+                    return False
+                found = True
+        return found
+
+    def is_header(self, record: Fields) -> bool:
+        return False
 
     def accepts_id(self, id: str) -> bool:
         return bool(self.id_pattern.fullmatch(id) if self.id_pattern else id)
@@ -157,6 +176,15 @@ def first_prompt(messages: list[Any]) -> str | None:
             if command := re.search(r"<command-name>(/[^<]{1,80})<", prompt):
                 tagged = tagged or command[1]
     return tagged
+
+
+def unread_field(value: Any) -> str | None:
+    """A field that may hold the words of a message or block in which none were found."""
+    for key, item in fields(value).items():
+        is_filled = item.strip() if isinstance(item, str) else items(item) or fields(item)
+        if is_filled and key not in _LABELS:
+            return str(key)
+    return None
 
 
 def call_flaw(call: Any, id: str, key: str, optional: bool = False) -> Flaw | None:

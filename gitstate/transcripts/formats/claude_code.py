@@ -35,6 +35,7 @@ _INHERITED = ("isSidechain", "userType", "cwd", "sessionId", "version", "gitBran
 
 class ClaudeCode(TreeFormat, Anthropic):
     name = "claude-code"
+    message_records = _SPEAKERS
     id_key = "uuid"
     parent_key = "parentUuid"
     joins_next_message = False

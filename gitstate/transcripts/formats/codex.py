@@ -23,12 +23,17 @@ _RECORDS = ("session_meta", "response_item", "event_msg", "turn_context", "compa
 class Codex(OpenAIResponses):
     name = "codex"
     is_session_file = True
+    message_records = _RECORDS
+    message_key = "payload"
 
     def fits(self, record: Fields) -> bool:
         return record.get("type") in _RECORDS and "payload" in record
 
     def claims(self, record: Fields) -> bool:
         return self.fits(record)
+
+    def is_header(self, record: Fields) -> bool:
+        return record.get("type") == "session_meta"
 
     def replay(self, entries: list[Entry], file_name: str) -> Replay:
         replay = Replay(list(entries))

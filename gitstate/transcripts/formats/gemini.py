@@ -12,6 +12,7 @@ from gitstate.transcripts.model import (
     OUTCOME_UNKNOWN,
     RESULT,
     USER,
+    Flaw,
     Message,
     Part,
 )
@@ -45,13 +46,26 @@ class Gemini(Format):
     def claims(self, record: Fields) -> bool:
         return "parts" in record and self.fits(record)
 
+    def can_read(self, value: Any) -> bool:
+        return isinstance(value, str) or super().can_read(value)
+
     def read(self, value: Any) -> Message:
+        if isinstance(value, str):  # The SDK makes a user turn of it.
+            return Message(USER, value, [Part(CONTENT, value)])
         found = fields(value)
         role, blocks = _ROLES.get(text(found.get("role"))), found.get("parts")
-        if role is None or (blocks is None and found.keys() - {"role", "parts"}):
+        if (
+            role is None
+            or not self.can_read(value)
+            or (blocks is None and found.keys() - {"role", "parts"})
+        ):
             return Message("", value, [Part(ASIDE, value)])
         blocks = items(blocks) or ([blocks] if blocks else [])
-        return Message(role, value, [self._read_block(block) for block in blocks])
+        message = Message(role, value, [self._read_block(block) for block in blocks])
+        if len(blocks) > 1 and {part.kind for part in message.parts} >= {RESULT, CONTENT}:
+            problem = "the turn holds other parts beside its responses, which some models refuse"
+            message.flaw = Flaw("misplaced-result", problem)
+        return message
 
     def _read_block(self, block: Any) -> Part:
         found = fields(block)
@@ -66,6 +80,14 @@ class Gemini(Format):
             flaw = call_flaw(found[key] if body else {}, part.id, "args", optional=True)
             part.flaw = within(flaw, block, key)
         return part
+
+    def write(self, message: Message) -> Any:
+        written = super().write(message)
+        if not hasattr(written, "model_validate") or dict not in map(type, written.parts):
+            return written
+        # A copy of an SDK object is not validated, so a new part would stay a dict inside it.
+        parts = written.model_validate({"parts": written.parts}).parts
+        return edited(written, parts=parts)
 
     def lost_result(self, call: Part, message: Message) -> Any:
         body = {"name": call.name, "response": {"error": OUTCOME_UNKNOWN}}

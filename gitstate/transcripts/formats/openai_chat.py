@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from gitstate.transcripts.formats.base import Format, nameless, within
+from gitstate.transcripts.formats.base import Format, nameless, unread_field, within
 from gitstate.transcripts.model import (
     ASIDE,
     ASSISTANT,
@@ -54,7 +54,10 @@ class OpenAIChat(Format):
 
     def fits(self, record: Fields) -> bool:
         role = record.get("role")
-        return role in ROLES and ("content" in record or role == ASSISTANT)
+        if role == ASSISTANT and "content" not in record:
+            has_substance = any(key in record for key in ("tool_calls", *_SUBSTANCE))
+            return has_substance or not unread_field(record)
+        return role in ROLES and "content" in record
 
     def claims(self, record: Fields) -> bool:
         return record.get("role") == TOOL or ("role" in record and "tool_calls" in record)
@@ -72,12 +75,15 @@ class OpenAIChat(Format):
         if role not in ROLES:
             return Message(role, value, [Part(ASIDE, value)])
         has_content = content not in (None, []) or any(map(found.get, _SUBSTANCE))
+        has_content = has_content or role == "function"  # whose result may be null
         message = Message(role, value, [Part(CONTENT, content)] if has_content else [])
         calls = found.get("tool_calls") if role == ASSISTANT else None
         for call in items(calls):
             body = fields(call)
             part = Part(CALL, call, text(body.get("id")))
-            if body.get("type", "function") == "function":
+            # Frameworks store calls flat, and nest them when they send.
+            is_flat = "function" not in body and body.get("name")
+            if body.get("type", "function") == "function" and not is_flat:
                 flaw = function_flaw(body.get("function"), part.id)
                 part.flaw = within(flaw, call if body else {"type": "function"}, "function")
             message.parts.append(part)

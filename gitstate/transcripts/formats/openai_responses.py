@@ -14,6 +14,7 @@ from gitstate.transcripts.model import (
     RESULT,
     TOOL,
     Entry,
+    Flaw,
     Message,
     Part,
     Replay,
@@ -76,6 +77,8 @@ class OpenAIResponses(Format):
         elif kind in _OUTPUTS and not hosted:
             call_id = found.get(_call_id_key(found))
             role, part = TOOL, Part(ASIDE if call_id is None else RESULT, value, text(call_id))
+            if call_id is None and kind == "function_call_output":
+                part.flaw = Flaw("orphan-result", "an output has no call_id, which some refuse")
         else:
             role = TOOL if kind.endswith("_response") else ASSISTANT
             part = Part(REASONING if kind == "reasoning" else ASIDE, value)

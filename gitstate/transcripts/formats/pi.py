@@ -33,6 +33,7 @@ _FAILED = ("error", "aborted")
 
 class Pi(TreeFormat):
     name = "pi"
+    message_records = ("message",)
     id_key = "id"
     parent_key = "parentId"
     id_length = 8
@@ -45,6 +46,9 @@ class Pi(TreeFormat):
         if kind == "session":
             return "id" in record and ("cwd" in record or "version" in record)
         return kind in _SETTINGS or (kind == "message" and "role" in fields(record.get("message")))
+
+    def is_header(self, record: Fields) -> bool:
+        return record.get("type") == "session"
 
     def could_be_leaf(self, record: Any) -> bool:
         return bool(record.get("type") != "session")
@@ -247,9 +251,23 @@ def _compacted(replay: Replay, path: Sequence[Entry]) -> Sequence[Entry]:
         start = record["firstKeptEntryIndex"]
     elif "retainedTail" not in record and (first := text(record.get("firstKeptEntryId"))):
         found = next((n for n in range(at + 1) if path[n].value.get("id") == first), None)
-        if found is None:
-            problem = f"the compaction keeps entries from {quoted(first)}, which is not before it"
-            replay.faults.append(warning("broken-parent", path[at].place, problem, first))
-        else:
-            start = found
+        start = _find_kept(replay, path, at, first) if found is None else found
     return [path[at], *path[start:at], *path[at + 1 :]]
+
+
+def _find_kept(replay: Replay, path: Sequence[Entry], at: int, first: str) -> int:
+    """Where the kept range starts when its first entry is gone. The host would drop all of it."""
+    compaction = path[at]
+    problem = f"the compaction keeps entries from {quoted(first)}, which is not before it"
+    child = next((n for n in range(at) if path[n].value.get("parentId") == first), None)
+    if child is None:
+        replay.faults.append(warning("broken-parent", compaction.place, problem, first))
+        return at
+    problem, remedy = f"{problem}, so all of them are lost", "made it keep those that remain"
+    fault = Fault("broken-parent", compaction.place, problem, remedy, ids=(first,))
+    fault.loses_record = True
+    fault.echo_of = (path[child - 1].place if child else -1, path[child].place)
+    replay.faults.append(fault)
+    compaction.value = edited(compaction.value, firstKeptEntryId=path[child].value["id"])
+    compaction.source = None
+    return child

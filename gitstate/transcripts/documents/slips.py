@@ -1,0 +1,18 @@
+"""The slips of a hand or a script that leave no doubt about what the JSON was meant to be."""
+
+import re
+
+REMEDY = "corrected the JSON, keeping all that it holds"
+
+_STRING_OR_LAST_COMMA = re.compile(r'"(?:[^"\\]++|\\.?)*+"?|,(?=\s*[}\]])', re.DOTALL)
+# NULs are left: they stand where a crash lost data.
+_ESCAPES = {code: f"\\u{code:04x}" for code in range(1, 32)} | {9: "\\t", 10: "\\n", 13: "\\r"}
+
+
+def corrected(source: str) -> str:
+    """Without commas before closing brackets, or raw line ends and the like inside strings."""
+    return _STRING_OR_LAST_COMMA.sub(_correct, source)
+
+
+def _correct(found: re.Match[str]) -> str:
+    return "" if found[0] == "," else found[0].translate(_ESCAPES)
