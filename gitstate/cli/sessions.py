@@ -1,6 +1,7 @@
 """`sessions`, `snapshot`, `recover` and `reset`."""
 
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -37,6 +38,7 @@ from gitstate.sessions import SessionManager, SessionRecovery, files, hosts
 
 if TYPE_CHECKING:
     from gitstate import Agent
+    from gitstate.repo.repository import Repository, View
 
 _COLOURS = {"healthy": "green", "broken": "red"}
 
@@ -126,9 +128,9 @@ def recover_command(
     """
     session = open_target(chosen_name(name, last))
     if not isinstance(session, SessionManager):
-        if before_error or dry_run:
-            raise click.UsageError("--before-error and --dry-run are only for session files.")
-        _recover_agent(session, path, as_json)
+        if before_error:
+            raise click.UsageError("--before-error is only for session files.")
+        _recover_agent(session, path, dry_run, as_json)
         return
     if path is not None:
         raise click.UsageError("--path is only for an agent of the store.")
@@ -137,7 +139,9 @@ def recover_command(
     if as_json:
         _say_recovery_json(str(session.path), recovery, dry_run)
     elif recovery:
-        _say_recovery(session, recovery, dry_run)
+        _say_recovery(str(session.path), argument(session.agent.name), recovery, dry_run)
+        if not dry_run:
+            note_how_to_resume(session)
     else:
         say(f"{safe(str(session.path))} is healthy, so nothing was changed.")
 
@@ -239,9 +243,12 @@ def _say_recovery_json(name: str, recovery: SessionRecovery | None, dry_run: boo
     )
 
 
-def _say_recovery(session: SessionManager, recovery: SessionRecovery, dry_run: bool) -> None:
+def _say_recovery(
+    shown: str, word: str, recovery: SessionRecovery, dry_run: bool, path: str | None = None
+) -> None:
+    """`word` is what names it in a command."""
     where = label(recovery.checkpoint) if recovery.checkpoint else "before the refused request"
-    say(f"{'Would roll' if dry_run else 'Rolled'} {safe(str(session.path))} back to {where}.")
+    say(f"{'Would roll' if dry_run else 'Rolled'} {safe(shown)} back to {where}.")
     lost, kept = recovery.messages_lost, recovery.repair_would_keep
     loses = "Going back would lose" if dry_run else "Going back lost"
     if lost is None:
@@ -253,23 +260,31 @@ def _say_recovery(session: SessionManager, recovery: SessionRecovery, dry_run: b
     elif dry_run or recovery.saved:
         say(f"{loses} no messages.")
     if recovery.saved:
-        note(f"To undo: {restore_line(session, recovery.saved)}")
+        note(f"To undo: {command_line('restore', word, f'@{recovery.saved.number}')}")
     if kept:
-        repair = command_line("repair", argument(session.path))
+        repair = command_line("repair", word, *(["--path", path] if path else []))
         note(f"To repair instead{'' if dry_run else ', undo and run'}: {repair}")
-    if not dry_run:
-        note_how_to_resume(session)
 
 
-def _recover_agent(agent: "Agent", path: str | None, as_json: bool) -> None:
-    left = agent.checkpoint()
-    good = agent.recover(path).checkpoint
+def _recover_agent(agent: "Agent", path: str | None, dry_run: bool, as_json: bool) -> None:
+    from gitstate.checkpoint import describe, find
+    from gitstate.history.health import newest_healthy, recovery_cost
+
+    def plan(repository: "Repository", view: "View") -> SessionRecovery | None:
+        head = find(repository, view, None)
+        good, report = newest_healthy(view.objects, view.objects.ancestry(head.id), path)
+        if report.ok:
+            return None
+        lost, kept = recovery_cost(view.objects, head, good, path)
+        return SessionRecovery(describe(good), lost, kept, None if dry_run else describe(head))
+
+    with progress("Looking for a good checkpoint"):
+        recovery = agent._read(plan)
+        if recovery and not dry_run:
+            recovery = replace(recovery, checkpoint=agent.recover(path).checkpoint)
     if as_json:
-        changed = good != left
-        recovery = SessionRecovery(good, None, 0, left) if changed else None
-        _say_recovery_json(agent.name, recovery, dry_run=False)
-    elif good and good != left:
-        say(f"Rolled {safe(agent.name)} back to {label(good)}.")
-        note(f"To undo: {command_line('restore', agent.name, f'@{left.number}')}")
+        _say_recovery_json(agent.name, recovery, dry_run)
+    elif recovery:
+        _say_recovery(agent.name, agent.name, recovery, dry_run, path)
     else:
         say(f"{safe(agent.name)} is healthy, so nothing was changed.")

@@ -14,6 +14,7 @@ from gitstate.objects import Source
 from gitstate.paths import format_path
 from gitstate.repo.commits import Commit
 from gitstate.transcripts import HistoryRepair, HistoryReport, RepairChange
+from gitstate.transcripts.comparing import count_messages_only_in
 
 Keys = tuple[Any, ...]
 
@@ -88,6 +89,21 @@ def newest_healthy(
     )
 
 
+def recovery_cost(
+    source: Source, broken: Commit, healthy: Commit, path: StatePath | None
+) -> tuple[int, int]:
+    """How many messages going back would lose, and how many of those a repair would keep."""
+    now, then = (
+        _as_history(_locate(source, commit, path)[1].value(unknown=as_message))
+        for commit in (broken, healthy)
+    )
+    lost, kept = count_messages_only_in(now, then), 0
+    if lost and isinstance(now, list):
+        with suppress(CorruptedSessionError):
+            kept = count_messages_only_in(transcripts.repair_history(now).messages, then)
+    return lost, min(lost, kept)
+
+
 def repair_stored(
     source: Source, commit: Commit, path: StatePath | None, **options: Any
 ) -> tuple[HistoryRepair, str, Any]:
@@ -112,10 +128,14 @@ def repair_stored(
 
 
 def _check(value: Any, format: str | None, ready: bool) -> HistoryReport:
-    if isinstance(value, str | bytes):
-        data = value.encode(errors="surrogatepass") if isinstance(value, str) else value
-        return transcripts.check_bytes(data, format=format, ready=ready)
-    return transcripts.check_history(value, format=format, ready=ready)
+    if isinstance(history := _as_history(value), bytes):
+        return transcripts.check_bytes(history, format=format, ready=ready)
+    return transcripts.check_history(history, format=format, ready=ready)
+
+
+def _as_history(value: Any) -> Any:
+    """A text is a file's content."""
+    return value.encode(errors="surrogatepass") if isinstance(value, str) else value
 
 
 def _usual_place(keys: Any) -> Keys:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 _MOST_ATTEMPTS = 20
 _MOST_FINDINGS_LOGGED = 20
+_MOST_VERSIONS_READ = 200
 
 
 def session_store(store: Store | str | os.PathLike[str] | None = None) -> Store:
@@ -125,7 +127,12 @@ class SessionManager:
         content = None if versions.is_reset(checkpoint) else versions.read(self.agent, checkpoint)
         other = self if to is None else SessionManager(to, self.store, self.validator)
         if other.agent.name == self.agent.name:
-            self._go_back(checkpoint, content, files.read(self.path), "before-restore")
+            present = files.read(self.path)
+            self._write(present, content, "before-restore")
+            if self.agent.head != checkpoint:
+                self.agent.restore(checkpoint)
+            elif content and not present:
+                self._record("restore", "the file was missing", checkpoint)
         elif content is None:
             raise InvalidInputError(
                 f"@{checkpoint.number} is a reset, where there was no file. Choose an earlier one."
@@ -158,6 +165,7 @@ class SessionManager:
             ready=ready,
             drop_thinking=drop_thinking,
             file_name=self.path.name,
+            earlier=self._earlier_versions(),
         )
         repaired = Content(repair.data, damaged.mode)
         if self.validator and (verdict := self._judge(repaired)).is_broken:
@@ -199,10 +207,10 @@ class SessionManager:
         recovery = recovering.cost(target, present, self.path.name)
         if dry_run:
             return recovery
+        saved = self._write(present, target.content, "damaged")
         if checkpoint := target.checkpoint:
-            saved = self._go_back(checkpoint, target.content, present, "damaged")
+            versions.return_to(self.agent, checkpoint)
         else:
-            saved = self._write(present, target.content, "damaged")
             checkpoint = self._keep(target.content, "recover")
         cause = verdict.cause if present else "the file is missing"
         self._record("rollback", cause, checkpoint, saved, messages_lost=recovery.messages_lost)
@@ -222,6 +230,10 @@ class SessionManager:
     def _has_checkpoints(self) -> bool:
         """False too where the store is out of reach, as for a user with no home."""
         return os.access(self.store.path, os.X_OK) and self.agent.name in self.store
+
+    def _earlier_versions(self) -> Iterator[bytes]:
+        if self._has_checkpoints():
+            yield from map(self.read, islice(versions.since_reset(self.agent), _MOST_VERSIONS_READ))
 
     def _require_content(self) -> Content:
         if content := files.read(self.path):
@@ -315,13 +327,6 @@ class SessionManager:
             files.replace(self.path, old, new, rescue)
         elif old and not new:
             files.remove(self.path, old, rescue)
-        return saved
-
-    def _go_back(
-        self, checkpoint: Checkpoint, content: Content | None, present: Content | None, step: str
-    ) -> Checkpoint | None:
-        saved = self._write(present, content, step)
-        self.agent.restore(checkpoint)
         return saved
 
     def _make_store(self) -> None:

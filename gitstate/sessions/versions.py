@@ -1,7 +1,8 @@
 """A file's bytes as an agent's checkpoints.
 
-The memory is `{"content": ...}`. The meta holds the content's length and hash, so that a new
-process can prove that a file has only grown without reading the stored copy.
+The memory is `{"content": ...}`. The meta holds the content's length and hash, which tell a new
+process whether a file has only grown. The ids of the stored chunks confirm it, since a purge
+rewrites content under its meta.
 """
 
 import hashlib
@@ -10,8 +11,13 @@ from itertools import takewhile
 from typing import Any
 
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint, Ref
+from gitstate.checkpoint import Checkpoint, Ref, find, parts_of
+from gitstate.encoding.cuts import chunks_of
 from gitstate.errors import InvalidInputError, NotFoundError
+from gitstate.remotes import stored
+from gitstate.repo import branches, writer
+from gitstate.repo.gitobjects import BLOB, object_id
+from gitstate.repo.repository import Repository, View
 from gitstate.sessions.files import PRIVATE, Content
 
 
@@ -31,6 +37,7 @@ def save(
     length = known["bytes"] if type(known.get("bytes")) is int else 0
     digest = hashlib.sha256(memoryview(data)[:length])
     has_prefix = digest.hexdigest() == known.get("sha256")
+    has_prefix = has_prefix and head is not None and _holds(agent, head, data[:length])
     if head and has_prefix and length == len(data) and not force:
         return head
     digest.update(memoryview(data)[length:])
@@ -43,6 +50,14 @@ def save(
     if has_prefix and not known.get("text") and not meta["text"]:
         return agent.append(step, {"content": data[length:]}, meta=meta, expect=head)
     return agent.save(step, {"content": value}, meta=meta, expect=head or 0)
+
+
+def return_to(agent: Agent, checkpoint: Checkpoint) -> None:
+    """A restore that logs no event, for a caller that logs its own."""
+    with agent._writing("recover") as (repository, view):
+        target = find(repository, view, checkpoint)
+        if target.id != view.main:
+            writer.commit(repository, {}, branches.checkout(repository, view, target), view.highest)
 
 
 def mark_reset(agent: Agent) -> Checkpoint:
@@ -72,6 +87,20 @@ def read(agent: Agent, ref: Ref | None) -> Content:
     mode = checkpoint.meta.get("mode")
     data = value.encode(errors="surrogatepass") if isinstance(value, str) else value
     return Content(data, mode if type(mode) is int else PRIVATE)
+
+
+def _holds(agent: Agent, checkpoint: Checkpoint, data: bytes) -> bool:
+    def chunk_ids(repository: Repository, view: View) -> list[bytes]:
+        source = view.objects
+        memory = parts_of(source, find(repository, view, checkpoint))["memory"]
+        for content in source.read_folder(memory.id).values() if memory.is_folder else ():
+            if content.is_folder:
+                return list(stored.chunks(source, content))
+        return []
+
+    if ids := agent._read(chunk_ids):
+        return ids == [object_id(BLOB, chunk) for chunk in chunks_of(data)]
+    return read(agent, checkpoint).data == data
 
 
 def _storable(data: bytes) -> str | bytes:

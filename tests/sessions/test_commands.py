@@ -224,3 +224,22 @@ def test_bad_targets_are_explained_and_create_nothing(command, home):
     assert ".claude" in succeed(command, "--last", status=3).stderr
     assert "There is no file" in succeed(command, "typo.jsonl", status=3).stderr
     assert os.listdir(home) == os.listdir() == []
+
+
+def test_recovering_an_agent_says_what_it_costs_and_has_a_dry_run():
+    good = [json.loads(line) for line in GOOD.splitlines()]
+    later = [json.loads(ORPHAN), {"role": "user", "content": "More"}]
+    with Store() as store:
+        agent = store.agent("worker")
+        agent.save("good", {"log": good})
+        agent.save("bad", {"log": good + later})
+    recover = ("recover", "worker", "--path", "memory.log")
+    plan = value(*recover, "--dry-run")
+    assert (plan["changed"], plan["messages_lost"], plan["repair_would_keep"]) == (False, 2, 1)
+    assert Store().agent("worker").head.step == "bad"
+    done = succeed(*recover)
+    assert "lost 2 messages" in done.stdout
+    assert Store().agent("worker").head.step == "good"
+    follow(done, "To undo")
+    follow(done, "To repair instead")
+    assert Store().agent("worker").load().memory == {"log": good + later[1:]}

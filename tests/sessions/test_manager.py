@@ -396,3 +396,41 @@ def test_what_is_no_file_is_refused(tmp_path, store):
         with pytest.raises((InvalidInputError, NotFoundError), match=error):
             SessionManager(tmp_path / name, store).snapshot()
     assert not store.path.exists()
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+@pytest.mark.parametrize("secret", ["hunter2-key", "a-much-longer-hunter2-key"])
+@pytest.mark.parametrize("growth", [b"", GOOD])
+def test_a_snapshot_after_a_purge_is_still_byte_for_byte(session, padding, secret, growth):
+    data = chat(secret, "x" * padding or "y")
+    put(session.path, data)
+    session.snapshot()
+    session.agent.purge(secret)
+    assert secret.encode() not in session.read()
+    put(session.path, data + growth)
+    assert session.read(session.snapshot()) == data + growth
+
+
+@pytest.mark.parametrize("format", ["pi", "codex"])
+def test_a_lost_header_comes_back_from_a_checkpoint_of_the_same_conversation(session, format):
+    whole = hosted(format)
+    put(session.path, whole)
+    session.snapshot()
+    put(session.path, whole.partition(b"\n")[2])
+    session.snapshot()
+    assert session.repair().data == whole
+
+    another = whole.partition(b"\n")[2].replace(b"2026", b"2027")
+    put(session.path, another)
+    assert b'"s1"' not in session.repair().data
+
+
+def test_a_recovery_and_a_restore_are_one_event_each(session):
+    good = session.checkpoint()
+    put(session.path, GOOD + TORN)
+    session.recover()
+    assert kinds(session) == ["finding", "rollback"]
+    assert session.agent.head == good
+    session.path.unlink()
+    session.restore("HEAD")
+    assert kinds(session) == ["finding", "rollback", "restore"]
