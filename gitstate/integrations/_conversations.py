@@ -1,6 +1,5 @@
 """What the integrations that keep a list under `memory["messages"]` have in common."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -12,18 +11,12 @@ from gitstate.checkpoint import Checkpoint, parts_of
 from gitstate.encoding import View as Value
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.repo.repository import Repository, View
-from gitstate.store import Store
 
 T = TypeVar("T")
-StoreOrPath = Store | str | os.PathLike[str] | None
 
 KEY = "messages"
 
 _MOST_TOOLS_NAMED, _LONGEST_WORD = 3, 64
-
-
-def as_store(store: StoreOrPath) -> Store:
-    return store if isinstance(store, Store) else Store(store)
 
 
 def read(agent: Agent) -> tuple[list[Any], Checkpoint | None]:

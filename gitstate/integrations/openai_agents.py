@@ -1,6 +1,5 @@
 """A session for the OpenAI Agents SDK in which every change is a checkpoint."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -8,16 +7,9 @@ from typing import Any, TypeVar
 from gitstate import events
 from gitstate.agent import ANY
 from gitstate.asynchronous import in_thread
-from gitstate.errors import CorruptedSessionError, InvalidInputError
-from gitstate.integrations._conversations import (
-    KEY,
-    StoreOrPath,
-    as_store,
-    read,
-    read_last,
-    retrying,
-    step_name,
-)
+from gitstate.errors import CorruptedSessionError
+from gitstate.integrations._conversations import KEY, read, read_last, retrying, step_name
+from gitstate.integrations._stores import StoreOrPath, as_store
 
 try:
     from agents import TResponseInputItem
@@ -50,19 +42,12 @@ class GitSession:
         repair: bool = False,
         session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
-        if store == ":memory:":
-            raise InvalidInputError("A GitSession is always on disk. Give it a folder.")
         self.session_id = session_id
         self.session_settings: SessionSettings | None = coerce_session_settings(
             session_settings or SessionSettings()
         )
         self.repair = repair
         self.agent = as_store(store).agent(session_id)
-        if os.path.isfile(path := self.agent.store.path):
-            raise InvalidInputError(
-                f"{path} is a file, and a GitSession needs a folder. Give one, and bring a "
-                "SQLiteSession's history over with `add_items(await old.get_items())`."
-            )
         self._mutex = threading.Lock()
 
     def __repr__(self) -> str:

@@ -480,6 +480,16 @@ def test_a_graph_goes_on_from_a_repair(store, saver, agent, schema, prune):
     assert agent.check().ok
 
 
+def test_a_subgraph_resumes_in_place_after_a_repair(saver, agent):
+    ran = []
+    inner = chain(None, graphs.MessagesState, one=lambda state: ran.append(1), two=ask("two"))
+    graph = chain(saver, graphs.MessagesState, inner=inner)
+    graph.invoke({"messages": [HumanMessage("Hi"), ToolMessage("?", tool_call_id="x")]}, THREAD)
+    assert agent.repair().checkpoint
+    assert "__interrupt__" not in graph.invoke(Command(resume="yes"), THREAD)
+    assert ran == [1]
+
+
 def test_deleting_a_run_takes_its_repair_too(saver, agent):
     graphs.chat(saver).invoke(question(1), in_run("first"))
     before = agent.head
@@ -511,6 +521,13 @@ def test_mistakes_are_explained_and_create_nothing(store, saver):
         saver.prune(["t"], strategy="oldest")
     assert saver.get_tuple(THREAD) is None
     assert not store.path.exists()
+
+
+def test_a_database_left_in_the_call_is_refused_before_a_node_runs(tmp_path):
+    (tmp_path / "checkpoints.db").touch()
+    for given in (tmp_path / "checkpoints.db", ":memory:"):
+        with pytest.raises(InvalidInputError, match="a folder"):
+            GitSaver(given)
 
 
 def test_a_transcript_channel_is_refused(saver):

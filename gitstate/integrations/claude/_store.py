@@ -19,7 +19,7 @@ from claude_agent_sdk import (
 from gitstate.agent import Agent
 from gitstate.checkpoint import Checkpoint
 from gitstate.errors import AgentNotFoundError, InvalidInputError
-from gitstate.integrations._conversations import StoreOrPath, as_store
+from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations.claude import _keys
 from gitstate.integrations.claude._queue import JobQueue
 from gitstate.integrations.claude._transcript import Transcript, milliseconds, summary

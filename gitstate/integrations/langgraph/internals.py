@@ -32,9 +32,9 @@ class SideFile:
         """Creates the agent's folder if need be. Every change to the file happens inside."""
         store, name = self._agent.store, self._agent.name
         with explaining_failures(f"save {name!r}"):
-            if not layout.is_repository(self._disk):
-                store._create(name)
             if not self._disk.exists(self._name):
+                if not layout.is_repository(self._disk):
+                    store._create(name)
                 layout.require_no_links(self._disk)
             with locked(self._disk, f"{self._name}-lock", store.lock_timeout):
                 yield
@@ -56,9 +56,8 @@ class SideFile:
         if durable:
             self._disk.sync_folder("gitstate")
 
-    def clear(self) -> None:
-        """Not synced: the old content may come back after a power cut."""
-        size = self._disk.size(self._name) or 0
+    def clear(self, size: int) -> None:
+        """`size` is the content's. Not synced: it may come back after a power cut."""
         if size > _MOST_ZEROS:
             self._disk.truncate(self._name, 0)
         elif size:

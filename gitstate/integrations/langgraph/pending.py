@@ -115,12 +115,12 @@ class Pending:
         self._data = data + text
 
     def _rewrite(self) -> None:
-        self._data = b""
+        size, self._data = len(self._data), b""
         data = b"".join(line.text for lines in self._lines.values() for line in lines)
         if data:
             self._file.replace(data)
         else:
-            self._file.clear()
+            self._file.clear(size)
         self._data = data
 
 

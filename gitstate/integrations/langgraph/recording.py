@@ -1,9 +1,7 @@
 """Writing one thread: a commit for each checkpoint, and for each interrupt or error."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
-from operator import is_
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langgraph.checkpoint.base import (
@@ -13,12 +11,21 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
 )
-from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, _DeltaSnapshot
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from gitstate.agent import Agent
 from gitstate.checkpoint import Checkpoint as Commit
-from gitstate.errors import ConflictError, InvalidInputError, NotFoundError
-from gitstate.integrations.langgraph import deltas, display, repairs
+from gitstate.errors import ConflictError, NotFoundError
+from gitstate.integrations.langgraph import display, repairs
+from gitstate.integrations.langgraph.forms import (
+    Saved,
+    add_views,
+    change_from,
+    copied,
+    encoded,
+    step_of,
+    time_of,
+)
 from gitstate.integrations.langgraph.history import (
     CHECKPOINT,
     FOREIGN,
@@ -31,34 +38,16 @@ from gitstate.integrations.langgraph.history import (
 from gitstate.integrations.langgraph.internals import NEEDS
 from gitstate.integrations.langgraph.lists import ListEncoder
 from gitstate.integrations.langgraph.pending import Key, Write, settled
-from gitstate.integrations.langgraph.thread import PLAIN_FIELDS, Thread
+from gitstate.integrations.langgraph.thread import Thread
 from gitstate.integrations.langgraph.values import Codec
 
 _MOST_WRITE_ATTEMPTS = 5
 
 
-@dataclass
-class _Saved:
-    """A checkpoint in its stored form, kept so that its child costs only the change."""
-
-    entry: Entry
-    values: dict[str, Any] = field(default_factory=dict)
-    checkpoint: Mapping[str, Any] = field(default_factory=dict)
-    snapshots: Sequence[str] = ()
-    encoders: dict[str, ListEncoder] = field(default_factory=dict)
-    loaded: dict[str, ListEncoder] = field(default_factory=dict)
-    """For the lists as a reader last got them. It may be the next run, or only look."""
-
-    def encoder_for(self, name: str, items: list[Any]) -> ListEncoder:
-        if name in self.loaded and self.loaded[name].has_seen(items):
-            return self.loaded[name]
-        return self.encoders.get(name) or ListEncoder()
-
-
 class Recorder(Thread):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self._last: dict[str, _Saved] = {}
+        self._last: dict[str, Saved] = {}
 
     def refresh(self) -> None:
         known = self.history
@@ -85,7 +74,7 @@ class Recorder(Thread):
             extra = self.stored(("extra",), entry.number)
         else:
             values, extra = self.stored_values(entry)
-            saved = _Saved(entry, values, _copied(extra["checkpoint"]), extra["snapshots"])
+            saved = Saved(entry, values, copied(extra["checkpoint"]), extra["snapshots"])
         found = self._as_tuple(self.history, entry, saved.values, extra, codec)
         saved.loaded = {
             name: ListEncoder.knowing(value, saved.values[name])
@@ -187,7 +176,7 @@ class Recorder(Thread):
         entry.run = str(metadata.get("run_id") or "")
         entry.within = (metadata.get("parents") or {}).get(ROOT, "") if ns != ROOT else ""
         history, parent = self._parent(entry)
-        saved = _encoded(entry, checkpoint, metadata, new_versions, parent, codec)
+        saved = encoded(entry, checkpoint, metadata, new_versions, parent, codec)
 
         taken = self._keys_to_take(entry)
         writes = [write for key in taken for write in self.pending.of(key, self.head_number)]
@@ -200,7 +189,7 @@ class Recorder(Thread):
         if entry.replays and parent.entry.number:
             needs = [parent.entry.number, *history.carriers(parent.entry.key)]
         if entry.replays and ns == ROOT:
-            _add_views(saved, parent, self.writes(history, (ns, parent_id)))
+            add_views(saved, parent, self.writes(history, (ns, parent_id)))
 
         memory = {k: v for k, v in saved.values.items() if ns == ROOT and display.is_state(k)}
         extra = {
@@ -210,16 +199,16 @@ class Recorder(Thread):
             "snapshots": saved.snapshots,
             "writes": [write._asdict() for write in writes],
         }
-        step = _step(saved, parent, metadata)
+        step = step_of(saved, parent, metadata)
 
         def save(**given: Any) -> Commit:
-            given |= {"extra": extra, "time": _time_of(checkpoint)}
+            given |= {"extra": extra, "time": time_of(checkpoint)}
             if ns != ROOT:
                 return self.agent.save(step, **given)
             if entry.left:
                 return self.agent.save(step, memory, parent=parent.entry.number, **given)
             is_next = 0 < parent.entry.number == self.head_number
-            if is_next and (change := _change(parent.values, memory)):
+            if is_next and (change := change_from(parent.values, memory)):
                 return self.agent.append(step, change[0], set=change[1], **given)
             return self.agent.save(step, memory, **given)
 
@@ -233,16 +222,16 @@ class Recorder(Thread):
             self._last = {k: last for k, last in self._last.items() if last.entry.is_lasting}
         self._last[ns] = saved
 
-    def _parent(self, entry: Entry) -> tuple[History, _Saved]:
+    def _parent(self, entry: Entry) -> tuple[History, Saved]:
         last = self._last.pop(entry.ns, None)
         found = self.locate((entry.ns, entry.parent)) if entry.parent else None
         if found is None:
-            return self.history, _Saved(Entry(CHECKPOINT))
+            return self.history, Saved(Entry(CHECKPOINT))
         history, parent = found
         if last and last.entry == parent:
             return history, last
         values, extra = self.stored_values(parent)
-        return history, _Saved(parent, values, extra["checkpoint"], extra["snapshots"])
+        return history, Saved(parent, values, extra["checkpoint"], extra["snapshots"])
 
     def _keys_to_take(self, entry: Entry) -> list[Key]:
         """The waiting writes of the steps that are over once this checkpoint is saved."""
@@ -291,88 +280,3 @@ class Recorder(Thread):
             self.history = History(self.agent, commit)
         else:
             self.history.add(commit, entry)
-
-
-def _encoded(
-    entry: Entry,
-    checkpoint: Checkpoint,
-    metadata: CheckpointMetadata,
-    new_versions: ChannelVersions,
-    parent: _Saved,
-    codec: Codec,
-) -> _Saved:
-    values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
-    old_versions = parent.checkpoint.get("channel_versions", {})
-    snapshots = [name for name, value in values.items() if isinstance(value, _DeltaSnapshot)]
-    rest = {
-        name: _copied(value) if name in PLAIN_FIELDS else codec.encode(value)
-        for name, value in checkpoint.items()
-        if name != "channel_values"
-    }
-    saved = _Saved(entry, {}, rest, snapshots)
-    for name, value in values.items():
-        if type(value).__name__ in ("_TranscriptWrite", "_TranscriptRef"):
-            raise InvalidInputError(
-                f"Channel {name!r} is a TranscriptChannel, which GitSaver can't store. Use "
-                "`add_messages` or a DeltaChannel: either way only new messages are written."
-            )
-        value = value.value if name in snapshots else value
-        if type(value) is list:
-            saved.encoders[name] = parent.encoder_for(name, value)
-        is_stored = name in parent.values and name not in parent.entry.replays
-        is_same = name not in new_versions and versions.get(name, 0) == old_versions.get(name)
-        if is_stored and is_same:
-            saved.values[name] = parent.values[name]
-        elif type(value) is list:
-            saved.values[name] = saved.encoders[name].encode(value, codec)
-        else:
-            saved.values[name] = codec.encode(value)
-    known = {*metadata.get("counters_since_delta_snapshot", ()), *parent.entry.replays}
-    known.update(parent.snapshots)
-    entry.replays = sorted(name for name in known if name in versions and name not in values)
-    saved.encoders |= {k: parent.encoders[k] for k in entry.replays if k in parent.encoders}
-    return saved
-
-
-def _copied(value: Any) -> Any:
-    """LangGraph goes on changing a checkpoint's dicts after it has handed them over."""
-    return {key: _copied(item) for key, item in value.items()} if isinstance(value, dict) else value
-
-
-def _add_views(saved: _Saved, parent: _Saved, writes: list[Write]) -> None:
-    for name in saved.entry.replays:
-        updates = [write.value for write in writes if write.channel == name]
-        saved.values[name] = deltas.updated_view(name, parent.values.get(name), updates)
-
-
-def _step(saved: _Saved, parent: _Saved, metadata: CheckpointMetadata) -> str:
-    seen, seen_before = (each.checkpoint.get("versions_seen", {}) for each in (saved, parent))
-    nodes = display.nodes_that_ran(seen, seen_before, saved.snapshots)
-    nodes += display.nodes_sent_to(parent.values.get(display.SENDS))
-    return display.checkpoint_step(saved.entry.ns, metadata.get("source"), nodes)
-
-
-def _time_of(checkpoint: Checkpoint) -> datetime | None:
-    try:
-        return datetime.fromisoformat(checkpoint["ts"])
-    except (KeyError, TypeError, ValueError):
-        return None
-
-
-def _change(
-    before: Mapping[str, Any], memory: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """The lists to extend and the keys to set, unless a key has gone."""
-    if any(display.is_state(name) and name not in memory for name in before):
-        return None
-    extended, replaced = {}, {}
-    for name, value in memory.items():
-        old = before.get(name)
-        if name in before and value is old:
-            continue
-        are_lists = type(old) is list and type(value) is list
-        if are_lists and old and len(old) <= len(value) and all(map(is_, old, value)):
-            extended[name] = value[len(old) :]
-        else:
-            replaced[name] = value
-    return extended, replaced

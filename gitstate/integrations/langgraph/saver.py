@@ -26,6 +26,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from gitstate.asynchronous import in_thread
 from gitstate.errors import AgentNotFoundError, InvalidInputError
+from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations.langgraph import copying, upkeep
 from gitstate.integrations.langgraph.history import ROOT, Entry, History
 from gitstate.integrations.langgraph.pending import Key
@@ -48,12 +49,12 @@ class GitSaver(BaseCheckpointSaver[Any]):
 
     def __init__(
         self,
-        store: Store | str | os.PathLike[str] | None = None,
+        store: StoreOrPath = None,
         *,
         serde: SerializerProtocol | None = None,
     ) -> None:
         super().__init__(serde=serde)
-        self.store = store if isinstance(store, Store) else Store(store)
+        self.store = as_store(store)
         self._threads = _Threads(self.store)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:

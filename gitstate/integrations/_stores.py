@@ -1,0 +1,21 @@
+"""The `store` argument, which every integration takes."""
+
+import os
+
+from gitstate.errors import InvalidInputError
+from gitstate.store import Store
+
+StoreOrPath = Store | str | os.PathLike[str] | None
+
+
+def as_store(store: StoreOrPath) -> Store:
+    """Refuses the database that the line named before: it would read as an empty store."""
+    if store == ":memory:":
+        raise InvalidInputError("A gitstate store is always on disk. Give it a folder.")
+    opened = store if isinstance(store, Store) else Store(store)
+    if os.path.isfile(opened.path):
+        raise InvalidInputError(
+            f"{opened.path} is a file, and a store needs a folder. Give one, such as '.gitstate'. "
+            "The integration's page in the docs shows how to bring a database's history over."
+        )
+    return opened

@@ -1,0 +1,127 @@
+"""A checkpoint in its stored form, and how that differs from its parent's. No I/O."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from operator import is_
+from typing import Any
+
+from langgraph.checkpoint.base import (
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+)
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+
+from gitstate.errors import InvalidInputError
+from gitstate.integrations.langgraph import deltas, display
+from gitstate.integrations.langgraph.history import (
+    Entry,
+)
+from gitstate.integrations.langgraph.lists import ListEncoder
+from gitstate.integrations.langgraph.pending import Write
+from gitstate.integrations.langgraph.thread import PLAIN_FIELDS
+from gitstate.integrations.langgraph.values import Codec
+
+
+@dataclass
+class Saved:
+    """A checkpoint in its stored form, kept so that its child costs only the change."""
+
+    entry: Entry
+    values: dict[str, Any] = field(default_factory=dict)
+    checkpoint: Mapping[str, Any] = field(default_factory=dict)
+    snapshots: Sequence[str] = ()
+    encoders: dict[str, ListEncoder] = field(default_factory=dict)
+    loaded: dict[str, ListEncoder] = field(default_factory=dict)
+    """For the lists as a reader last got them. It may be the next run, or only look."""
+
+    def encoder_for(self, name: str, items: list[Any]) -> ListEncoder:
+        if name in self.loaded and self.loaded[name].has_seen(items):
+            return self.loaded[name]
+        return self.encoders.get(name) or ListEncoder()
+
+
+def encoded(
+    entry: Entry,
+    checkpoint: Checkpoint,
+    metadata: CheckpointMetadata,
+    new_versions: ChannelVersions,
+    parent: Saved,
+    codec: Codec,
+) -> Saved:
+    values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
+    old_versions = parent.checkpoint.get("channel_versions", {})
+    snapshots = [name for name, value in values.items() if isinstance(value, _DeltaSnapshot)]
+    rest = {
+        name: copied(value) if name in PLAIN_FIELDS else codec.encode(value)
+        for name, value in checkpoint.items()
+        if name != "channel_values"
+    }
+    saved = Saved(entry, {}, rest, snapshots)
+    for name, value in values.items():
+        if type(value).__name__ in ("_TranscriptWrite", "_TranscriptRef"):
+            raise InvalidInputError(
+                f"Channel {name!r} is a TranscriptChannel, which GitSaver can't store. Use "
+                "`add_messages` or a DeltaChannel: either way only new messages are written."
+            )
+        value = value.value if name in snapshots else value
+        if type(value) is list:
+            saved.encoders[name] = parent.encoder_for(name, value)
+        is_stored = name in parent.values and name not in parent.entry.replays
+        is_same = name not in new_versions and versions.get(name, 0) == old_versions.get(name)
+        if is_stored and is_same:
+            saved.values[name] = parent.values[name]
+        elif type(value) is list:
+            saved.values[name] = saved.encoders[name].encode(value, codec)
+        else:
+            saved.values[name] = codec.encode(value)
+    known = {*metadata.get("counters_since_delta_snapshot", ()), *parent.entry.replays}
+    known.update(parent.snapshots)
+    entry.replays = sorted(name for name in known if name in versions and name not in values)
+    saved.encoders |= {k: parent.encoders[k] for k in entry.replays if k in parent.encoders}
+    return saved
+
+
+def copied(value: Any) -> Any:
+    """LangGraph goes on changing a checkpoint's dicts after it has handed them over."""
+    return {key: copied(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def add_views(saved: Saved, parent: Saved, writes: list[Write]) -> None:
+    for name in saved.entry.replays:
+        updates = [write.value for write in writes if write.channel == name]
+        saved.values[name] = deltas.updated_view(name, parent.values.get(name), updates)
+
+
+def step_of(saved: Saved, parent: Saved, metadata: CheckpointMetadata) -> str:
+    seen, seen_before = (each.checkpoint.get("versions_seen", {}) for each in (saved, parent))
+    nodes = display.nodes_that_ran(seen, seen_before, saved.snapshots)
+    nodes += display.nodes_sent_to(parent.values.get(display.SENDS))
+    return display.checkpoint_step(saved.entry.ns, metadata.get("source"), nodes)
+
+
+def time_of(checkpoint: Checkpoint) -> datetime | None:
+    try:
+        return datetime.fromisoformat(checkpoint["ts"])
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def change_from(
+    before: Mapping[str, Any], memory: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """The lists to extend and the keys to set, unless a key has gone."""
+    if any(display.is_state(name) and name not in memory for name in before):
+        return None
+    extended, replaced = {}, {}
+    for name, value in memory.items():
+        old = before.get(name)
+        if name in before and value is old:
+            continue
+        are_lists = type(old) is list and type(value) is list
+        if are_lists and old and len(old) <= len(value) and all(map(is_, old, value)):
+            extended[name] = value[len(old) :]
+        else:
+            replaced[name] = value
+    return extended, replaced
