@@ -368,6 +368,19 @@ def test_deleting_the_last_run_takes_it_off_the_disk(saver, agent):
     assert b"secret" not in (agent.path / "gitstate" / "langgraph-writes").read_bytes()
 
 
+def test_deleting_a_run_keeps_the_late_writes_of_the_one_before(saver):
+    def put_in(run, config):
+        return saver.put(config, generate_checkpoint(), {"run_id": run}, {})
+
+    first = put_in("one", generate_config("t"))
+    last = put_in("one", first)
+    saver.put_writes(first, [("log", "late")], "task")
+    saver.put_writes(last, [("log", "doomed")], "task")
+    put_in("two", last)
+    saver.delete_for_runs(["two"])
+    assert [found.pending_writes for found in saver.list(THREAD)] == [[], [("task", "log", "late")]]
+
+
 def test_a_subgraph_commit_that_outlives_its_parent_lends_it_no_state(saver):
     first = put(saver, generate_config("t"), log=["kept"])
     second = generate_checkpoint(channel_values={"log": ["kept", "deleted"]})

@@ -46,7 +46,21 @@ def delete_runs(thread: Recorder, runs: Collection[str]) -> None:
                 len(held),
                 thread.agent.name,
             )
+        _return_late_writes(thread, doomed - held)
         _drop(thread, doomed - held)
+
+
+def _return_late_writes(thread: Recorder, doomed: set[int]) -> None:
+    """A run's last writes may be reported after its last checkpoint, and go into the next run's."""
+    history = thread.history
+    entries = history.checkpoints()
+    children = {(e.ns, e.parent): e.number for e in entries if e.number not in doomed}
+    for entry in entries:
+        if entry.number in doomed:
+            children.pop((entry.ns, entry.parent), None)  # Those writes may be a doomed run's own.
+    for key, child in children.items():
+        if doomed.intersection(history.carriers(key)) and (writes := thread.writes(history, key)):
+            thread.pending.add(writes, child)
 
 
 def _with_replayed(history: History, entries: list[Entry]) -> set[int]:
