@@ -9,7 +9,7 @@ from gitstate.checkpoint import State, describe
 from gitstate.errors import BisectError, InvalidInputError, NotFoundError
 from gitstate.history.bisect import SKIP, Judge, Predicate, Shortcut
 from gitstate.history.search import Search, Text
-from gitstate.history.steps import StatePath
+from gitstate.history.steps import StatePath, full_path
 from gitstate.objects import Source
 from gitstate.repo.commits import Commit
 
@@ -74,9 +74,12 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
     """
     from gitstate.history import health
 
+    part, *keys = full_path(path) or ("memory",)
+    inside = ("memory", *keys) if path else None
+
     def judge(state: State) -> object:
         try:
-            return health.check_state(state.memory, path).ok
+            return health.check_state(getattr(state, part), inside).ok
         except NotFoundError:
             return SKIP
 

@@ -192,7 +192,7 @@ def test_a_slip_that_jmespath_reads_as_null_is_refused(expression, advice):
         ("!!memory.n", True),
         ("!decisions[0].x && !memory.absent[].x && !memory.absent[?x]", True),
         ('memory."a b"[?!z.w]', True),
-        ('memory."a b"[?x == y && x == @."y"] | [0:1][0].x == `1`', True),
+        ('memory."a b"[?x == y && x == @."y"] | [0:1] | [0].x == `1`', True),
         ('max_by(memory."a b", &x).y == memory.n && {k: size}.k > `0`', True),
         ("decisions || meta || !commit || !time", False),
     ],
@@ -208,3 +208,10 @@ def test_a_scan_for_text_or_size_loads_no_state(agent, judge, monkeypatch):
     by_loading = agent.bisect(lambda state: judge(state), scan=True)
     monkeypatch.delattr("gitstate.history.bisect.read_state")
     assert by_loading.turns and agent.bisect(judge, scan=True) == by_loading
+
+
+def test_corrupt_checks_a_conversation_that_is_kept_in_the_decisions(agent):
+    asked, orphan = {"role": "user", "content": "go"}, {"role": "tool", "tool_call_id": "c1"}
+    for decisions in ([asked], [asked, orphan]):
+        agent.save("step", {"messages": [asked]}, decisions=decisions)
+    assert numbers(agent.bisect(bad_if_corrupt("decisions"))) == (1, 2)
