@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gitstate.cli.changes import diff_lines, path_json
+from gitstate.cli.columns import cut, padded, width
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option
 from gitstate.cli.output import (
     checkpoint_json,
@@ -20,7 +21,6 @@ from gitstate.cli.output import (
     safe,
     say_bytes,
     say_json,
-    shorten,
 )
 from gitstate.cli.runs import open_run
 from gitstate.cli.values import block, fits, glance, inline
@@ -133,10 +133,10 @@ def _reads_well_in_a_line(revision: Revision) -> bool:
 
 def _starts(checkpoints: Sequence[Checkpoint]) -> Iterator[str]:
     """The columns that name each checkpoint."""
-    steps = [shorten(safe(checkpoint.step), _WIDEST_STEP) for checkpoint in checkpoints]
-    step_width = max(map(len, steps))
+    steps = [cut(safe(checkpoint.step), _WIDEST_STEP) for checkpoint in checkpoints]
+    step_width = max(map(width, steps))
     number_width = len(str(max(checkpoint.number for checkpoint in checkpoints)))
     for checkpoint, step in zip(checkpoints, steps, strict=True):
         number = paint(f"@{checkpoint.number:<{number_width}}", "yellow")
         time = paint(human_time(checkpoint.time), dim=True)
-        yield f"{number}  {paint(step.ljust(step_width), bold=True)}  {time}  "
+        yield f"{number}  {paint(padded(step, step_width), bold=True)}  {time}  "

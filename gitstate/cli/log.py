@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gitstate.cli.columns import cut, padded, width
 from gitstate.cli.graph import Graph
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option
 from gitstate.cli.output import (
@@ -22,7 +23,6 @@ from gitstate.cli.output import (
     progress,
     safe,
     say_json,
-    shorten,
 )
 from gitstate.cli.runs import open_run
 
@@ -87,18 +87,18 @@ def _entry_json(entry: LogEntry) -> dict[str, Any]:
 
 def _rows(first: list[LogEntry], entries: Iterable[LogEntry], graph: Graph | None) -> Iterator[str]:
     number_width = len(f"@{first[0].checkpoint.number}")
-    step_width = max(len(_step(entry)) for entry in first)
+    step_width = max(width(_step(entry)) for entry in first)
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     for entry in entries:
         checkpoint = entry.checkpoint
-        step_width = max(step_width, len(_step(entry)))
+        step_width = max(step_width, width(_step(entry)))
         lanes = ""
         if graph:
             *joins, lanes = graph.rows(entry)
             yield from joins
         cells = [
             lanes + paint(f"@{checkpoint.number}".ljust(number_width), "yellow"),
-            paint(_step(entry).ljust(step_width), bold=True),
+            paint(padded(_step(entry), step_width), bold=True),
             paint(human_time(checkpoint.time), dim=True),
             human_size(checkpoint.size).rjust(8),
         ]
@@ -107,9 +107,9 @@ def _rows(first: list[LogEntry], entries: Iterable[LogEntry], graph: Graph | Non
         if entry.abandoned:
             cells.append(paint("(abandoned)", "magenta"))
         start = "  ".join(cells) + "  "
-        room = max(columns - len(click.unstyle(start)), _LEAST_SUMMARY)
-        yield start + shorten(safe(entry.summary), room)
+        room = max(columns - width(click.unstyle(start)), _LEAST_SUMMARY)
+        yield start + cut(safe(entry.summary), room)
 
 
 def _step(entry: LogEntry) -> str:
-    return shorten(safe(entry.checkpoint.step), _WIDEST_STEP)
+    return cut(safe(entry.checkpoint.step), _WIDEST_STEP)

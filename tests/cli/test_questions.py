@@ -388,3 +388,14 @@ def test_blame_as_json_does_not_hold_every_version_at_once():
     text = Path("blame.json").read_text()
     assert peak < len(text) / 2
     assert [row["new"][100_000:] for row in json.loads(text)] == list(map(str, range(39, -1, -1)))
+
+
+def test_wide_characters_keep_their_columns_and_their_line():
+    agent = Store().agent("bot")
+    agent.save("検索", {"n": 1, "notes": ["語" * 70]})
+    agent.save("plan", {"n": 2, "notes": ["語" * 70]})
+    for command in (["log", "bot"], ["blame", "bot", "n"]):
+        starts = [row.partition("TIME")[0] for row in output(*command).splitlines()]
+        assert starts == ["@2  plan  ", "@1  検索  "]
+    row = on_terminal("log", "bot", "@1", NO_COLOR="1").rpartition("\x1b[K")[2].strip()
+    assert row.endswith("語…") and len(row) + row.count("語") + len("検索") in (79, 80)
