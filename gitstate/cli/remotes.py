@@ -258,7 +258,7 @@ def _say_purged(agent: "Agent", report: "PurgeReport", write: Callable[[str], No
         write(f"Replaced it with {report.replacement} in {held} of {safe(agent.name)}.")
     verb = "Would remove" if report.dry_run else "Removed"
     if report.events:
-        write(f"{verb} it from {plural(report.events, 'place')} in the store's events.")
+        write(f"{verb} it from {plural(report.events, 'place')} in the store's events and logs.")
     if report.damaged_files:
         write(f"{verb} {plural(report.damaged_files, 'damaged file')}, which can't be searched.")
     for file in report.left_in:

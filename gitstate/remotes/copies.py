@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from gitstate.checkpoint import parts_of
 from gitstate.errors import CorruptedStoreError, GitStateError, InvalidInputError, RemoteError
 from gitstate.remotes import address, naming
+from gitstate.remotes.dropped import Dropped
 from gitstate.remotes.merging import Merged, Side, merge
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import Progress
@@ -53,7 +54,9 @@ class Local:
                 record = recorded(repository.disk, url)
         prefix = naming.prefix_of(name)
         is_at_top = record is not None and not record.prefix and bool(listing.lines(""))
-        if not whole_store and (is_at_top or not listing.prefixes):
+        # An empty remote that was given with --all is the store's, whichever agent comes first.
+        is_the_stores = not listing.lines("") and _store_url(store) == url
+        if not whole_store and (is_at_top or not (listing.prefixes or is_the_stores)):
             prefix = record.prefix if record and not listing.lines("") else ""
         return cls(repository, view, record, prefix)
 
@@ -104,14 +107,18 @@ def note_clone(repository: Repository, timeout: float) -> None:
 def recorded(disk: Disk, url: str) -> Seen | None:
     if found := tracking.read(disk, url):
         return found
+    return tracking.read(disk, tracking.ORIGIN) if _is_origin(disk, url) else None
+
+
+def _is_origin(disk: Disk, url: str) -> bool:
     with suppress(InvalidInputError):
-        if (origin := tracking.origin_url(disk)) and address.parse(origin).url == url:
-            return tracking.read(disk, tracking.ORIGIN)
-    return None
+        return address.parse(tracking.origin_url(disk) or "").url == url
+    return False
 
 
-def remote_side(objects: Arrived, lines: dict[str, bytes], name: str, url: str) -> Side:
-    with judging(name, url):
+def remote_side(objects: Arrived, fetched: Listing, local: Local, url: str) -> Side:
+    lines = fetched.lines(local.prefix)
+    with judging(local.name, url):
         if refs.MAIN not in lines:
             raise CorruptedStoreError("It has no whole branch `main`.")
         abandoned = {ref: tip for ref, tip in lines.items() if ref != refs.MAIN}
@@ -120,6 +127,7 @@ def remote_side(objects: Arrived, lines: dict[str, bytes], name: str, url: str) 
         parts_of(objects, side.view.head)
         highest = highest_of(list(side.commits.values()))
         side.view = side.view._replace(highest=highest)
+        side.dropped = Dropped.read(objects, fetched.notes.get(naming.dropped_ref(local.prefix)))
         return side
 
 
@@ -165,15 +173,21 @@ def remote_for(
     """At the URL given, else the last one that the agent used, else the store's."""
     if url is None and name is not None:
         disk = store._saver(name).repository.disk
-        url = tracking.last_url(disk) or tracking.origin_url(disk)
+        url, origin = tracking.last_url(disk), tracking.origin_url(disk)
+        if url is None or _is_origin(disk, url):
+            url = origin  # With any password that its owner had git keep there.
     if url is None:
-        url = tracking.last_url(Disk(str(store.path / _STORE_RECORDS)))
+        url = _store_url(store)
     if url is None:
         whose = "This store" if name is None else f"Agent {name!r}"
         raise InvalidInputError(
             f"{whose} has no remote yet. Give its URL, which is then remembered."
         )
     return Remote(address.parse(url), timeout, progress or (lambda line: None), interactive)
+
+
+def _store_url(store: Store) -> str | None:
+    return tracking.last_url(Disk(str(store.path / _STORE_RECORDS)))
 
 
 def remember_for_store(store: Store, url: str) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gitstate.maintenance import with_needs
+from gitstate.remotes.dropped import Dropped
 from gitstate.repo import branches
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.gitobjects import Batch
@@ -29,6 +30,7 @@ class Side:
         self.commits = {marks[id]: commit for id, commit in by_id.items()}
         self.parents = {key: marks.get(commit.parent) for key, commit in self.commits.items()}
         self.head = marks.get(view.main)
+        self.dropped = Dropped()
 
     def ancestors_of(self, keys: set[Mark]) -> set[Mark]:
         found: set[Mark] = set()
@@ -49,12 +51,21 @@ class Merged(NamedTuple):
     dropped: int
     theirs: Commit | None
     """The remote's tip, if both sides moved on and ours stays live."""
+    twins: list[tuple[Commit, Commit]]
+    """Each checkpoint that one side has purged, as it was and as it is, oldest first."""
 
 
 def merge(ours: Side, theirs: Side, seen: Seen, *, we_were_damaged: bool) -> Merged:
     """After damage here, what we lack may have been lost and not pruned, so it comes back."""
     gone = _dropped(ours, by=theirs, seen=seen) - _overwritten(ours, theirs, seen)
-    if not we_were_damaged:
+    gone |= {key for key in ours.commits.keys() - theirs.commits.keys() if key in theirs.dropped}
+    if we_were_damaged:
+        # Damage rewrites nothing, so a checkpoint that has a twin here was purged all the same.
+        unsent = ours.commits.keys() - theirs.commits.keys() - seen.marks
+        taken = {position(ours.commits[key]) for key in unsent}
+        lacking = (theirs.commits.keys() - ours.commits.keys()) & seen.marks
+        gone |= {key for key in lacking if position(theirs.commits[key]) in taken}
+    else:
         gone |= _dropped(theirs, by=ours, seen=seen)
     everything = {**theirs.commits, **ours.commits}
     new = {position(everything[key]): key for key in everything.keys() - gone - seen.marks}
@@ -74,7 +85,9 @@ def merge(ours: Side, theirs: Side, seen: Seen, *, we_were_damaged: bool) -> Mer
     history = reparent(batch, commits, commits, lines, highest)
     their_tip = next((c for c in history.commits.values() if rival and mark(c) == rival), None)
     received, dropped = kept - ours.commits.keys(), ours.commits.keys() - kept
-    return Merged(history, batch, highest, len(received), len(dropped), their_tip)
+    twins = [(everything[old], everything[twin]) for old, twin in purged.items()]
+    twins.sort(key=lambda pair: pair[0].number)
+    return Merged(history, batch, highest, len(received), len(dropped), their_tip, twins)
 
 
 def _dropped(side: Side, *, by: Side, seen: Seen) -> set[Mark]:

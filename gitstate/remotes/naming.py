@@ -17,6 +17,7 @@ HEADS = "refs/heads/"
 AGENTS = HEADS + "agents/"
 NAME_BRANCH = "name"
 """Beside `main`, where the escaped name is a hash: a commit whose message is the name."""
+NOTES = "refs/notes/gitstate/"
 
 _AGENT_REF = re.compile(rf"({AGENTS}[a-z0-9_%+][a-z0-9_%+.-]*/)(main|name|abandoned/[0-9a-f-]+)")
 _LINE = re.compile(rf"{refs.MAIN}|{refs.ABANDONED}[0-9a-f-]+")
@@ -27,6 +28,7 @@ class Listing:
 
     def __init__(self, found: Mapping[str, bytes]) -> None:
         self.tags = {name: id for name, id in found.items() if name.startswith(refs.TAGS)}
+        self.notes = {name: id for name, id in found.items() if name.startswith(NOTES)}
         self.name_commits: dict[str, bytes] = {}
         self._lines = {"": {name: id for name, id in found.items() if _LINE.fullmatch(name)}}
         for name, id in found.items():
@@ -58,14 +60,24 @@ def remote_ref(prefix: str, ref: str) -> str:
     return prefix + ref.removeprefix(HEADS) if prefix else ref
 
 
+def dropped_ref(prefix: str) -> str:
+    """Among the notes, which hosts accept and a clone leaves behind."""
+    return f"{NOTES}{prefix.removeprefix(HEADS)}dropped"
+
+
 def patterns(prefix: str) -> list[str]:
-    return [prefix + "*"] if prefix else [refs.MAIN, refs.ABANDONED + "*"]
+    lines = [prefix + "*"] if prefix else [refs.MAIN, refs.ABANDONED + "*"]
+    return [*lines, dropped_ref(prefix) + "*"]  # As a pattern, it may be missing.
 
 
 def write_name(batch: Batch, agent: str) -> bytes:
-    signature = "gitstate <gitstate@localhost> 0 +0000"
     # As a list, since JSON would join two lone surrogates in a row.
-    message = json.dumps(agent if agent.isprintable() else list(agent))
+    return write_message(batch, json.dumps(agent if agent.isprintable() else list(agent)))
+
+
+def write_message(batch: Batch, message: str) -> bytes:
+    """A commit that holds nothing else."""
+    signature = "gitstate <gitstate@localhost> 0 +0000"
     text = f"tree {batch.add_folder({}).id.hex()}\nauthor {signature}\ncommitter {signature}\n"
     return batch.add(COMMIT, f"{text}\n{message}\n".encode())
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
 from gitstate import events
 from gitstate.checkpoint import describe, parts_of
-from gitstate.errors import AgentNotFoundError, RemoteError
-from gitstate.remotes import copies, naming
+from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError, RemoteError
+from gitstate.remotes import copies, naming, purging, spreading
 from gitstate.remotes.copies import Local
 from gitstate.remotes.merging import Merged, Side
 from gitstate.remotes.naming import Listing
@@ -18,6 +19,8 @@ from gitstate.repo.quarantine import Arrived, Quarantine, quarantine
 
 if TYPE_CHECKING:
     from gitstate.store import Store
+
+_logger = logging.getLogger("gitstate")
 
 
 def pull(store: Store, name: str | None, remote: Remote, missing_ok: bool) -> list[PullReport]:
@@ -106,8 +109,16 @@ def _take_in(
     repository, name = local.repository, local.name
     ours = Side(local.view)
     arrived.parsed = ours.by_id
-    theirs = copies.remote_side(arrived, fetched.lines(local.prefix), name, url)
+    theirs = copies.remote_side(arrived, fetched, local, url)
     merged = local.merged(ours, theirs)
+    with copies.judging(name, url):
+        texts = spreading.purged_texts(arrived, merged.twins)
+    # Our own saves come first: once the pull is in, nothing here tells the texts any more.
+    # Not beside a prune, though, whose checkpoints would pass for new saves once rewritten.
+    is_only_purged = 0 < merged.dropped == sum(old.id in ours.by_id for old, _ in merged.twins)
+    unsent = ours.commits.keys() - theirs.commits.keys() - local.seen.marks
+    if unsent and is_only_purged and _purge(store, name, texts):
+        raise RaceError(f"{name!r} was purged as the remote was. Pull again.")
     with copies.judging(name, url):
         wanted = _wanted(arrived, ours, merged, set())
         commits = sorted(merged.history.commits.values(), key=lambda commit: -commit.number)
@@ -142,11 +153,27 @@ def _take_in(
 
     head = describe(history.commits[history.lines[refs.MAIN]])
     rival = describe(merged.theirs) if merged.theirs else None
+    if _purge(store, name, texts):
+        now = {tracking.position(c): c for c in repository.view().commits().values()}
+        head = describe(now[tracking.position(history.commits[history.lines[refs.MAIN]])])
+        rival = describe(now[tracking.position(merged.theirs)]) if merged.theirs else None
     if is_changed:
         cause = f"received {merged.received} from {url}"
         details = {"dropped": merged.dropped, "theirs": rival.commit if rival else None}
         events.record(store.path, "pull", name, cause, head.number, **details)
     return PullReport(name, url, head, merged.received, merged.dropped, is_changed, rival)
+
+
+def _purge(store: Store, name: str, texts: list[str]) -> bool:
+    """Whether any checkpoint held one. Damaged files stay: no one here asked to lose them."""
+    rewritten: list[int] = []
+    for text in texts:
+        try:
+            report = purging.purge(store, name, text, False, lambda _: None, keep_damaged=True)
+            rewritten += report.checkpoints
+        except (ConflictError, InvalidInputError) as error:
+            _logger.warning("%r may still hold a text that was purged elsewhere. %s", name, error)
+    return bool(rewritten)
 
 
 def _wanted(arrived: Arrived, ours: Side, merged: Merged, staged: set[bytes]) -> set[bytes]:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from gitstate import events
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.objects import Entry
-from gitstate.remotes import copies
+from gitstate.remotes import copies, sidefiles
 from gitstate.remotes.reports import Progress, PurgeReport
 from gitstate.remotes.scrubbing import Scrubber, Text
 from gitstate.repo import branches, folding, quarantine, replacing, tracking, writer
 from gitstate.repo.commits import Commit, write_commit
-from gitstate.repo.disk import Disk
+from gitstate.repo.disk import DAMAGED, Disk
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.pruning import Rewritten
 from gitstate.repo.repository import View
@@ -21,7 +21,15 @@ if TYPE_CHECKING:
     from gitstate.store import Store
 
 
-def purge(store: Store, name: str, secret: str, dry_run: bool, progress: Progress) -> PurgeReport:
+def purge(
+    store: Store,
+    name: str,
+    secret: str,
+    dry_run: bool,
+    progress: Progress,
+    *,
+    keep_damaged: bool = False,
+) -> PurgeReport:
     """Running it again finishes one that was cut short."""
     text = Text(secret)
     if text.out_of(name) != name:
@@ -32,7 +40,8 @@ def purge(store: Store, name: str, secret: str, dry_run: bool, progress: Progres
     saver = store._saver(name)
     repository, disk = saver.repository, saver.repository.disk
     copies.note_clone(repository, store.lock_timeout)
-    with writer.writing(repository, store.lock_timeout) as view:
+    timeout = store.lock_timeout
+    with sidefiles.holding_writes(disk, timeout), writer.writing(repository, timeout) as view:
         folding.require_sound_packs(repository)
         foreign = replacing.foreign_refs(repository, view)
         movable = {
@@ -45,8 +54,10 @@ def purge(store: Store, name: str, secret: str, dry_run: bool, progress: Progres
         new, numbers = _rewritten(view, everything, text, batch, progress)
         replaced = {id for id, commit in new.items() if commit.id != id}
         _require_not_held(view, foreign, movable, replaced, text)
-        damaged = len(tracking.damage(disk))
+        writes = sidefiles.purged_writes(disk, Scrubber(text, view.objects, batch))
+        damaged = len(disk.names(DAMAGED))
         if not dry_run:
+            sidefiles.replace_writes(disk, writes)
             saver.forget()
             lines = {ref: new[tip].id for ref, tip in view.lines.items()}
             history = Rewritten({new[id].id: new[id] for id in ours}, lines)
@@ -54,17 +65,19 @@ def purge(store: Store, name: str, secret: str, dry_run: bool, progress: Progres
             moved = {ref: new[id].id for ref, id in movable.items() if id in replaced}
             replacing.move_foreign_refs(repository, moved)
             progress("Packing")
+            if not keep_damaged:
+                tracking.remove_damaged(disk)
             replacing.remove_traces(repository)
         others = () if dry_run else replacing.other_files(disk)
         left_in = tuple(text.out_of(file) for file in others if text.is_in(disk.read(file) or b""))
 
     top = Disk(str(store.path))
     if dry_run:
-        logs = [top.read(file) or b"" for file in events.FILES]
+        logs = [top.read(file) or b"" for file in sidefiles.logs(top)]
         in_events = sum(log.count(known) for log in logs for known in text.spellings)
     else:
         quarantine.sweep(top.root)
-        in_events = sum(replacing.blot(top, file, text.spellings) for file in events.FILES)
+        in_events = sum(replacing.blot(top, file, text.spellings) for file in sidefiles.logs(top))
         if numbers:
             events.record(store.path, "purge", name, f"rewrote {len(numbers)} checkpoints")
     return PurgeReport(tuple(numbers), text.replacement, in_events, damaged, left_in, dry_run)

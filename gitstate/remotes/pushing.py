@@ -11,6 +11,7 @@ from gitstate.checkpoint import describe
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError
 from gitstate.remotes import copies, naming, scanning
 from gitstate.remotes.copies import Local
+from gitstate.remotes.dropped import Dropped
 from gitstate.remotes.merging import Side
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PushReport
@@ -54,6 +55,8 @@ def push(store: Store, name: str | None, remote: Remote, allow_secrets: bool) ->
     def attempt(read: list[Local]) -> list[_Plan]:
         with quarantine(str(store.path)) as place:
             listing = Listing(remote.list_refs(place))
+            if name is None:
+                _require_not_one_agents(remote, place, listing)
             read += [Local.of(store, each, remote.url, listing, name is None) for each in names]
             if empty := [local.name for local in read if not local.view.main]:
                 raise store._missing(empty[0])
@@ -64,6 +67,7 @@ def push(store: Store, name: str | None, remote: Remote, allow_secrets: bool) ->
                 outgoing = [(plan.local.name, plan.local.view.objects, plan.new) for plan in plans]
                 scanning.require_no_secrets(outgoing, remote.progress)
             if changed := [plan for plan in plans if plan.updates]:
+                _note_drops(remote, place, listing, changed, batch)
                 place.add(batch.objects)
                 place.borrow(plan.local.repository.disk for plan in changed)
                 remote.push(place, [update for plan in changed for update in plan.updates])
@@ -73,6 +77,34 @@ def push(store: Store, name: str | None, remote: Remote, allow_secrets: bool) ->
     if name is None:
         copies.remember_for_store(store, remote.url)
     return reports
+
+
+def _require_not_one_agents(remote: Remote, place: Quarantine, listing: Listing) -> None:
+    """The agent would be there twice, and no save or purge would reach the first copy again."""
+    if listing.prefixes or refs.MAIN not in listing.lines(""):
+        return
+    if branches.is_checkpoint(Arrived(place), remote.fetch(place, [refs.MAIN])[refs.MAIN]):
+        raise InvalidInputError(
+            f"{remote.url} holds one agent, not a store, so nothing was pushed. Push that agent "
+            "by its name, or give --all an empty repository."
+        )
+
+
+def _note_drops(
+    remote: Remote, place: Quarantine, listing: Listing, plans: list[_Plan], batch: Batch
+) -> None:
+    """Adds what each plan drops to the remote's note. The lease on `main` guards that too."""
+    dropping = {
+        naming.dropped_ref(plan.local.prefix): plan
+        for plan in plans
+        if not plan.before.marks <= plan.after.marks
+    }
+    present = [ref for ref in dropping if ref in listing.notes]
+    notes = remote.fetch(place, present) if present else {}
+    for ref, plan in dropping.items():
+        earlier = Dropped.read(Arrived(place), notes.get(ref))
+        note = earlier.write(batch, plan.before.marks - plan.after.marks)
+        plan.updates.append(Update(ref, note, is_forced=True))
 
 
 def _held_by_remote(
@@ -88,7 +120,7 @@ def _held_by_remote(
     fetched, conflicts = Listing(remote.fetch(place, patterns)), []
     for local in moved:
         objects = Arrived(place, local.view.objects, [other.view.objects for other in moved])
-        theirs = copies.remote_side(objects, fetched.lines(local.prefix), local.name, remote.url)
+        theirs = copies.remote_side(objects, fetched, local, remote.url)
         held[local.name] = local.sighting(theirs, listing)
         if reason := _conflict(local, Side(local.view), theirs):
             conflicts.append(f"{local.name!r} {reason}")

@@ -47,7 +47,7 @@ class PurgeReport:
     """The numbers of those that held the text."""
     replacement: str
     events: int
-    """How many times the store's events held it."""
+    """How many times the store's events and logs held it."""
     damaged_files: int
     """How many files that had been set aside as unreadable were removed. They can't be searched."""
     left_in: tuple[str, ...]

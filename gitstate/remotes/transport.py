@@ -41,6 +41,12 @@ _NEXT_STEPS = (
         r"Authentication failed|could not read (?:Username|Password)|Permission denied \(|: 40[13]",
         "Check the credentials that git has for this host: `git ls-remote` must work on the URL.",
     ),
+    (
+        r"(?i)certificate",
+        "If you trust this server, give git its certificate with http.sslCAInfo or GIT_SSL_CAINFO.",
+    ),
+    (r"No user exists for uid", "OpenSSH needs this user id in /etc/passwd. Or use HTTPS."),
+    (r"dubious ownership", "If you trust the remote's owner, run that command and try again."),
     (r"Host key verification", "Connect once with ssh to check and accept the host's key."),
     (
         r"not appear to be a git repo|[Rr]epository .*not found",
@@ -82,7 +88,7 @@ class Remote:
         return self.address.url
 
     def list_refs(self, place: Quarantine) -> dict[str, bytes]:
-        listing = self._git(place, "read", ["ls-remote", "--heads", "--tags", "--refs"])
+        listing = self._git(place, "read", ["ls-remote", "--refs"])
         found = {name: bytes.fromhex(id) for id, name in _LISTED.findall(listing)}
         if any(len(id) != 20 for id in found.values()):
             raise RemoteError(f"{self.url} is not a SHA-1 repository. Use one that is.")
@@ -171,6 +177,8 @@ class Remote:
         said = self.address.without_secrets("\n".join(dict.fromkeys(lines)))
         steps = (step for pattern, step in _NEXT_STEPS if re.search(pattern, said))
         step = next(steps, "Check the connection and the remote, and try again.")
+        if self.address.password is None and "could not read" in said:
+            step += " A password that was given in the URL is not remembered: give the URL again."
         if self.address.is_folder and not os.path.lexists(self.url):
             make = shlex.join(["git", "init", "--bare", "-b", "main", self.url])
             return RemoteError(f"{start}: there is no such folder. To make a remote there: {make}")

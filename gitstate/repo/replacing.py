@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 
 from gitstate.repo import branches, folding, journal, loose, packing, refs, writer
 from gitstate.repo.commits import Commit
-from gitstate.repo.disk import DAMAGED, TEMPORARY, Disk
+from gitstate.repo.disk import TEMPORARY, Disk
 from gitstate.repo.gitobjects import GitObject
 from gitstate.repo.pruning import Rewritten, line_of
 from gitstate.repo.repository import Repository, View
 
 # Stock git's logs name refs, and so steps.
-_TRACES = (DAMAGED, TEMPORARY, packing.TEMPORARY_PACK, "logs", "FETCH_HEAD", "lost-found")
+_TRACES = (TEMPORARY, packing.TEMPORARY_PACK, "logs", "FETCH_HEAD", "lost-found")
 
 
 def foreign_refs(repository: Repository, view: View) -> dict[str, bytes]:

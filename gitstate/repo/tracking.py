@@ -20,6 +20,7 @@ ORIGIN = "origin"
 """In place of a URL: wherever stock git cloned this repository from."""
 
 _LAST_URL = "gitstate/remote"
+_PAST_DAMAGE = "gitstate/past-damage"
 _MARK_LENGTH = 12
 
 
@@ -62,7 +63,15 @@ def sighting(disk: Disk, view: View, marks: Iterable[bytes], tags: Iterable[str]
 
 
 def damage(disk: Disk) -> frozenset[str]:
-    return frozenset(map(_digest, disk.names(DAMAGED)))
+    past = (disk.read(_PAST_DAMAGE) or b"").decode(errors="replace").split()
+    return frozenset([*map(_digest, disk.names(DAMAGED)), *past])
+
+
+def remove_damaged(disk: Disk) -> None:
+    """Keeps the fact of the damage, or a push would take what it cost for a prune."""
+    if disk.names(DAMAGED):
+        disk.publish(_PAST_DAMAGE, "\n".join(sorted(damage(disk))).encode(), sync=True)
+    disk.remove_tree(DAMAGED)
 
 
 def read(disk: Disk, url: str) -> Seen | None:

@@ -5,6 +5,7 @@ import getpass
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -21,12 +22,23 @@ def bare(path):
     return path
 
 
+def self_signed(path):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    names = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
+    files = ["-keyout", path.with_suffix(".key"), "-out", path]
+    subprocess.run(["openssl", "req", "-x509", *key, *names, *files], check=True)
+    return path
+
+
 class _Backend(BaseHTTPRequestHandler):
     def serve(self):
         body = self.body()
         expected = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
         if self.headers["Authorization"] != expected:
-            self.wfile.write(b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="git"\r\n\r\n')
+            self.wfile.write(b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="git"\r\n')
+            self.wfile.write(b"Content-Length: 0\r\n\r\n")
             return
         path, _, query = self.path.partition("?")
         environment = os.environ | {
@@ -45,7 +57,8 @@ class _Backend(BaseHTTPRequestHandler):
         reply = subprocess.run(backend, input=body, env=environment, capture_output=True).stdout
         self.server.traffic += len(body) + len(reply)
         with suppress(OSError):
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + self.server.on_reply(reply))
+            length = b"Content-Length: %d\r\n" % len(reply.partition(b"\r\n\r\n")[2])
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + length + self.server.on_reply(reply))
 
     do_GET = do_POST = serve
 
@@ -60,9 +73,13 @@ class _Backend(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def http_server(root):
+def http_server(root, certificate=None):
     """`git http-backend` behind a password. `on_request` and `on_reply` may cut or delay a body."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Backend)
+    if certificate:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+        server.socket = context.wrap_socket(server.socket, server_side=True)
     server.root, server.traffic = root, 0
     server.on_request = server.on_reply = lambda body: body
     server.host = f"127.0.0.1:{server.server_port}"

@@ -22,7 +22,8 @@ def steps(agent):
 
 
 def refs_of(repository):
-    return git(repository, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()
+    listed = git(repository, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()
+    return [row for row in listed if not row.startswith("refs/notes/")]
 
 
 def assert_sound(*agents):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -94,9 +95,13 @@ def test_a_session_file_is_restored_to_a_new_path_on_another_machine(tmp_path, r
     assert new.read_bytes() == content
 
 
-def test_the_backup_hook_pushes_each_save(here, there, remote, on_path):
+@pytest.mark.parametrize("is_remembered", [True, False])
+def test_the_backup_hook_pushes_each_save(here, there, remote, on_path, monkeypatch, is_remembered):
     save(here, "a")
     here.store.push(remote)
+    if not is_remembered:
+        shutil.rmtree(here.store.path / ".work/remote")
+        monkeypatch.setenv("GITSTATE_REMOTE", str(remote))
     hook(here.store.path, "post-save", script("push.log"))
     save(Store(here.store.path).agent("new"), "first")
     log, deadline = here.store.path / "push.log", time.monotonic() + 120

@@ -1,5 +1,6 @@
 """A pull and a purge, stopped at a file operation by a kill, a full disk or a power cut."""
 
+import ast
 import errno
 import itertools
 import os
@@ -11,6 +12,7 @@ from contextlib import suppress
 import pytest
 
 from gitstate import StorageError, Store
+from gitstate.remotes.scrubbing import Text
 from tests.faults.interception import intercepting
 from tests.faults.powerloss import Recorder
 from tests.remotes.support import assert_sound, every_byte, save
@@ -54,7 +56,9 @@ class Trial:
             self.action(Store(place).agent("researcher"))
 
     def check(self, place):
-        assert contents(place) in (self.before, self.after)
+        # A pull purges what is here, and then takes in the rest.
+        purged = ast.literal_eval(repr(self.before).replace(SECRET, Text(SECRET).replacement))
+        assert contents(place) in (self.before, purged, self.after)
         self.action(agent := Store(place).agent("researcher"))
         assert contents(place) == self.after
         assert SECRET.encode() not in every_byte(place)

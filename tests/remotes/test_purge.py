@@ -1,14 +1,16 @@
 """After a purge no byte of the store holds the text, and everything else is as it was."""
 
 import json
+import operator
 import uuid
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import Annotated
 
 import pytest
 
 from gitstate import ConflictError, InvalidInputError, Store, events
-from gitstate.repo import replacing
+from gitstate.repo import folding, replacing
 from tests.remotes.support import (
     across_a_cut,
     assert_same,
@@ -178,3 +180,103 @@ def test_a_clone_can_purge_its_origin(here, there, remote):
     there.push()
     here.pull()
     assert (here.load().memory, steps(here)) == (marker, ["a"])
+
+
+@pytest.mark.parametrize("purger_pushes_first", [True, False])
+@pytest.mark.parametrize("secret", [SECRET, 'pass"wörd\\\nsecond-' + noise(9)])
+def test_a_purge_reaches_the_saves_that_carried_the_text_forward(
+    here, there, remote, purger_pushes_first, secret
+):
+    other = "another-" + noise(12)
+    here.save("a", {"log": [json.dumps({"key": secret, "again": secret})], "steps": []})
+    here.append("b", {"log": [f"{other} and more"]})
+    here.push(remote)
+    there.pull(remote)
+    save(there, "c")
+    events.record(there.store.path, "note", there.name, f"saw {secret}")
+    marker, second_marker = here.purge(secret).replacement, here.purge(other).replacement
+    first, second = (here, there) if purger_pushes_first else (there, here)
+    first.push()
+    assert second.pull().head == second.head
+    second.push()
+    first.pull()
+    assert_same(here, there)
+    assert live(here) == steps(here) == ["a", "b", "c"]
+    log = [json.dumps({"key": marker, "again": marker}), f"{second_marker} and more"]
+    assert here.load().memory == {"log": log, "steps": ["c"]}
+    git(remote, "gc", "--quiet", "--prune=now")
+    for folder in (here.store.path, there.store.path, remote.parent):
+        assert not any(text[-9:].encode() in every_byte(folder) for text in (secret, other))
+
+
+def test_retired_files_and_logs_are_purged(here):
+    for number in range(6):
+        here.save("a", [number, SECRET])
+    with here._writing("fold") as (repository, _):
+        folding.fold(repository)
+    assert any((here.path / "gitstate/spares").iterdir())
+    (here.store.path / "logs").mkdir()
+    for name in ("push.log", "logs/revived.log"):
+        (here.store.path / name).write_text(f"at {SECRET}\n")
+    assert here.purge(SECRET).events == 2
+    assert not list(here.path.glob("gitstate/spares/*"))
+    assert SECRET.encode() not in every_byte(here.store.path)
+
+
+def test_a_thread_with_waiting_writes_is_purged_and_still_runs(tmp_path):
+    graphs = pytest.importorskip("langgraph.graph")
+    from gitstate.integrations.langgraph import GitSaver
+
+    ran = []
+
+    def fetch(state):
+        ran.append("fetch")
+        return [f"got {SECRET}", b"\0" + SECRET.encode()]
+
+    builder = graphs.StateGraph(Annotated[list, operator.add])
+    builder.add_node("fetch", fetch).add_edge(graphs.START, "fetch")
+    saver, config = GitSaver(tmp_path / "store"), {"configurable": {"thread_id": "thread"}}
+
+    def killed(config, checkpoint, metadata, versions):
+        assert not ran, "killed before the commit"
+        return GitSaver.put(saver, config, checkpoint, metadata, versions)
+
+    saver.put = killed
+    with pytest.raises(AssertionError, match="killed"):
+        builder.compile(saver).invoke(["start"], config, durability="sync")
+    del saver.put
+    agent = Store(tmp_path / "store").agent("thread")
+    assert SECRET.encode() in (agent.path / "gitstate/langgraph-writes").read_bytes()
+
+    report = agent.purge(SECRET)
+    marker = report.replacement
+    assert report.left_in == () and SECRET.encode() not in every_byte(agent.store.path)
+    result = builder.compile(saver).invoke(None, config)
+    assert (result, ran) == (["start", f"got {marker}", b"\0" + marker.encode()], ["fetch"])
+    assert SECRET.encode() not in every_byte(agent.store.path)
+
+
+def test_a_pull_after_damage_does_not_undo_a_purge(here, remote):
+    here.save("a", SECRET)
+    here.push(remote)
+    (here.path / "gitstate/damaged").mkdir()
+    (here.path / "gitstate/damaged/old").write_text("rot")
+    here.purge(SECRET)
+    assert here.pull().received == 0
+    assert SECRET.encode() not in every_byte(here.store.path)
+    assert here.push().dropped == 1
+
+
+def test_a_purge_beside_a_prune_brings_no_line_back(here, there, remote):
+    here.save("a", {"key": SECRET, "steps": []})
+    save(here, "dead end")
+    here.restore("a")
+    here.push(remote)
+    there.pull(remote)
+    save(there, "new")
+    here.prune(abandoned=True)
+    here.purge(SECRET)
+    here.push()
+    there.pull()
+    assert steps(there) == ["a", "new"]
+    assert SECRET.encode() not in every_byte(there.store.path)

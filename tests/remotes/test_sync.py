@@ -202,7 +202,10 @@ def test_an_emptied_remote_is_filled_again(here, remote, shared):
     assert refs_of(remote) == refs_of(here.path)
 
 
-def test_checkpoints_lost_to_damage_come_back_and_are_not_dropped_from_the_remote(here, remote):
+@pytest.mark.parametrize("then_purges", [False, True])
+def test_checkpoints_lost_to_damage_come_back_and_are_not_dropped_from_the_remote(
+    here, remote, then_purges
+):
     save(here, "a", "b")
     here.gc()
     here.save("c", {"only": "here"})
@@ -214,10 +217,15 @@ def test_checkpoints_lost_to_damage_come_back_and_are_not_dropped_from_the_remot
     here = Store(here.store.path).agent(here.name)
     here.verify(fix=True)
     assert live(here) == ["a", "b"]
+    if then_purges:
+        here.save("d")
+        assert here.purge("some-secret").damaged_files
     with pytest.raises(ConflictError):
         here.push()
     here.pull()
-    assert here.load().memory == {"only": "here"}
+    (lost,) = [found for found in here.log(all=True) if found.step == "c"]
+    assert here.load(lost.commit).memory == {"only": "here"}
+    assert here.head.step == ("d" if then_purges else "c")
     assert_sound(here)
 
 
@@ -347,3 +355,55 @@ def test_any_mix_of_work_on_three_machines_converges_on_what_no_one_pruned(tmp_p
     assert len(steps(agents[0])) == len(set(steps(agents[0])))
     for checkpoint in agents[0].log(all=True):
         assert agents[0].load(checkpoint.commit).memory == {"step": checkpoint.step}
+
+
+@pytest.mark.parametrize("whole_store", [False, True])
+@pytest.mark.parametrize("pushes_between", [False, True])
+def test_a_pruned_rival_line_does_not_come_back(here, there, remote, whole_store, pushes_between):
+    save(here, "a")
+    (here.store if whole_store else here).push(remote)
+    there.pull(remote)
+    save(here, "ours", "more")
+    save(there, "theirs")
+    there.push()
+    here.pull()
+    if pushes_between:
+        here.push()
+    here.prune(abandoned=True)
+    here.push()
+    here.prune(2)
+    here.push()
+    assert there.pull().dropped == 2
+    assert not there.push().changed
+    assert steps(there) == ["more", "ours"]
+    fsck(remote)
+
+
+def test_a_clone_that_saves_and_prunes_before_its_first_transfer_can_push(here, there, remote):
+    save(here, "a", "b")
+    here.push(remote)
+    clone(remote, there)
+    save(there, "c")
+    there.prune(1)
+    assert there.push().dropped == here.pull().dropped == 2
+    assert steps(here) == ["c"]
+
+
+def test_a_store_is_not_pushed_beside_one_agent_but_may_be_beside_a_readme(here, remote, shared):
+    before = refs_of(remote)
+    with pytest.raises(InvalidInputError, match="holds one agent"):
+        here.store.push(remote)
+    assert refs_of(remote) == before
+    author = ("-c", "user.name=host", "-c", "user.email=host@localhost")
+    readme = git(remote, *author, "commit-tree", "-m", "README", "main^{tree}")
+    git(remote, "update-ref", "refs/heads/main", readme)
+    assert [report.sent for report in here.store.push(remote)] == [3]
+
+
+def test_an_empty_remote_that_was_pulled_as_a_store_is_pushed_to_as_one(here, there, remote):
+    here.store.path.mkdir()
+    assert here.store.pull(remote, missing_ok=True) == []
+    for agent in (here, here.store.agent("second")):
+        save(agent, "a")
+        agent.push()
+    assert [report.agent for report in there.store.pull(remote)] == ["researcher", "second"]

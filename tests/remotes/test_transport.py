@@ -14,7 +14,7 @@ import pytest
 from gitstate import InvalidInputError
 from gitstate.errors import RemoteError
 from gitstate.remotes.address import parse
-from tests.remotes.servers import PASSWORD, USER, http_server, ssh_server
+from tests.remotes.servers import PASSWORD, USER, http_server, self_signed, ssh_server
 from tests.remotes.support import (
     assert_same,
     assert_sound,
@@ -319,3 +319,29 @@ def test_a_bad_url_is_refused_without_being_repeated(url):
 )
 def test_what_is_remembered_of_a_url(url, kept):
     assert parse(url).url == kept
+
+
+def test_https_is_refused_until_its_certificate_is_trusted(here, there, remote, home, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    certificate = self_signed(home / "server.pem")
+    save(here, "a")
+    with http_server(remote.parent, certificate) as server:
+        url = f"https://{USER}:{quote(PASSWORD, safe='')}@{server.host}/remote.git"
+        with pytest.raises(RemoteError, match="GIT_SSL_CAINFO"):
+            here.push(url)
+        monkeypatch.setenv("GIT_SSL_CAINFO", str(certificate))
+        monkeypatch.delenv("HOME")
+        here.push(url)
+        there.pull(url)
+        with pytest.raises(RemoteError, match="not remembered"):
+            there.pull()
+    assert_same(here, there)
+
+
+def test_a_clone_goes_on_using_its_origins_password(here, there, server):
+    save(here, "a")
+    here.push(server.url)
+    git(".", "clone", "--quiet", "--bare", server.url, there.store.path / "researcher.git")
+    for step in ("b", "c"):
+        save(there, step)
+        assert there.push().sent == 1
