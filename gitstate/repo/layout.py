@@ -78,7 +78,10 @@ def require_supported(disk: Disk) -> None:
 def require_no_links(disk: Disk) -> None:
     """A linked folder in a stranger's repository would send our writes somewhere else."""
     fixed = ("objects", "objects/info", "refs", "refs/heads/abandoned", "refs/heads/moved", "info")
-    for name in (*fixed, *FOLDERS, DAMAGED, "refs/gitstate", *loose.folders(disk)):
+    trees = [f"worktrees/{tree}" for tree in disk.names("worktrees")]
+    held = [tree + part for tree in trees for part in ("", "/logs", "/refs")]
+    stock = ("logs", "worktrees", *held)
+    for name in (*fixed, *stock, *FOLDERS, DAMAGED, "refs/gitstate", *loose.folders(disk)):
         if os.path.islink(disk.path(name)):
             raise UnsupportedFormatError(
                 f"{disk.path(name)} is a link, and gitstate writes through none. Replace it with "

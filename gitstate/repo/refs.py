@@ -160,7 +160,8 @@ def _write_loose(disk: Disk, name: str, id: bytes | None) -> None:
     if disk.size(name) == len(content):
         # A rename over an existing file makes ext4 flush it, at the cost of a whole save.
         disk.overwrite(name, 0, content)
-    elif not disk.reuse(name, content):
+    elif name == MAIN or not disk.reuse(name, content):
+        # A power cut can bring back a retired file's old value, which would pass for a move.
         disk.publish(name, content)
 
 

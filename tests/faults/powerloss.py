@@ -45,6 +45,22 @@ class Recorder:
         # Some cuts keep nearly all, some nearly nothing: each shows other faults.
         self._write(self._top, target, moment, generator, generator.choice([0, 0.3, 0.6, 0.9]))
 
+    def write_image_of_names(self, target, node=None):
+        """A cut now that keeps every change to a folder, and no unsynced byte."""
+        node = node or self._top
+        if node.entries is not None:
+            target.mkdir()
+            for name, child in node.entries.items():
+                if child:
+                    self.write_image_of_names(target / name, child)
+            return
+        content, changes = bytearray(node.start), [change for _, change in node.changes]
+        while changes and changes.pop() is not None:
+            pass
+        for change in filter(None, changes):
+            _apply(content, *change, True, None)
+        target.write_bytes(content)
+
     def _scan(self, path):
         if path.is_dir():
             return Node({child.name: self._scan(child) for child in path.iterdir()})

@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from gitstate import ConflictError, StorageError
-from gitstate.repo import writer
+from gitstate.repo import folding, writer
 from tests.faults.interception import intercepting, operations
 from tests.faults.powerloss import Recorder
 from tests.faults.scenarios import (
@@ -252,3 +252,54 @@ def test_a_kill_in_a_shared_store_leaves_nothing_closed_to_the_group(tmp_path, m
     monkeypatch.setattr(os, "chmod", note_what_a_kill_would_leave)
     built(tmp_path, [*saving(1, 2, 3, 4, 5, 6), *restoring(2), lambda agent: agent.prune(1)])
     assert closed == set()
+
+
+def test_a_power_cut_cannot_leave_an_old_tags_value_in_main(tmp_path, monkeypatch):
+    monkeypatch.setattr(folding, "_MOST_RECORDS", 8)
+    agent = open_agent(place := tmp_path / "live")
+    for number in range(8):
+        agent.save(f"step-{number}", number)
+    git(agent.path, "pack-refs", "--all")
+    with intercepting(place, recorder := Recorder(place)):
+        agent.save("last", "state")
+    recorder.write_image_of_names(image := tmp_path / "image")
+    assert open_agent(image).save("next").number == 10
+
+
+@pytest.mark.parametrize("is_open", [True, False], ids=["survivor", "newcomer"])
+@pytest.mark.parametrize("name", ["save-large", "restore", "prune", "prune-often", "pack", "gc"])
+def test_a_power_cut_after_a_kill_loses_nothing_acknowledged(name, is_open, tmp_path, sample):
+    trial = Trial(name, tmp_path)
+    for point in sample(range(len(operations(trial))), 1):
+        follower, counter = open_agent(place := trial.fresh_copy()), itertools.count()
+        if is_open:
+            follower.restore("HEAD")
+        recorder, acknowledged = Recorder(place), 0
+
+        def die(*call, recorder=recorder, counter=counter, point=point):
+            if next(counter) >= point:
+                raise Killed
+            return recorder(*call)
+
+        with suppress(Killed), intercepting(place, die):
+            victim = open_agent(place)
+            for step in trial.scenario.steps:
+                step(victim)
+                acknowledged += 1
+        killed_at, stages = recorder.moment, [contents(place)]
+        with intercepting(place, recorder):
+            follower.prune(1, dry_run=True)
+            follower.save("large", memory(2, size=400_000) if name == "save-large" else memory(2))
+        saved_at = recorder.moment
+        stages.append(contents(place))
+        with intercepting(place, recorder):
+            follower.prune(1)
+        stages.append(contents(place))
+
+        generator = random.Random(point)
+        for moment in (generator.randrange(killed_at, saved_at), saved_at, recorder.moment):
+            shutil.rmtree(image := tmp_path / "image", ignore_errors=True)
+            recorder.write_image(image, moment, generator)
+            allowed = {saved_at: stages[1:2], recorder.moment: stages[2:]}
+            assert contents(image) in allowed.get(moment, [trial.stages[acknowledged], *stages[:2]])
+        check_it_goes_on(image, open_agent(image))

@@ -216,6 +216,19 @@ def test_links_in_a_strangers_repository_lead_no_write_outside(agent, tmp_path, 
     assert snapshot(outside) == before
 
 
+@pytest.mark.parametrize("name", ["logs", "worktrees", "worktrees/tree", "worktrees/tree/logs"])
+def test_a_fix_sets_aside_no_reflog_that_a_link_leads_to(agent, tmp_path, name):
+    (outside := tmp_path / "outside").mkdir()
+    log = outside / ("worktrees/tree/logs/HEAD".partition(name + "/")[2])
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.write_text(f"{'0' * 40} {'1' * 40} someone\n")
+    (agent.path / name).parent.mkdir(parents=True, exist_ok=True)
+    (agent.path / name).symlink_to(outside)
+    with pytest.raises(GitStateError, match="link"):
+        reopened(agent).verify(fix=True)
+    assert log.exists()
+
+
 def test_a_strangers_journal_hooks_and_config_do_nothing(agent, tmp_path):
     marker = tmp_path / "marker"
     (agent.path / "hooks").mkdir()
