@@ -158,3 +158,12 @@ def test_losing_the_first_entry_that_pi_kept_does_not_lose_the_rest(lost):
     repaired = repair_history(records).messages
     assert repaired[-1]["firstKeptEntryId"] == f"e{lost + 1}"
     assert check_history(repaired).message_count == before - 1
+
+
+@pytest.mark.parametrize("start", [-1, -3])
+def test_a_loop_through_the_newest_row_is_not_an_abandoned_branch(start):
+    rows = build("claude-code", [("user", f"said-{n}", []) for n in range(6)])
+    looped = list(rows)
+    looped[start] = rows[start] | {"parentUuid": rows[-1]["uuid"]}
+    assert codes(check_history(looped)) == ["parent-cycle"]
+    assert repair_history(looped).messages == rows

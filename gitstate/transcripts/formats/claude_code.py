@@ -182,13 +182,29 @@ def _leaf(rows: Mapping[str, Entry]) -> Entry | None:
                 leaves.append(row)
                 break
             row = rows.get(text(row.value.get("parentUuid")))
-    # A loop has no childless row.
+    # A loop has no childless row, and the rows before it would pass for the whole session.
+    newest = next((row for row in reversed(list(rows.values())) if _is_spoken(row.value)), None)
+    if newest and newest not in leaves and _is_own_ancestor(newest, rows):
+        leaves.append(newest)
     leaves = leaves or [row for row in rows.values() if row.value.get("type") in _SPEAKERS]
     main = [row for row in leaves if not _is_aside(row.value)] or leaves
     last = max((row.place for row in main), default=None)
     # Inserted and salvaged rows share a place with their neighbour.
     tied = {row for row in main if row.place == last}
     return next((row for row in reversed(list(rows.values())) if row in tied), None)
+
+
+def _is_spoken(row: Fields) -> bool:
+    return row.get("type") in _SPEAKERS and not row.get("isMeta") and not _is_aside(row)
+
+
+def _is_own_ancestor(start: Entry, rows: Mapping[str, Entry]) -> bool:
+    seen: set[Entry] = set()
+    row: Entry | None = start
+    while row is not None and row not in seen:
+        seen.add(row)
+        row = rows.get(text(row.value.get("parentUuid")))
+    return row is start
 
 
 def _preserved(boundary: Fields, rows: Mapping[str, Entry]) -> tuple[str, list[str]]:
@@ -224,14 +240,15 @@ def _beside(path: Sequence[Entry], rows: Mapping[str, Entry]) -> dict[Entry, lis
     others = [r for r in rows.values() if r not in on_path and r.value.get("type") in _SPEAKERS]
     if not others:
         return {}
-    anchors = {id: entry for entry in path if (id := _response_id(entry.value))}
+    responses = {row: _response_id(row.value) for row in (*path, *others)}
+    anchors = {id: entry for entry in path if (id := responses[entry])}
     beside: dict[Entry, list[Entry]] = {}
-    siblings = [row for row in others if _response_id(row.value) in anchors]
+    siblings = [row for row in others if responses[row] in anchors]
     for row in siblings:
-        beside.setdefault(anchors[_response_id(row.value)], []).append(row)
+        beside.setdefault(anchors[responses[row]], []).append(row)
     unanswered: dict[str, Entry] = {}
     for row in (*siblings, *path):
-        if response := _response_id(row.value):
+        if response := responses[row]:
             for id in _block_ids(row.value, "tool_use", "id"):
                 unanswered[id] = anchors[response]
         else:
