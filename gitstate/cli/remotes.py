@@ -1,5 +1,6 @@
 """Working across machines: push, pull and purge."""
 
+import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -175,9 +176,18 @@ def _target(
         return open_session_store() if sessions else open_store(), name
     if sessions:
         raise click.UsageError("--sessions goes with --all. For one session, give its file.")
-    if name is None or "://" in name:  # Not repeated, since it may hold a password.
+    # Not repeated, since it may hold a password.
+    if name is None or (url is None and _is_url(name)) or "://" in name:
         raise click.UsageError("Give the agent's name before the URL, or --all.")
     return open_agent(name), url
+
+
+def _is_url(name: str) -> bool:
+    from gitstate.remotes.address import may_hold_password
+
+    return (
+        may_hold_password(name) and not os.path.exists(name) and name not in open_store().agents()
+    )
 
 
 @contextmanager

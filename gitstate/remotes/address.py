@@ -48,10 +48,17 @@ def parse(url: str | os.PathLike[str]) -> Address:
     if match := _URL.fullmatch(url):
         return _with_scheme(match[1].lower(), match[2] or "", match[3], match[4])
     if not _HOST_AND_PATH.match(url):
+        if may_hold_password(url) and not os.path.exists(os.path.expanduser(url)):
+            raise _refused("seems to hold a password, but does not start with https://")
         return Address(os.path.abspath(os.path.expanduser(url)), is_folder=True)
     if re.match(r"[^@\[]*:.*@", url):
         raise _refused("seems to hold a password, which SSH does not take")
     return Address(url.rstrip("/"))
+
+
+def may_hold_password(text: str) -> bool:
+    """As in a mistyped URL. A drive's colon on Windows does not count."""
+    return bool(re.search(r".{2}:.*@", text))
 
 
 def _with_scheme(scheme: str, credentials: str, host: str, path: str) -> Address:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from gitstate import events
@@ -26,6 +27,7 @@ _logger = logging.getLogger("gitstate")
 def pull(store: Store, name: str | None, remote: Remote, missing_ok: bool) -> list[PullReport]:
     """One agent, or with no name all that the remote has. Each is taken in whole or not at all."""
     done: dict[str, PullReport] = {}
+    purged = Counter[str]()
 
     def attempt(read: list[Local]) -> None:
         with quarantine(str(store.path)) as place:
@@ -58,7 +60,7 @@ def pull(store: Store, name: str | None, remote: Remote, missing_ok: bool) -> li
                 remote.progress(f"Checking {local.name}")
                 own = lenders.get(local.repository.disk)
                 arrived = Arrived(place, own, list(lenders.values()))
-                done[local.name] = _take_in(store, local, remote.url, arrived, fetched)
+                done[local.name] = _take_in(store, local, remote.url, arrived, fetched, purged)
 
     copies.retrying(attempt)
     if name is None and store.path.is_dir():
@@ -104,8 +106,9 @@ def _unchanged(store: Store, local: Local, url: str, is_missing: bool) -> PullRe
 
 
 def _take_in(
-    store: Store, local: Local, url: str, arrived: Arrived, fetched: Listing
+    store: Store, local: Local, url: str, arrived: Arrived, fetched: Listing, purged: Counter[str]
 ) -> PullReport:
+    """`purged` counts, by agent, the checkpoints that an earlier attempt has already replaced."""
     repository, name = local.repository, local.name
     ours = Side(local.view)
     arrived.parsed = ours.by_id
@@ -118,6 +121,7 @@ def _take_in(
     is_only_purged = 0 < merged.dropped == sum(old.id in ours.by_id for old, _ in merged.twins)
     unsent = ours.commits.keys() - theirs.commits.keys() - local.seen.marks
     if unsent and is_only_purged and _purge(store, name, texts):
+        purged[name] += merged.dropped
         raise RaceError(f"{name!r} was purged as the remote was. Pull again.")
     with copies.judging(name, url):
         wanted = _wanted(arrived, ours, merged, set())
@@ -157,11 +161,12 @@ def _take_in(
         now = {tracking.position(c): c for c in repository.view().commits().values()}
         head = describe(now[tracking.position(history.commits[history.lines[refs.MAIN]])])
         rival = describe(now[tracking.position(merged.theirs)]) if merged.theirs else None
-    if is_changed:
-        cause = f"received {merged.received} from {url}"
-        details = {"dropped": merged.dropped, "theirs": rival.commit if rival else None}
+    received, dropped = merged.received + purged[name], merged.dropped + purged[name]
+    if is_changed := is_changed or name in purged:
+        cause = f"received {received} from {url}"
+        details = {"dropped": dropped, "theirs": rival.commit if rival else None}
         events.record(store.path, "pull", name, cause, head.number, **details)
-    return PullReport(name, url, head, merged.received, merged.dropped, is_changed, rival)
+    return PullReport(name, url, head, received, dropped, is_changed, rival)
 
 
 def _purge(store: Store, name: str, texts: list[str]) -> bool:

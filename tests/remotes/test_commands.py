@@ -140,3 +140,12 @@ def test_the_container_script_resumes_and_pushes_when_stopped(tmp_path, remote, 
     assert worker.load().memory == {"runs": 2}
     assert refs_of(remote) == refs_of(worker.path)
     assert [path for path in worker.store.path.rglob("*") if not path.stat().st_mode & 0o020] == []
+
+
+@pytest.mark.parametrize("start", ["https//bot", "//bot", "https:/bot", "bot"])
+@pytest.mark.parametrize("names", [(), ("researcher",)])
+def test_a_mistyped_url_does_not_show_its_password(here, start, names):
+    save(here, "a")
+    arguments = ["--dir", here.store.path, "push", *names, f"{start}:hunter2@127.0.0.1/a.git"]
+    done = subprocess.run([sys.executable, "-m", "gitstate", *arguments], capture_output=True)
+    assert b"URL" in done.stderr and b"hunter2" not in done.stdout + done.stderr

@@ -197,7 +197,9 @@ def test_a_purge_reaches_the_saves_that_carried_the_text_forward(
     marker, second_marker = here.purge(secret).replacement, here.purge(other).replacement
     first, second = (here, there) if purger_pushes_first else (there, here)
     first.push()
-    assert second.pull().head == second.head
+    report = second.pull()
+    assert (report.head, report.changed) == (second.head, True)
+    assert (report.received, report.dropped) == ((2, 2) if purger_pushes_first else (1, 0))
     second.push()
     first.pull()
     assert_same(here, there)
