@@ -183,14 +183,19 @@ def test_after_a_restore_the_graph_runs_on_from_there(store, saver, agent, schem
     answers = ["second", "first"]
     graph = chain(saver, schema, a=say("a"), b=lambda state: {"log": [answers.pop()]}, c=say("c"))
     graph.invoke({"log": []}, THREAD)
-    end, before = graph.get_state(THREAD), history_of(graph)
+
+    def states():
+        # Less the tasks' results: one that is reported after the last checkpoint is in no commit.
+        return [state._replace(tasks=()) for state in graph.get_state_history(THREAD)]
+
+    end, before = graph.get_state(THREAD), states()
     command(store, "restore", "t", "a")
     assert graph.get_state(THREAD).next == ("b",)
     assert graph.invoke(None, THREAD) == {"log": ["a", "second", "c"]}
     assert "first" not in repr(history_of(graph))
     assert graph.get_state(end.config).values == {"log": ["a", "first", "c"]}
     agent.restore(5)
-    assert history_of(graph) == before
+    assert states() == before
 
 
 @pytest.mark.parametrize("durability", ["sync", "async"])
@@ -501,6 +506,15 @@ def test_a_subgraph_resumes_in_place_after_a_repair(saver, agent):
     assert agent.repair().checkpoint
     assert "__interrupt__" not in graph.invoke(Command(resume="yes"), THREAD)
     assert ran == [1]
+
+
+@pytest.mark.parametrize("memory", [["log"], {"other": 1}])
+def test_a_save_that_is_only_named_repair_is_refused(saver, agent, memory):
+    graph = graphs.abc(saver)
+    graph.invoke({"log": []}, THREAD)
+    agent.save("repair", memory)
+    with pytest.raises(ConflictError, match="not saved by a graph"):
+        graph.get_state(THREAD)
 
 
 def test_deleting_a_run_takes_its_repair_too(saver, agent):

@@ -145,6 +145,8 @@ class Recorder(Thread):
             return
         before, extra = self.stored_values(damaged)
         memory = self.stored(("memory",), self.head_number)
+        if type(memory) is not dict or not memory.keys() <= before.keys():
+            return  # Someone's own save, which only has a repair's name.
         mended = [name for name, value in memory.items() if value != before.get(name)]
         for name in mended:
             memory[name] = repairs.with_classes(
