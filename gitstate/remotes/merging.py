@@ -14,7 +14,7 @@ from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.pruning import Rewritten, reparent
 from gitstate.repo.repository import View
-from gitstate.repo.tracking import Seen, mark, position
+from gitstate.repo.tracking import Seen, lasting_part, mark, position
 
 Mark = bytes
 
@@ -98,8 +98,12 @@ def _dropped(side: Side, *, by: Side, seen: Seen) -> set[Mark]:
     # Whoever has a checkpoint once had those before it, even if we never saw that.
     implied = side.ancestors_of(side.commits.keys() & by.commits.keys())
     numbers = {commit.number for commit in by.commits.values()}
+    # What this side has only purged since is no new save, if the other has no version of it.
+    vanished = set(map(lasting_part, seen.marks - side.commits.keys()))
+    vanished -= set(map(lasting_part, by.commits))
+    had = {key for key in lacking if key in seen.marks or lasting_part(key) in vanished}
     # A prune never lowers the highest number. A copy where it fell is an old backup.
-    known = lacking & seen.marks if by.view.highest >= seen.highest else set()
+    known = had if by.view.highest >= seen.highest else set()
     unseen = (lacking & implied) - seen.marks
     return known | {key for key in unseen if side.commits[key].number not in numbers}
 

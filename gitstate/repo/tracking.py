@@ -21,7 +21,8 @@ ORIGIN = "origin"
 
 _LAST_URL = "gitstate/remote"
 _PAST_DAMAGE = "gitstate/past-damage"
-_MARK_LENGTH = 12
+_MARK_LENGTH = 16
+_POSITION_LENGTH = 6
 
 
 class Seen(NamedTuple):
@@ -51,8 +52,14 @@ def position(commit: Commit) -> str:
 
 def mark(commit: Commit) -> bytes:
     """Tells checkpoints apart like a commit id, but outlives a prune."""
-    content = f"{position(commit)} {commit.step!a} ".encode() + commit.tree + commit.meta
-    return hashlib.sha256(content).digest()[:_MARK_LENGTH]
+    at = position(commit).encode()
+    whole = hashlib.sha256(at + f" {commit.step!a} ".encode() + commit.tree + commit.meta).digest()
+    return whole[: _MARK_LENGTH - _POSITION_LENGTH] + hashlib.sha256(at).digest()[:_POSITION_LENGTH]
+
+
+def lasting_part(mark: bytes) -> bytes:
+    """The part of a mark that outlives a purge too."""
+    return mark[-_POSITION_LENGTH:]
 
 
 def sighting(disk: Disk, view: View, marks: Iterable[bytes], tags: Iterable[str]) -> Seen:

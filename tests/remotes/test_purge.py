@@ -282,3 +282,23 @@ def test_a_purge_beside_a_prune_brings_no_line_back(here, there, remote):
     there.pull()
     assert steps(there) == ["a", "new"]
     assert SECRET.encode() not in every_byte(there.store.path)
+
+
+@pytest.mark.parametrize("purger_pushes_first", [True, False])
+def test_one_sides_purge_does_not_undo_the_others_prune(here, there, remote, purger_pushes_first):
+    here.save("a", {"key": SECRET, "steps": []})
+    save(here, "b", "dead end")
+    here.restore("b")
+    here.push(remote)
+    there.pull(remote)
+    here.purge(SECRET)
+    there.prune(1, abandoned=True)
+    first, second = (here, there) if purger_pushes_first else (there, here)
+    first.push()
+    second.pull()
+    second.push()
+    first.pull()
+    assert_same(here, there)
+    assert steps(here) == ["b"]
+    for agent in (here, there):
+        assert SECRET.encode() not in every_byte(agent.store.path)
