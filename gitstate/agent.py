@@ -110,11 +110,7 @@ class Agent(AgentHistory):
         this object last read or wrote the newest checkpoint, unless `expect` is `ANY`.
         """
         _require_list(decisions)
-        if type(set) is dict and type(memory) is dict and not set.keys().isdisjoint(memory):
-            raise InvalidInputError(
-                f"{next(key for key in set if key in memory)!r} is both extended and in `set`, "
-                "which would drop the new items. Give it in one place."
-            )
+        _require_additions(memory, set)
 
         def edit(draft: Draft) -> None:
             if self._default is not OMITTED and not draft.parts:
@@ -221,7 +217,13 @@ class Agent(AgentHistory):
         )
         saved = None
         if repair.changes and not dry_run:
-            saved = self._write(Request("repair", lambda draft: draft.replace(part, value)), head)
+            # A framework goes on from a repair with the bookkeeping of the checkpoint before it.
+            has_extra = self._read(
+                lambda repository, view: "extra" in find(repository, view, head).sizes
+            )
+            meta = {maintenance.NEEDS: [head.number]} if has_extra else None
+            request = Request("repair", lambda draft: draft.replace(part, value), meta)
+            saved = self._write(request, head)
             self._record("repair", " ".join(map(str, repair.changes[:5])), saved.number)
         return StateRepair(saved, repair.changes, repair.invalidates_thinking)
 
@@ -370,6 +372,12 @@ class Agent(AgentHistory):
         self._seen = (_position(target),)
         return state
 
+    def _append_text(
+        self, step: str, more: Mapping[str, str | bytes], meta: Mapping[str, Any], head: Checkpoint
+    ) -> Checkpoint:
+        """For session files. In `append`, text is far more often a mistake for `set`."""
+        return self._write(Request(step, lambda draft: draft.extend("memory", more), meta), head)
+
     def _write(self, request: Request, expect: Checkpoint | int | _Any | None) -> Checkpoint:
         store, draft = self.store, None
         with self._explaining("save"):
@@ -451,3 +459,18 @@ def _require_list(decisions: object) -> None:
         raise InvalidInputError(
             f"decisions must be a list, not {type(decisions).__name__}. Give a list of them."
         )
+
+
+def _require_additions(memory: object, replaced: object) -> None:
+    additions = memory.items() if isinstance(memory, Mapping) else [("memory", memory)]
+    for key, added in additions:
+        if isinstance(added, str | bytes):
+            raise InvalidInputError(
+                f"append extends lists, and {key!r} was given text. To add it as an item, wrap it "
+                "in a list. To replace the value, use `set`."
+            )
+        if isinstance(memory, Mapping) and isinstance(replaced, Mapping) and key in replaced:
+            raise InvalidInputError(
+                f"{key!r} is both extended and in `set`, which would drop the new items. Give it "
+                "in one place."
+            )

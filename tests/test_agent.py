@@ -57,6 +57,13 @@ def test_append_gives_the_tree_of_a_whole_save(store):
     assert appended.head.size == saved.head.size
 
 
+def test_append_does_not_run_text_together(agent):
+    agent.save("start", {"status": "running"})
+    with pytest.raises(InvalidInputError, match="use `set`"):
+        agent.append("end", {"status": "done"})
+    assert agent.load().memory == {"status": "running"}
+
+
 def test_changes_in_place_are_seen_and_loaded_values_are_the_callers(agent):
     memory = {"messages": [{"flag": 1, "text": "x" * 500, "n": n} for n in range(200)]}
     agent.save("one", memory)

@@ -1,6 +1,8 @@
 """The arguments and options that several commands share."""
 
+import os
 import re
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
@@ -73,4 +75,8 @@ agent_argument = click.argument("name", metavar="AGENT", shell_complete=complete
 
 
 def _matching(names: list[str], start: str) -> list[str]:
-    return [name for name in names if name.startswith(start) and name.isprintable()]
+    found = [name for name in names if name.startswith(start) and name.isprintable()]
+    if os.environ.get("_GITSTATE_COMPLETE") != "bash_complete":
+        return found
+    # Unlike zsh and fish, bash puts a completion on the command line as it is.
+    return [shlex.quote(name) for name in found]

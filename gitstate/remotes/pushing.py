@@ -228,7 +228,8 @@ def _record(store: Store, url: str, plan: _Plan) -> PushReport:
     assert local.view.head
     head, sent = describe(local.view.head), len(plan.new)
     dropped = len(plan.before.marks) + sent - len(plan.after.marks)
-    if plan.updates:
+    # A backup after every save would crowd out the events that matter.
+    if plan.updates and "GITSTATE_HOOK" not in os.environ:
         cause = f"sent {sent} to {url}"
         events.record(store.path, "push", local.name, cause, head.number, dropped=dropped)
     return PushReport(local.name, url, head, sent, dropped, bool(plan.updates))

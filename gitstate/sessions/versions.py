@@ -44,11 +44,11 @@ def save(
     meta = {**meta, "bytes": len(data), "sha256": digest.hexdigest(), "mode": content.mode}
 
     if has_prefix and known.get("text") and isinstance(more := _storable(data[length:]), str):
-        return agent.append(step, {"content": more}, meta={**meta, "text": True}, expect=head)
+        return agent._append_text(step, {"content": more}, {**meta, "text": True}, head)
     value = _storable(data)
     meta["text"] = isinstance(value, str)
     if has_prefix and not known.get("text") and not meta["text"]:
-        return agent.append(step, {"content": data[length:]}, meta=meta, expect=head)
+        return agent._append_text(step, {"content": data[length:]}, meta, head)
     return agent.save(step, {"content": value}, meta=meta, expect=head or 0)
 
 

@@ -76,3 +76,12 @@ def test_a_closed_pipe_is_quiet(agent):
 def test_closed_output_does_not_stop_the_work(agent):
     command = ["sh", "-c", '"$@" >&- 2>&-', "sh", *GITSTATE, "restore", "a", "one"]
     assert (subprocess.run(command).returncode, agent.head.step) == (0, "one")
+
+
+def test_bash_completes_a_step_as_one_harmless_word(agent):
+    step = "x: $(touch hacked); 'y'"
+    agent.save(step, 3)
+    asking = {"_GITSTATE_COMPLETE": "bash_complete", "COMP_WORDS": "gitstate show a x"}
+    environment = os.environ | asking | {"COMP_CWORD": "3"}
+    word = subprocess.check_output(GITSTATE, env=environment, text=True).removeprefix("plain,")
+    assert subprocess.check_output(["bash", "-c", f"printf %s {word}"], text=True) == step

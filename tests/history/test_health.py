@@ -70,6 +70,13 @@ def test_repair_is_a_commit_that_touches_only_the_conversation(agent):
     assert agent.repair().checkpoint is None
 
 
+def test_a_prune_keeps_a_frameworks_bookkeeping_with_its_repair(agent):
+    agent.save("first")
+    agent.save("trim", {"messages": BROKEN}, extra={"position": 2})
+    agent.repair()
+    assert agent.prune(keep_last=1).kept == (2, 3)
+
+
 def test_langchain_objects_are_checked_and_repaired_as_stored(agent):
     call = AIMessage("", tool_calls=[{"id": "c1", "name": "sky", "args": {}}])
     healthy = [HumanMessage("Hi"), call, ToolMessage("sun", tool_call_id="c1")]
