@@ -373,10 +373,16 @@ class Agent(AgentHistory):
         return state
 
     def _append_text(
-        self, step: str, more: Mapping[str, str | bytes], meta: Mapping[str, Any], head: Checkpoint
+        self,
+        step: str,
+        more: Mapping[str, str | bytes],
+        meta: Mapping[str, Any],
+        head: Checkpoint | None,
     ) -> Checkpoint:
         """For session files. In `append`, text is far more often a mistake for `set`."""
-        return self._write(Request(step, lambda draft: draft.extend("memory", more), meta), head)
+        return self._write(
+            Request(step, lambda draft: draft.extend("memory", more), meta), head or 0
+        )
 
     def _write(self, request: Request, expect: Checkpoint | int | _Any | None) -> Checkpoint:
         store, draft = self.store, None

@@ -36,7 +36,7 @@ class PruneReport:
     bytes_after: int
     abandoned_bytes: int
     held_by: tuple[str, ...]
-    """Refs made with stock git, if they keep dropped checkpoints on the disk."""
+    """Stock git's refs, reflogs and work trees, if they keep dropped checkpoints on the disk."""
     dry_run: bool
 
     @property

@@ -149,6 +149,18 @@ def test_pruning_after_every_save_leaves_the_lasting_objects_in_their_pack(store
     fsck(agent.path)
 
 
+def test_no_dropped_content_is_left_by_a_prune_after_every_save(agent):
+    for number in range(7, 20):
+        agent.save(f"step-{number}", noise(number))
+        agent.prune(keep_last=2)
+        stored = b"".join(path.read_bytes() for path in agent.path.rglob("*") if path.is_file())
+        assert [n for n in range(1, 20) if noise(n)[-99:].encode() in stored] == [
+            number - 1,
+            number,
+        ]
+    fsck(agent.path)
+
+
 def test_durations():
     assert parse_duration("1h 30m") == timedelta(minutes=90)
     for text in ("", "d", "3 days", "-1d", "1y", "9" * 30 + "w"):

@@ -179,7 +179,7 @@ def _say_what_holds_space(name: str, report: "PruneReport") -> None:
         say(f"To drop them: {output.agent_command('prune', name, flags=drop)}")
     if report.held_by:
         refs = safe(", ".join(report.held_by))
-        say(f"Refs made with git keep dropped checkpoints on the disk: {refs}.")
+        say(f"Git's refs, reflogs or work trees keep dropped checkpoints on the disk: {refs}.")
         say(f"Delete them with git, and then run: {output.agent_command('gc', name)}")
 
 

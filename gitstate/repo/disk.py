@@ -90,6 +90,9 @@ class Disk:
         self._shared = shared
         self.spares: deque[str] = deque()
         """Files that this process retired, oldest first."""
+        self.spares_are_erased = False
+        self.duplicates: deque[str] = deque()
+        """Files that are no longer needed, but do no harm where they are."""
         self.durable_packs: set[str] = set()
         """The packs whose names this process has seen synced."""
 
@@ -243,40 +246,59 @@ class Disk:
             os.chmod(self._prefix + name, stat.S_IWRITE)
             os.unlink(self._prefix + name)
 
-    def retire(self, name: str) -> None:
+    def retire(self, name: str, *, erase: bool = False) -> None:
         """Removes a file, keeping its inode for `reuse`.
 
         Some file systems (ext4 with no journal) make each new file slower by every recent removal.
         """
         spare = f"{SPARES}/{os.urandom(8).hex()}"
+        self.spares_are_erased &= erase
         with suppress(FileNotFoundError):
             self.move(name, spare)
-            self.spares.append(spare)
+            if not erase or self._refill(spare, None):
+                self.spares.append(spare)
 
     def reuse(self, name: str, data: bytes) -> bool:
         """Writes a file into a retired one, if there is one."""
         while self.spares:
-            spare = self.spares.popleft()
-            try:
-                descriptor = self.open(spare, os.O_WRONLY)
-            except (FileNotFoundError, PermissionError):
-                continue
-            try:
-                status = os.fstat(descriptor)
-                if status.st_nlink != 1:
-                    continue  # A local `git clone` links to our files.
-                write_all(descriptor, data)
-                if status.st_size > len(data):
-                    os.ftruncate(descriptor, len(data))
-            finally:
-                os.close(descriptor)
-            self.move(spare, name)
-            return True
+            if self._refill(spare := self.spares.popleft(), data):
+                self.move(spare, name)
+                return True
         return False
 
+    def reuse_duplicate(self, name: str, data: bytes) -> bool:
+        """The same with one rename fewer, but readers may see the file half written."""
+        if not self.duplicates:
+            return False
+        try:
+            self.move(self.duplicates.popleft(), name)
+        except FileNotFoundError:
+            self.duplicates.clear()  # Another writer, or `git gc`, has tidied up.
+            return False
+        return self._refill(name, data)
+
     def remove_spares(self) -> None:
+        while self.duplicates:
+            self.remove(self.duplicates.popleft())
         self.spares.clear()
         self.remove_tree(SPARES)
+        self.spares_are_erased = True
+
+    def _refill(self, name: str, data: bytes | None) -> bool:
+        """Replaces a file's content, by default with zeros; or removes it, if it is shared."""
+        with suppress(FileNotFoundError, PermissionError):
+            descriptor = self.open(name, os.O_WRONLY)
+            try:
+                status = os.fstat(descriptor)
+                if status.st_nlink == 1:  # A local `git clone` links to our files.
+                    write_all(descriptor, data or bytes(status.st_size))
+                    if data and status.st_size > len(data):
+                        os.ftruncate(descriptor, len(data))
+                    return True
+            finally:
+                os.close(descriptor)
+        self.remove(name)
+        return False
 
     def remove_tree(self, name: str) -> None:
         try:

@@ -19,6 +19,7 @@ _RECORDS_WORTH_A_PACK = 4
 _BYTES_WORTH_A_PACK = 512 << 10
 
 _MOST_RECORDS_BETWEEN_FREQUENT_PRUNES = 16
+_MOST_SPARES = 32
 
 
 def is_due(log: Journal) -> bool:
@@ -36,11 +37,11 @@ def fold(repository: Repository) -> None:
     # Unsynced saves first, or a power cut could leave the packs and refs ahead of the journal.
     disk.sync_file(journal.FILE)
     commits = [id for id in reversed(objects) if objects[id][0] == COMMIT]
-    packing.write_pack(disk, objects.keys(), objects.__getitem__, commits)
+    allowance = packing.uncompressed_allowance(repository.objects.packs())
+    packing.write_pack(disk, objects.keys(), objects.__getitem__, commits, uncompressed=allowance)
     packing.merge_small_packs(disk, repository.objects.packs(rescan=True))
     _empty_journal(repository)
-    for id in objects:
-        disk.retire(loose.name(id))
+    disk.duplicates += map(loose.name, objects)
 
 
 def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool = False) -> None:
@@ -72,8 +73,7 @@ def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool
     wanted = live.keys() - settled - carried.keys()
     stem = packing.write_pack(disk, wanted, repository.objects.read, commits, thorough=thorough)
     if carries_on:
-        journal.start(disk, log.refs, log.highest, carried, log.former_mains)
-        _adopt_new_journal(repository)
+        _adopt(repository, journal.start(disk, log.refs, log.highest, carried, log.former_mains))
     else:
         _empty_journal(repository)
     packing.remove_derived_files(disk)
@@ -81,10 +81,16 @@ def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool
     if not carries_on:
         packing.merge_small_packs(disk, kept_packs)
     repository.objects.packs(rescan=True)
-    for id in (log.objects.keys() | repository.strays) - carried.keys():
-        disk.remove(loose.name(id))
+    unwanted = (log.objects.keys() | repository.strays) - carried.keys()
     repository.strays = set()
-    disk.remove_spares()
+    expects_another, repository.has_pruned = carries_on and repository.has_pruned, True
+    if not (expects_another and disk.spares_are_erased and not disk.duplicates):
+        disk.remove_spares()
+    for id in unwanted:
+        if expects_another and len(disk.spares) < _MOST_SPARES:
+            disk.retire(loose.name(id), erase=True)
+        else:
+            disk.remove(loose.name(id))
 
 
 def adopt_packs(repository: Repository, *, always: bool = False) -> None:
@@ -123,10 +129,9 @@ def _empty_journal(repository: Repository) -> None:
     # Damage in old history is for `verify` to report. It must not stop new saves.
     with suppress(CorruptedStoreError, UnsupportedFormatError):
         repository.line(repository.view()).save(disk)
-    journal.start(disk, kept, log.highest)
-    _adopt_new_journal(repository)
+    _adopt(repository, journal.start(disk, kept, log.highest))
 
 
-def _adopt_new_journal(repository: Repository) -> None:
-    log = repository.refresh()
+def _adopt(repository: Repository, started: Journal) -> None:
+    log = repository.refresh(started)
     repository.recovered, repository.written_to = log.generation, log.end

@@ -156,14 +156,17 @@ def start(
     highest: int,
     objects: Mapping[bytes, GitObject] | None = None,
     former_mains: Collection[bytes | None] = (),
-) -> None:
+) -> Journal:
     """Durably replaces the journal with a new one."""
-    fields = (_MAGIC, FORMAT_VERSION, os.urandom(8))
-    crc = zlib_ng.crc32(_PREAMBLE.pack(*fields, 0)[:-4])
+    generation = os.urandom(8)
+    crc = zlib_ng.crc32(_PREAMBLE.pack(_MAGIC, FORMAT_VERSION, generation, 0)[:-4])
     moves = {name: (id, id) for name, id in refs.items()}
-    content = _PREAMBLE.pack(*fields, crc)
-    content += _record(crc, objects or {}, moves, highest, former_mains)
-    disk.publish(FILE, content, sync=True)
+    record = _record(crc, objects or {}, moves, highest, former_mains)
+    disk.publish(FILE, _PREAMBLE.pack(_MAGIC, FORMAT_VERSION, generation, crc) + record, sync=True)
+    started = Journal(generation, crc)
+    started.former_mains.update(former_mains)
+    started._add(record[: _RECORD.size], objects or {}, moves, highest)
+    return started
 
 
 def can_hold(ref: str) -> bool:

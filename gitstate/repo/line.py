@@ -93,14 +93,18 @@ class Line:
     @classmethod
     def load(cls, disk: Disk) -> "Line | None":
         """The saved index; None if it is missing or damaged."""
-        data = disk.read(FILE) or b""
-        count, excess = divmod(len(data) - _HEADER.size, _NUMBER + _STEP + _ID)
-        checksum = zlib_ng.crc32(memoryview(data)[_HEADER.size :])
-        if excess or not data.startswith(_HEADER.pack(_MAGIC, checksum)):
+        count, excess = divmod((disk.size(FILE) or 0) - _HEADER.size, _NUMBER + _STEP + _ID)
+        if excess or count < 0:
             return None
-        steps = _HEADER.size + count * _NUMBER
-        ids = steps + count * _STEP
-        return cls(data[_HEADER.size : steps], data[steps:ids], data[ids:])
+        try:
+            with open(disk.open(FILE), "rb") as file:
+                # Column by column, since copying them out of one read would double the cost.
+                header = file.read(_HEADER.size)
+                numbers, steps, ids = (file.read(count * width) for width in (_NUMBER, _STEP, _ID))
+        except FileNotFoundError:
+            return None
+        checksum = zlib_ng.crc32(ids, zlib_ng.crc32(steps, zlib_ng.crc32(numbers)))
+        return cls(numbers, steps, ids) if header == _HEADER.pack(_MAGIC, checksum) else None
 
 
 def _step_hash(step: str) -> bytes:

@@ -28,7 +28,7 @@ def name(id: bytes) -> str:
 def write(disk: Disk, id: bytes, kind: int, data: bytes) -> None:
     # Neither compressed nor synced: the file lives until the next fold, and can be replayed.
     content = uncompressed_zlib(header(kind, data) + data)
-    if disk.reuse(name(id), content):
+    if disk.reuse_duplicate(name(id), content) or disk.reuse(name(id), content):
         return
     if disk.shared:
         disk.publish(name(id), content)  # A new file is closed to the group for a moment.

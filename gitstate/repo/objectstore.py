@@ -1,6 +1,6 @@
 """Finds an object in the journal, a pack or a loose file, and checks it against its id."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from gitstate.errors import CorruptedStoreError
 from gitstate.objects import Entry
@@ -68,11 +68,11 @@ class ObjectStore:
         if found and object_id(*found) == id:
             return found
         while len(id) == 20:
-            searched = {pack.stem for pack in self.packs()}
+            searched = self.packs()
             if found := self.find_packed(id) or loose.read(self._disk, id):
                 return found
             # Packing moves objects while we look. It adds the new pack before it removes a copy.
-            if {pack.stem for pack in self.packs(rescan=True)} == searched:
+            if {pack.stem for pack in self.packs(rescan=True)} == {p.stem for p in searched}:
                 break
         return None
 
@@ -137,10 +137,11 @@ class ObjectStore:
         *,
         read: Callable[[bytes], GitObject] | None = None,
         check_files: bool = True,
+        sound: Container[bytes] = (),
     ) -> dict[bytes, int]:
         """The kind of each object that the roots lead to, short of `known`; commits newest first.
 
-        Reads them all, so damage raises.
+        Reads them all, so damage raises; but for files that are known to be `sound`.
         """
         read = read or self.read
         seen, found = set(known), {}
@@ -156,7 +157,7 @@ class ObjectStore:
                 for mode, _, child in tree_rows(data):
                     if child in seen or mode == _SUBMODULE:
                         continue
-                    if check_files or mode == b"40000":
+                    if mode == b"40000" or (check_files and child not in sound):
                         stack.append(child)
                     else:
                         found[child] = BLOB

@@ -10,13 +10,14 @@ from zlib_ng import zlib_ng
 from gitstate.repo import packs
 from gitstate.repo.deltas import make_delta
 from gitstate.repo.disk import TEMPORARY, Disk
-from gitstate.repo.gitobjects import TREE, GitObject, tree_rows, uncompressed_zlib
+from gitstate.repo.gitobjects import BLOB, TREE, GitObject, tree_rows, uncompressed_zlib
 from gitstate.repo.packs import HEADER_LENGTH, OFFSET_DELTA, IndexRow, Pack
 
 Reader = Callable[[bytes], GitObject]
 
 TEMPORARY_PACK = TEMPORARY + "-pack"
 
+_SMALL_REPOSITORY = 4 << 20
 _LONGEST_CHAIN = 24
 _PATHS_REMEMBERED_BYTES = 32 << 20
 
@@ -41,18 +42,25 @@ def write_pack(
     commits: Iterable[bytes] = (),
     *,
     thorough: bool = False,
+    uncompressed: int = 0,
     folder: str = packs.FOLDER,
 ) -> str | None:
     """Packs the objects, and returns the pack's stem.
 
     `commits` come newest first. The newest version of each path is stored whole, so that it
-    loads fastest, and each older one as a delta against the version after it.
+    loads fastest, and each older one as a delta against the version after it. Up to
+    `uncompressed` bytes of those newest files are not compressed.
     """
     if not ids:
         return None
     rows: list[IndexRow] = []
-    entries = _entries(_by_path(ids, read, commits), rows, thorough)
+    entries = _entries(_by_path(ids, read, commits), rows, thorough, uncompressed)
     return _install(disk, len(ids), entries, rows, folder)
+
+
+def uncompressed_allowance(present: Iterable[Pack]) -> int:
+    """Inflating is the largest part of a load, and a small repository has little to save."""
+    return max(0, _SMALL_REPOSITORY - sum([pack.size() for pack in present]))
 
 
 def merge_small_packs(disk: Disk, present: Sequence[Pack]) -> None:
@@ -167,7 +175,10 @@ def _by_path(
 
 
 def _entries(
-    objects: Iterable[tuple[bytes, GitObject, bytes | None]], rows: list[IndexRow], thorough: bool
+    objects: Iterable[tuple[bytes, GitObject, bytes | None]],
+    rows: list[IndexRow],
+    thorough: bool,
+    uncompressed: int,
 ) -> Iterator[bytes]:
     """The pack's entries, in blocks. Fills `rows` as it goes."""
     from dulwich.object_format import SHA1
@@ -179,6 +190,7 @@ def _entries(
     offset, block = HEADER_LENGTH, bytearray()
     for id, (kind, data), path in objects:
         stored_kind, distance, content, depth = kind, None, data, 0
+        is_newest = (kind, path) not in later_versions
         if path is not None:
             base, base_offset, base_depth = later_versions.pop((kind, path), (b"", 0, 0))
             if base and base_depth < _LONGEST_CHAIN and (delta := make_delta(base, data)):
@@ -189,7 +201,10 @@ def _entries(
             while remembered > _PATHS_REMEMBERED_BYTES:
                 remembered -= len(later_versions.pop(next(iter(later_versions)))[0])
         entry = pack_object_header(stored_kind, distance, len(content), SHA1)
-        if len(content) < worth_compressing:
+        if kind == BLOB and is_newest and len(content) <= uncompressed:
+            uncompressed -= len(content)
+            entry += uncompressed_zlib(content)
+        elif len(content) < worth_compressing:
             entry += uncompressed_zlib(content)
         else:
             entry += zlib_ng.compress(content, level)

@@ -10,6 +10,8 @@ from gitstate.repo.gitobjects import Batch
 from gitstate.repo.refs import MAIN
 from gitstate.repo.repository import Repository, View
 
+_COMMITS_REMEMBERED = 32  # The next prune, if it comes soon, starts by reading them.
+
 Chooser = Callable[[View, list[Commit], list[Commit]], Collection[bytes]]
 """Given the live line (newest first) and the abandoned checkpoints, the ids of those to keep."""
 
@@ -102,7 +104,8 @@ def _prune(
     folding.require_sound_packs(repository)
     held = holders.find(repository.disk, objects)
     others = [*foreign.values(), *filter(objects.find, set[bytes]().union(*held.values()))]
-    present = objects.reachable([*view.lines.values(), *others])
+    packed = set[bytes]().union(*[pack.ids() for pack in repository.objects.packs()])
+    present = objects.reachable([*view.lines.values(), *others], sound=packed)
 
     batch = Batch()
     new = reparent(batch, commits, keep, view.lines, view.highest)
@@ -127,6 +130,8 @@ def _prune(
                 raise error
         folding.collect(repository, live, thorough=thorough)
         after = _disk_usage(repository)
+        for commit in new_line[:_COMMITS_REMEMBERED]:
+            repository.objects.remember(commit)
 
     on_the_line = {commit.id for commit in new_line}
     abandoned = [commit for commit in new.commits.values() if commit.id not in on_the_line]

@@ -91,6 +91,7 @@ def tidy_packs(repository: Repository) -> bool:
     disk = repository.disk
     disk.remove(TEMPORARY)
     disk.remove(packing.TEMPORARY_PACK)
+    disk.duplicates.clear()  # Another writer may have needed one again; the sweep takes the rest.
     disk.remove_spares()
     with_data, with_index = packs.stems(disk, ".pack"), packs.stems(disk, ".idx")
     found = [

@@ -85,10 +85,13 @@ def packed_is_sound(disk: Disk) -> bool:
 def write(disk: Disk, changes: Changes) -> None:
     """Moves the refs, `main` last: where `main` has moved, everything before it was written."""
     others = {name: id for name, id in changes.items() if name != MAIN}
-    deleted = [name for name, id in changes.items() if id is None]
-    if len(others) > _MOST_LOOSE_CHANGES or _any_packed(disk, deleted):
-        pack(disk, others | dict.fromkeys(deleted))
+    if len(others) > _MOST_LOOSE_CHANGES:
+        pack(disk, {name: id for name, id in changes.items() if name != MAIN or id is None})
     else:
+        deleted = [name for name, id in changes.items() if id is None]
+        if _any_packed(disk, deleted):
+            # Only these: whatever is packed costs a synced rewrite when its turn comes to go.
+            pack(disk, dict.fromkeys(deleted))
         for name, id in others.items():
             try:
                 _write_loose(disk, name, id)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from gitstate.repo import branches, folding, journal, loose, packing, refs, writer
+from gitstate.repo import branches, folding, holders, journal, loose, packing, refs, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import TEMPORARY, Disk
 from gitstate.repo.gitobjects import GitObject
@@ -34,11 +34,17 @@ def replace(
         raise error  # The change is made, and running it again tidies up.
 
 
-def drop_unreachable(repository: Repository) -> None:
-    """Repacks it all, so that not even the journal names a step that is gone."""
+def drop_unreachable(repository: Repository, *, keep_held: bool = True) -> None:
+    """Repacks it all, so that not even the journal names a step that is gone.
+
+    `keep_held` spares what stock git's reflogs and work trees hold.
+    """
     view = repository.view()
     folding.require_sound_packs(repository)
     roots = [*view.lines.values(), *foreign_refs(repository, view).values()]
+    if keep_held:
+        held = holders.find(repository.disk, view.objects)
+        roots += filter(view.objects.find, set[bytes]().union(*held.values()))
     folding.collect(repository, view.objects.reachable(roots), thorough=True)
 
 
@@ -50,7 +56,7 @@ def move_foreign_refs(repository: Repository, changes: refs.Changes) -> None:
 def remove_traces(repository: Repository) -> None:
     """Leaves one pack of what the refs reach, an empty journal, and no other copy of anything."""
     disk = repository.disk
-    drop_unreachable(repository)
+    drop_unreachable(repository, keep_held=False)
     debris = [name for name in disk.files_below("objects") if not _is_pack(name)]
     folders = {name.rpartition("/")[0] for name in debris} | set(loose.folders(disk))
     for name in (*debris, *_TRACES):

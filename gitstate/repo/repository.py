@@ -61,6 +61,7 @@ class Repository:
         """Guards the journal's copy in memory. It is not the writers' lock."""
         self.writing_thread: int | None = None
         """The thread of this process that holds the writers' lock."""
+        self.has_pruned = False
         self.forget()
 
     def forget(self) -> None:
@@ -76,6 +77,7 @@ class Repository:
             self.strays: set[bytes] = set()
             """Sound loose objects that are in no pack and not in the journal."""
             self.disk.spares.clear()
+            self.disk.duplicates.clear()
             self.journal = Journal()
             self.objects = ObjectStore(self.disk, self.journal.objects)
             self._line: Line | None = None
@@ -90,13 +92,15 @@ class Repository:
     def exists(self) -> bool:
         return layout.is_repository(self.disk)
 
-    def refresh(self) -> Journal:
+    def refresh(self, started: Journal | None = None) -> Journal:
+        """`started` is a journal that the caller has just written, which saves reading it."""
         with self.mutex:
             if not self._is_supported:
                 layout.require_supported(self.disk)
                 self._is_supported = True
             try:
-                journal = (Journal() if self._is_suspect else self.journal).refreshed(self.disk)
+                known = started or (Journal() if self._is_suspect else self.journal)
+                journal = known.refreshed(self.disk)
                 if journal is not self.journal:
                     self.objects = ObjectStore(self.disk, journal.objects)
                     self.journal, self._is_suspect = journal, False

@@ -95,7 +95,8 @@ def commit(
     size = sum([len(data) for _, data in new.values()])
     if size > _MOST_JOURNALED_BYTES or len(new) > _MOST_JOURNALED_OBJECTS:
         commits = [id for id in reversed(new) if new[id][0] == COMMIT]
-        packing.write_pack(disk, new.keys(), new.__getitem__, commits)
+        allowance = packing.uncompressed_allowance(repository.objects.packs())
+        packing.write_pack(disk, new.keys(), new.__getitem__, commits, uncompressed=allowance)
         repository.objects.packs(rescan=True)
         new = {}
     with repository.mutex:

@@ -1,9 +1,11 @@
 """Prints the tables of docs/benchmarks.md: `python -m tests.benchmarks [NAME...]`."""
 
+import compileall
 import sys
 from importlib import import_module
 
 from tests.benchmarks.measuring import heading
+from tests.support import ROOT
 
 CORE = ("saving", "reading", "resources")
 FEATURES = ("questions", "viewing", "checking", "sessions", "graphs", "hooking", "pushing")
@@ -12,6 +14,7 @@ if __name__ == "__main__":
     names = sys.argv[1:] or (*CORE, *FEATURES)
     if unknown := set(names) - {*CORE, *FEATURES}:
         sys.exit(f"No benchmark {min(unknown)!r}. Choose from: {', '.join(CORE + FEATURES)}.")
+    compileall.compile_dir(ROOT / "gitstate", quiet=1)  # As an install does.
     heading()
     for name in names:
         import_module(f"tests.benchmarks.{name}").main()

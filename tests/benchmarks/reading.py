@@ -26,6 +26,12 @@ def loading_and_diffing():
         )
         within("`load` of 2 MB, newly opened store", *times, "`orjson.loads`", 4)
 
+        Store(folder).agent("agent").gc()
+        times = alternated(
+            lambda: Store(folder).agent("agent").load(), lambda: orjson.loads(text), rounds=31
+        )
+        within("The same after `gc`, which compresses", *times, "`orjson.loads`", 4)
+
         old, new = json.loads(text), json.loads(text)
         del old["messages"][-2:]
         times = alternated(lambda: Store(folder).agent("agent").diff(), lambda: DeepDiff(old, new))

@@ -116,7 +116,7 @@ def test_a_local_clone_is_not_changed_through_the_files_that_it_links_to(agent):
     git(".", "clone", "--bare", agent.path, "clone.git")
     for number in range(12):
         agent.save("more", number)
-    assert any((agent.path / "gitstate/spares").iterdir())
+    agent.prune(1)
     fsck("clone.git")
 
 

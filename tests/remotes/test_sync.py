@@ -407,3 +407,13 @@ def test_an_empty_remote_that_was_pulled_as_a_store_is_pushed_to_as_one(here, th
         save(agent, "a")
         agent.push()
     assert [report.agent for report in there.store.pull(remote)] == ["researcher", "second"]
+
+
+def test_a_pull_of_a_prune_spares_what_a_work_tree_holds(here, there, shared):
+    git(there.path, "worktree", "add", "--detach", "tree", "a")
+    git(there.path / "worktrees/tree", "--work-tree", "tree", "checkout", "--detach", "c")
+    here.prune(keep_last=1)
+    here.push()
+    there.pull()
+    assert steps(there) == ["c"]
+    fsck(there.path)
