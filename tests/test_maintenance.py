@@ -117,6 +117,7 @@ def test_gc_keeps_every_checkpoint_in_one_pack(agent):
     assert list(agent.log(all=True)) == before
     counts = dict(line.split(": ") for line in git(agent.path, "count-objects", "-v").splitlines())
     assert (counts["count"], counts["packs"], counts["garbage"]) == ("0", "1", "0")
+    assert not list(agent.path.glob("objects/??"))
 
 
 def test_the_journal_and_the_number_of_packs_stay_small(agent):

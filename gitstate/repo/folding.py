@@ -91,6 +91,8 @@ def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool
             disk.retire(loose.name(id), erase=True)
         else:
             disk.remove(loose.name(id))
+    if thorough or not expects_another:
+        remove_leftovers(repository)
 
 
 def adopt_packs(repository: Repository, *, always: bool = False) -> None:

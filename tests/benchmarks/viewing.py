@@ -1,10 +1,6 @@
-"""The size of the page, the time to build it, and how quickly it answers in a long run.
-
-Run: python -m tests.benchmarks.viewing [CHECKPOINTS]
-"""
+"""The size of the page, the time to build it, and how quickly it answers in a long run."""
 
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,6 +8,7 @@ from pathlib import Path
 from gitstate import Store
 from gitstate.importing import import_run
 from gitstate.viewer import build_page
+from tests.benchmarks.measuring import faster, megabytes, row, within
 from tests.support import DATA
 from tests.viewer.browser import CHROMIUM, launch
 
@@ -77,26 +74,18 @@ def cpu_seconds(work):
 
 def report_size(store):
     source = DATA / "transcripts" / "pi-v1-long.jsonl"
-    if not source.exists():
-        print(f"{source.name}: the public data folder is absent")
-        return
-    import_run(store.agent("pi"), source)
-    seconds, page = cpu_seconds(lambda: build_page(store.agent("pi")).encode())
-    ratio = len(page) / source.stat().st_size
-    print(
-        f"{source.name}: a page of {len(page):,} bytes, {ratio:.2f}x the file, in {seconds:.1f} s"
-    )
+    if source.exists():
+        import_run(store.agent("pi"), source)
+        size = len(build_page(store.agent("pi")).encode())
+        within(f"`view` of {source.name}", size, source.stat().st_size, "the file", 3, megabytes)
 
 
 def report_build(agent, count):
     seconds, page = cpu_seconds(lambda: build_page(agent).encode())
     sample = range(1, count + 1, max(1, count // LOAD_SAMPLE))
     loading = sum(cpu_seconds(lambda n=n: agent.load(n))[0] for n in sample) * count / len(sample)
-    print(
-        f"{count:,} checkpoints, {agent.head.size:,} bytes at the last: a page of {len(page):,} "
-        f"bytes in {seconds:.1f} s, {loading / seconds:.1f}x faster than loading each "
-        f"({loading:.0f} s, from a sample of {len(sample)})"
-    )
+    what = f"`view` of {count:,} checkpoints, a page of {megabytes(len(page))}"
+    faster(what, seconds, loading, f"loading each (scaled from {len(sample)})")
     return page
 
 
@@ -109,7 +98,7 @@ def report_browser(file, count):
         page.wait_for_selector("#step h2", timeout=300_000)
         results = {"open": [page.evaluate("performance.now()")]} | page.evaluate(MEASURE, count)
     for name, times in results.items():
-        print(f"  {name:32}{statistics.median(times):7.0f} ms median {max(times):7.0f} ms at most")
+        row(f"That page: {name}", f"{statistics.median(times):.0f} ms")
 
 
 def main(count=10_000):
@@ -121,9 +110,3 @@ def main(count=10_000):
         file.write_bytes(report_build(store.agent("long"), count))
         if CHROMIUM:
             report_browser(file, count)
-        else:
-            print("Chromium is not on PATH, so the page was not opened")
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
