@@ -17,7 +17,6 @@ from tests.benchmarks.measuring import (
     alternated,
     disk_usage,
     faster,
-    heading,
     megabytes,
     row,
     scratch,
@@ -94,8 +93,3 @@ def main(rounds=ROUNDS):
     compare("LangGraph, 500 steps", MessagesState, 500, 1, rounds, least_faster=2, least_smaller=50)
     compare("LangGraph, 500 steps, DeltaChannel", DeltaState, 500, 1, rounds)
     compare("LangGraph, 200 threads of 4 steps", MessagesState, 4, 200, rounds)
-
-
-if __name__ == "__main__":
-    heading()
-    main()

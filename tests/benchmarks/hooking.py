@@ -7,7 +7,7 @@ import sys
 from itertools import count
 
 from gitstate import SessionManager, Store
-from tests.benchmarks.measuring import alternated, heading, row, scratch, seconds, timed, within
+from tests.benchmarks.measuring import alternated, row, scratch, seconds, timed, within
 
 SMALL, LARGE = 50_000, 20_000_000
 ROUNDS = 15
@@ -84,8 +84,3 @@ def around_a_save():
 def main():
     claude_code()
     around_a_save()
-
-
-if __name__ == "__main__":
-    heading()
-    main()

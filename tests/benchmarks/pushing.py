@@ -1,14 +1,10 @@
-"""Pushing: one new step against the length of the history, and a first push against `git push`.
-
-Run: python -m tests.benchmarks.pushing [CHECKPOINTS]
-"""
+"""Pushing: one new step against the length of the history, and a first push against `git push`."""
 
 import itertools
 import random
-import sys
 
 from gitstate import Store
-from tests.benchmarks.measuring import alternated, heading, scratch, within
+from tests.benchmarks.measuring import alternated, scratch, within
 from tests.benchmarks.workloads import turn
 from tests.remotes.servers import bare
 from tests.support import git
@@ -47,8 +43,3 @@ def main(checkpoints=10_000):
             within(f"First push of {checkpoints:,} checkpoints, {kind}", ours, peer, "git push", 3)
         ours, peer = alternated(one_more_step(long), one_more_step(short), rounds=9)
         within(f"Save and push one step at {checkpoints:,} checkpoints", ours, peer, "at 100", 3)
-
-
-if __name__ == "__main__":
-    heading()
-    main(*map(int, sys.argv[1:]))

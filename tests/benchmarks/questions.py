@@ -1,14 +1,10 @@
-"""Blame and `log --grep` on a long run, against loading every checkpoint.
-
-Run: python -m tests.benchmarks.questions [CHECKPOINTS]
-"""
+"""Blame and `log --grep` on a long run, against loading every checkpoint."""
 
 import random
-import sys
 
 from gitstate import Store
 from tests.benchmarks import workloads
-from tests.benchmarks.measuring import alternated, faster, heading, scratch
+from tests.benchmarks.measuring import alternated, faster, scratch
 
 LENGTH = 10_000
 # Loading them all takes many minutes, so an even sample is loaded and its time scaled up.
@@ -58,8 +54,3 @@ def main(length=LENGTH):
         for name, ours in zip(names, times, strict=True):
             every = loading * length / len(sample)
             faster(f"{name}, {length:,} checkpoints", ours, every, peer, least)
-
-
-if __name__ == "__main__":
-    heading()
-    main(*map(int, sys.argv[1:]))

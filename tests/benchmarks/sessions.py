@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from tests.benchmarks.checking import session
-from tests.benchmarks.measuring import alternated, heading, row, scratch, seconds, within
+from tests.benchmarks.measuring import alternated, row, scratch, seconds, within
 
 TURN = b'{"type": "last-prompt", "lastPrompt": "%s"}\n' % (b"Go on. " * 400)
 SNAPSHOT = "import sys, gitstate; gitstate.SessionManager(*sys.argv[1:]).snapshot(check=False)"
@@ -57,8 +57,3 @@ def main():
             took = time_to_come_back(folder, megabytes)
         what = f"From a crash to the agent back with its {megabytes} MB history"
         row(what, seconds(took), target="under 5 s", met=took < 5)
-
-
-if __name__ == "__main__":
-    heading()
-    main()
