@@ -82,8 +82,12 @@ def packed_is_sound(disk: Disk) -> bool:
     return _PACKED_FILE.fullmatch(disk.read(PACKED) or b"") is not None
 
 
-def write(disk: Disk, changes: Changes) -> None:
-    """Moves the refs, `main` last: where `main` has moved, everything before it was written."""
+def write(disk: Disk, changes: Changes, *, are_synced: bool = False) -> None:
+    """Moves the refs, `main` last: where `main` has moved, everything before it was written.
+
+    A power cut can bring back a retired file's old value. So one is reused only for a change that
+    is synced in the journal, and never for `main`, where that would pass for a move.
+    """
     others = {name: id for name, id in changes.items() if name != MAIN}
     if len(others) > _MOST_LOOSE_CHANGES:
         pack(disk, {name: id for name, id in changes.items() if name != MAIN or id is None})
@@ -94,7 +98,7 @@ def write(disk: Disk, changes: Changes) -> None:
             pack(disk, dict.fromkeys(deleted))
         for name, id in others.items():
             try:
-                _write_loose(disk, name, id)
+                _write_loose(disk, name, id, may_reuse=are_synced)
             except OSError:
                 if not disk.is_folder(name):
                     raise
@@ -155,7 +159,7 @@ def _encoded(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
 
 
-def _write_loose(disk: Disk, name: str, id: bytes | None) -> None:
+def _write_loose(disk: Disk, name: str, id: bytes | None, *, may_reuse: bool = False) -> None:
     if id is None:
         disk.remove(name)
         return
@@ -163,8 +167,7 @@ def _write_loose(disk: Disk, name: str, id: bytes | None) -> None:
     if disk.size(name) == len(content):
         # A rename over an existing file makes ext4 flush it, at the cost of a whole save.
         disk.overwrite(name, 0, content)
-    elif name == MAIN or not disk.reuse(name, content):
-        # A power cut can bring back a retired file's old value, which would pass for a move.
+    elif not (may_reuse and disk.reuse(name, content)):
         disk.publish(name, content)
 
 

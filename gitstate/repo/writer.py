@@ -106,7 +106,7 @@ def commit(
     try:
         for id, (kind, data) in new.items():
             loose.write(disk, id, kind, data)
-        refs.write(disk, changes)
+        refs.write(disk, changes, are_synced=sync)
         repository.written_to = log.end
         # Were a restore's record to rot, git's files could pass for lagging, and it for undone.
         if folding.is_due(log) or (refs.MAIN in changes and not objects):

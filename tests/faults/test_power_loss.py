@@ -9,6 +9,7 @@ from gitstate import GitStateError
 from tests.faults.interception import intercepting
 from tests.faults.powerloss import Recorder
 from tests.faults.scenarios import SCENARIOS, check_it_goes_on, contents, open_agent
+from tests.support import git
 
 
 class Recording:
@@ -86,3 +87,18 @@ def test_the_simulation_notices_a_sync_that_is_taken_out(name, unsynced, tmp_pat
     with pytest.raises((AssertionError, GitStateError)):
         for seed in range(40):
             recording.check(recording.moments[-1], seed)
+
+
+def test_a_lost_save_leaves_no_tag_with_a_retired_files_value(tmp_path):
+    agent = open_agent(tmp_path, durable=False)
+    for number in range(4):  # The last one folds, and so retires the tags' files.
+        agent.save(f"step-{number}", number)
+
+    def lose_writes(name, path, arguments, proceed):
+        return len(arguments[1]) if name == "write" else proceed()
+
+    with intercepting(tmp_path, lose_writes):
+        agent.save("lost", "a state that the power cut takes, though it keeps every rename")
+    agent = open_agent(tmp_path)
+    assert agent.save("next").number == 5
+    assert git(agent.path, "tag", "--list", "lost") == ""
