@@ -20,6 +20,9 @@ def chat(*texts):
     return lines({"role": roles[n % 2], "content": text} for n, text in enumerate(texts))
 
 
+GOOD = chat("Hello", "Hi")
+
+
 def hosted(format="claude-code", rounds=2):
     return lines(build(format, script(0, rounds)))
 

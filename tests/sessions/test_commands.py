@@ -8,6 +8,7 @@ import pytest
 from gitstate import SessionManager, Store
 from tests.sessions.samples import (
     CASES,
+    GOOD,
     ID,
     MANIFEST,
     ORPHAN,
@@ -19,8 +20,6 @@ from tests.sessions.samples import (
     refused,
 )
 from tests.support import invoke
-
-GOOD = chat("Hello", "Hi")
 
 
 def succeed(*arguments, status=0):

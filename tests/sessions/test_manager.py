@@ -22,6 +22,7 @@ from gitstate import (
 )
 from tests.sessions.samples import (
     CASES,
+    GOOD,
     MANIFEST,
     ORPHAN,
     TORN,
@@ -33,7 +34,6 @@ from tests.sessions.samples import (
 )
 from tests.support import DATA, fsck, needs_data
 
-GOOD = chat("Hello", "Hi")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who writes")
 
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 
 from gitstate import SessionManager
-from tests.sessions.samples import ORPHAN, TORN, chat, put, wait_for
+from tests.sessions.samples import GOOD, ORPHAN, TORN, chat, put, wait_for
 from tests.support import invoke
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and process groups")
 
-GOOD, MORE = chat("Hello", "Hi"), chat("More")
+MORE = chat("More")
 GITSTATE = [sys.executable, "-m", "gitstate"]
 QUICK = ["--backoff", "0", "--interval", "0.02", "--grace", "0.1"]
 COUNTED = "echo >> starts; n=$(($(wc -l < starts))); cp chat.jsonl seen-$n 2> /dev/null\n"
