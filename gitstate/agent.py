@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from gitstate.history.health import StateRepair
     from gitstate.remotes.reports import Progress, PullReport, PurgeReport, PushReport
     from gitstate.store import Store
-    from gitstate.transcripts import HistoryReport
+    from gitstate.transcripts import HistoryRepair, HistoryReport
 
 _Position = tuple[int, datetime] | None
 """Which checkpoint `main` is at, in terms that a prune does not change."""
@@ -205,23 +205,18 @@ class Agent(AgentHistory):
         """Saves the state with its conversation repaired, as the step `repair`, if it is broken."""
         from gitstate.history.health import StateRepair, repair_stored
 
-        head, options = self.checkpoint(), {"ready": ready, "format": format}
-        repair, part, value = self._read(
-            lambda repository, view: repair_stored(
-                view.objects,
-                find(repository, view, head),
-                path,
-                drop_thinking=drop_thinking,
-                **options,
-            )
-        )
+        head = self.checkpoint()
+
+        def read(repository: Repository, view: View) -> tuple[Commit, HistoryRepair, str, Any]:
+            commit = find(repository, view, head)
+            options = {"ready": ready, "format": format, "drop_thinking": drop_thinking}
+            return commit, *repair_stored(view.objects, commit, path, **options)
+
+        commit, repair, part, value = self._read(read)
         saved = None
         if repair.changes and not dry_run:
             # A framework goes on from a repair with the bookkeeping of the checkpoint before it.
-            has_extra = self._read(
-                lambda repository, view: "extra" in find(repository, view, head).sizes
-            )
-            meta = {maintenance.NEEDS: [head.number]} if has_extra else None
+            meta = {maintenance.NEEDS: [head.number]} if "extra" in commit.sizes else None
             request = Request("repair", lambda draft: draft.replace(part, value), meta)
             saved = self._write(request, head)
             self._record("repair", " ".join(map(str, repair.changes[:5])), saved.number)

@@ -14,7 +14,7 @@ from gitstate.errors import InvalidInputError, SaveRefusedError
 
 FOLDER = "hooks"
 
-_INSIDE_A_HOOK = "GITSTATE_HOOK"
+INSIDE_A_HOOK = "GITSTATE_HOOK"
 _SECONDS_ALLOWED = {"pre-save": 20, "post-save": 600}
 _IGNORED_ENDINGS = ("~", ".sample", ".bak", ".swp")
 _OUTPUT_SHOWN = 2000
@@ -49,7 +49,7 @@ def executables(store: str) -> list[str]:
     if (
         not os.access(folder, os.R_OK | os.X_OK)
         or not os.path.isdir(folder)
-        or _INSIDE_A_HOOK in os.environ
+        or INSIDE_A_HOOK in os.environ
     ):
         return []
     return [
@@ -127,7 +127,7 @@ def _run(path: str, store: Path, save: Save, more: Mapping[str, str]) -> str | N
     import tempfile
 
     variables = {
-        _INSIDE_A_HOOK: _moment(path),  # So that a hook that saves does not start itself again.
+        INSIDE_A_HOOK: _moment(path),  # So that a hook that saves does not start itself again.
         "GITSTATE_DIR": str(store),
         "GITSTATE_AGENT": _for_environment(save.agent),
         "GITSTATE_STEP": _for_environment(save.checkpoint.step),

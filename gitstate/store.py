@@ -196,7 +196,7 @@ class Store:
             raise InvalidInputError(
                 f"GITSTATE_SHARED is {shared!r}. Set it to 'group', or unset it."
             )
-        return layout.make_store(str(self.path), shared=bool(shared))
+        return layout.make_store(str(self.path))
 
     def _missing(self, name: str) -> AgentNotFoundError:
         from difflib import get_close_matches

@@ -39,7 +39,7 @@ def snapshot(store: Store) -> None:
         session.snapshot(STEPS.get(event, "snapshot"), check=False, force=event == "PreCompact")
     except Exception as error:
         reason = str(error) if isinstance(error, GitStateError | ValueError) else repr(error)
-        make_store(str(store.path), shared=os.environ.get("GITSTATE_SHARED") == "group")
+        make_store(str(store.path))
         agent = session.agent.name if session else None
         events.record(store.path, "hook-failed", agent, f"the claude-code hook failed: {reason}")
 

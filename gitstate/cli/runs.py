@@ -9,12 +9,16 @@ from gitstate.cli.targets import session_of
 from gitstate.errors import AgentNotFoundError
 
 if TYPE_CHECKING:
-    from gitstate import Agent
+    from gitstate import Agent, SessionManager
 
 
 def open_run(name: str) -> "Agent":
     """`open_agent`, which tells someone with a file that was never saved how to go on."""
-    session = session_of(name)
+    return run_of(name, session_of(name))
+
+
+def run_of(name: str, session: "SessionManager | None") -> "Agent":
+    """`open_run`, for a command that has already asked `session_of`."""
     if session is None:
         return open_store().agent(name)
     if session.agent.head is None and os.path.isfile(session.path):

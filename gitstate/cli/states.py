@@ -10,7 +10,7 @@ from gitstate.checkpoint import state_fields
 from gitstate.cli import ANSWER_IS_NO, output
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option, open_store
 from gitstate.cli.output import checkpoint_json, label, note, plural, safe, say, say_json
-from gitstate.cli.runs import open_run
+from gitstate.cli.runs import run_of
 from gitstate.cli.targets import open_agent, session_of
 from gitstate.errors import CorruptedSessionError, InvalidInputError
 
@@ -142,7 +142,7 @@ def show_command(
     if file == "":
         raise click.BadParameter("it is empty. Give a file's path.", param_hint="--output")
     session = session_of(name)
-    agent = open_run(name)
+    agent = run_of(name, session)
     checkpoint = agent.checkpoint(ref)
     file = None if file == "-" else file
     if session and file and os.path.realpath(file) == os.path.realpath(session.path):

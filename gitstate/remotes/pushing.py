@@ -22,6 +22,7 @@ from gitstate.repo.gitobjects import Batch
 from gitstate.repo.quarantine import Arrived, Quarantine, quarantine
 from gitstate.repo.repository import View
 from gitstate.repo.tracking import Seen, mark
+from gitstate.savehooks import INSIDE_A_HOOK
 
 if TYPE_CHECKING:
     from gitstate.store import Store
@@ -229,7 +230,7 @@ def _record(store: Store, url: str, plan: _Plan) -> PushReport:
     head, sent = describe(local.view.head), len(plan.new)
     dropped = len(plan.before.marks) + sent - len(plan.after.marks)
     # A backup after every save would crowd out the events that matter.
-    if plan.updates and "GITSTATE_HOOK" not in os.environ:
+    if plan.updates and INSIDE_A_HOOK not in os.environ:
         cause = f"sent {sent} to {url}"
         events.record(store.path, "push", local.name, cause, head.number, dropped=dropped)
     return PushReport(local.name, url, head, sent, dropped, bool(plan.updates))

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from gitstate.errors import CorruptedStoreError, UnsupportedFormatError
 from gitstate.repo import journal, loose, packing, packs, refs
+from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import COMMIT
 from gitstate.repo.journal import Journal
 from gitstate.repo.repository import Repository
@@ -36,9 +37,7 @@ def fold(repository: Repository) -> None:
     disk, objects = repository.disk, repository.journal.objects
     # Unsynced saves first, or a power cut could leave the packs and refs ahead of the journal.
     disk.sync_file(journal.FILE)
-    commits = [id for id in reversed(objects) if objects[id][0] == COMMIT]
-    allowance = packing.uncompressed_allowance(repository.objects.packs())
-    packing.write_pack(disk, objects.keys(), objects.__getitem__, commits, uncompressed=allowance)
+    packing.pack_new_objects(disk, objects, repository.objects.packs())
     packing.merge_small_packs(disk, repository.objects.packs(rescan=True))
     _empty_journal(repository)
     disk.duplicates += map(loose.name, objects)
@@ -84,14 +83,11 @@ def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool
     unwanted = (log.objects.keys() | repository.strays) - carried.keys()
     repository.strays = set()
     expects_another, repository.has_pruned = carries_on and repository.has_pruned, True
-    if not (expects_another and disk.spares_are_erased and not disk.duplicates):
-        disk.remove_spares()
-    for id in unwanted:
-        if expects_another and len(disk.spares) < _MOST_SPARES:
-            disk.retire(loose.name(id), erase=True)
-        else:
+    if expects_another:
+        _retire_loose(disk, unwanted)
+    else:
+        for id in unwanted:
             disk.remove(loose.name(id))
-    if thorough or not expects_another:
         remove_leftovers(repository)
 
 
@@ -122,6 +118,17 @@ def remove_leftovers(repository: Repository) -> None:
     repository.disk.remove_spares()
     for folder in loose.folders(repository.disk):
         repository.disk.remove_folder_if_empty(folder)
+
+
+def _retire_loose(disk: Disk, ids: set[bytes]) -> None:
+    """Keeps a few of the files, erased, for the next save and prune to write into."""
+    if disk.duplicates or not disk.spares_are_erased:
+        disk.remove_spares()
+    for id in ids:
+        if len(disk.spares) < _MOST_SPARES:
+            disk.retire(loose.name(id), erase=True)
+        else:
+            disk.remove(loose.name(id))
 
 
 def _empty_journal(repository: Repository) -> None:

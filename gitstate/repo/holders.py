@@ -1,6 +1,7 @@
 """What stock git holds on to besides refs. `git fsck` fails where any of it is gone."""
 
 import re
+from collections.abc import Mapping
 
 from gitstate.repo import refs
 from gitstate.repo.disk import Disk
@@ -21,6 +22,11 @@ def find(disk: Disk, objects: ObjectStore) -> dict[str, set[bytes]]:
         windows = (index[start : start + 20] for start in range(len(index)))
         found[f"{folder}/index"] = stored.intersection(windows)
     return {name: ids for name, ids in found.items() if ids}
+
+
+def roots(held: Mapping[str, set[bytes]], objects: ObjectStore) -> list[bytes]:
+    """Those of the held ids that are still stored, and so must stay."""
+    return list(filter(objects.find, set[bytes]().union(*held.values())))
 
 
 def _logged(disk: Disk, name: str) -> set[bytes]:

@@ -108,8 +108,9 @@ def config_is_sound(disk: Disk) -> bool:
         return False
 
 
-def make_store(path: str, *, shared: bool) -> Disk:
+def make_store(path: str) -> Disk:
     """Makes the store's folder if it is missing. One that exists is the user's, and is left be."""
+    shared = os.environ.get("GITSTATE_SHARED") == "group"
     parent, name = os.path.split(path)
     above, store = Disk(parent, shared=shared), Disk(path, shared=True if shared else None)
     if not os.path.isdir(path):

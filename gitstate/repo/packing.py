@@ -3,14 +3,14 @@
 import hashlib
 import io
 import struct
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from zlib_ng import zlib_ng
 
 from gitstate.repo import packs
 from gitstate.repo.deltas import make_delta
 from gitstate.repo.disk import TEMPORARY, Disk
-from gitstate.repo.gitobjects import BLOB, TREE, GitObject, tree_rows, uncompressed_zlib
+from gitstate.repo.gitobjects import BLOB, COMMIT, TREE, GitObject, tree_rows, uncompressed_zlib
 from gitstate.repo.packs import HEADER_LENGTH, OFFSET_DELTA, IndexRow, Pack
 
 Reader = Callable[[bytes], GitObject]
@@ -58,9 +58,12 @@ def write_pack(
     return _install(disk, len(ids), entries, rows, folder)
 
 
-def uncompressed_allowance(present: Iterable[Pack]) -> int:
-    """Inflating is the largest part of a load, and a small repository has little to save."""
-    return max(0, _SMALL_REPOSITORY - sum([pack.size() for pack in present]))
+def pack_new_objects(disk: Disk, new: Mapping[bytes, GitObject], present: Iterable[Pack]) -> None:
+    """Packs objects given in the order that they were written, beside the `present` packs."""
+    commits = [id for id in reversed(list(new)) if new[id][0] == COMMIT]
+    # Inflating is the largest part of a load, and a small repository has little to save.
+    allowance = max(0, _SMALL_REPOSITORY - sum([pack.size() for pack in present]))
+    write_pack(disk, new.keys(), new.__getitem__, commits, uncompressed=allowance)
 
 
 def merge_small_packs(disk: Disk, present: Sequence[Pack]) -> None:

@@ -103,7 +103,7 @@ def _prune(
     on_disk, foreign = branches.sort_refs(repository.disk, view, old_refs)
     folding.require_sound_packs(repository)
     held = holders.find(repository.disk, objects)
-    others = [*foreign.values(), *filter(objects.find, set[bytes]().union(*held.values()))]
+    others = [*foreign.values(), *holders.roots(held, objects)]
     packed = set[bytes]().union(*[pack.ids() for pack in repository.objects.packs()])
     present = objects.reachable([*view.lines.values(), *others], sound=packed)
 

@@ -43,8 +43,7 @@ def drop_unreachable(repository: Repository, *, keep_held: bool = True) -> None:
     folding.require_sound_packs(repository)
     roots = [*view.lines.values(), *foreign_refs(repository, view).values()]
     if keep_held:
-        held = holders.find(repository.disk, view.objects)
-        roots += filter(view.objects.find, set[bytes]().union(*held.values()))
+        roots += holders.roots(holders.find(repository.disk, view.objects), view.objects)
     folding.collect(repository, view.objects.reachable(roots), thorough=True)
 
 

@@ -94,9 +94,7 @@ def commit(
     new = _not_yet_stored(repository, objects)
     size = sum([len(data) for _, data in new.values()])
     if size > _MOST_JOURNALED_BYTES or len(new) > _MOST_JOURNALED_OBJECTS:
-        commits = [id for id in reversed(new) if new[id][0] == COMMIT]
-        allowance = packing.uncompressed_allowance(repository.objects.packs())
-        packing.write_pack(disk, new.keys(), new.__getitem__, commits, uncompressed=allowance)
+        packing.pack_new_objects(disk, new, repository.objects.packs())
         repository.objects.packs(rescan=True)
         new = {}
     with repository.mutex:

@@ -331,8 +331,7 @@ class SessionManager:
 
     def _make_store(self) -> None:
         with suppress(OSError):  # Whatever then writes there says what is wrong.
-            shared = os.environ.get("GITSTATE_SHARED") == "group"
-            layout.make_store(str(self.store.path), shared=shared)
+            layout.make_store(str(self.store.path))
 
     def _record(
         self,

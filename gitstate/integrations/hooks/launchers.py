@@ -24,7 +24,7 @@ def path_of(store: Path, name: str) -> Path:
 def make_folder(store: Path) -> None:
     """As the store makes its own, so that a shared store's other users may still look inside."""
     with explaining_failures(f"make {store / savehooks.FOLDER}"):
-        disk = layout.make_store(str(store), shared=os.environ.get("GITSTATE_SHARED") == "group")
+        disk = layout.make_store(str(store))
         disk.make_folder(savehooks.FOLDER)
 
 
