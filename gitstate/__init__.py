@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gitstate.agent import ANY, Agent
-    from gitstate.checkpoint import Checkpoint, State
+    from gitstate.core.checkpoint import Checkpoint, State
+    from gitstate.core.conversation import StateRepair
+    from gitstate.core.events import Event
+    from gitstate.core.retention import PruneReport, VerifyReport
+    from gitstate.core.save_hooks import Save
     from gitstate.dropin import AgentCheckpoint
     from gitstate.encoding import Record, register
     from gitstate.errors import (
@@ -27,12 +31,10 @@ if TYPE_CHECKING:
         UnstorableValueError,
         UnsupportedFormatError,
     )
-    from gitstate.events import Event
     from gitstate.history.bisect import SKIP, BisectResult, Turn
     from gitstate.history.blame import Origin, Revision
     from gitstate.history.diff import Change, Diff
     from gitstate.history.divergence import Divergence
-    from gitstate.history.health import StateRepair
     from gitstate.history.log import LogEntry
     from gitstate.history.predicates import (
         bad_if_contains,
@@ -42,10 +44,8 @@ if TYPE_CHECKING:
         good_if,
     )
     from gitstate.importing import ImportReport, import_run
-    from gitstate.maintenance import PruneReport, VerifyReport
     from gitstate.remotes.reports import PullReport, PurgeReport, PushReport, Secret
-    from gitstate.repo.verifying import Problem
-    from gitstate.savehooks import Save
+    from gitstate.repo.fsck import Problem
     from gitstate.sessions import SessionManager, SessionRecovery, SessionRepair
     from gitstate.store import Store
     from gitstate.transcripts import (
@@ -126,12 +126,12 @@ __all__ = [
 _HOMES = {
     "ANY": "agent",
     "Agent": "agent",
-    "Checkpoint": "checkpoint",
-    "State": "checkpoint",
+    "Checkpoint": "core.checkpoint",
+    "State": "core.checkpoint",
     "AgentCheckpoint": "dropin",
     "register": "encoding",
     "Record": "encoding",
-    "Event": "events",
+    "Event": "core.events",
     "SKIP": "history.bisect",
     "BisectResult": "history.bisect",
     "Turn": "history.bisect",
@@ -140,7 +140,7 @@ _HOMES = {
     "Change": "history.diff",
     "Diff": "history.diff",
     "Divergence": "history.divergence",
-    "StateRepair": "history.health",
+    "StateRepair": "core.conversation",
     "LogEntry": "history.log",
     "good_if": "history.predicates",
     "bad_if_contains": "history.predicates",
@@ -149,14 +149,14 @@ _HOMES = {
     "bad_if_larger": "history.predicates",
     "ImportReport": "importing",
     "import_run": "importing",
-    "PruneReport": "maintenance",
-    "VerifyReport": "maintenance",
+    "PruneReport": "core.retention",
+    "VerifyReport": "core.retention",
     "PushReport": "remotes.reports",
     "PullReport": "remotes.reports",
     "PurgeReport": "remotes.reports",
     "Secret": "remotes.reports",
-    "Problem": "repo.verifying",
-    "Save": "savehooks",
+    "Problem": "repo.fsck",
+    "Save": "core.save_hooks",
     "SessionManager": "sessions",
     "SessionRecovery": "sessions",
     "SessionRepair": "sessions",

@@ -11,25 +11,25 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
-from gitstate import events, maintenance, savehooks
+from gitstate._util.threads import in_thread
 from gitstate.agent_history import AgentHistory
-from gitstate.asynchronous import in_thread
-from gitstate.checkpoint import Checkpoint, Ref, State, describe, find, read_state, require_ref
-from gitstate.encoding.lifting import Unknown
+from gitstate.core import events, retention, save_hooks
+from gitstate.core.checkpoint import Checkpoint, Ref, State, describe, find, read_state, require_ref
+from gitstate.core.parts import StatePath
+from gitstate.core.retention import PruneReport, Retention, VerifyReport
+from gitstate.core.save_hooks import Save
+from gitstate.core.saving import OMITTED, Draft, Request
+from gitstate.encoding.deserializing import Unknown
 from gitstate.errors import (
     ConflictError,
     InvalidInputError,
 )
-from gitstate.history.steps import StatePath
-from gitstate.maintenance import PruneReport, Retention, VerifyReport
 from gitstate.repo import branches, forking, pruning, writer
 from gitstate.repo.commits import Commit
-from gitstate.repo.repository import Repository, View
-from gitstate.savehooks import Save
-from gitstate.saving import OMITTED, Draft, Request
+from gitstate.repo.repository import ReadView, Repository
 
 if TYPE_CHECKING:
-    from gitstate.history.health import StateRepair
+    from gitstate.core.conversation import StateRepair
     from gitstate.remotes.reports import Progress, PullReport, PurgeReport, PushReport
     from gitstate.store import Store
     from gitstate.transcripts import HistoryRepair, HistoryReport
@@ -137,10 +137,10 @@ class Agent(AgentHistory):
         `validate` raises on a broken conversation, as in `save`.
         """
 
-        def read(repository: Repository, view: View) -> State:
+        def read(repository: Repository, view: ReadView) -> State:
             commit = find(repository, view, ref)
             if validate:
-                from gitstate.history.health import require_healthy
+                from gitstate.core.conversation import require_healthy
 
                 advice = "Mend it with agent.repair(), or go back with agent.recover()."
                 require_healthy(view.objects, commit, validate, advice)
@@ -176,9 +176,9 @@ class Agent(AgentHistory):
         format: str | None = None,
     ) -> HistoryReport:
         """Checks the conversation at `path`, by default `memory["messages"]`."""
-        from gitstate.history.health import check_stored
+        from gitstate.core.conversation import check_stored
 
-        def read(repository: Repository, view: View) -> HistoryReport:
+        def read(repository: Repository, view: ReadView) -> HistoryReport:
             commit = find(repository, view, ref)
             return check_stored(view.objects, commit, path, format=format, ready=ready)
 
@@ -186,7 +186,7 @@ class Agent(AgentHistory):
 
     def recover(self, path: StatePath | None = None) -> State:
         """Restores the newest checkpoint whose conversation is healthy, if that is not HEAD."""
-        from gitstate.history.health import newest_healthy
+        from gitstate.core.conversation import newest_healthy
 
         with self._writing("recover") as (repository, view):
             healthy, report = newest_healthy(view.objects, view.objects.ancestry(view.main), path)
@@ -203,11 +203,11 @@ class Agent(AgentHistory):
         dry_run: bool = False,
     ) -> StateRepair:
         """Saves the state with its conversation repaired, as the step `repair`, if it is broken."""
-        from gitstate.history.health import StateRepair, repair_stored
+        from gitstate.core.conversation import StateRepair, repair_stored
 
         head = self.checkpoint()
 
-        def read(repository: Repository, view: View) -> tuple[Commit, HistoryRepair, str, Any]:
+        def read(repository: Repository, view: ReadView) -> tuple[Commit, HistoryRepair, str, Any]:
             commit = find(repository, view, head)
             options = {"ready": ready, "format": format, "drop_thinking": drop_thinking}
             return commit, *repair_stored(view.objects, commit, path, **options)
@@ -216,7 +216,7 @@ class Agent(AgentHistory):
         saved = None
         if repair.changes and not dry_run:
             # A framework goes on from a repair with the bookkeeping of the checkpoint before it.
-            meta = {maintenance.NEEDS: [head.number]} if "extra" in commit.sizes else None
+            meta = {retention.NEEDS: [head.number]} if "extra" in commit.sizes else None
             request = Request("repair", lambda draft: draft.replace(part, value), meta)
             saved = self._write(request, head)
             self._record("repair", " ".join(map(str, repair.changes[:5])), saved.number)
@@ -226,7 +226,7 @@ class Agent(AgentHistory):
         """A new agent with this one's history up to `ref`."""
         fork = self.store.agent(name)
 
-        def copy_line(repository: Repository, view: View) -> bool:
+        def copy_line(repository: Repository, view: ReadView) -> bool:
             tip = find(repository, view, ref)
             return self.store._create(
                 fork.name, lambda disk: forking.copy_line(view.objects, tip, disk)
@@ -271,7 +271,7 @@ class Agent(AgentHistory):
             saver = self.store._saver(self.name)
             if not saver.repository.exists():
                 raise self.store._missing(self.name)
-            report = maintenance.verify(saver.repository, self.store.lock_timeout, fix=fix)
+            report = retention.verify(saver.repository, self.store.lock_timeout, fix=fix)
         if fix or not report.ok:
             saver.forget()
             saver.repository.forget()
@@ -325,7 +325,7 @@ class Agent(AgentHistory):
         self, text: str, *, dry_run: bool = False, progress: Progress | None = None
     ) -> PurgeReport:
         """Rewrites a text out of every checkpoint, and off the disk. Still rotate the key."""
-        from gitstate.remotes import purging
+        from gitstate.redaction import purging
 
         self.checkpoint()
         with self._explaining("purge"):
@@ -346,7 +346,7 @@ class Agent(AgentHistory):
     apurge = in_thread(purge)
 
     @contextmanager
-    def _writing(self, action: str) -> Iterator[tuple[Repository, View]]:
+    def _writing(self, action: str) -> Iterator[tuple[Repository, ReadView]]:
         self.checkpoint()
         with self._explaining(action):
             repository = self._repository
@@ -354,7 +354,7 @@ class Agent(AgentHistory):
                 yield repository, view
 
     def _check_out(
-        self, repository: Repository, view: View, target: Commit, kind: str, reason: str = ""
+        self, repository: Repository, view: ReadView, target: Commit, kind: str, reason: str = ""
     ) -> State:
         left, state = find(repository, view, None), read_state(view.objects, target)
         if target.id != left.id:
@@ -383,7 +383,7 @@ class Agent(AgentHistory):
         store, draft = self.store, None
         with self._explaining("save"):
             saver = store._saver(self.name)
-            repository, programs = saver.repository, savehooks.executables(str(store.path))
+            repository, programs = saver.repository, save_hooks.executables(str(store.path))
             if not repository.exists():
                 if request.parent is not None:
                     raise store._missing(self.name)
@@ -399,14 +399,14 @@ class Agent(AgentHistory):
                 checkpoint = describe(commit := draft.commit)
                 if store.pre_save or programs:
                     save = Save(self.name, checkpoint, partial(read_state, draft, commit))
-                    savehooks.before(store.path, store.pre_save, programs, save)
+                    save_hooks.before(store.path, store.pre_save, programs, save)
                 # If we are interrupted, it is not known which of the two is the newest.
                 self._seen = (_position(head), _position(commit))
                 saver.commit(view, draft, durable=store.durable)
                 self._seen = (_position(commit),)
         if store.post_save or programs:
             save = Save(self.name, checkpoint, partial(store.agent(self.name).load, checkpoint))
-            savehooks.after(store.path, store.post_save, programs, save)
+            save_hooks.after(store.path, store.post_save, programs, save)
         return checkpoint
 
     def _require_expected(
@@ -441,7 +441,7 @@ class Agent(AgentHistory):
             outcome = pruning.prune(
                 self._repository, choose, timeout, dry_run=dry_run, thorough=thorough
             )
-        report = maintenance.prune_report(outcome, dry_run)
+        report = retention.prune_report(outcome, dry_run)
         if report.dropped and not dry_run:
             cause = f"dropped {len(report.dropped)} and kept {len(report.kept)}"
             self._record("prune", cause, head.number, bytes_freed=report.bytes_freed)

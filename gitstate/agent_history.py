@@ -9,9 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from gitstate import encoding
-from gitstate.asynchronous import in_thread
-from gitstate.checkpoint import Checkpoint, Ref, describe, find, parts_of
-from gitstate.encoding.lifting import Unknown
+from gitstate._util.files import explaining_failures
+from gitstate._util.paths import format_path
+from gitstate._util.threads import in_thread
+from gitstate._util.times import parse_time
+from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
+from gitstate.core.parts import StatePath, full_path, parts_of
+from gitstate.core.saving import checked_name
+from gitstate.encoding.deserializing import Unknown
 from gitstate.errors import (
     CorruptedStoreError,
     NotFoundError,
@@ -19,14 +24,10 @@ from gitstate.errors import (
 from gitstate.history import log
 from gitstate.history.diff import Diff
 from gitstate.history.log import LogEntry
-from gitstate.history.steps import StatePath, diff_commits, full_path, ignored_paths
-from gitstate.maintenance import moment
-from gitstate.paths import format_path
+from gitstate.history.steps import diff_commits, ignored_paths
 from gitstate.repo import lookup
 from gitstate.repo.commits import Commit
-from gitstate.repo.disk import explaining_failures
-from gitstate.repo.repository import Repository, View
-from gitstate.saving import checked_name
+from gitstate.repo.repository import ReadView, Repository
 
 if TYPE_CHECKING:
     from gitstate.history.bisect import BisectResult, OnProbe, Predicate
@@ -81,7 +82,7 @@ class AgentHistory:
         """One value of a state, such as `memory.plan.budget`, without reading the rest."""
         keys = full_path(path) or ("memory",)
 
-        def read(repository: Repository, view: View) -> Any:
+        def read(repository: Repository, view: ReadView) -> Any:
             commit = find(repository, view, ref)
             entry = parts_of(view.objects, commit).get(keys[0])
             try:
@@ -106,8 +107,8 @@ class AgentHistory:
         """Whether a checkpoint on the live line has this step name."""
         step = checked_name(step, "A step's name")
 
-        def read(repository: Repository, view: View) -> Commit | None:
-            return lookup.newest_with_step(repository.line(view), view.objects, step)
+        def read(repository: Repository, view: ReadView) -> Commit | None:
+            return lookup.newest_with_step(repository.commit_index(view), view.objects, step)
 
         return self._read(read, may_be_missing=True) is not None
 
@@ -148,12 +149,14 @@ class AgentHistory:
         """
         keys, ignored = full_path(path), ignored_paths(ignore)
 
-        def read(repository: Repository, view: View) -> Diff:
+        def read(repository: Repository, view: ReadView) -> Diff:
             new = find(repository, view, a if b is None else b)
             old = log.parent_of(view, new) if a is None or b is None else find(repository, view, a)
             return diff_commits(view.objects, old, new, path=keys, ignore=ignored)
 
-        def read_both(repository: Repository, view: View, other: Repository, its: View) -> Diff:
+        def read_both(
+            repository: Repository, view: ReadView, other: Repository, its: ReadView
+        ) -> Diff:
             old, new = find(repository, view, a), find(other, its, a if b is None else b)
             return diff_commits(
                 view.objects, old, new, new_source=its.objects, path=keys, ignore=ignored
@@ -174,9 +177,12 @@ class AgentHistory:
         keys, ignored = full_path(path), ignored_paths(ignore)
 
         def read(
-            repository: Repository, view: View, other: Repository, its: View
+            repository: Repository, view: ReadView, other: Repository, its: ReadView
         ) -> Divergence | None:
-            runs = (view.objects, repository.line(view)), (its.objects, other.line(its))
+            runs = (
+                (view.objects, repository.commit_index(view)),
+                (its.objects, other.commit_index(its)),
+            )
             return first_divergence(*runs, keys, ignored)
 
         return self._read_with(other, read)
@@ -261,12 +267,12 @@ class AgentHistory:
 
     def _read(
         self,
-        read: Callable[[Repository, View], T],
+        read: Callable[[Repository, ReadView], T],
         *,
         may_be_missing: bool = False,
         action: str = "read",
     ) -> T:
-        def checked(view: View) -> T:
+        def checked(view: ReadView) -> T:
             if not (view.main or may_be_missing):
                 raise self.store._missing(self.name)
             return read(repository, view)
@@ -276,7 +282,9 @@ class AgentHistory:
             return repository.reading(checked)
 
     def _read_with(
-        self, other: AgentHistory | str, read: Callable[[Repository, View, Repository, View], T]
+        self,
+        other: AgentHistory | str,
+        read: Callable[[Repository, ReadView, Repository, ReadView], T],
     ) -> T:
         second = other if isinstance(other, AgentHistory) else self.store.agent(other)
         return self._read(lambda *ours: second._read(lambda *theirs: read(*ours, *theirs)))
@@ -296,7 +304,7 @@ def _filter(
     return log.Filter(
         grep,
         None if step is None else checked_name(step, "A step's name"),
-        None if since is None else moment(since),
-        None if until is None else moment(until),
+        None if since is None else parse_time(since),
+        None if until is None else parse_time(until),
         full_path(path),
     )

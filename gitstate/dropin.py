@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint, State
+from gitstate.core.checkpoint import Checkpoint, State
 from gitstate.errors import (
     CheckpointNotFoundError,
     GitStateError,

@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from gitstate import events
+from gitstate._util.files import explaining_failures
+from gitstate._util.threads import in_thread
 from gitstate.agent import Agent
-from gitstate.asynchronous import in_thread
+from gitstate.core import events
+from gitstate.core.save_hooks import Hook, as_hooks
+from gitstate.core.saving import Saver, checked_name
 from gitstate.errors import AgentNotFoundError, GitStateError, InvalidInputError
-from gitstate.repo import folding, layout, writer
-from gitstate.repo.disk import Disk, explaining_failures
+from gitstate.repo import compaction, layout, writer
+from gitstate.repo.disk import Disk
 from gitstate.repo.repository import Repository
-from gitstate.savehooks import Hook, as_hooks
-from gitstate.saving import Saver, checked_name
 
 if TYPE_CHECKING:
     from gitstate.remotes.reports import Progress, PullReport, PushReport
@@ -226,6 +227,6 @@ def _tidy(repository: Repository) -> None:
         with writer.exclusive(repository, timeout=0):
             view = repository.view()
             if view.generation == repository.recovered and view.main_file == view.main:
-                if folding.is_worthwhile(repository.journal) and not repository.journal.is_torn:
-                    folding.fold(repository)
-                folding.remove_leftovers(repository)
+                if compaction.is_worthwhile(repository.journal) and not repository.journal.is_torn:
+                    compaction.compact(repository)
+                compaction.remove_leftovers(repository)

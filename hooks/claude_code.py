@@ -12,7 +12,8 @@ import os
 import sys
 from contextlib import suppress
 
-from gitstate import GitStateError, SessionManager, Store, events
+from gitstate import GitStateError, SessionManager, Store
+from gitstate.core import events
 from gitstate.repo.layout import make_store
 from gitstate.sessions.manager import session_store
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from gitstate import CheckpointNotFoundError, PrunedError, Store
-from gitstate.repo import folding
+from gitstate.repo import compaction
 from gitstate.repo.names import escape
 from tests.support import fsck, git, run_git
 
@@ -142,7 +142,7 @@ class Run:
 
 @pytest.mark.parametrize("seed", range(6))
 def test_operations_match_the_model(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(folding, "_MOST_RECORDS", 2 if seed % 2 else 128)
+    monkeypatch.setattr(compaction, "_MOST_RECORDS", 2 if seed % 2 else 128)
     run = Run(tmp_path, seed)
     weights = {
         run.save: 6,

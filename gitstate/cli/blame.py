@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gitstate._util.paths import format_path
 from gitstate.cli.changes import diff_lines, path_json
 from gitstate.cli.columns import cut, padded, width
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option
@@ -24,10 +25,9 @@ from gitstate.cli.output import (
 )
 from gitstate.cli.runs import open_run
 from gitstate.cli.values import block, fits, glance, inline
+from gitstate.core.parts import full_path
 from gitstate.encoding import to_json
 from gitstate.errors import InvalidInputError, NotFoundError
-from gitstate.history.steps import full_path
-from gitstate.paths import format_path
 
 if TYPE_CHECKING:
     from gitstate import Agent, Checkpoint

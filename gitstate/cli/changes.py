@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from gitstate._util.paths import format_path
 from gitstate.cli.output import paint, plural
 from gitstate.cli.text_diff import text_diff
 from gitstate.cli.values import LINE_WIDTH, as_text, block, cut_note, fits, glance, inline
 from gitstate.encoding import to_json
 from gitstate.history.changes import Change
-from gitstate.paths import format_path
 
 _MARKS = {
     "add": ("+", "green", "added"),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from gitstate._util.files import explaining_failures
 from gitstate.cli import ANSWER_IS_NO, COULD_NOT
 from gitstate.cli.advice import argument, note_how_to_resume
 from gitstate.cli.options import command, json_option, open_store
@@ -27,7 +28,6 @@ from gitstate.cli.output import (
 )
 from gitstate.cli.targets import chosen_name, last_option, open_target
 from gitstate.errors import CorruptedSessionError, GitStateError, NotFoundError
-from gitstate.repo.disk import explaining_failures
 from gitstate.sessions import SessionManager, SessionRepair
 from gitstate.sessions.mending import recovery_keeps_more
 from gitstate.transcripts import FORMATS, Finding, HistoryReport, RepairChange, check_bytes

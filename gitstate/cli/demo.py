@@ -24,16 +24,16 @@ def demo_command(as_json: bool) -> None:
     Example:
       gitstate demo --dir tour
     """
-    from gitstate import demo
+    from gitstate.cli import demo_agent
 
-    tour, agent = _Tour(quiet=as_json), demo.start(open_store())
+    tour, agent = _Tour(quiet=as_json), demo_agent.start(open_store())
     name = agent.name
     tour.tell(
-        f"An agent pays {demo.INVOICES} invoices and saves each step. It is told to hold those "
-        f"from {demo.DISPUTED}, whose account is in dispute."
+        f"An agent pays {demo_agent.INVOICES} invoices and saves each step. It is told to hold "
+        f"those from {demo_agent.DISPUTED}, whose account is in dispute."
     )
     with output.progress("Paying invoices"):
-        paid = demo.work(agent, demo.keep_newest_notes)["paid_in_dispute"]
+        paid = demo_agent.work(agent, demo_agent.keep_newest_notes)["paid_in_dispute"]
     failed = agent.checkpoint()
     tour.run("log", name, "-n", "5")
     tour.tell(f"It ended with no error, but it paid them ${paid:,}. When did it forget?")
@@ -50,7 +50,7 @@ def demo_command(as_json: bool) -> None:
     tour.run("restore", name, f"@{good}")
     tour.tell("The agent resumes from there, with a summariser that keeps instructions.")
     with output.progress("Paying invoices"):
-        memory = demo.work(agent, demo.keep_instructions)
+        memory = demo_agent.work(agent, demo_agent.keep_instructions)
     tour.run("diff", name, f"@{failed.number}", "HEAD", "--path", "paid_in_dispute")
     tour.tell(
         f"This time it held {memory['held']} invoices and paid ${memory['paid_in_dispute']:,} in "

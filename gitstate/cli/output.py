@@ -131,7 +131,7 @@ def say_json(data: Any, *, indent: int | None = 2) -> None:
 
 
 def checkpoint_json(checkpoint: "Checkpoint | None") -> dict[str, Any] | None:
-    from gitstate.checkpoint import checkpoint_fields
+    from gitstate.core.checkpoint import checkpoint_fields
 
     return checkpoint_fields(checkpoint) if checkpoint else None
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gitstate.checkpoint import state_fields
 from gitstate.cli.output import json_text, note
+from gitstate.core.checkpoint import state_fields
 from gitstate.errors import BisectError
 from gitstate.history.bisect import SKIP, Predicate
 

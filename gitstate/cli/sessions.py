@@ -38,7 +38,7 @@ from gitstate.sessions import SessionManager, SessionRecovery, files, hosts
 
 if TYPE_CHECKING:
     from gitstate import Agent
-    from gitstate.repo.repository import Repository, View
+    from gitstate.repo.repository import ReadView, Repository
 
 _COLOURS = {"healthy": "green", "broken": "red"}
 
@@ -267,10 +267,10 @@ def _say_recovery(
 
 
 def _recover_agent(agent: "Agent", path: str | None, dry_run: bool, as_json: bool) -> None:
-    from gitstate.checkpoint import describe, find
-    from gitstate.history.health import newest_healthy, recovery_cost
+    from gitstate.core.checkpoint import describe, find
+    from gitstate.core.conversation import newest_healthy, recovery_cost
 
-    def plan(repository: "Repository", view: "View") -> SessionRecovery | None:
+    def plan(repository: "Repository", view: "ReadView") -> SessionRecovery | None:
         head = find(repository, view, None)
         good, report = newest_healthy(view.objects, view.objects.ancestry(head.id), path)
         if report.ok:

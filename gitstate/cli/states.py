@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from gitstate.checkpoint import state_fields
 from gitstate.cli import ANSWER_IS_NO, output
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option, open_store
 from gitstate.cli.output import checkpoint_json, label, note, plural, safe, say, say_json
 from gitstate.cli.runs import run_of
 from gitstate.cli.targets import open_agent, session_of
+from gitstate.core.checkpoint import state_fields
 from gitstate.errors import CorruptedSessionError, InvalidInputError
 
 if TYPE_CHECKING:

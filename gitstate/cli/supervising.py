@@ -20,7 +20,7 @@ _LONGEST_SECONDS = 365 * 24 * 3600
 
 
 def _as_seconds(context: click.Context, parameter: click.Parameter, text: str) -> float:
-    from gitstate.maintenance import parse_duration
+    from gitstate._util.times import parse_duration
 
     try:
         seconds = float(text)

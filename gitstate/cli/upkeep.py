@@ -24,10 +24,10 @@ _MOST_RANGES_SHOWN = 8
 def _cutoff(
     context: click.Context, parameter: click.Parameter, text: str | None
 ) -> datetime | None:
-    from gitstate.maintenance import moment
+    from gitstate._util.times import parse_time
 
     try:
-        return None if text is None else moment(text)
+        return None if text is None else parse_time(text)
     except InvalidInputError as error:
         raise click.BadParameter(str(error)) from None
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from gitstate._util.paths import format_path
 from gitstate.cli.output import paint, plural, safe, shorten
 from gitstate.encoding import Record
 from gitstate.history.summary import gist_of
-from gitstate.paths import format_path
 
 LINE_WIDTH = 100
 _LONGEST_LINE, _MOST_TEXT_LINES, _MOST_LINES = 400, 10, 40

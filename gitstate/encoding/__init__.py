@@ -7,14 +7,14 @@ from gitstate.encoding.appending import append
 from gitstate.encoding.classes import Record, register
 from gitstate.encoding.encoder import Encoder, Stored
 from gitstate.encoding.inline import dumps, loads, to_json
-from gitstate.encoding.view import Piece, View, decode, decode_at
+from gitstate.encoding.lazy import LazyValue, Piece, decode, decode_at
 
 __all__ = [
     "Encoder",
+    "LazyValue",
     "Piece",
     "Record",
     "Stored",
-    "View",
     "append",
     "decode",
     "decode_at",

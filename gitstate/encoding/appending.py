@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gitstate._util.objects import Sink, Source, TreeEntry
+from gitstate._util.paths import format_path
 from gitstate.encoding.cuts import LARGE, MIN_PIECE, chunks_of
+from gitstate.encoding.deserializing import PLAIN, pairs_of, parse, reporting_damage, tag_of
 from gitstate.encoding.encoder import Stored, Writer
 from gitstate.encoding.layout import (
     KEY_FILE,
@@ -15,21 +18,18 @@ from gitstate.encoding.layout import (
     key_suffix,
     parse_name,
 )
-from gitstate.encoding.lifting import PLAIN, pairs_of, parse, reporting_damage, tag_of
+from gitstate.encoding.lazy import plain_key
 from gitstate.encoding.limits import MAX_SIZE, TOO_LARGE, Refusal, malformed, refusing
-from gitstate.encoding.lowering import Kept, Lowered, Wrapped
 from gitstate.encoding.planning import Cutter, Planner, as_bytes
 from gitstate.encoding.plans import LargeItem, Segment
 from gitstate.encoding.reading import Link, Reader, run_of
 from gitstate.encoding.scalars import TAG
-from gitstate.encoding.view import plain_key
+from gitstate.encoding.serializing import Kept, Lowered, Wrapped
 from gitstate.errors import InvalidInputError
-from gitstate.objects import Entry, Sink, Source
-from gitstate.paths import format_path
 
 Addition = Sequence[Any] | str | bytes
 _MAPPING_TAGS = ("OrderedDict", "Counter")
-_NO_ENTRY = Entry(b"", False)
+_NO_ENTRY = TreeEntry(b"", False)
 
 
 def append(
@@ -103,7 +103,7 @@ class _Appender:
         self._root = root
         self._reader = Reader(stored.entry if stored else _NO_ENTRY, source)
         self._planner = Planner(new)
-        self._taken: dict[Any, Entry] = {}
+        self._taken: dict[Any, TreeEntry] = {}
         self._writer = Writer(sink, self._taken)
         self._size = stored.size if stored else 0
 
@@ -131,7 +131,7 @@ class _Appender:
             raise Refusal(TOO_LARGE)
         return Stored(entry, size)
 
-    def _take(self, entry: Entry) -> bytes:
+    def _take(self, entry: TreeEntry) -> bytes:
         """Reads a file that the result will hold only if it is written again."""
         text = self._reader.file(entry)
         self._size -= len(text)
@@ -160,7 +160,7 @@ class _Appender:
             return [*map(Lowered, old.data), *addition]
         return PLAIN.lift(old.data) + addition
 
-    def _extend_folder(self, entry: Entry, kind: Kind, addition: Any, depth: int) -> Entry:
+    def _extend_folder(self, entry: TreeEntry, kind: Kind, addition: Any, depth: int) -> TreeEntry:
         # Reopens the last folder of each level, without its last entry.
         levels: list[OpenFolder] = []
         while True:
@@ -237,7 +237,7 @@ class _Appender:
             edited.append((_as_key(key), value))
         return edited
 
-    def _edit_folder(self, entry: Entry, edits: dict[Any, _Edit], depth: int) -> Any:
+    def _edit_folder(self, entry: TreeEntry, edits: dict[Any, _Edit], depth: int) -> Any:
         links = self._reader.links(entry, "dict")
         touched = self._find(links, edits)
         # Without a large value, a few segments may be light enough to become one file again.
@@ -313,7 +313,7 @@ def _plain(key: Any) -> Any:
     return key if type(key) is str else PLAIN.lift_keys([key])[0]
 
 
-def _last_name(entries: Mapping[str, Entry]) -> str:
+def _last_name(entries: Mapping[str, TreeEntry]) -> str:
     if not entries:
         raise malformed("a folder is empty")
     return max(entries, key=parse_name)

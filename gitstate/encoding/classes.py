@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 from gitstate.encoding import models
 from gitstate.encoding.limits import Refusal
+from gitstate.encoding.mutation_tracker import Witness
 from gitstate.encoding.scalars import TAG, Tagged, is_unicode, scalar_lowering
-from gitstate.encoding.witness import Witness
 from gitstate.errors import InvalidInputError
 
 RECORD_KINDS = frozenset({"dataclass", "enum", "namedtuple", "model", "object"})

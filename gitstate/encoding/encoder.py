@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from gitstate._util.objects import Sink, TreeEntry
 from gitstate.encoding.classes import registry
 from gitstate.encoding.layout import (
     KEY_FILE,
@@ -14,16 +15,15 @@ from gitstate.encoding.layout import (
     key_suffix,
 )
 from gitstate.encoding.limits import MAX_ENTRIES, MAX_SIZE, TOO_LARGE, Refusal, refusing
-from gitstate.encoding.lowering import Kept
 from gitstate.encoding.planning import Planner
 from gitstate.encoding.plans import Chunks, LargeItem, Plan, Segment, Typed
-from gitstate.objects import Entry, Sink
+from gitstate.encoding.serializing import Kept
 
 
 class Stored(NamedTuple):
     """A value in the store. `size` is the total bytes of its files."""
 
-    entry: Entry
+    entry: TreeEntry
     size: int
 
 
@@ -36,7 +36,7 @@ class Encoder:
     def __init__(self, root: str) -> None:
         self._root = root
         self._plan: Plan | None = None
-        self._known: dict[Any, Entry] = {}
+        self._known: dict[Any, TreeEntry] = {}
         self._registry_version = registry.version
         self._weight = 0
 
@@ -61,14 +61,14 @@ class Encoder:
 class Writer:
     """Gives plans to a sink, leaving out the content in `known` and any that repeats."""
 
-    def __init__(self, sink: Sink, known: Mapping[Any, Entry]) -> None:
+    def __init__(self, sink: Sink, known: Mapping[Any, TreeEntry]) -> None:
         self._sink = sink
         self._known = known
         self._entries = 0
-        self.written: dict[Any, Entry] = {}
+        self.written: dict[Any, TreeEntry] = {}
         self.size = 0
 
-    def add_file(self, data: bytes) -> Entry:
+    def add_file(self, data: bytes) -> TreeEntry:
         self.size += len(data)
         if self.size > MAX_SIZE:
             raise Refusal(TOO_LARGE)
@@ -76,7 +76,7 @@ class Writer:
         self.written[data] = entry
         return entry
 
-    def add_folder(self, entries: Mapping[str, Entry]) -> Entry:
+    def add_folder(self, entries: Mapping[str, TreeEntry]) -> TreeEntry:
         self._entries += len(entries)
         if self._entries > MAX_ENTRIES:
             raise Refusal(TOO_LARGE)
@@ -85,7 +85,7 @@ class Writer:
         self.written[content] = entry = entry or self._sink.add_folder(entries)
         return entry
 
-    def write(self, plan: Plan | bytes) -> Entry:
+    def write(self, plan: Plan | bytes) -> TreeEntry:
         if isinstance(plan, bytes):
             return self.add_file(plan)
         if isinstance(plan, Kept):
@@ -112,5 +112,5 @@ class Writer:
         else:
             folder.add(key_suffix(piece.key) or SUFFIXES[kind, "item"], self.write(piece.plan))
 
-    def _write_labelled(self, name: str, label: bytes, plan: Plan) -> Entry:
+    def _write_labelled(self, name: str, label: bytes, plan: Plan) -> TreeEntry:
         return self.add_folder({name: self.add_file(label), VALUE_FOLDER: self.write(plan)})

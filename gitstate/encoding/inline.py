@@ -4,10 +4,10 @@ from typing import Any
 
 import orjson
 
-from gitstate.encoding.lifting import PLAIN, Lifting, reporting_damage
+from gitstate.encoding.deserializing import PLAIN, Deserializer, reporting_damage
 from gitstate.encoding.limits import refusing
-from gitstate.encoding.lowering import lower
 from gitstate.encoding.scalars import TAG
+from gitstate.encoding.serializing import lower
 
 # Python's json module refuses integers of more than 4,300 digits.
 _PRINTABLE_BITS = 14_000
@@ -22,7 +22,7 @@ def dumps(value: Any, *, root: str) -> bytes:
 
 def loads(text: bytes, *, plain: bool = False) -> Any:
     with reporting_damage():
-        return Lifting(plain).lift_text(text)
+        return Deserializer(plain).lift_text(text)
 
 
 def to_json(value: Any) -> Any:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from gitstate._util.objects import Sink, TreeEntry
 from gitstate.encoding.cuts import ends_folder
 from gitstate.encoding.limits import malformed, unsupported
-from gitstate.objects import Entry, Sink
 
 Kind = Literal["list", "dict", "str", "bytes"]
 # A run of items or bytes in a file; one large item; the same with its key in a file; more links.
@@ -56,7 +56,9 @@ def parse_name(name: str) -> Name:
     return Name(int(match[1]), *_MEANINGS[match[3]], None)
 
 
-def links_of(entries: Mapping[str, Entry], kind: Kind | None = None) -> list[tuple[Name, Entry]]:
+def links_of(
+    entries: Mapping[str, TreeEntry], kind: Kind | None = None
+) -> list[tuple[Name, TreeEntry]]:
     """A folder's entries in order, checked to be of one kind."""
     links = [(parse_name(name), entry) for name, entry in entries.items()]
     links.sort(key=lambda link: link[0].place)
@@ -73,7 +75,7 @@ def links_of(entries: Mapping[str, Entry], kind: Kind | None = None) -> list[tup
 
 @dataclass
 class OpenFolder:
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, TreeEntry] = field(default_factory=dict)
     next_place: int = 0
     full: bool = False
 
@@ -89,7 +91,7 @@ class FolderWriter:
         self._sink = sink
         self._levels = open_folders or [OpenFolder()]
 
-    def add(self, suffix: str, entry: Entry, count: int = 1, level: int = 0) -> None:
+    def add(self, suffix: str, entry: TreeEntry, count: int = 1, level: int = 0) -> None:
         if level == len(self._levels):
             self._levels.append(OpenFolder())
         if self._levels[level].full:
@@ -103,7 +105,7 @@ class FolderWriter:
             folder.next_place += 1
         folder.full = ends_folder(len(folder.entries), entry.id)
 
-    def finish(self) -> Entry:
+    def finish(self) -> TreeEntry:
         level = 0
         while level < len(self._levels) - 1:
             self._close(level)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gitstate._util.paths import format_path
 from gitstate.errors import CorruptedStoreError, UnstorableValueError, UnsupportedFormatError
-from gitstate.paths import format_path
 
 MAX_SIZE = 1 << 30
 MAX_ENTRIES = 1 << 20

@@ -7,7 +7,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, get_args
 
-from gitstate.encoding.witness import Witness
+from gitstate.encoding.mutation_tracker import Witness
 
 _IMMUTABLE = (type(None), bool, int, float, str, bytes, Enum)
 _EMPTY_FACTORIES = (list, dict, set)

@@ -8,7 +8,10 @@ import orjson
 from gitstate.encoding.cuts import LARGE, chunks_of, ends_segment
 from gitstate.encoding.layout import Kind, key_suffix
 from gitstate.encoding.limits import CYCLIC, MAX_DEPTH, MAX_SIZE, TOO_DEEP, TOO_LARGE, Refusal
-from gitstate.encoding.lowering import (
+from gitstate.encoding.mutation_tracker import Witness
+from gitstate.encoding.plans import Chunks, Items, LargeItem, LastPlan, Plan, Segment, Typed
+from gitstate.encoding.scalars import MAX_INT, MIN_INT, TAG, scalar_lowering
+from gitstate.encoding.serializing import (
     UNCHECKED_SIZE,
     Kept,
     Lowered,
@@ -20,9 +23,6 @@ from gitstate.encoding.lowering import (
     sort_members,
     unwrap,
 )
-from gitstate.encoding.plans import Chunks, Items, LargeItem, LastPlan, Plan, Segment, Typed
-from gitstate.encoding.scalars import MAX_INT, MIN_INT, TAG, scalar_lowering
-from gitstate.encoding.witness import Witness
 
 _MAX_BRIEF_TEXT = LARGE // 4
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from operator import is_
 from typing import Any, NamedTuple
 
+from gitstate.encoding.deserializing import has_tags
 from gitstate.encoding.layout import Kind
-from gitstate.encoding.lifting import has_tags
-from gitstate.encoding.lowering import Kept
-from gitstate.encoding.witness import Witness
+from gitstate.encoding.mutation_tracker import Witness
+from gitstate.encoding.serializing import Kept
 
 
 @dataclass(slots=True)

@@ -3,45 +3,45 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gitstate._util.objects import Source, TreeEntry
+from gitstate.encoding.deserializing import Deserializer, has_tags, pairs_of, parse
 from gitstate.encoding.layout import KEY_FILE, TYPE_FILE, VALUE_FOLDER, Kind, Name, links_of
-from gitstate.encoding.lifting import Lifting, has_tags, pairs_of, parse
 from gitstate.encoding.limits import MAX_ENTRIES, MAX_SIZE, malformed
 from gitstate.encoding.scalars import TAG, Tagged
-from gitstate.objects import Entry, Source
 
 # A few folders that name each other many times over can spell out to any size. Reading this much
 # a second time is the sign to add everything up first.
 _UNCHECKED_REPEATS = 8 << 20
 _COST_OF_A_READ = 1024
 
-Link = tuple[Name, Entry]
+Link = tuple[Name, TreeEntry]
 
 
 class Reader:
-    def __init__(self, root: Entry, source: Source) -> None:
+    def __init__(self, root: TreeEntry, source: Source) -> None:
         self._root = root
         self._source = source
-        self._folders: dict[bytes, Mapping[str, Entry]] = {}
+        self._folders: dict[bytes, Mapping[str, TreeEntry]] = {}
         self._seen: set[bytes] = set()
         self._unchecked: float = _UNCHECKED_REPEATS
 
-    def file(self, entry: Entry) -> bytes:
+    def file(self, entry: TreeEntry) -> bytes:
         text = self._source.read_file(entry.id)
         self._count(entry, len(text))
         return text
 
-    def folder(self, entry: Entry) -> Mapping[str, Entry]:
+    def folder(self, entry: TreeEntry) -> Mapping[str, TreeEntry]:
         if entry.id not in self._folders:
             self._folders[entry.id] = self._source.read_folder(entry.id)
         entries = self._folders[entry.id]
         self._count(entry, 32 * len(entries))
         return entries
 
-    def size_of(self, root: Entry) -> int:
+    def size_of(self, root: TreeEntry) -> int:
         """The total bytes of the files under an entry, reading each distinct one once."""
-        totals: dict[Entry, tuple[int, int]] = {}
+        totals: dict[TreeEntry, tuple[int, int]] = {}
 
-        def measure(entry: Entry) -> tuple[int, int]:
+        def measure(entry: TreeEntry) -> tuple[int, int]:
             if entry not in totals:
                 size = count = 0
                 if entry.is_folder:
@@ -57,7 +57,7 @@ class Reader:
 
         return measure(root)[0]
 
-    def labelled(self, entry: Entry, label: str) -> tuple[Any, Entry]:
+    def labelled(self, entry: TreeEntry, label: str) -> tuple[Any, TreeEntry]:
         """The JSON data in a folder's `label` file, and the large value beside it."""
         entries = self.folder(entry)
         shape = {name: child.is_folder for name, child in entries.items()}
@@ -65,7 +65,7 @@ class Reader:
             raise malformed(f"a folder should hold {label} and {VALUE_FOLDER}/")
         return parse(self.file(entries[label])), entries[VALUE_FOLDER]
 
-    def typed(self, entry: Entry) -> tuple[Tagged, Entry] | None:
+    def typed(self, entry: TreeEntry) -> tuple[Tagged, TreeEntry] | None:
         """The tag and the content of a folder that has a tag."""
         if TYPE_FILE not in self.folder(entry):
             return None
@@ -74,12 +74,12 @@ class Reader:
             raise malformed(f"{TYPE_FILE} names no type")
         return header, content
 
-    def links(self, entry: Entry, kind: Kind | None = None, start: int = 0) -> list[Link]:
+    def links(self, entry: TreeEntry, kind: Kind | None = None, start: int = 0) -> list[Link]:
         """A value's pieces in order, out of their groups. A list's places become indexes."""
         return self._ungrouped(links_of(self.folder(entry), kind), start)
 
     def links_apart(
-        self, entry: Entry, other: "Reader", its_entry: Entry, start: int = 0
+        self, entry: TreeEntry, other: "Reader", its_entry: TreeEntry, start: int = 0
     ) -> tuple[list[Link], list[Link]]:
         """`links` of two lists, less those that both start with. Shared groups stay unread."""
         ours, its = links_of(self.folder(entry), "list"), links_of(other.folder(its_entry), "list")
@@ -102,11 +102,11 @@ class Reader:
                 links.append((Name(start + name.place, *name[1:]) if start else name, child))
         return links
 
-    def large_pair(self, name: Name, entry: Entry) -> tuple[Any, Entry]:
+    def large_pair(self, name: Name, entry: TreeEntry) -> tuple[Any, TreeEntry]:
         """The key, as JSON data, and the folder of a large value in a dict."""
         return (name.key, entry) if name.role == "item" else self.labelled(entry, KEY_FILE)
 
-    def value(self, entry: Entry, lifting: Lifting) -> Any:
+    def value(self, entry: TreeEntry, lifting: Deserializer) -> Any:
         if not entry.is_folder:
             return lifting.lift_text(self.file(entry))
         if typed := self.typed(entry):
@@ -120,7 +120,7 @@ class Reader:
         data = b"".join([self.file(chunk) for _, chunk in links])
         return data if kind == "bytes" else data.decode("utf-8", "surrogatepass")
 
-    def _list(self, links: list[Link], lifting: Lifting) -> list[Any]:
+    def _list(self, links: list[Link], lifting: Deserializer) -> list[Any]:
         items: list[Any] = []
         for name, entry in links:
             if name.place != len(items):
@@ -131,7 +131,7 @@ class Reader:
                 items += run_of(self.value(entry, lifting))
         return items
 
-    def _dict(self, links: list[Link], lifting: Lifting) -> dict[Any, Any]:
+    def _dict(self, links: list[Link], lifting: Deserializer) -> dict[Any, Any]:
         keys: list[Any] = []
         values: list[Any] = []
         for name, entry in links:
@@ -153,7 +153,7 @@ class Reader:
             keys = lifting.lift_keys(keys)
         return dict(zip(keys, values, strict=True))
 
-    def _count(self, entry: Entry, size: int) -> None:
+    def _count(self, entry: TreeEntry, size: int) -> None:
         if entry.id not in self._seen:
             self._seen.add(entry.id)
             return

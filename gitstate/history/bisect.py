@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Final, Literal
 
-from gitstate.checkpoint import Checkpoint, Ref, State, describe, find, read_state
-from gitstate.encoding.lifting import Unknown
+from gitstate._util.objects import Source
+from gitstate.core.checkpoint import Checkpoint, Ref, State, describe, find, read_state
+from gitstate.encoding.deserializing import Unknown
 from gitstate.errors import BisectError, InvalidInputError
 from gitstate.history.diff import Diff
 from gitstate.history.steps import diff_commits
-from gitstate.objects import Source
 from gitstate.repo import lookup
+from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.commits import Commit
-from gitstate.repo.line import Line
-from gitstate.repo.repository import Repository, View
+from gitstate.repo.repository import ReadView, Repository
 
 
 class Skip(enum.Enum):
@@ -100,7 +100,7 @@ def bisect(
         raise InvalidInputError(f"repeat must be odd, so that a majority exists, not {repeat!r}.")
     judge = predicate if isinstance(predicate, Judge) else Judge(predicate)
 
-    def span(view: View) -> tuple[Line, int]:
+    def span(view: ReadView) -> tuple[CommitIndex, int]:
         line, start = _range(repository, view, good, bad)
         if judge.start and good is None:
             commits = (view.objects.commit(line.id(place)) for place in range(len(line)))
@@ -115,14 +115,14 @@ def bisect(
 
 
 def _range(
-    repository: Repository, view: View, good: Ref | None, bad: Ref | None
-) -> tuple[Line, int]:
+    repository: Repository, view: ReadView, good: Ref | None, bad: Ref | None
+) -> tuple[CommitIndex, int]:
     last = find(repository, view, bad)
-    line = repository.line(view).leading_to(last.id, view.objects)
+    line = repository.commit_index(view).leading_to(last.id, view.objects)
     if good is None:
         return line, 0
     first = find(repository, view, good)
-    start = line.place_of(first)
+    start = line.position_of(first)
     if start is None or first.id == last.id:
         raise InvalidInputError(
             f"The good checkpoint, @{first.number}, does not come before the bad one, "
@@ -135,7 +135,7 @@ class _Search:
     def __init__(
         self,
         repository: Repository,
-        line: Line,
+        line: CommitIndex,
         predicate: Judge,
         repeat: int,
         on_probe: OnProbe | None,
@@ -183,7 +183,7 @@ class _Search:
         elif skipped:
             outcome = "inconclusive"
 
-        def changes(view: View) -> Diff | None:
+        def changes(view: ReadView) -> Diff | None:
             if good is None or bad is None:
                 return None
             return diff_commits(view.objects, self._commit(view, good), self._commit(view, bad))
@@ -216,7 +216,7 @@ class _Search:
         return self._verdicts[place]
 
     def _ask(self, place: int) -> bool | None:
-        def load(view: View) -> State | bool:
+        def load(view: ReadView) -> State | bool:
             commit = self._commit(view, place)
             self._checkpoints[place] = describe(commit)
             if self._shortcut:
@@ -244,7 +244,7 @@ class _Search:
                 checkpoint,
             ) from error
 
-    def _commit(self, view: View, place: int) -> Commit:
+    def _commit(self, view: ReadView, place: int) -> Commit:
         repository, id = self._repository, self._line.id(place)
         number = self._line.number(place)
         commit = lookup.by_number(repository, view, number)

@@ -7,14 +7,15 @@ from functools import cached_property
 from typing import Any, Literal
 
 from gitstate import encoding
-from gitstate.checkpoint import Checkpoint, Ref, describe, find
+from gitstate._util.paths import format_path
+from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
+from gitstate.core.parts import Keys, value_at
 from gitstate.errors import InvalidInputError, NotFoundError
 from gitstate.history.differing import differing_items, differing_keys
 from gitstate.history.log import parent_of, walk
-from gitstate.history.steps import Keys, PathReader, are_equal, value_at
-from gitstate.paths import format_path
+from gitstate.history.steps import PathReader, are_equal
 from gitstate.repo.commits import Commit
-from gitstate.repo.repository import Repository, View
+from gitstate.repo.repository import ReadView, Repository
 
 _ALWAYS_READ = 1024
 
@@ -77,7 +78,7 @@ def revisions(
     """`get` reads a value later, by a checkpoint, which a prune does not change."""
     reader = PathReader(path)
 
-    def later(value: encoding.View | None, commit: Commit | None) -> Callable[[], Any] | None:
+    def later(value: encoding.LazyValue | None, commit: Commit | None) -> Callable[[], Any] | None:
         if value is None or commit is None:
             return None
         if not _is_large(value):
@@ -85,7 +86,7 @@ def revisions(
             return lambda: small
         return lambda: get(path, describe(commit))
 
-    def look(view: View, commit: Commit) -> Revision | None:
+    def look(view: ReadView, commit: Commit) -> Revision | None:
         parent = parent_of(view, commit)
         old, new = reader.around(view.objects, commit, parent)
         if are_equal(old, new):
@@ -102,7 +103,7 @@ def revisions(
     return found
 
 
-def origins(repository: Repository, view: View, path: Keys, ref: Ref | None) -> list[Origin]:
+def origins(repository: Repository, view: ReadView, path: Keys, ref: Ref | None) -> list[Origin]:
     tip = find(repository, view, ref)
     value = value_at(view.objects, tip, path)
     where = f"Checkpoint @{tip.number} of {repository.name!r}"
@@ -136,7 +137,7 @@ class _Items:
         # For each item of the list at hand: its place in the newest, until its writer is found.
         self._places: list[int | None] = list(range(count))
 
-    def step_back(self, old: encoding.View, new: encoding.View) -> list[int]:
+    def step_back(self, old: encoding.LazyValue, new: encoding.LazyValue) -> list[int]:
         """The places of the items that this step wrote."""
         found = differing_items(old, new)
         taken = {index: self._places.pop(index) for index, _ in reversed(found.come)}
@@ -149,15 +150,15 @@ class _Items:
 class _Keys:
     """The same for the keys of a dict."""
 
-    def __init__(self, children: list[tuple[Any, encoding.View]]) -> None:
+    def __init__(self, children: list[tuple[Any, encoding.LazyValue]]) -> None:
         self._places = {child.key_fingerprint: place for place, (_, child) in enumerate(children)}
 
-    def step_back(self, old: encoding.View, new: encoding.View) -> list[int]:
+    def step_back(self, old: encoding.LazyValue, new: encoding.LazyValue) -> list[int]:
         keys = [after.key_fingerprint for _, _, after in differing_keys(old, new) if after]
         return [self._places.pop(key) for key in keys if key in self._places]
 
 
-def _is_large(value: encoding.View | None) -> bool:
+def _is_large(value: encoding.LazyValue | None) -> bool:
     return value is not None and (value.is_large or len(value.fingerprint) > _ALWAYS_READ)
 
 

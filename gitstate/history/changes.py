@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
-from gitstate.paths import format_path
+from gitstate._util.paths import format_path
 
 _SHOWN_CHANGES = 20
 _brief = reprlib.Repr()

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gitstate.encoding import Piece, Record, View
+from gitstate._util.objects import Source, TreeEntry
+from gitstate._util.paths import format_path, parse_path, step_matches
+from gitstate.encoding import LazyValue, Piece, Record
 from gitstate.encoding.limits import MAX_DEPTH, malformed
 from gitstate.errors import NotFoundError
 from gitstate.history.align import equal_in_turn, longest_rising
 from gitstate.history.changes import Change, Diff
 from gitstate.history.differing import Child, differing_items, piece_ids
 from gitstate.history.nested import differing_places, is_outlined
-from gitstate.objects import Entry, Source
-from gitstate.paths import format_path, parse_path, step_matches
 
 __all__ = ["Change", "Diff", "diff_parts"]
 
@@ -22,13 +22,13 @@ class _Pair(NamedTuple):
     """Two values still to be compared. None is a value that isn't there."""
 
     path: Path
-    old: View | None
-    new: View | None
+    old: LazyValue | None
+    new: LazyValue | None
 
 
 def diff_parts(
-    old: Mapping[str, Entry],
-    new: Mapping[str, Entry],
+    old: Mapping[str, TreeEntry],
+    new: Mapping[str, TreeEntry],
     old_source: Source,
     new_source: Source,
     *,
@@ -42,8 +42,8 @@ def diff_parts(
     which `*` is a wildcard; a single key is left out at any depth. `unknown` is as for `decode`.
     """
     steps = parse_path(path) if isinstance(path, str) else tuple(path)
-    olds = {name: View.of(entry, old_source) for name, entry in old.items()}
-    news = {name: View.of(entry, new_source) for name, entry in new.items()}
+    olds = {name: LazyValue.of(entry, old_source) for name, entry in old.items()}
+    news = {name: LazyValue.of(entry, new_source) for name, entry in new.items()}
     if steps:
         pairs = [_narrow(steps, olds, news)]
     else:
@@ -61,7 +61,7 @@ def is_ignored(path: Path, patterns: list[Path]) -> bool:
     )
 
 
-def _narrow(steps: Path, olds: Mapping[str, View], news: Mapping[str, View]) -> _Pair:
+def _narrow(steps: Path, olds: Mapping[str, LazyValue], news: Mapping[str, LazyValue]) -> _Pair:
     (old_path, old), (new_path, new) = _follow(steps, olds), _follow(steps, news)
     if old is None and new is None:
         raise NotFoundError(
@@ -71,7 +71,7 @@ def _narrow(steps: Path, olds: Mapping[str, View], news: Mapping[str, View]) -> 
     return _Pair(new_path or old_path, old, new)
 
 
-def _follow(steps: Path, parts: Mapping[str, View]) -> tuple[Path, View | None]:
+def _follow(steps: Path, parts: Mapping[str, LazyValue]) -> tuple[Path, LazyValue | None]:
     path, view = steps[:1], parts.get(steps[0])
     for step in steps[1:]:
         child = view.child(step) if view else None
@@ -107,10 +107,12 @@ class _Comparison:
             else:
                 stack.append(self._compare(*found))
 
-    def _value(self, view: View) -> Any:
+    def _value(self, view: LazyValue) -> Any:
         return view.value(unknown=self._unknown)
 
-    def _compare(self, path: Path, old: View | None, new: View | None) -> Iterator[Change | _Pair]:
+    def _compare(
+        self, path: Path, old: LazyValue | None, new: LazyValue | None
+    ) -> Iterator[Change | _Pair]:
         if old is None or new is None:
             yield from self._one_sided(path, old, new)
         elif (old.entry and old.entry == new.entry) or old.fingerprint == new.fingerprint:
@@ -137,7 +139,7 @@ class _Comparison:
             yield from _compare_dicts(path, old, new)
 
     def _one_sided(
-        self, path: Path, old: View | None, new: View | None
+        self, path: Path, old: LazyValue | None, new: LazyValue | None
     ) -> Iterator[Change | _Pair]:
         view = old or new
         assert view is not None
@@ -148,7 +150,9 @@ class _Comparison:
             value = self._value(view)
             yield Change("add", path, None, value) if new else Change("remove", path, value)
 
-    def _compare_lists(self, path: Path, old: View, new: View) -> Iterator[Change | _Pair]:
+    def _compare_lists(
+        self, path: Path, old: LazyValue, new: LazyValue
+    ) -> Iterator[Change | _Pair]:
         found = differing_items(old, new)
         gone, kept = dict(found.gone), {*found.moved.values(), *found.edited.values()}
         for olds, news in found.stretches:
@@ -163,7 +167,7 @@ class _Comparison:
                     yield _Pair((*path, index), gone.get(found.edited.get(index)), view)
 
 
-def _compare_dicts(path: Path, old: View, new: View) -> Iterator[Change | _Pair]:
+def _compare_dicts(path: Path, old: LazyValue, new: LazyValue) -> Iterator[Change | _Pair]:
     old_pieces, new_pieces = old.pieces(), new.pieces()
     shared = set(piece_ids(old_pieces)) & set(piece_ids(new_pieces))
     olds, news = _by_key(old_pieces, shared), _by_key(new_pieces, shared)
@@ -199,7 +203,7 @@ def _moved_keys(
             yield Change("move", (*path, child[0]), was, now, (*path, child[0]))
 
 
-def _as_loaded(old: View, new: View) -> tuple[View, View] | None:
+def _as_loaded(old: LazyValue, new: LazyValue) -> tuple[LazyValue, LazyValue] | None:
     """Both values, where one may be the other after a load and a save have dropped its class.
 
     A resumed agent does that to every SDK object that it holds, and has changed nothing.
@@ -210,7 +214,7 @@ def _as_loaded(old: View, new: View) -> tuple[View, View] | None:
     return (before, after) if before.tags == after.tags else None
 
 
-def _is_enum(view: View) -> bool:
+def _is_enum(view: LazyValue) -> bool:
     return any(tag["$type"] == "enum" for tag in view.tags)
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from gitstate.encoding import Piece, View
+from gitstate.encoding import LazyValue, Piece
 from gitstate.history.align import align, anchors, equal_in_turn, gaps
 from gitstate.history.similarity import pair_similar
 
-Child = tuple[Any, View]
+Child = tuple[Any, LazyValue]
 Stretch = tuple[list[Child], list[Child]]
 """Old items, and the new ones in their place."""
 
@@ -24,7 +24,7 @@ class Items(NamedTuple):
     """The same for each item that was changed."""
 
 
-def differing_items(old: View, new: View) -> Items:
+def differing_items(old: LazyValue, new: LazyValue) -> Items:
     stretches = list(_unmatched_stretches(old, new))
     gone = [child for olds, _ in stretches for child in olds]
     come = [child for _, news in stretches for child in news]
@@ -41,7 +41,9 @@ def differing_items(old: View, new: View) -> Items:
     return Items(stretches, gone, come, moved, edited)
 
 
-def differing_keys(old: View | None, new: View) -> list[tuple[Any, View | None, View | None]]:
+def differing_keys(
+    old: LazyValue | None, new: LazyValue
+) -> list[tuple[Any, LazyValue | None, LazyValue | None]]:
     """Each key whose value differs, with the value on each side that has one."""
     sides = old.pieces() if old else [], new.pieces()
     shared = {piece.id for piece in sides[0] if piece.id} & {piece.id for piece in sides[1]}
@@ -62,7 +64,7 @@ def differing_keys(old: View | None, new: View) -> list[tuple[Any, View | None, 
     return found
 
 
-def _unmatched_stretches(old: View, new: View) -> Iterator[Stretch]:
+def _unmatched_stretches(old: LazyValue, new: LazyValue) -> Iterator[Stretch]:
     """The items that lie between the equal ones of two lists. Shared pieces are not read."""
     old_pieces, new_pieces = old.pieces_apart(new)
     shared = anchors(piece_ids(old_pieces), piece_ids(new_pieces))
@@ -82,7 +84,7 @@ def _children(pieces: Iterable[Piece]) -> list[Child]:
     return [child for piece in pieces for child in piece.children()]
 
 
-def _views(children: list[Child]) -> list[View]:
+def _views(children: list[Child]) -> list[LazyValue]:
     return [view for _, view in children]
 
 

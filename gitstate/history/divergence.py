@@ -5,12 +5,13 @@ from hashlib import blake2b
 from typing import Any
 
 from gitstate import encoding
-from gitstate.checkpoint import Checkpoint, describe
-from gitstate.encoding.lifting import reporting_damage
+from gitstate.core.checkpoint import Checkpoint, describe
+from gitstate.core.parts import Keys, value_at
+from gitstate.encoding.deserializing import reporting_damage
 from gitstate.history.diff import Diff, is_ignored
-from gitstate.history.steps import Keys, diff_commits, value_at
+from gitstate.history.steps import diff_commits
+from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.commits import Commit
-from gitstate.repo.line import Line
 from gitstate.repo.objectstore import ObjectStore
 
 _MOST_REMEMBERED = 20_000
@@ -34,7 +35,10 @@ class Divergence:
 
 
 def first_divergence(
-    ours: tuple[ObjectStore, Line], theirs: tuple[ObjectStore, Line], path: Keys, ignore: list[Keys]
+    ours: tuple[ObjectStore, CommitIndex],
+    theirs: tuple[ObjectStore, CommitIndex],
+    path: Keys,
+    ignore: list[Keys],
 ) -> Divergence | None:
     """Compares first with first, second with second, and so on: runs may part and meet again."""
     digests = _Digests(ignore)
@@ -70,7 +74,9 @@ class _Digests:
         self._ignore = ignore
         self._known: dict[Any, bytes] = {}
 
-    def agree(self, old: encoding.View | None, new: encoding.View | None, path: Keys) -> bool:
+    def agree(
+        self, old: encoding.LazyValue | None, new: encoding.LazyValue | None, path: Keys
+    ) -> bool:
         if old is None or new is None:
             return old is new
         if old.fingerprint == new.fingerprint:
@@ -80,7 +86,7 @@ class _Digests:
         with reporting_damage():
             return self._digest(old, path) == self._digest(new, path)
 
-    def _digest(self, view: encoding.View, path: Keys) -> bytes:
+    def _digest(self, view: encoding.LazyValue, path: Keys) -> bytes:
         content = _hash(view.fingerprint)
         if (path, content) not in self._known:
             shape, digest = view.shape, content

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, TypeVar
 
-from gitstate.checkpoint import Checkpoint, Ref, describe, find
-from gitstate.history.search import Search, Text
-from gitstate.history.steps import Keys, PathReader, are_equal
+from gitstate._util.objects import Source
+from gitstate._util.paths import Wildcard, step_matches
+from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
+from gitstate.core.parts import Keys
+from gitstate.history.search import Search, SearchText
+from gitstate.history.steps import PathReader, are_equal
 from gitstate.history.summary import summarize
-from gitstate.objects import Source
-from gitstate.paths import Wildcard, step_matches
 from gitstate.repo.commits import Commit
-from gitstate.repo.repository import Repository, View
+from gitstate.repo.repository import ReadView, Repository
 
 T = TypeVar("T")
 
@@ -49,10 +50,10 @@ class Filter:
     ) -> None:
         self.path = path
         self._step, self._since, self._until = step, since, until
-        self._search = None if grep is None else Search(Text(grep), path)
+        self._search = None if grep is None else Search(SearchText(grep), path)
         self._reader = PathReader(path) if path else None
 
-    def passes(self, view: View, commit: Commit) -> bool:
+    def passes(self, view: ReadView, commit: Commit) -> bool:
         if (
             (self._step is not None and not step_matches(Wildcard(self._step), commit.step))
             or (self._since and commit.time < self._since)
@@ -76,7 +77,7 @@ class Filter:
 def checkpoints(
     repository: Repository, ref: Ref | None, all: bool, chosen: Filter
 ) -> Iterator[Checkpoint]:
-    def look(view: View, commit: Commit) -> Checkpoint | None:
+    def look(view: ReadView, commit: Commit) -> Checkpoint | None:
         return describe(commit) if chosen.passes(view, commit) else None
 
     return walk(repository, ref, look, all=all)
@@ -85,7 +86,7 @@ def checkpoints(
 def entries(
     repository: Repository, ref: Ref | None, all: bool, chosen: Filter
 ) -> Iterator[LogEntry]:
-    def look(view: View, commit: Commit) -> LogEntry | None:
+    def look(view: ReadView, commit: Commit) -> LogEntry | None:
         if not chosen.passes(view, commit):
             return None
         parent = parent_of(view, commit)
@@ -93,21 +94,21 @@ def entries(
             describe(commit),
             describe(parent) if parent else None,
             summarize(view.objects, parent, commit, chosen.path),
-            (all or ref is not None) and repository.line(view).place_of(commit) is None,
+            (all or ref is not None) and repository.commit_index(view).position_of(commit) is None,
             chosen.crossing(view.objects, commit),
         )
 
     return walk(repository, ref, look, all=all)
 
 
-def parent_of(view: View, commit: Commit) -> Commit | None:
+def parent_of(view: ReadView, commit: Commit) -> Commit | None:
     return view.objects.commit(commit.parent) if commit.parent else None
 
 
 def walk(
     repository: Repository,
     ref: Ref | None,
-    look: Callable[[View, Commit], T | None],
+    look: Callable[[ReadView, Commit], T | None],
     *,
     all: bool = False,
 ) -> Iterator[T]:
@@ -116,8 +117,8 @@ def walk(
     It reads a page at a time. After a prune it goes on with the checkpoints that are left.
     """
 
-    def start(view: View) -> list[Commit]:
-        others = view.lines.values() if all else ()
+    def start(view: ReadView) -> list[Commit]:
+        others = view.branches.values() if all else ()
         return [find(repository, view, ref), *map(view.objects.commit, others)]
 
     return _pages(repository, repository.reading(start), look, all)
@@ -126,12 +127,12 @@ def walk(
 def _pages(
     repository: Repository,
     waiting: list[Commit],
-    look: Callable[[View, Commit], T | None],
+    look: Callable[[ReadView, Commit], T | None],
     every_line: bool,
 ) -> Iterator[T]:
     size = 1
 
-    def next_page(view: View) -> tuple[list[T], list[Commit]]:
+    def next_page(view: ReadView) -> tuple[list[T], list[Commit]]:
         tips = waiting
         if not all(view.objects.find(commit.id) for commit in tips):
             tips = _left_by_prune(repository, view, max(c.number for c in tips), every_line)
@@ -155,12 +156,12 @@ def _pages(
 
 
 def _left_by_prune(
-    repository: Repository, view: View, highest: int, every_line: bool
+    repository: Repository, view: ReadView, highest: int, every_line: bool
 ) -> list[Commit]:
     """The newest checkpoint of each line that is numbered `highest` or lower."""
     tips = []
-    for tip in view.lines.values() if every_line else [view.main]:
-        line = repository.line(view).leading_to(tip, view.objects)
+    for tip in view.branches.values() if every_line else [view.main]:
+        line = repository.commit_index(view).leading_to(tip, view.objects)
         if count := line.count_below(highest + 1):
             tips.append(view.objects.commit(line.id(count - 1)))
     return tips

@@ -5,12 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from gitstate import encoding
-from gitstate.checkpoint import State, describe
+from gitstate._util.objects import Source
+from gitstate.core.checkpoint import State, describe
+from gitstate.core.parts import StatePath, full_path
 from gitstate.errors import BisectError, InvalidInputError, NotFoundError
 from gitstate.history.bisect import SKIP, Judge, Predicate, Shortcut
-from gitstate.history.search import Search, Text
-from gitstate.history.steps import StatePath, full_path
-from gitstate.objects import Source
+from gitstate.history.search import Search, SearchText
 from gitstate.repo.commits import Commit
 
 
@@ -39,7 +39,7 @@ def good_if(expression: str) -> Predicate:
 
 def bad_if_contains(text: str) -> Predicate:
     """Bad where the text is in the state, as `log(grep=text)` finds it."""
-    wanted = Text(text)
+    wanted = SearchText(text)
     return Judge(
         lambda state: not wanted.is_in([state.memory, state.decisions]),
         shortcut=_holding(wanted, is_good=False),
@@ -48,7 +48,7 @@ def bad_if_contains(text: str) -> Predicate:
 
 def bad_if_lost(text: str) -> Predicate:
     """Bad where the text is not in the state. A search begins where it first appears."""
-    wanted = Text(text)
+    wanted = SearchText(text)
 
     def start(source: Source, line: Iterable[Commit]) -> int:
         search = Search(wanted)
@@ -72,14 +72,14 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
 
     It is at `path`; by default in `memory.messages`, a session file's content, or the memory.
     """
-    from gitstate.history import health
+    from gitstate.core import conversation
 
     part, *keys = full_path(path) or ("memory",)
     inside = ("memory", *keys) if path else None
 
     def judge(state: State) -> object:
         try:
-            return health.check_state(getattr(state, part), inside).ok
+            return conversation.check_state(getattr(state, part), inside).ok
         except NotFoundError:
             return SKIP
 
@@ -87,14 +87,14 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
         # A session file begins empty, or with lines that show no format.
         for place, commit in enumerate(line):
             with suppress(NotFoundError):
-                if health.check_stored(source, commit, path).recognised:
+                if conversation.check_stored(source, commit, path).recognised:
                     return place
         raise NotFoundError(
             "No checkpoint on this line holds a conversation that can be checked. Give the path "
             "of its messages (--path)."
         )
 
-    return Judge(judge, plain=True, unknown=health.as_message, start=start)
+    return Judge(judge, plain=True, unknown=conversation.as_message, start=start)
 
 
 def bad_if_larger(size: int) -> Predicate:
@@ -107,7 +107,7 @@ def bad_if_larger(size: int) -> Predicate:
     )
 
 
-def _holding(wanted: Text, *, is_good: bool) -> Callable[[], Shortcut]:
+def _holding(wanted: SearchText, *, is_good: bool) -> Callable[[], Shortcut]:
     def begin() -> Shortcut:
         search = Search(wanted)
         return lambda source, commit: search.holds(source, commit) == is_good

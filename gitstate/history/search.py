@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gitstate import encoding
-from gitstate.encoding import Record, View
+from gitstate._util.objects import Source, TreeEntry
+from gitstate.core.parts import Keys, state_parts_of, value_at
+from gitstate.encoding import LazyValue, Record
+from gitstate.encoding.deserializing import has_tags, reporting_damage
 from gitstate.encoding.layout import TYPE_FILE, links_of, parse_name
-from gitstate.encoding.lifting import has_tags, reporting_damage
 from gitstate.errors import InvalidInputError
-from gitstate.history.steps import Keys, value_at, visible_parts
-from gitstate.objects import Entry, Source
 from gitstate.repo.commits import Commit
 
 _MOST_REMEMBERED = 200_000
 
 
-class Text:
+class SearchText:
     """Text to look for in keys and values: as it is, or as JSON inside a string would spell it."""
 
     def __init__(self, text: str) -> None:
@@ -74,12 +74,12 @@ class _Span(NamedTuple):
 class Search:
     """Looks for one text in many checkpoints, in the whole state or under a path."""
 
-    def __init__(self, text: Text, path: Keys = ()) -> None:
+    def __init__(self, text: SearchText, path: Keys = ()) -> None:
         self._text, self._path = text, path
         self._overlap = max(map(len, text.encoded))
         self._in_files = {_utf8(json.dumps(s, ensure_ascii=False)[1:-1]) for s in text.spellings}
-        self._known: dict[Entry, bool] = {}
-        self._spans: dict[Entry, _Span] = {}
+        self._known: dict[TreeEntry, bool] = {}
+        self._spans: dict[TreeEntry, _Span] = {}
         self._last: tuple[bytes, bool] = (b"", False)
 
     def holds(self, source: Source, commit: Commit | None) -> bool:
@@ -94,19 +94,19 @@ class Search:
 
     def _in_state(self, source: Source, commit: Commit) -> bool:
         if not self._path:
-            return any(self._in(source, part) for part in visible_parts(source, commit).values())
+            return any(self._in(source, part) for part in state_parts_of(source, commit).values())
         view = value_at(source, commit, self._path)
         if view is None:
             return False
         return self._in(source, view.entry) if view.entry else self._in_small(view)
 
-    def _in_small(self, view: View) -> bool:
+    def _in_small(self, view: LazyValue) -> bool:
         return self._may_be_in(view.fingerprint) and self._text.is_in(view.value(plain=True))
 
     def _may_be_in(self, stored: bytes) -> bool:
         return has_tags(stored) or any(spelling in stored for spelling in self._in_files)
 
-    def _in(self, source: Source, entry: Entry) -> bool:
+    def _in(self, source: Source, entry: TreeEntry) -> bool:
         known = self._known.get(entry)
         if known is None:
             if entry.is_folder:
@@ -119,7 +119,7 @@ class Search:
             self._known[entry] = known
         return known
 
-    def _in_folder(self, source: Source, folder: Entry) -> bool:
+    def _in_folder(self, source: Source, folder: TreeEntry) -> bool:
         entries = source.read_folder(folder.id)
         first = next(iter(entries), "")
         if not first[:1].isdigit():
@@ -136,7 +136,7 @@ class Search:
             if answer is None
         )
 
-    def _span(self, source: Source, entry: Entry) -> _Span:
+    def _span(self, source: Source, entry: TreeEntry) -> _Span:
         if entry not in self._spans:
             overlap = self._overlap
             if entry.is_folder:

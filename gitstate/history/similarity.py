@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from gitstate.encoding import View
+from gitstate.encoding import LazyValue
 from gitstate.history.align import Match, gaps, longest_rising
 
 _SIMILAR = 0.5
@@ -15,7 +15,7 @@ _RARE = 8
 _CANDIDATES = 3
 
 
-def pair_similar(old: Sequence[View], new: Sequence[View]) -> list[Match]:
+def pair_similar(old: Sequence[LazyValue], new: Sequence[LazyValue]) -> list[Match]:
     """Positions of the items to compare with each other, rising on both sides."""
     if not old or not new:
         return []
@@ -27,7 +27,7 @@ def pair_similar(old: Sequence[View], new: Sequence[View]) -> list[Match]:
     return sorted(matches)
 
 
-def _best_matches(old: Sequence[View], new: Sequence[View]) -> list[Match]:
+def _best_matches(old: Sequence[LazyValue], new: Sequence[LazyValue]) -> list[Match]:
     old_traits, new_traits = list(map(_traits, old)), list(map(_traits, new))
     holders = defaultdict(list)
     for j, traits in enumerate(new_traits):
@@ -53,17 +53,17 @@ def _best_matches(old: Sequence[View], new: Sequence[View]) -> list[Match]:
     return longest_rising(sorted(partners.items()))
 
 
-def _same_id(old: View, new: View) -> bool:
+def _same_id(old: LazyValue, new: LazyValue) -> bool:
     if old.shape != "dict" or new.shape != "dict":
         return False
     before, after = old.child("id"), new.child("id")
     return bool(before and after and before[1].fingerprint == after[1].fingerprint != b"null")
 
 
-def _traits(item: View) -> set[Hashable]:
+def _traits(item: LazyValue) -> set[Hashable]:
     """A bounded sample of an item's keys, values and words, the outermost first."""
     traits: set[Hashable] = set()
-    queue: list[tuple[Hashable, View]] = [(None, item)]
+    queue: list[tuple[Hashable, LazyValue]] = [(None, item)]
     for key, view in queue:
         if len(traits) >= _MAX_TRAITS:
             break

@@ -6,11 +6,12 @@ from typing import Any
 
 import orjson
 
-from gitstate.encoding import View
+from gitstate._util.objects import Source
+from gitstate._util.paths import format_path
+from gitstate.core.parts import Keys, value_at
+from gitstate.encoding import LazyValue
 from gitstate.history.differing import differing_items, differing_keys
-from gitstate.history.steps import Keys, are_equal, value_at
-from gitstate.objects import Source
-from gitstate.paths import format_path
+from gitstate.history.steps import are_equal
 from gitstate.repo.commits import Commit
 
 _MOST_PHRASES, _DEEPEST = 4, 4
@@ -39,7 +40,7 @@ def summarize(source: Source, old: Commit | None, new: Commit, path: Keys = ()) 
 
 
 def _phrases(
-    path: Keys, old: View | None, new: View | None, gists: dict[str, str]
+    path: Keys, old: LazyValue | None, new: LazyValue | None, gists: dict[str, str]
 ) -> Iterator[str]:
     if are_equal(old, new):
         return
@@ -71,7 +72,7 @@ def _phrases(
         yield f"{name} changed"
 
 
-def _list_change(old: View | None, new: View) -> tuple[str, View | None]:
+def _list_change(old: LazyValue | None, new: LazyValue) -> tuple[str, LazyValue | None]:
     """How many items were added, removed, edited and moved; and the last that was added."""
     if old is None:
         last = new.child(-1)
@@ -87,13 +88,13 @@ def _list_change(old: View | None, new: View) -> tuple[str, View | None]:
     return text, last[1] if last else None
 
 
-def _short(view: View) -> str | None:
+def _short(view: LazyValue) -> str | None:
     if view.is_large or len(view.fingerprint) > _SHORT_VALUE:
         return None
     return view.fingerprint.decode()
 
 
-def _text_change(old: View, new: View) -> str:
+def _text_change(old: LazyValue, new: LazyValue) -> str:
     olds, news = old.pieces(), new.pieces()
     shared = {piece.id for piece in olds if piece.id} & {piece.id for piece in news}
     before, after = (

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint
+from gitstate.core.checkpoint import Checkpoint
 from gitstate.errors import InvalidInputError
 from gitstate.importing import files, messages, step_files
 from gitstate.importing.messages import Progress

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from gitstate import encoding
+from gitstate._util.paths import format_path, parse_path
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint
+from gitstate.core.checkpoint import Checkpoint
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.importing.entries import is_message, step_names, times
 from gitstate.importing.files import JsonText
 from gitstate.importing.usage import usage_of
-from gitstate.paths import format_path, parse_path
 
 Progress = Callable[[int, int], object]
 """Is told how many checkpoints have been added, and of how many."""

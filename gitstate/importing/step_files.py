@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gitstate import encoding
+from gitstate._util.files import explaining_failures
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint, State
+from gitstate.core.checkpoint import Checkpoint, State
+from gitstate.core.saving import checked_name
 from gitstate.errors import (
     ConflictError,
     GitStateError,
@@ -24,8 +26,6 @@ from gitstate.errors import (
 )
 from gitstate.importing.entries import parse_time
 from gitstate.importing.files import read_file
-from gitstate.repo.disk import explaining_failures
-from gitstate.saving import checked_name
 
 _LEDGER = "step_files"
 _REQUIRED_KEYS = {"agent_id", "step", "memory"}

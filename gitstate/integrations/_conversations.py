@@ -7,10 +7,11 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint, parts_of
-from gitstate.encoding import View as Value
+from gitstate.core.checkpoint import Checkpoint
+from gitstate.core.parts import parts_of
+from gitstate.encoding import LazyValue as Value
 from gitstate.errors import ConflictError, InvalidInputError
-from gitstate.repo.repository import Repository, View
+from gitstate.repo.repository import ReadView, Repository
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ def read(agent: Agent) -> tuple[list[Any], Checkpoint | None]:
 def read_last(agent: Agent, count: int) -> list[Any]:
     """The newest `count` messages, reading only the segments that hold them."""
 
-    def from_the_end(repository: Repository, view: View) -> list[Any] | None:
+    def from_the_end(repository: Repository, view: ReadView) -> list[Any] | None:
         memory = parts_of(view.objects, view.head).get("memory")
         found = Value.of(memory, view.objects).child(KEY) if memory else None
         if found is None or found[1].shape != "list" or found[1].tags:

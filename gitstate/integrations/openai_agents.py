@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from gitstate import events
+from gitstate._util.threads import in_thread
 from gitstate.agent import ANY
-from gitstate.asynchronous import in_thread
+from gitstate.core import events
 from gitstate.errors import CorruptedSessionError
 from gitstate.integrations._conversations import KEY, read, read_last, retrying, step_name
 from gitstate.integrations._stores import StoreOrPath, as_store

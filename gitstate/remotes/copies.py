@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from gitstate.checkpoint import parts_of
+from gitstate.core.parts import parts_of
 from gitstate.errors import CorruptedStoreError, GitStateError, InvalidInputError, RemoteError
 from gitstate.remotes import address, naming
 from gitstate.remotes.dropped import Dropped
@@ -17,13 +17,13 @@ from gitstate.remotes.merging import Merged, Side, merge
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import Progress
 from gitstate.remotes.transport import RaceError, Remote
-from gitstate.repo import branches, refs, tracking, writer
+from gitstate.repo import branches, refs, remote_state, writer
 from gitstate.repo.commits import NotACheckpointError
 from gitstate.repo.disk import Disk
 from gitstate.repo.lock import locked
 from gitstate.repo.quarantine import Arrived
-from gitstate.repo.repository import Repository, View, highest_of
-from gitstate.repo.tracking import Seen
+from gitstate.repo.remote_state import RemoteState
+from gitstate.repo.repository import ReadView, Repository, highest_of
 
 if TYPE_CHECKING:
     from gitstate.store import Store
@@ -39,25 +39,25 @@ class Local:
     """An agent at one moment, with what it then knew of the remote."""
 
     repository: Repository
-    view: View
-    record: Seen | None
+    view: ReadView
+    record: RemoteState | None
     prefix: str
 
     @classmethod
     def of(cls, store: Store, name: str, url: str, listing: Listing, whole_store: bool) -> Local:
         repository = store._saver(name).repository
-        view, record = View(repository.objects, None, {}, 0, b"", None), None
+        view, record = ReadView(repository.objects, None, {}, 0, b"", None), None
         if repository.exists():
             note_clone(repository, store.lock_timeout)
             # Under the lock: with a record newer than the view, a push would rewind the remote.
             with writer.writing(repository, store.lock_timeout) as view:
                 record = recorded(repository.disk, url)
         prefix = naming.prefix_of(name)
-        is_at_top = record is not None and not record.prefix and bool(listing.lines(""))
+        is_at_top = record is not None and not record.prefix and bool(listing.branches(""))
         # An empty remote that was given with --all is the store's, whichever agent comes first.
-        is_the_stores = not listing.lines("") and _store_url(store) == url
+        is_the_stores = not listing.branches("") and _store_url(store) == url
         if not whole_store and (is_at_top or not (listing.prefixes or is_the_stores)):
-            prefix = record.prefix if record and not listing.lines("") else ""
+            prefix = record.prefix if record and not listing.branches("") else ""
         return cls(repository, view, record, prefix)
 
     @property
@@ -65,28 +65,28 @@ class Local:
         return self.repository.name
 
     @property
-    def seen(self) -> Seen:
-        return self.record if self.record and self.record.prefix == self.prefix else Seen()
+    def seen(self) -> RemoteState:
+        return self.record if self.record and self.record.prefix == self.prefix else RemoteState()
 
     @property
     def was_damaged(self) -> bool:
-        return not tracking.damage(self.repository.disk) <= self.seen.damaged
+        return not remote_state.damage(self.repository.disk) <= self.seen.damaged
 
     @property
     def was_rewritten(self) -> bool:
         """Whether a prune or a purge has since taken objects that this view holds."""
         objects = Repository(self.repository.disk.root, self.name).view().objects
-        return not all(objects.find(tip) for tip in self.view.lines.values())
+        return not all(objects.find(tip) for tip in self.view.branches.values())
 
     def has_seen(self, listing: Listing) -> bool:
         """Whether the remote is where we left it, and whatever we lack of it we chose to drop."""
         is_whole = not self.was_damaged and self.view.highest >= self.seen.highest
-        return listing.lines(self.prefix) == self.seen.lines and is_whole
+        return listing.branches(self.prefix) == self.seen.branches and is_whole
 
     def merged(self, ours: Side, theirs: Side) -> Merged:
         return merge(ours, theirs, self.seen, we_were_damaged=self.was_damaged)
 
-    def sighting(self, theirs: Side, listing: Listing) -> Seen:
+    def sighting(self, theirs: Side, listing: Listing) -> RemoteState:
         tags = {} if self.prefix else listing.tags
         objects = theirs.view.objects
         steps = {
@@ -94,36 +94,36 @@ class Local:
             for name, id in tags.items()
             if self.seen.has_tag(name) or branches.is_step_tag(objects, name, id)
         }
-        seen = tracking.sighting(self.repository.disk, theirs.view, theirs.commits, steps)
+        seen = remote_state.sighting(self.repository.disk, theirs.view, theirs.commits, steps)
         return seen._replace(prefix=self.prefix)
 
 
 def note_clone(repository: Repository, timeout: float) -> None:
     if not repository.view().generation:
         with writer.exclusive(repository, timeout):
-            tracking.note_clone(repository, repository.view())
+            remote_state.note_clone(repository, repository.view())
 
 
-def recorded(disk: Disk, url: str) -> Seen | None:
-    if found := tracking.read(disk, url):
+def recorded(disk: Disk, url: str) -> RemoteState | None:
+    if found := remote_state.read(disk, url):
         return found
-    return tracking.read(disk, tracking.ORIGIN) if _is_origin(disk, url) else None
+    return remote_state.read(disk, remote_state.ORIGIN) if _is_origin(disk, url) else None
 
 
 def _is_origin(disk: Disk, url: str) -> bool:
     with suppress(InvalidInputError):
-        return address.parse(tracking.origin_url(disk) or "").url == url
+        return address.parse(remote_state.origin_url(disk) or "").url == url
     return False
 
 
 def remote_side(objects: Arrived, fetched: Listing, local: Local, url: str) -> Side:
-    lines = fetched.lines(local.prefix)
+    lines = fetched.branches(local.prefix)
     with judging(local.name, url):
         if refs.MAIN not in lines:
             raise CorruptedStoreError("It has no whole branch `main`.")
         abandoned = {ref: tip for ref, tip in lines.items() if ref != refs.MAIN}
         highest = highest_of([objects.commit(tip) for tip in lines.values()])
-        side = Side(View(objects, lines[refs.MAIN], abandoned, highest, b"", None))
+        side = Side(ReadView(objects, lines[refs.MAIN], abandoned, highest, b"", None))
         parts_of(objects, side.view.head)
         highest = highest_of(list(side.commits.values()))
         side.view = side.view._replace(highest=highest)
@@ -173,7 +173,7 @@ def remote_for(
     """At the URL given, else the last one that the agent used, else the store's."""
     if url is None and name is not None:
         disk = store._saver(name).repository.disk
-        url, origin = tracking.last_url(disk), tracking.origin_url(disk)
+        url, origin = remote_state.last_url(disk), remote_state.origin_url(disk)
         if url is None or _is_origin(disk, url):
             url = origin  # With any password that its owner had git keep there.
     if url is None:
@@ -187,12 +187,12 @@ def remote_for(
 
 
 def _store_url(store: Store) -> str | None:
-    return tracking.last_url(Disk(str(store.path / _STORE_RECORDS)))
+    return remote_state.last_url(Disk(str(store.path / _STORE_RECORDS)))
 
 
 def remember_for_store(store: Store, url: str) -> None:
     disk = Disk(str(store.path / _STORE_RECORDS))
-    if tracking.last_url(disk) != url:
+    if remote_state.last_url(disk) != url:
         Disk(str(store.path)).make_folder(_STORE_RECORDS)
         with locked(disk, "lock", store.lock_timeout):
-            tracking.remember_url(disk, url)
+            remote_state.remember_url(disk, url)

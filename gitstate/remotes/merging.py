@@ -7,14 +7,14 @@ One that a side had and no longer has was pruned there, and goes. In any doubt i
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gitstate.maintenance import with_needs
+from gitstate.core.retention import with_needs
 from gitstate.remotes.dropped import Dropped
 from gitstate.repo import branches
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.pruning import Rewritten, reparent
-from gitstate.repo.repository import View
-from gitstate.repo.tracking import Seen, lasting_part, mark, position
+from gitstate.repo.remote_state import RemoteState, lasting_part, mark, position
+from gitstate.repo.repository import ReadView
 
 Mark = bytes
 
@@ -22,7 +22,7 @@ Mark = bytes
 class Side:
     """One copy's checkpoints, by mark."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ReadView) -> None:
         by_id = view.commits()
         marks: dict[bytes | None, Mark] = {id: mark(commit) for id, commit in by_id.items()}
         self.view = view
@@ -55,7 +55,7 @@ class Merged(NamedTuple):
     """Each checkpoint that one side has purged, as it was and as it is, oldest first."""
 
 
-def merge(ours: Side, theirs: Side, seen: Seen, *, we_were_damaged: bool) -> Merged:
+def merge(ours: Side, theirs: Side, seen: RemoteState, *, we_were_damaged: bool) -> Merged:
     """After damage here, what we lack may have been lost and not pruned, so it comes back."""
     gone = _dropped(ours, by=theirs, seen=seen) - _overwritten(ours, theirs, seen)
     gone |= {key for key in ours.commits.keys() - theirs.commits.keys() if key in theirs.dropped}
@@ -81,7 +81,7 @@ def merge(ours: Side, theirs: Side, seen: Seen, *, we_were_damaged: bool) -> Mer
     batch, highest = Batch(), max(ours.view.highest, theirs.view.highest)
     written = _relinked(batch, (ours, theirs), kept, purged)
     commits = {commit.id: commit for commit in written.values()}
-    lines = branches.name_lines(commits, written[head].id, commits)
+    lines = branches.name_branches(commits, written[head].id, commits)
     history = reparent(batch, commits, commits, lines, highest)
     their_tip = next((c for c in history.commits.values() if rival and mark(c) == rival), None)
     received, dropped = kept - ours.commits.keys(), ours.commits.keys() - kept
@@ -90,7 +90,7 @@ def merge(ours: Side, theirs: Side, seen: Seen, *, we_were_damaged: bool) -> Mer
     return Merged(history, batch, highest, len(received), len(dropped), their_tip, twins)
 
 
-def _dropped(side: Side, *, by: Side, seen: Seen) -> set[Mark]:
+def _dropped(side: Side, *, by: Side, seen: RemoteState) -> set[Mark]:
     """The side's checkpoints that the other one has pruned or purged."""
     lacking = side.commits.keys() - by.commits.keys()
     if not lacking:
@@ -108,7 +108,7 @@ def _dropped(side: Side, *, by: Side, seen: Seen) -> set[Mark]:
     return known | {key for key in unseen if side.commits[key].number not in numbers}
 
 
-def _overwritten(ours: Side, theirs: Side, seen: Seen) -> set[Mark]:
+def _overwritten(ours: Side, theirs: Side, seen: RemoteState) -> set[Mark]:
     """Our checkpoints whose numbers the remote now has on other saves.
 
     It may have been put back from a backup, or started afresh, and have dropped none on purpose.
@@ -125,7 +125,7 @@ def _overwritten(ours: Side, theirs: Side, seen: Seen) -> set[Mark]:
 
 
 def _heads(
-    ours: Side, theirs: Side, seen: Seen, purged: Mapping[Mark, Mark], we_were_damaged: bool
+    ours: Side, theirs: Side, seen: RemoteState, purged: Mapping[Mark, Mark], we_were_damaged: bool
 ) -> tuple[Mark, Mark | None]:
     """The live tip; and the remote's, if neither side's move follows from the other's."""
     assert theirs.head

@@ -42,7 +42,7 @@ class Listing:
     def prefixes(self) -> list[str]:
         return sorted(filter(None, self._lines))
 
-    def lines(self, prefix: str) -> dict[str, bytes]:
+    def branches(self, prefix: str) -> dict[str, bytes]:
         """By the names that they have in the agent's own repository."""
         return self._lines.get(prefix, {})
 

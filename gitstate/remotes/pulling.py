@@ -6,16 +6,18 @@ import logging
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from gitstate import events
-from gitstate.checkpoint import describe, parts_of
+from gitstate.core import events
+from gitstate.core.checkpoint import describe
+from gitstate.core.parts import parts_of
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError, RemoteError
-from gitstate.remotes import copies, naming, purging, spreading
+from gitstate.redaction import purging
+from gitstate.remotes import copies, naming, purge_replay
 from gitstate.remotes.copies import Local
 from gitstate.remotes.merging import Merged, Side
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PullReport
 from gitstate.remotes.transport import RaceError, Remote
-from gitstate.repo import packing, refs, replacing, tracking, writer
+from gitstate.repo import packing, refs, remote_state, rewriting, writer
 from gitstate.repo.quarantine import Arrived, Quarantine, quarantine
 
 if TYPE_CHECKING:
@@ -33,14 +35,14 @@ def pull(store: Store, name: str | None, remote: Remote, missing_ok: bool) -> li
         with quarantine(str(store.path)) as place:
             listing = Listing(remote.list_refs(place))
             names = _agents(remote, place, listing) if name is None else [name]
-        if not names and (listing.lines("") or not missing_ok):
+        if not names and (listing.branches("") or not missing_ok):
             raise _absent(remote.url, None, listing)
         for each in names:
             if each not in done:
                 read.append(Local.of(store, each, remote.url, listing, name is None))
         behind = []
         for local in read:
-            is_missing = not listing.lines(local.prefix)
+            is_missing = not listing.branches(local.prefix)
             if is_missing and not missing_ok:
                 raise _absent(remote.url, local.name, listing)
             if is_missing or (local.view.main and local.has_seen(listing)):
@@ -87,7 +89,7 @@ def _agents(remote: Remote, place: Quarantine, listing: Listing) -> list[str]:
 
 
 def _absent(url: str, name: str | None, listing: Listing) -> AgentNotFoundError:
-    if name is None and listing.lines(""):
+    if name is None and listing.branches(""):
         return AgentNotFoundError(
             f"{url} holds one agent, not a store. Give it a name: `gitstate pull AGENT URL`."
         )
@@ -99,9 +101,9 @@ def _absent(url: str, name: str | None, listing: Listing) -> AgentNotFoundError:
 
 def _unchanged(store: Store, local: Local, url: str, is_missing: bool) -> PullReport:
     repository, head = local.repository, local.view.head
-    if head and tracking.last_url(repository.disk) != url:
+    if head and remote_state.last_url(repository.disk) != url:
         with writer.exclusive(repository, store.lock_timeout):
-            tracking.remember_url(repository.disk, url)
+            remote_state.remember_url(repository.disk, url)
     return PullReport(local.name, url, describe(head) if head else None, missing=is_missing)
 
 
@@ -115,7 +117,7 @@ def _take_in(
     theirs = copies.remote_side(arrived, fetched, local, url)
     merged = local.merged(ours, theirs)
     with copies.judging(name, url):
-        texts = spreading.purged_texts(arrived, merged.twins)
+        texts = purge_replay.purged_texts(arrived, merged.twins)
     # Our own saves come first: once the pull is in, nothing here tells the texts any more.
     # Not beside a prune, though, whose checkpoints would pass for new saves once rewritten.
     is_only_purged = 0 < merged.dropped == sum(old.id in ours.by_id for old, _ in merged.twins)
@@ -135,32 +137,32 @@ def _take_in(
         if copies.recorded(repository.disk, url) != local.record or local.was_rewritten:
             raise RaceError(f"Others kept pruning, pushing or pulling {name!r}. Pull again.")
         objects = {}
-        if view.lines != local.view.lines or view.highest != local.view.highest:
+        if view.branches != local.view.branches or view.highest != local.view.highest:
             ours = Side(view)  # Saves went on meanwhile.
             merged = local.merged(ours, theirs)
             objects = {id: arrived.read(id) for id in _wanted(arrived, ours, merged, wanted)}
         history = merged.history
-        is_changed = _ends(history.lines) != _ends(view.lines)
+        is_changed = _ends(history.branches) != _ends(view.branches)
         if is_changed:
             if staged:
                 arrived.admit(staged, repository.disk)
                 repository.objects.packs(rescan=True)
             objects |= merged.batch.objects
-            replacing.replace(repository, view, ours.by_id, history, objects, merged.highest)
+            rewriting.replace(repository, view, ours.by_id, history, objects, merged.highest)
         # The second test is for a pull that was cut short here: what was purged must still go.
         if ours.by_id.keys() <= history.commits.keys() and local.seen.marks <= seen.marks:
             packing.merge_small_packs(repository.disk, repository.objects.packs(rescan=True))
         else:
-            replacing.drop_unreachable(repository)
-        tracking.write(repository.disk, url, seen)
-        tracking.remember_url(repository.disk, url)
+            rewriting.drop_unreachable(repository)
+        remote_state.write(repository.disk, url, seen)
+        remote_state.remember_url(repository.disk, url)
 
-    head = describe(history.commits[history.lines[refs.MAIN]])
+    head = describe(history.commits[history.branches[refs.MAIN]])
     rival = describe(merged.theirs) if merged.theirs else None
     if _purge(store, name, texts):
-        now = {tracking.position(c): c for c in repository.view().commits().values()}
-        head = describe(now[tracking.position(history.commits[history.lines[refs.MAIN]])])
-        rival = describe(now[tracking.position(merged.theirs)]) if merged.theirs else None
+        now = {remote_state.position(c): c for c in repository.view().commits().values()}
+        head = describe(now[remote_state.position(history.commits[history.branches[refs.MAIN]])])
+        rival = describe(now[remote_state.position(merged.theirs)]) if merged.theirs else None
     received, dropped = merged.received + purged[name], merged.dropped + purged[name]
     if is_changed := is_changed or name in purged:
         cause = f"received {received} from {url}"

@@ -6,23 +6,24 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gitstate import events
-from gitstate.checkpoint import describe
+from gitstate.core import events
+from gitstate.core.checkpoint import describe
+from gitstate.core.save_hooks import INSIDE_A_HOOK
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError
-from gitstate.remotes import copies, naming, scanning
+from gitstate.redaction import secret_gate
+from gitstate.remotes import copies, naming
 from gitstate.remotes.copies import Local
 from gitstate.remotes.dropped import Dropped
 from gitstate.remotes.merging import Side
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PushReport
 from gitstate.remotes.transport import Remote, Update
-from gitstate.repo import branches, journal, refs, tracking, writer
+from gitstate.repo import branches, journal, refs, remote_state, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.quarantine import Arrived, Quarantine, quarantine
-from gitstate.repo.repository import View
-from gitstate.repo.tracking import Seen, mark
-from gitstate.savehooks import INSIDE_A_HOOK
+from gitstate.repo.remote_state import RemoteState, mark
+from gitstate.repo.repository import ReadView
 
 if TYPE_CHECKING:
     from gitstate.store import Store
@@ -34,8 +35,8 @@ _MOST_TAGS = 100
 @dataclass
 class _Plan:
     local: Local
-    before: Seen
-    after: Seen
+    before: RemoteState
+    after: RemoteState
     new: list[Commit]
     updates: list[Update]
 
@@ -66,7 +67,7 @@ def push(store: Store, name: str | None, remote: Remote, allow_secrets: bool) ->
             plans = [_plan(local, held[local.name], listing, batch) for local in read]
             if not allow_secrets:
                 outgoing = [(plan.local.name, plan.local.view.objects, plan.new) for plan in plans]
-                scanning.require_no_secrets(outgoing, remote.progress)
+                secret_gate.require_no_secrets(outgoing, remote.progress)
             if changed := [plan for plan in plans if plan.updates]:
                 _note_drops(remote, place, listing, changed, batch)
                 place.add(batch.objects)
@@ -82,7 +83,7 @@ def push(store: Store, name: str | None, remote: Remote, allow_secrets: bool) ->
 
 def _require_not_one_agents(remote: Remote, place: Quarantine, listing: Listing) -> None:
     """The agent would be there twice, and no save or purge would reach the first copy again."""
-    if listing.prefixes or refs.MAIN not in listing.lines(""):
+    if listing.prefixes or refs.MAIN not in listing.branches(""):
         return
     if branches.is_checkpoint(Arrived(place), remote.fetch(place, [refs.MAIN])[refs.MAIN]):
         raise InvalidInputError(
@@ -110,10 +111,12 @@ def _note_drops(
 
 def _held_by_remote(
     remote: Remote, place: Quarantine, listing: Listing, agents: list[Local]
-) -> dict[str, Seen]:
+) -> dict[str, RemoteState]:
     """What the remote has of each agent. Raises a conflict if that is anything that we lack."""
-    held = {local.name: local.seen if local.has_seen(listing) else Seen() for local in agents}
-    moved = [a for a in agents if listing.lines(a.prefix) and not held[a.name].lines]
+    held = {
+        local.name: local.seen if local.has_seen(listing) else RemoteState() for local in agents
+    }
+    moved = [a for a in agents if listing.branches(a.prefix) and not held[a.name].branches]
     if not moved:
         return held
     place.borrow(local.repository.disk for local in moved)
@@ -137,7 +140,7 @@ def _held_by_remote(
 def _conflict(local: Local, ours: Side, theirs: Side) -> str | None:
     merged = local.merged(ours, theirs)
     is_related = not theirs.commits.keys().isdisjoint({*ours.commits, *local.seen.marks})
-    if not (is_related or local.seen.lines):
+    if not (is_related or local.seen.branches):
         return "shares no checkpoint with this copy (if it is another agent, use another remote)"
     if merged.received:
         return (
@@ -145,14 +148,17 @@ def _conflict(local: Local, ours: Side, theirs: Side) -> str | None:
         )
     if merged.dropped:
         return "was pruned or purged"
-    if merged.theirs or mark(merged.history.commits[merged.history.lines[refs.MAIN]]) != ours.head:
+    if (
+        merged.theirs
+        or mark(merged.history.commits[merged.history.branches[refs.MAIN]]) != ours.head
+    ):
         return "was restored to another checkpoint"
     if not theirs.commits.keys() - ours.commits.keys() <= local.seen.marks:
         return "has checkpoints that this copy has pruned, and never saw there"
     return None
 
 
-def _plan(local: Local, before: Seen, listing: Listing, batch: Batch) -> _Plan:
+def _plan(local: Local, before: RemoteState, listing: Listing, batch: Batch) -> _Plan:
     view, prefix = local.view, local.prefix
     if only_grew := _holds_all(view, before):
         new = _beyond(view, before.marks)
@@ -162,7 +168,7 @@ def _plan(local: Local, before: Seen, listing: Listing, batch: Batch) -> _Plan:
         new = [commit for key, commit in commits.items() if key not in before.marks]
         marks = frozenset(commits)
 
-    changes = branches.differences(before.lines, view.lines)
+    changes = branches.differences(before.branches, view.branches)
     tags = {} if prefix else _tags(view, before, listing, only_grew, new)
     updates = [
         Update(name, id, is_forced=True)
@@ -174,24 +180,24 @@ def _plan(local: Local, before: Seen, listing: Listing, batch: Batch) -> _Plan:
     if changes or updates:
         # `main` is always named, so that the push fails whole if someone has moved it.
         for ref, id in {**changes, refs.MAIN: view.main}.items():
-            updates.append(Update(naming.remote_ref(prefix, ref), id, before.lines.get(ref)))
+            updates.append(Update(naming.remote_ref(prefix, ref), id, before.branches.get(ref)))
     step_tags = [name for name, id in tags.items() if id]
-    after = tracking.sighting(local.repository.disk, view, marks, step_tags)
+    after = remote_state.sighting(local.repository.disk, view, marks, step_tags)
     return _Plan(local, before, after._replace(prefix=prefix), new, updates)
 
 
-def _holds_all(view: View, before: Seen) -> bool:
+def _holds_all(view: ReadView, before: RemoteState) -> bool:
     """Whether the remote's very commits are all still here."""
-    objects, tips = view.objects, set(view.lines.values())
+    objects, tips = view.objects, set(view.branches.values())
     return all(
         tip in tips or (objects.find(tip) and branches.contains(objects, tips, objects.commit(tip)))
-        for tip in before.lines.values()
+        for tip in before.branches.values()
     )
 
 
-def _beyond(view: View, known: frozenset[bytes]) -> list[Commit]:
+def _beyond(view: ReadView, known: frozenset[bytes]) -> list[Commit]:
     found: dict[bytes, Commit] = {}
-    for tip in view.lines.values():
+    for tip in view.branches.values():
         for commit in view.objects.ancestry(tip):
             if commit.id in found or mark(commit) in known:
                 break
@@ -200,12 +206,12 @@ def _beyond(view: View, known: frozenset[bytes]) -> list[Commit]:
 
 
 def _tags(
-    view: View, before: Seen, listing: Listing, only_grew: bool, new: list[Commit]
+    view: ReadView, before: RemoteState, listing: Listing, only_grew: bool, new: list[Commit]
 ) -> dict[str, bytes | None]:
     """The value of each step tag that the remote has, and of more while there is room."""
     ours = {name: id for name, id in listing.tags.items() if before.has_tag(name)}
     parsed = {commit.id: commit for commit in new}
-    end = before.lines.get(refs.MAIN) if only_grew else None
+    end = before.branches.get(refs.MAIN) if only_grew else None
     walked, tip = [], view.main
     while tip and tip != end:
         walked.append(parsed.get(tip) or view.objects.commit(tip))
@@ -219,13 +225,13 @@ def _tags(
 
 def _record(store: Store, url: str, plan: _Plan) -> PushReport:
     local, repository = plan.local, plan.local.repository
-    if plan.after != local.record or tracking.last_url(repository.disk) != url:
+    if plan.after != local.record or remote_state.last_url(repository.disk) != url:
         with writer.exclusive(repository, store.lock_timeout):
             # Another transfer may have seen the remote later, or the agent may be a new one.
             is_current = copies.recorded(repository.disk, url) == local.record
             if is_current and repository.view().highest >= local.view.highest:
-                tracking.write(repository.disk, url, plan.after)
-                tracking.remember_url(repository.disk, url)
+                remote_state.write(repository.disk, url, plan.after)
+                remote_state.remember_url(repository.disk, url)
     assert local.view.head
     head, sent = describe(local.view.head), len(plan.new)
     dropped = len(plan.before.marks) + sent - len(plan.after.marks)

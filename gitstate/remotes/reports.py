@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from gitstate.checkpoint import Checkpoint
+from gitstate.core.checkpoint import Checkpoint
 
 Progress: TypeAlias = Callable[[str], None]
 """Is told what is going on, in a line for a person. An empty one means that git may ask them."""

@@ -10,18 +10,18 @@ from gitstate.repo.disk import Disk
 from gitstate.repo.lookup import newest_with_step
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.refs import ABANDONED, MAIN
-from gitstate.repo.repository import Repository, View
+from gitstate.repo.repository import ReadView, Repository
 
 MOVED = "refs/heads/moved/"
 
 
-def checkout(repository: Repository, view: View, target: Commit) -> dict[str, bytes | None]:
+def checkout(repository: Repository, view: ReadView, target: Commit) -> dict[str, bytes | None]:
     """The changes that make `target` the live tip, and keep the line left behind."""
     objects = view.objects
-    old = repository.line(view)
+    old = repository.commit_index(view)
     new = old.leading_to(target.id, objects)
-    left = takewhile(lambda commit: new.place_of(commit) is None, objects.ancestry(view.main))
-    joined = takewhile(lambda commit: old.place_of(commit) is None, objects.ancestry(target.id))
+    left = takewhile(lambda commit: new.position_of(commit) is None, objects.ancestry(view.main))
+    joined = takewhile(lambda commit: old.position_of(commit) is None, objects.ancestry(target.id))
     changes: dict[str, bytes | None] = {}
     for step in {commit.step for commit in (*left, *joined)}:
         newest = newest_with_step(new, objects, step)
@@ -29,7 +29,7 @@ def checkout(repository: Repository, view: View, target: Commit) -> dict[str, by
 
     abandoned = {name: tip for name, tip in view.abandoned.items() if tip != target.id}
     head = view.head
-    if head and new.place_of(head) is None and not contains(objects, abandoned.values(), head):
+    if head and new.position_of(head) is None and not contains(objects, abandoned.values(), head):
         abandoned[abandoned_name(head, abandoned)] = head.id
     return changes | differences(view.abandoned, abandoned) | {MAIN: target.id}
 
@@ -43,7 +43,7 @@ def contains(objects: ObjectStore, tips: Iterable[bytes], wanted: Commit) -> boo
     return False
 
 
-def name_lines(
+def name_branches(
     commits: Mapping[bytes, Commit], main: bytes | None, tips: Iterable[bytes]
 ) -> dict[str, bytes]:
     """`main`, and an abandoned branch for each tip that no other line passes through."""
@@ -92,7 +92,7 @@ def is_step_tag(objects: ObjectStore, name: str, id: bytes) -> bool:
 
 
 def sort_refs(
-    disk: Disk, view: View, expected: Mapping[str, bytes]
+    disk: Disk, view: ReadView, expected: Mapping[str, bytes]
 ) -> tuple[dict[str, bytes], dict[str, bytes]]:
     """The refs on disk: ours, and those that a user added with stock git, work trees included."""
     found = refs.read_all(disk)

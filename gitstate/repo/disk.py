@@ -4,15 +4,14 @@ No descriptor outlives a call: a process may use any number of agents, and anoth
 replace any file between two calls.
 """
 
-import errno
 import os
 import stat
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
-from gitstate.errors import GitStateError, StorageError
+from gitstate._util.files import flush
 
 # A stranger's repository may hold links that lead out of it, and pipes that never answer.
 _SAFELY = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
@@ -21,33 +20,6 @@ TEMPORARY = "gitstate/tmp"
 DAMAGED = "gitstate/damaged"
 SPARES = "gitstate/spares"
 _NEW_FOLDER = "tmp-folder"
-
-_NEXT_STEPS = {
-    errno.ENOSPC: "Free some space and try again.",
-    errno.EDQUOT: "Free some space and try again.",
-    errno.EACCES: "Check the folder's owner and permissions.",
-    errno.EPERM: "Check the folder's owner and permissions.",
-    errno.EROFS: "Copy the store to a writable disk to change it.",
-    errno.EMFILE: "Close some files or raise the limit (ulimit -n).",
-    errno.ELOOP: "gitstate follows no link inside a repository: replace it with a real file.",
-    errno.ENOTDIR: "A file stands where a folder is needed: choose another path.",
-    errno.EEXIST: "A file stands where a folder is needed: choose another path.",
-}
-
-
-@contextmanager
-def explaining_failures(action: str) -> Iterator[None]:
-    """Turns the system's errors into a `StorageError` that says "Could not <action>"."""
-    try:
-        yield
-    except GitStateError:
-        raise
-    except OSError as cause:
-        place = f" ({cause.filename})" if cause.filename else ""
-        next_step = _NEXT_STEPS.get(cause.errno or 0, "Check the disk and try again.")
-        error = StorageError(f"Could not {action}: {cause.strerror or cause}{place}. {next_step}")
-        error.errno = cause.errno
-        raise error from cause
 
 
 def read_at(descriptor: int, offset: int, length: int) -> bytes:
@@ -62,23 +34,6 @@ def write_all(descriptor: int, data: bytes) -> None:
     written = os.write(descriptor, data)
     while written < len(data):
         written += os.write(descriptor, memoryview(data)[written:])
-
-
-def flush(descriptor: int, *, folder: bool = False) -> None:
-    if sys.platform == "darwin":
-        import fcntl
-
-        # A plain fsync stops at the drive's cache there. Some file systems offer nothing better.
-        try:
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-        except OSError as error:
-            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
-                raise
-            os.fsync(descriptor)
-    elif sys.platform == "linux" and not folder:
-        os.fdatasync(descriptor)
-    else:
-        os.fsync(descriptor)
 
 
 class Disk:

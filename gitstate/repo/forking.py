@@ -1,10 +1,10 @@
 """Filling a new repository with another's history."""
 
 from gitstate.repo import branches, journal, packing, refs
+from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import COMMIT
-from gitstate.repo.line import Line
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.repository import highest_of
 
@@ -15,5 +15,5 @@ def copy_line(objects: ObjectStore, tip: Commit, target: Disk) -> None:
     commits = [id for id, kind in wanted.items() if kind == COMMIT]
     packing.write_pack(target, wanted.keys(), objects.read, commits)
     refs.pack(target, {refs.MAIN: tip.id, **branches.tags_of(objects.ancestry(tip.id))})
-    Line().leading_to(tip.id, objects).save(target)
+    CommitIndex().leading_to(tip.id, objects).save(target)
     journal.start(target, {refs.MAIN: tip.id}, highest_of([tip]))

@@ -8,8 +8,8 @@ from typing import cast
 
 from zlib_ng import zlib_ng
 
+from gitstate._util.objects import TreeEntry
 from gitstate.errors import CorruptedStoreError
-from gitstate.objects import Entry
 
 COMMIT, TREE, BLOB, TAG = 1, 2, 3, 4
 KIND_NAMES = {COMMIT: b"commit", TREE: b"tree", BLOB: b"blob", TAG: b"tag"}
@@ -43,7 +43,7 @@ def uncompressed_zlib(data: bytes) -> bytes:
     return b"".join((b"\x78\x01\x01", lengths, data, zlib_ng.adler32(data).to_bytes(4)))
 
 
-def serialise_tree(entries: Mapping[str, Entry]) -> bytes:
+def serialise_tree(entries: Mapping[str, TreeEntry]) -> bytes:
     rows = sorted(
         [(name + "/" if entry.is_folder else name, name, entry) for name, entry in entries.items()]
     )
@@ -60,11 +60,13 @@ def tree_rows(data: bytes) -> list[tuple[bytes, bytes, bytes]]:
     return _TREE_ENTRY.findall(data)
 
 
-def parse_tree(data: bytes) -> dict[str, Entry]:
+def parse_tree(data: bytes) -> dict[str, TreeEntry]:
     rows = tree_rows(data)
     if sum(len(mode) + len(name) + 22 for mode, name, _ in rows) != len(data):
         raise CorruptedStoreError("A stored folder is not a git tree. Run `gitstate verify`.")
-    return {name.decode(errors="replace"): Entry(id, mode == b"40000") for mode, name, id in rows}
+    return {
+        name.decode(errors="replace"): TreeEntry(id, mode == b"40000") for mode, name, id in rows
+    }
 
 
 class Batch:
@@ -78,8 +80,8 @@ class Batch:
         self.objects[id] = (kind, data)
         return id
 
-    def add_file(self, data: bytes) -> Entry:
-        return Entry(self.add(BLOB, data), False)
+    def add_file(self, data: bytes) -> TreeEntry:
+        return TreeEntry(self.add(BLOB, data), False)
 
-    def add_folder(self, entries: Mapping[str, Entry]) -> Entry:
-        return Entry(self.add(TREE, serialise_tree(entries)), True)
+    def add_folder(self, entries: Mapping[str, TreeEntry]) -> TreeEntry:
+        return TreeEntry(self.add(TREE, serialise_tree(entries)), True)

@@ -4,10 +4,10 @@ import re
 from itertools import chain, islice
 
 from gitstate.errors import CheckpointNotFoundError, PrunedError
+from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.commits import Commit
-from gitstate.repo.line import Line
 from gitstate.repo.objectstore import ObjectStore
-from gitstate.repo.repository import Repository, View
+from gitstate.repo.repository import ReadView, Repository
 
 _NUMBER = re.compile(r"@?([0-9]{1,18})")
 _BACK = re.compile(r"HEAD(?:~([0-9]{1,18})|([~^]*))")
@@ -15,7 +15,7 @@ _COMMIT = re.compile(r"[0-9a-fA-F]{7,40}")
 _STEPS_SEARCHED_FOR_A_HINT = 500
 
 
-def resolve(repository: Repository, view: View, ref: str | int | None) -> Commit:
+def resolve(repository: Repository, view: ReadView, ref: str | int | None) -> Commit:
     head = view.head
     if head is None:
         raise repository.missing()
@@ -25,7 +25,7 @@ def resolve(repository: Repository, view: View, ref: str | int | None) -> Commit
         return by_number(repository, view, ref)
     if ref == head.step:
         return head
-    line = repository.line(view)
+    line = repository.commit_index(view)
     if commit := newest_with_step(line, view.objects, ref):
         return commit
     if back := _BACK.fullmatch(ref):
@@ -45,11 +45,11 @@ def resolve(repository: Repository, view: View, ref: str | int | None) -> Commit
     raise _unknown_step(repository, view, ref)
 
 
-def by_number(repository: Repository, view: View, number: int) -> Commit:
+def by_number(repository: Repository, view: ReadView, number: int) -> Commit:
     if (head := view.head) and head.number == number:
         return head
-    line = repository.line(view)
-    if (place := line.place_of_number(number)) is not None:
+    line = repository.commit_index(view)
+    if (place := line.position_of_number(number)) is not None:
         return view.objects.commit(line.id(place))
     for commit in repository.abandoned_commits(view):
         if commit.number == number:
@@ -65,11 +65,11 @@ def by_number(repository: Repository, view: View, number: int) -> Commit:
     )
 
 
-def by_commit_id(repository: Repository, view: View, digits: str) -> Commit | None:
+def by_commit_id(repository: Repository, view: ReadView, digits: str) -> Commit | None:
     if not _COMMIT.fullmatch(digits):
         return None
     digits = digits.lower()
-    found = repository.line(view).ids_starting(digits)
+    found = repository.commit_index(view).ids_starting(digits)
     if not (found and len(digits) == 40):
         abandoned = repository.abandoned_commits(view)
         found += [commit.id for commit in abandoned if commit.id.hex().startswith(digits)]
@@ -80,12 +80,12 @@ def by_commit_id(repository: Repository, view: View, digits: str) -> Commit | No
     return view.objects.commit(found[0]) if found else None
 
 
-def newest_with_step(line: Line, objects: ObjectStore, step: str) -> Commit | None:
+def newest_with_step(line: CommitIndex, objects: ObjectStore, step: str) -> Commit | None:
     candidates = (objects.commit(line.id(place)) for place in line.candidates_for(step))
     return next((commit for commit in candidates if commit.step == step), None)
 
 
-def _unknown_step(repository: Repository, view: View, step: str) -> CheckpointNotFoundError:
+def _unknown_step(repository: Repository, view: ReadView, step: str) -> CheckpointNotFoundError:
     from difflib import get_close_matches
 
     abandoned = list(repository.abandoned_commits(view))

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
+from gitstate._util.objects import TreeEntry
 from gitstate.errors import CorruptedStoreError
-from gitstate.objects import Entry
 from gitstate.repo import loose, packs
 from gitstate.repo.commits import Commit, parse_commit
 from gitstate.repo.disk import Disk
@@ -30,7 +30,7 @@ class ObjectStore:
         self._journaled = journaled
         self._packs: list[Pack] | None = None
         self._commits: dict[bytes, Commit] = {}
-        self._folders: dict[bytes, dict[str, Entry]] = {}
+        self._folders: dict[bytes, dict[str, TreeEntry]] = {}
 
     @property
     def weight(self) -> int:
@@ -90,7 +90,7 @@ class ObjectStore:
     def read_file(self, id: bytes) -> bytes:
         return self.read(id, BLOB)[1]
 
-    def read_folder(self, id: bytes) -> Mapping[str, Entry]:
+    def read_folder(self, id: bytes) -> Mapping[str, TreeEntry]:
         entries = self._folders.get(id)
         if entries is None:
             if len(self._folders) >= _MOST_PARSED:

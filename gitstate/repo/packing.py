@@ -81,7 +81,7 @@ def merge_small_packs(disk: Disk, present: Sequence[Pack]) -> None:
         chosen.append(pack)
         objects, size = objects + pack.count(), size + pack.size()
     if len(chosen) >= _MERGE_AT_PACKS - 2:
-        _merge(disk, [pack for pack in chosen if pack.data_is_sound() and pack.index_is_sound()])
+        _merge(disk, [pack for pack in chosen if pack.data_is_valid() and pack.index_is_valid()])
 
 
 def remove_packs(disk: Disk, stems: Collection[str]) -> None:
@@ -108,7 +108,7 @@ def remove_derived_files(disk: Disk) -> None:
 
 def reindex(disk: Disk, pack: Pack) -> bool:
     """Makes a pack's index anew, if the pack itself is sound."""
-    if not pack.data_is_sound():
+    if not pack.data_is_valid():
         return False
     try:
         rows = pack.scan()

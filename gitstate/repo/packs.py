@@ -86,10 +86,10 @@ class Pack:
     def ids(self) -> set[bytes]:
         return {row[0] for row in self.rows()}
 
-    def data_is_sound(self) -> bool:
+    def data_is_valid(self) -> bool:
         return _ends_with_its_hash(self._disk, self.data_file)
 
-    def index_is_sound(self) -> bool:
+    def index_is_valid(self) -> bool:
         return _ends_with_its_hash(self._disk, self.index_file)
 
     def scan(self) -> list[IndexRow]:

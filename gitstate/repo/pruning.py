@@ -3,22 +3,22 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from gitstate.repo import branches, folding, holders, journal, loose, writer
+from gitstate._util.files import explaining_failures
+from gitstate.repo import branches, compaction, gc_roots, journal, loose, writer
 from gitstate.repo.commits import Commit, write_commit
-from gitstate.repo.disk import explaining_failures
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.refs import MAIN
-from gitstate.repo.repository import Repository, View
+from gitstate.repo.repository import ReadView, Repository
 
 _COMMITS_REMEMBERED = 32  # The next prune, if it comes soon, starts by reading them.
 
-Chooser = Callable[[View, list[Commit], list[Commit]], Collection[bytes]]
+Chooser = Callable[[ReadView, list[Commit], list[Commit]], Collection[bytes]]
 """Given the live line (newest first) and the abandoned checkpoints, the ids of those to keep."""
 
 
 class Rewritten(NamedTuple):
     commits: dict[bytes, Commit]
-    lines: dict[str, bytes]
+    branches: dict[str, bytes]
 
 
 class Outcome(NamedTuple):
@@ -67,13 +67,13 @@ def reparent(
             nearest[old.id], new[commit.id] = commit.id, commit
     main = nearest[lines.get(MAIN)]
     tips = [tip for name, old in lines.items() if name != MAIN and (tip := nearest[old])]
-    renamed = branches.name_lines(new, main, tips)
+    renamed = branches.name_branches(new, main, tips)
     if dropped_the_highest and main:
         return _recording_highest(batch, new, renamed, highest)
     return Rewritten(new, renamed)
 
 
-def line_of(commits: Mapping[bytes, Commit], tip: bytes | None) -> Iterator[Commit]:
+def ancestry_in(commits: Mapping[bytes, Commit], tip: bytes | None) -> Iterator[Commit]:
     while tip:
         yield commits[tip]
         tip = commits[tip].parent
@@ -92,25 +92,25 @@ def _recording_highest(
 
 
 def _prune(
-    repository: Repository, view: View, choose: Chooser, dry_run: bool, thorough: bool
+    repository: Repository, view: ReadView, choose: Chooser, dry_run: bool, thorough: bool
 ) -> Outcome:
     if not view.main:
         raise repository.missing()
     objects, commits = view.objects, view.commits()
-    live_line = list(line_of(commits, view.main))
+    live_line = list(ancestry_in(commits, view.main))
     keep = {view.main, *choose(view, live_line, list(commits.values())[len(live_line) :])}
-    old_refs = view.lines | branches.tags_of(live_line)
+    old_refs = view.branches | branches.tags_of(live_line)
     on_disk, foreign = branches.sort_refs(repository.disk, view, old_refs)
-    folding.require_sound_packs(repository)
-    held = holders.find(repository.disk, objects)
-    others = [*foreign.values(), *holders.roots(held, objects)]
+    compaction.require_valid_packs(repository)
+    held = gc_roots.find(repository.disk, objects)
+    others = [*foreign.values(), *gc_roots.roots(held, objects)]
     packed = set[bytes]().union(*[pack.ids() for pack in repository.objects.packs()])
-    present = objects.reachable([*view.lines.values(), *others], sound=packed)
+    present = objects.reachable([*view.branches.values(), *others], sound=packed)
 
     batch = Batch()
-    new = reparent(batch, commits, keep, view.lines, view.highest)
-    new_line = list(line_of(new.commits, new.lines[MAIN]))
-    new_refs = new.lines | branches.tags_of(new_line)
+    new = reparent(batch, commits, keep, view.branches, view.highest)
+    new_line = list(ancestry_in(new.commits, new.branches[MAIN]))
+    new_refs = new.branches | branches.tags_of(new_line)
 
     def reachable(roots: Iterable[bytes]) -> dict[bytes, int]:
         def read(id: bytes) -> tuple[int, bytes]:
@@ -119,7 +119,7 @@ def _prune(
         return objects.reachable(roots, read=read, check_files=False)
 
     changes = branches.differences(old_refs, new_refs) | branches.differences(on_disk, new_refs)
-    live = reachable([*new.lines.values(), *others]) if changes else present
+    live = reachable([*new.branches.values(), *others]) if changes else present
     before = _disk_usage(repository)
     if dry_run:
         unwanted = present.keys() - live.keys() - keep
@@ -128,14 +128,14 @@ def _prune(
         if changes and (error := writer.commit(repository, batch.objects, changes, view.highest)):
             with explaining_failures("return the space of the pruned checkpoints (`gc` will)"):
                 raise error
-        folding.collect(repository, live, thorough=thorough)
+        compaction.collect(repository, live, thorough=thorough)
         after = _disk_usage(repository)
         for commit in new_line[:_COMMITS_REMEMBERED]:
             repository.objects.remember(commit)
 
     on_the_line = {commit.id for commit in new_line}
     abandoned = [commit for commit in new.commits.values() if commit.id not in on_the_line]
-    only_abandoned = live.keys() - reachable([new.lines[MAIN]]).keys() if abandoned else ()
+    only_abandoned = live.keys() - reachable([new.branches[MAIN]]).keys() if abandoned else ()
     dropped = [commit for commit in commits.values() if commit.id not in keep]
     still_held = any(commit.id in live for commit in dropped)
     return Outcome(

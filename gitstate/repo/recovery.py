@@ -8,16 +8,26 @@ import os
 from collections.abc import Mapping
 
 from gitstate.errors import ConflictError
-from gitstate.repo import branches, folding, journal, layout, loose, packing, packs, refs, tracking
+from gitstate.repo import (
+    branches,
+    compaction,
+    journal,
+    layout,
+    loose,
+    packing,
+    packs,
+    refs,
+    remote_state,
+)
 from gitstate.repo.disk import DAMAGED, TEMPORARY, Disk
 from gitstate.repo.gitobjects import COMMIT
 from gitstate.repo.refs import MAIN
-from gitstate.repo.repository import Repository, View
+from gitstate.repo.repository import ReadView, Repository
 
 _logger = logging.getLogger("gitstate")
 
 
-def recover(repository: Repository, view: View, *, main_was_in_place: bool = False) -> None:
+def recover(repository: Repository, view: ReadView, *, main_was_in_place: bool = False) -> None:
     """Raises a conflict, once, if another program moved `main`; by then both lines are kept."""
     layout.require_no_links(repository.disk)
     if tidy_packs(repository):
@@ -29,7 +39,7 @@ def recover(repository: Repository, view: View, *, main_was_in_place: bool = Fal
         repository.disk.sync_folder("gitstate")
         Disk(os.path.dirname(repository.disk.root)).sync_folder()
     if view.is_from_files:
-        tracking.note_clone(repository, view)
+        remote_state.note_clone(repository, view)
         if repository.disk.read("HEAD") != layout.HEAD:  # A clone's is its remote's default branch.
             repository.disk.publish("HEAD", layout.HEAD, sync=True)
         tips = [*view.abandoned.values(), log.refs.get(MAIN)]
@@ -45,7 +55,7 @@ def recover(repository: Repository, view: View, *, main_was_in_place: bool = Fal
         # The last writer may have failed in its sync, so the journal is not built on again.
         _logger.info("%s: finishing a write that was cut short", repository.disk.root)
         _keep_unreadable_records(repository.disk, log.end)
-        folding.fold(repository)
+        compaction.compact(repository)
     else:
         _replay(repository)
     _sweep_loose_objects(repository)
@@ -82,7 +92,7 @@ def rebuild(repository: Repository, lines: Mapping[str, bytes], highest: int) ->
     if odd_names := [name for name in obsolete if name not in changes]:
         refs.pack(disk, dict.fromkeys(odd_names))
     repository.refresh()
-    folding.fold(repository)
+    compaction.compact(repository)
     _sweep_loose_objects(repository)
 
 
@@ -106,9 +116,9 @@ def tidy_packs(repository: Repository) -> bool:
     return bool(found)
 
 
-def _named(view: View, tips: list[bytes | None]) -> dict[str, bytes]:
+def _named(view: ReadView, tips: list[bytes | None]) -> dict[str, bytes]:
     others = {str(place): tip for place, tip in enumerate(tips) if tip}
-    return branches.name_lines(
+    return branches.name_branches(
         view._replace(abandoned=others).commits(), view.main, others.values()
     )
 
@@ -136,7 +146,7 @@ def _sweep_loose_objects(repository: Repository) -> None:
     repository.strays = strays
 
 
-def _sweep_tags(repository: Repository, view: View) -> None:
+def _sweep_tags(repository: Repository, view: ReadView) -> None:
     """Removes the tags of unsynced saves that a power cut took."""
     disk, objects = repository.disk, repository.objects
     for name in list(disk.files_below(refs.TAGS.rstrip("/"))):
@@ -156,22 +166,22 @@ def _keep_unreadable_records(disk: Disk, start: int) -> None:
         disk.keep_damaged(journal.FILE, unreadable)
 
 
-def _keep_moved_main(repository: Repository, view: View, moved: bytes) -> bool:
+def _keep_moved_main(repository: Repository, view: ReadView, moved: bytes) -> bool:
     """Gives what `main` was moved to a branch, and moves it back. False if it is only debris."""
     objects = view.objects
-    checkpoint = repository.whole_checkpoint(moved, set(view.lines.values()))
+    checkpoint = repository.whole_checkpoint(moved, set(view.branches.values()))
     if checkpoint:
         lines = _named(view, [*view.abandoned.values(), moved])
         rebuild(repository, lines, view.highest)
     elif objects.find(moved) and not branches.is_checkpoint(objects, moved):
         refs.pack(repository.disk, {branches.MOVED + moved.hex()[:12]: moved})
-        rebuild(repository, view.lines, view.highest)
+        rebuild(repository, view.branches, view.highest)
     else:
         return False
     return True
 
 
-def _moved(repository: Repository, view: View, moved: bytes) -> ConflictError:
+def _moved(repository: Repository, view: ReadView, moved: bytes) -> ConflictError:
     short = moved.hex()[:12]
     if branches.is_checkpoint(view.objects, moved):
         kept = f"To go on from there instead, run `gitstate restore` with the ref {short}."

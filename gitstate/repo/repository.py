@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeVar
 
 from gitstate.errors import AgentNotFoundError, CorruptedStoreError, PrunedError
 from gitstate.repo import layout, loose, refs
+from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.commits import Commit, NotACheckpointError
 from gitstate.repo.disk import Disk
 from gitstate.repo.journal import Journal
-from gitstate.repo.line import Line
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.refs import MAIN
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 _MOST_READ_ATTEMPTS = 50
 
 
-class View(NamedTuple):
+class ReadView(NamedTuple):
     """Where the lines ended at one moment."""
 
     objects: ObjectStore
@@ -37,13 +37,13 @@ class View(NamedTuple):
         return self.objects.commit(self.main) if self.main else None
 
     @property
-    def lines(self) -> dict[str, bytes]:
+    def branches(self) -> dict[str, bytes]:
         return {**({MAIN: self.main} if self.main else {}), **self.abandoned}
 
     def commits(self) -> dict[bytes, Commit]:
         """Every checkpoint, the live line's first."""
         found: dict[bytes, Commit] = {}
-        for tip in self.lines.values():
+        for tip in self.branches.values():
             for commit in self.objects.ancestry(tip):
                 if commit.id in found:
                     break
@@ -80,9 +80,9 @@ class Repository:
             self.disk.duplicates.clear()
             self.journal = Journal()
             self.objects = ObjectStore(self.disk, self.journal.objects)
-            self._line: Line | None = None
+            self._line: CommitIndex | None = None
             self._is_supported = False
-            self._verdict: tuple[object, View | None] = (None, None)
+            self._verdict: tuple[object, ReadView | None] = (None, None)
 
     @property
     def weight(self) -> int:
@@ -109,7 +109,7 @@ class Repository:
                 raise
             return journal
 
-    def view(self) -> View:
+    def view(self) -> ReadView:
         # `main` first: then a writer at work can only leave it behind the journal, never ahead.
         main_file = refs.read(self.disk, MAIN)
         with self.mutex:
@@ -117,7 +117,7 @@ class Repository:
             if not journal.generation:
                 return self._view_of_files(main_file)
             main = journal.refs.get(MAIN)
-            view = View(
+            view = ReadView(
                 self.objects,
                 main,
                 journal.abandoned,
@@ -132,7 +132,7 @@ class Repository:
                 self._verdict = (question, self._files_if_ahead(view))
             return self._verdict[1] or view
 
-    def reading(self, read: Callable[[View], T]) -> T:
+    def reading(self, read: Callable[[ReadView], T]) -> T:
         """Runs `read` on the present view, and again if a prune took objects from under it."""
         for _ in range(_MOST_READ_ATTEMPTS):
             generation = self.journal.generation
@@ -148,16 +148,16 @@ class Repository:
             "or keep more checkpoints."
         )
 
-    def line(self, view: View) -> Line:
-        known = self._line or Line.load(self.disk) or Line()
+    def commit_index(self, view: ReadView) -> CommitIndex:
+        known = self._line or CommitIndex.load(self.disk) or CommitIndex()
         self._line = line = known.leading_to(view.main, view.objects)
         return line
 
-    def abandoned_commits(self, view: View) -> Iterator[Commit]:
-        live, seen = self.line(view), set()
+    def abandoned_commits(self, view: ReadView) -> Iterator[Commit]:
+        live, seen = self.commit_index(view), set()
         for tip in view.abandoned.values():
             for commit in view.objects.ancestry(tip):
-                if commit.id in seen or live.place_of(commit) is not None:
+                if commit.id in seen or live.position_of(commit) is not None:
                     break
                 seen.add(commit.id)
                 yield commit
@@ -165,7 +165,7 @@ class Repository:
     def missing(self) -> AgentNotFoundError:
         return AgentNotFoundError(f"Agent {self.name!r} has no checkpoints. Save one first.")
 
-    def _view_of_files(self, main: bytes | None) -> View:
+    def _view_of_files(self, main: bytes | None) -> ReadView:
         """A fresh clone has no journal."""
         is_lost = main is None and (self.objects.packs(rescan=True) or loose.ids(self.disk))
         if is_lost or main == refs.UNREADABLE:
@@ -175,11 +175,11 @@ class Repository:
             )
         abandoned = refs.read_all(self.disk, refs.ABANDONED.rstrip("/"))
         tips = [self.objects.commit(id) for id in (main, *abandoned.values()) if id is not None]
-        return View(self.objects, main, abandoned, highest_of(tips), b"", main, True)
+        return ReadView(self.objects, main, abandoned, highest_of(tips), b"", main, True)
 
-    def _files_if_ahead(self, view: View) -> View | None:
+    def _files_if_ahead(self, view: ReadView) -> ReadView | None:
         """The view of git's files, if they hold whole writes that the journal has lost or lacks."""
-        known = {*view.lines.values(), *filter(None, self.journal.former_mains)}
+        known = {*view.branches.values(), *filter(None, self.journal.former_mains)}
         abandoned = {}
         if self.journal.is_torn:
             on_disk = refs.read_all(self.disk, refs.ABANDONED.rstrip("/"))

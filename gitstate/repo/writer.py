@@ -13,10 +13,10 @@ from gitstate.errors import (
     SaveRefusedError,
     UnstorableValueError,
 )
-from gitstate.repo import folding, layout, loose, packing, recovery, refs
+from gitstate.repo import compaction, layout, loose, packing, recovery, refs
 from gitstate.repo.gitobjects import COMMIT, TREE, GitObject
 from gitstate.repo.lock import locked
-from gitstate.repo.repository import Repository, View
+from gitstate.repo.repository import ReadView, Repository
 
 _logger = logging.getLogger("gitstate")
 
@@ -62,7 +62,7 @@ def exclusive(repository: Repository, timeout: float) -> Iterator[None]:
 
 
 @contextmanager
-def writing(repository: Repository, timeout: float) -> Iterator[View]:
+def writing(repository: Repository, timeout: float) -> Iterator[ReadView]:
     """Holds the lock, with git's files brought up to the journal. Gives the present view."""
     with exclusive(repository, timeout):
         view, log = repository.view(), repository.journal
@@ -107,8 +107,8 @@ def commit(
         refs.write(disk, changes, are_synced=sync)
         repository.written_to = log.end
         # Were a restore's record to rot, git's files could pass for lagging, and it for undone.
-        if folding.is_due(log) or (refs.MAIN in changes and not objects):
-            folding.fold(repository)
+        if compaction.is_due(log) or (refs.MAIN in changes and not objects):
+            compaction.compact(repository)
     except OSError as error:
         repository.forget()
         _logger.warning("%s: saved, but stock git's copy will lag: %s", disk.root, error)
@@ -131,5 +131,5 @@ def _not_yet_stored(
         else:
             relies_on_a_pack = True
     if relies_on_a_pack:
-        folding.adopt_packs(repository)
+        compaction.adopt_packs(repository)
     return new

@@ -10,8 +10,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gitstate._util.files import explaining_failures, flush
 from gitstate.errors import ConflictError, InvalidInputError, StorageError
-from gitstate.repo.disk import Disk, explaining_failures, flush
+from gitstate.repo.disk import Disk
 
 PRIVATE = 0o600
 

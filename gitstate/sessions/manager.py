@@ -11,8 +11,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gitstate import events
-from gitstate.checkpoint import Checkpoint, Ref
+from gitstate._util.files import explaining_failures
+from gitstate.core import events
+from gitstate.core.checkpoint import Checkpoint, Ref
 from gitstate.errors import (
     ConflictError,
     CorruptedSessionError,
@@ -21,7 +22,6 @@ from gitstate.errors import (
     NotFoundError,
 )
 from gitstate.repo import layout
-from gitstate.repo.disk import explaining_failures
 from gitstate.sessions import files, health, versions
 from gitstate.sessions.files import Content
 from gitstate.sessions.health import Validator, Verdict

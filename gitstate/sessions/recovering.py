@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint
+from gitstate.core.checkpoint import Checkpoint
 from gitstate.errors import CorruptedSessionError
 from gitstate.sessions import versions
 from gitstate.sessions.files import Content

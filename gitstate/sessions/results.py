@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gitstate.checkpoint import Checkpoint
+    from gitstate.core.checkpoint import Checkpoint
     from gitstate.transcripts import RepairChange
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from gitstate._util.files import explaining_failures
 from gitstate.errors import GitStateError, InvalidInputError, NotFoundError
-from gitstate.repo.disk import explaining_failures
 from gitstate.sessions import files, mending, processes, signals
 from gitstate.sessions.manager import SessionManager
 

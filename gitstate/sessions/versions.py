@@ -11,13 +11,14 @@ from itertools import takewhile
 from typing import Any
 
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint, Ref, find, parts_of
+from gitstate.core.checkpoint import Checkpoint, Ref, find
+from gitstate.core.parts import parts_of
+from gitstate.encoding import raw_text
 from gitstate.encoding.cuts import chunks_of
 from gitstate.errors import InvalidInputError, NotFoundError
-from gitstate.remotes import stored
 from gitstate.repo import branches, writer
 from gitstate.repo.gitobjects import BLOB, object_id
-from gitstate.repo.repository import Repository, View
+from gitstate.repo.repository import ReadView, Repository
 from gitstate.sessions.files import PRIVATE, Content
 
 
@@ -90,12 +91,12 @@ def read(agent: Agent, ref: Ref | None) -> Content:
 
 
 def _holds(agent: Agent, checkpoint: Checkpoint, data: bytes) -> bool:
-    def chunk_ids(repository: Repository, view: View) -> list[bytes]:
+    def chunk_ids(repository: Repository, view: ReadView) -> list[bytes]:
         source = view.objects
         memory = parts_of(source, find(repository, view, checkpoint))["memory"]
         for content in source.read_folder(memory.id).values() if memory.is_folder else ():
             if content.is_folder:
-                return list(stored.chunks(source, content))
+                return list(raw_text.chunks(source, content))
         return []
 
     if ids := agent._read(chunk_ids):

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from gitstate.encoding import View
-from gitstate.history.health import as_message
-from gitstate.paths import format_path
+from gitstate._util.paths import format_path
+from gitstate.core.conversation import as_message
+from gitstate.encoding import LazyValue
 from gitstate.transcripts import formats
 from gitstate.transcripts.documents import open_bytes
 from gitstate.transcripts.documents.document import LIST_KEYS
@@ -37,7 +37,7 @@ class Found(NamedTuple):
 
     path: tuple[Any, ...]
     form: Form
-    view: View
+    view: LazyValue
     version: int = -1
 
 
@@ -59,7 +59,7 @@ class Conversations:
         self._known: dict[tuple[Form, bytes], int] = {}
         self._searched: set[object] = set()
 
-    def add(self, memory: View, before: Found | None) -> Found | None:
+    def add(self, memory: LazyValue, before: Found | None) -> Found | None:
         """Notes the conversation in a state's memory, given the one in its parent's."""
         found = (before and self._again(memory, before)) or self._search(memory, ())
         if found is None:
@@ -90,7 +90,7 @@ class Conversations:
                 ids[start : start + count] = new
         return ids
 
-    def _again(self, memory: View, before: Found) -> Found | None:
+    def _again(self, memory: LazyValue, before: Found) -> Found | None:
         view = memory
         for key in before.path:
             children = self._comparer.children(view) if self._comparer.shape(view) == "dict" else []
@@ -105,7 +105,7 @@ class Conversations:
         # A damaged file is still the session that it was.
         return before._replace(view=view, form=self._form_of_text(view) or before.form)
 
-    def _search(self, view: View, path: tuple[Any, ...]) -> Found | None:
+    def _search(self, view: LazyValue, path: tuple[Any, ...]) -> Found | None:
         shape = self._comparer.shape(view)
         if shape in ("str", "bytes") and path == ("content",):
             form = self._form_of_text(view)
@@ -127,7 +127,7 @@ class Conversations:
             self._searched.update((piece.id, path) for piece in pieces if piece.id)
         return found
 
-    def _form_of_text(self, view: View) -> Form | None:
+    def _form_of_text(self, view: LazyValue) -> Form | None:
         text = self._comparer.text(view)
         first = _parsed(text[: text.find(b"\n") + 1 or len(text)])
         if isinstance(first, dict) and formats.recognise([first], None, None):
@@ -137,7 +137,7 @@ class Conversations:
             return None
         return "lines" if document.has_lines else "document"
 
-    def _splices(self, old: View | None, new: Found) -> Iterator[Splice]:
+    def _splices(self, old: LazyValue | None, new: Found) -> Iterator[Splice]:
         comparer = self._comparer
         if new.form == "list":
             for change in comparer.child_edits(old, new.view):
@@ -151,7 +151,7 @@ class Conversations:
         for edit in edits:
             yield edit.start, len(edit.old), [self._line(new.form, line) for line in edit.new]
 
-    def _item(self, view: View) -> int:
+    def _item(self, view: LazyValue) -> int:
         number = self._known.setdefault(("list", view.fingerprint), len(self.records))
         if number == len(self.records):
             value = _message_value(view)
@@ -167,11 +167,11 @@ class Conversations:
         return number
 
 
-def _message_value(view: View) -> Any:
+def _message_value(view: LazyValue) -> Any:
     return view.value(plain=True, unknown=as_message)
 
 
-def _are_messages(views: list[View]) -> bool:
+def _are_messages(views: list[LazyValue]) -> bool:
     if not any(view.shape in ("dict", "list") for view in views):
         return False
     return formats.recognise([_message_value(view) for view in views], None, None) is not None

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any, AnyStr, Generic, NamedTuple, TypeVar
 
-from gitstate.encoding import Piece, View
-from gitstate.encoding.view import Shape
+from gitstate.encoding import LazyValue, Piece
+from gitstate.encoding.lazy import Shape
 from gitstate.history.align import align, anchors, gaps
 
 T = TypeVar("T")
-Child = tuple[Any, View]
+Child = tuple[Any, LazyValue]
 
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 _MOST_REMEMBERED = 256
@@ -34,16 +34,16 @@ class Comparer:
         self._key_counts: dict[Hashable, int] = {}
         self._chunks: dict[Hashable, bytes] = {}
 
-    def children(self, view: View) -> list[Child]:
+    def children(self, view: LazyValue) -> list[Child]:
         return self._children(self.pieces(view))
 
-    def child_edits(self, old: View | None, new: View) -> list[Edit[Child]]:
+    def child_edits(self, old: LazyValue | None, new: LazyValue) -> list[Edit[Child]]:
         if old is None:
             return [Edit(0, [], self.children(new))]
         key = ("edits", old.entry, new.entry) if old.entry and new.entry else None
         return self._remembered(key, lambda: list(self._child_edits(old, new)))
 
-    def text(self, view: View) -> bytes:
+    def text(self, view: LazyValue) -> bytes:
         """A str as UTF-8, or bytes."""
         pieces = self.pieces(view)
         if not view.is_large:
@@ -55,13 +55,13 @@ class Comparer:
                 self._chunks[piece.id] = piece.text()
         return b"".join([self._chunks[piece.id] for piece in pieces])
 
-    def pieces(self, view: View) -> list[Piece]:
+    def pieces(self, view: LazyValue) -> list[Piece]:
         return self._remembered(view.entry and ("pieces", view.entry), view.pieces)
 
-    def shape(self, view: View) -> Shape:
+    def shape(self, view: LazyValue) -> Shape:
         return self._remembered(view.entry and ("shape", view.entry), lambda: view.shape)
 
-    def _child_edits(self, old: View, new: View) -> Iterator[Edit[Child]]:
+    def _child_edits(self, old: LazyValue, new: LazyValue) -> Iterator[Edit[Child]]:
         old_pieces, new_pieces = self.pieces(old), self.pieces(new)
         is_list = self.shape(new) == "list"
         shared = anchors(self._ids(old), self._ids(new))
@@ -83,7 +83,7 @@ class Comparer:
                 self._key_counts[piece.id] = len(piece.children())
         return sum(self._key_counts[piece.id] for piece in pieces)
 
-    def _ids(self, view: View) -> list[Hashable]:
+    def _ids(self, view: LazyValue) -> list[Hashable]:
         if not view.is_large:
             return [object()]
         return self._remembered(("ids", view.entry), lambda: [p.id for p in self.pieces(view)])

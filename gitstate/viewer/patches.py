@@ -8,7 +8,7 @@ where it carries on an old item it has that item's position as `from`.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gitstate.encoding import View
+from gitstate.encoding import LazyValue
 from gitstate.history.similarity import pair_similar
 from gitstate.viewer.edits import Child, Comparer, Edit, common_start, line_edits
 from gitstate.viewer.values import is_plain_text, page_key, page_value
@@ -20,7 +20,9 @@ _SHORTEST_PATCHED_TEXT = 256
 _DEEPEST_PATCH = 40
 
 
-def state_patch(comparer: Comparer, old: Mapping[str, View], new: Mapping[str, View]) -> Patch:
+def state_patch(
+    comparer: Comparer, old: Mapping[str, LazyValue], new: Mapping[str, LazyValue]
+) -> Patch:
     """The parts of a state count as one dict, which starts out empty."""
     entries = []
     for part, view in new.items():
@@ -30,7 +32,7 @@ def state_patch(comparer: Comparer, old: Mapping[str, View], new: Mapping[str, V
     return {"edits": [[0, len(old), entries]]}
 
 
-def _patch(comparer: Comparer, old: View | None, new: View, depth: int) -> Patch:
+def _patch(comparer: Comparer, old: LazyValue | None, new: LazyValue, depth: int) -> Patch:
     if old is None:
         return {"value": page_value(new)}
     if (old.entry and old.entry == new.entry) or old.fingerprint == new.fingerprint:
@@ -46,7 +48,7 @@ def _patch(comparer: Comparer, old: View | None, new: View, depth: int) -> Patch
     return {"value": page_value(new)}
 
 
-def _edits(comparer: Comparer, old: View, new: View, depth: int) -> list[Any]:
+def _edits(comparer: Comparer, old: LazyValue, new: LazyValue, depth: int) -> list[Any]:
     edits, is_dict = comparer.child_edits(old, new), comparer.shape(new) == "dict"
     gone = {at: view for edit in edits for at, (_, view) in enumerate(edit.old, edit.start)}
     origins = _origins(edits, gone, is_dict, may_be_edited=not (is_dict or new.is_set))
@@ -65,18 +67,22 @@ def _edits(comparer: Comparer, old: View, new: View, depth: int) -> list[Any]:
 
 
 def _origins(
-    edits: Sequence[Edit[Child]], gone: Mapping[int, View], by_key: bool, *, may_be_edited: bool
+    edits: Sequence[Edit[Child]],
+    gone: Mapping[int, LazyValue],
+    by_key: bool,
+    *,
+    may_be_edited: bool,
 ) -> list[list[int | None]]:
     """For each new item, the position of the old one that it carries on, as `diff` pairs them."""
 
-    def identity(view: View) -> str | bytes:
+    def identity(view: LazyValue) -> str | bytes:
         return view.key_fingerprint if by_key else view.fingerprint
 
     waiting: dict[str | bytes, list[int]] = {}
     for position in reversed(list(gone)):
         waiting.setdefault(identity(gone[position]), []).append(position)
 
-    def claim(view: View) -> int | None:
+    def claim(view: LazyValue) -> int | None:
         positions = waiting.get(identity(view)) if waiting else None
         return positions.pop() if positions else None
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gitstate import encoding
-from gitstate.checkpoint import describe, parts_of
-from gitstate.encoding.lifting import parse, reporting_damage
+from gitstate.core.checkpoint import describe
+from gitstate.core.parts import parts_of
+from gitstate.encoding.deserializing import parse, reporting_damage
 from gitstate.repo.commits import Commit
-from gitstate.repo.repository import View
+from gitstate.repo.repository import ReadView
 from gitstate.transcripts import Finding
 from gitstate.transcripts.checking import collector_paused
 from gitstate.viewer.conversations import Conversations, Found
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from gitstate.agent import Agent
 
 Progress = Callable[[str], None]
-_Read = tuple[dict[str, encoding.View], Found | None]
+_Read = tuple[dict[str, encoding.LazyValue], Found | None]
 # A session file's snapshot keeps these in its `meta` for itself. They tell a reader nothing.
 _SNAPSHOT_KEYS = {"bytes", "sha256", "mode", "text"}
 
@@ -47,7 +48,7 @@ def read_run(agent: "Agent", check_every_step: bool, progress: Progress) -> dict
     }
 
 
-def _read_steps(view: View, progress: Progress) -> tuple[list[Any], int, Conversations]:
+def _read_steps(view: ReadView, progress: Progress) -> tuple[list[Any], int, Conversations]:
     commits = sorted(view.commits().values(), key=lambda commit: (commit.number, commit.time))
     places = {commit.id: place for place, commit in enumerate(commits)}
     children_left = Counter(commit.parent for commit in commits)
@@ -59,7 +60,7 @@ def _read_steps(view: View, progress: Progress) -> tuple[list[Any], int, Convers
         progress(f"checkpoint {place + 1:,} of {len(commits):,}")
         old, before = awaited[commit.parent]
         entries = parts_of(view.objects, commit)
-        new = {part: encoding.View.of(entry, view.objects) for part, entry in entries.items()}
+        new = {part: encoding.LazyValue.of(entry, view.objects) for part, entry in entries.items()}
         with reporting_damage():
             patch = state_patch(comparer, old, new)
             is_same = bool(old) and old["memory"].entry == entries["memory"]

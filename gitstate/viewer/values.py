@@ -9,17 +9,17 @@ import json
 import re
 from typing import Any
 
-from gitstate.encoding import View
-from gitstate.encoding.lifting import PLAIN, WRAPPERS, pairs_of, tag_of
+from gitstate._util.paths import format_path
+from gitstate.encoding import LazyValue
+from gitstate.encoding.deserializing import PLAIN, WRAPPERS, pairs_of, tag_of
 from gitstate.encoding.scalars import TAG, Tagged
-from gitstate.paths import format_path
 
 _LARGEST_EXACT = (1 << 53) - 1
 # JavaScript would take these two lone halves for one character.
 _HALVES_IN_A_ROW = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 
-def page_value(view: View) -> Any:
+def page_value(view: LazyValue) -> Any:
     if not view.is_large:
         return from_stored(view.data)
     if view.shape == "list":

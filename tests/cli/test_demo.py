@@ -1,7 +1,8 @@
 import json
 import shlex
 
-from gitstate import Store, demo
+from gitstate import Store
+from gitstate.cli import demo_agent
 from tests.support import fsck, gitstate, invoke
 
 
@@ -13,9 +14,11 @@ def test_the_demo_finds_the_fault_and_its_commands_can_be_repeated():
 
     agent = store.agent("demo-2")
     memory = agent.load().memory
-    assert (memory["next_invoice"], memory["paid_in_dispute"]) == (demo.INVOICES + 1, 0)
+    assert (memory["next_invoice"], memory["paid_in_dispute"]) == (demo_agent.INVOICES + 1, 0)
     history = sorted(agent.log(all=True), key=lambda found: found.number)
-    fault = next(found for found in history if demo.INSTRUCTION not in agent.get("notes", found))
+    fault = next(
+        found for found in history if demo_agent.INSTRUCTION not in agent.get("notes", found)
+    )
     assert fault.step == "summarise"
     assert f"dropped the instruction at @{fault.number}." in result.stdout
     assert list(store.agent("demo").log(all=True)) == [mine]
@@ -29,6 +32,6 @@ def test_the_demo_finds_the_fault_and_its_commands_can_be_repeated():
 
 
 def test_a_second_run_makes_a_second_agent():
-    demo.start(Store())
+    demo_agent.start(Store())
     report = json.loads(invoke("demo", "--json").stdout)
     assert (report["agent"], report["first_bad"]["step"]) == ("demo-2", "summarise")

@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 import pytest
 from hypothesis import strategies as st
 
+from gitstate._util.objects import TreeEntry
 from gitstate.encoding import Encoder, appending, cuts, decode, planning
-from gitstate.objects import Entry
 
 
 class Objects:
@@ -34,7 +34,7 @@ class Objects:
         return self._add(b"tree", body, ordered)
 
     def _add(self, kind, body, content):
-        entry = Entry(sha1(b"%s %d\0%s" % (kind, len(body), body)).digest(), kind == b"tree")
+        entry = TreeEntry(sha1(b"%s %d\0%s" % (kind, len(body), body)).digest(), kind == b"tree")
         self.content[entry.id] = content
         self.offered.append(entry)
         return entry
@@ -53,7 +53,7 @@ class Objects:
 
     def build(self, tree):
         """Stores nested dicts of bytes as they are, as a stranger might."""
-        if isinstance(tree, Entry):
+        if isinstance(tree, TreeEntry):
             return tree
         if isinstance(tree, bytes):
             return self.add_file(tree)

@@ -9,7 +9,7 @@ import orjson
 import pytest
 
 from gitstate.encoding import Encoder, append, decode, decode_at
-from gitstate.encoding.lowering import Lowering
+from gitstate.encoding.serializing import Lowering
 from gitstate.errors import InvalidInputError, UnstorableValueError
 from tests.encoding.support import Objects, conversation, exact, message
 

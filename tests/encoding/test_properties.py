@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gitstate.encoding import Encoder, View, append, decode, decode_at, dumps, loads, to_json
-from gitstate.paths import format_path, parse_path
+from gitstate._util.paths import format_path, parse_path
+from gitstate.encoding import Encoder, LazyValue, append, decode, decode_at, dumps, loads, to_json
 from tests.encoding.support import (
     Objects,
     exact,
@@ -46,7 +46,7 @@ def test_every_printed_path_leads_to_its_value(value):
     for path, expected in places(value):
         assert exact(decode_at(entry, objects, parse_path(format_path(path)))) == exact(expected)
         if isinstance(expected, dict):
-            children = View.of(entry, objects).at(path).children()
+            children = LazyValue.of(entry, objects).at(path).children()
             assert [key for key, _ in children] == list(expected)
 
 

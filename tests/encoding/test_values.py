@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gitstate.encoding import View, append, decode, decode_at, dumps, loads, to_json
+from gitstate.encoding import LazyValue, append, decode, decode_at, dumps, loads, to_json
 from gitstate.errors import (
     CorruptedStoreError,
     GitStateError,
@@ -244,7 +244,7 @@ def test_random_trees_give_a_value_or_an_error_of_ours():
     attempts = [
         lambda entry: decode(entry, objects),
         lambda entry: decode_at(entry, objects, rng.choice([("a",), (-1,), (0, "a")])),
-        lambda entry: [piece.children() for piece in View.of(entry, objects).pieces()],
+        lambda entry: [piece.children() for piece in LazyValue.of(entry, objects).pieces()],
         lambda entry: diff_parts({"memory": entry}, {"memory": other.entry}, objects, objects),
         lambda entry: append(other._replace(entry=entry), objects, objects, root="m", extend=[1]),
         lambda entry: append(other._replace(entry=entry), objects, objects, root="m", set={"a": 1}),

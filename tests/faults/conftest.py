@@ -3,14 +3,14 @@ import zlib
 
 import pytest
 
-from gitstate.repo import folding, packing, refs
+from gitstate.repo import compaction, packing, refs
 
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     """So that a few saves reach folding, merging and the packing of refs."""
-    monkeypatch.setattr(folding, "_MOST_RECORDS", 4)
-    monkeypatch.setattr(folding, "_RECORDS_WORTH_A_PACK", 1)
+    monkeypatch.setattr(compaction, "_MOST_RECORDS", 4)
+    monkeypatch.setattr(compaction, "_RECORDS_WORTH_A_PACK", 1)
     monkeypatch.setattr(packing, "_MERGE_AT_PACKS", 3)
     monkeypatch.setattr(refs, "_MOST_LOOSE_CHANGES", 4)
 

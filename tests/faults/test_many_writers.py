@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import pytest
 
 from gitstate import ANY, ConflictError, LockTimeoutError, PrunedError, Store
-from gitstate.repo import folding
+from gitstate.repo import compaction
 from tests.faults.scenarios import memory
 from tests.support import fsck
 
@@ -32,7 +32,7 @@ def check_nothing_is_lost(agent, numbers, workers):
 
 @pytest.fixture(autouse=True)
 def occasional_folds(monkeypatch, small_limits):
-    monkeypatch.setattr(folding, "_MOST_RECORDS", 20)
+    monkeypatch.setattr(compaction, "_MOST_RECORDS", 20)
 
 
 def test_processes_and_threads_lose_nothing_even_while_the_agent_is_created(agent):

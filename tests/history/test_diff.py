@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gitstate._util.paths import format_path, parse_path
 from gitstate.encoding import Record, decode_at, register
 from gitstate.errors import CorruptedStoreError, NotFoundError
 from gitstate.history.align import align
 from gitstate.history.diff import Change, Diff, diff_parts
-from gitstate.paths import format_path, parse_path
 from tests.encoding.support import (
     Objects,
     conversation,

@@ -10,9 +10,9 @@ from itertools import islice
 import pytest
 
 from gitstate import InvalidInputError, NotFoundError, Store
+from gitstate._util.paths import format_path
 from gitstate.encoding.cuts import chunks_of
 from gitstate.history.predicates import bad_if_contains
-from gitstate.paths import format_path
 from gitstate.repo.objectstore import ObjectStore
 
 

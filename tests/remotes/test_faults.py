@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 from gitstate import StorageError, Store
-from gitstate.remotes.scrubbing import Text
+from gitstate.redaction.scrubbing import PurgedText
 from tests.faults.interception import intercepting
 from tests.faults.powerloss import Recorder
 from tests.remotes.support import assert_sound, every_byte, save
@@ -57,7 +57,7 @@ class Trial:
 
     def check(self, place):
         # A pull purges what is here, and then takes in the rest.
-        purged = ast.literal_eval(repr(self.before).replace(SECRET, Text(SECRET).replacement))
+        purged = ast.literal_eval(repr(self.before).replace(SECRET, PurgedText(SECRET).replacement))
         assert contents(place) in (self.before, purged, self.after)
         self.action(agent := Store(place).agent("researcher"))
         assert contents(place) == self.after

@@ -9,8 +9,8 @@ from decimal import Decimal
 from pathlib import PurePosixPath
 from uuid import UUID
 
+from gitstate._util.paths import format_path
 from gitstate.encoding import Record
-from gitstate.paths import format_path
 from tests.viewer.browser import read_at
 
 READ_TREE = """(view, text) => {

@@ -16,15 +16,15 @@ from claude_agent_sdk import (
     SessionSummaryEntry,
 )
 
+from gitstate._util.files import explaining_failures
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint
+from gitstate.core.checkpoint import Checkpoint
 from gitstate.errors import AgentNotFoundError, InvalidInputError
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations.claude import _keys
 from gitstate.integrations.claude._queue import JobQueue
 from gitstate.integrations.claude._transcript import Transcript, milliseconds, summary
 from gitstate.repo import layout
-from gitstate.repo.disk import explaining_failures
 
 T = TypeVar("T")
 

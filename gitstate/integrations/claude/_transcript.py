@@ -7,11 +7,11 @@ from typing import Any
 from claude_agent_sdk import SessionKey, SessionSummaryEntry, fold_session_summary
 
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint
+from gitstate.core.checkpoint import Checkpoint
+from gitstate.core.saving import OMITTED
 from gitstate.errors import NotFoundError
 from gitstate.integrations._conversations import KEY, read, retrying, step_name
 from gitstate.integrations.claude._ledger import Ledger
-from gitstate.saving import OMITTED
 
 _SUMMARY = "summary"
 

@@ -5,12 +5,12 @@ import stat
 import sys
 from pathlib import Path
 
-from gitstate import savehooks
+from gitstate._util.files import explaining_failures
+from gitstate.core import save_hooks
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.integrations.hooks import catalogue
 from gitstate.integrations.hooks.editing import Edit
 from gitstate.repo import layout
-from gitstate.repo.disk import explaining_failures
 from gitstate.sessions import files
 from gitstate.sessions.files import Content
 
@@ -18,14 +18,14 @@ _SIGNATURE = "# Written by `gitstate hooks install`, which will overwrite any ch
 
 
 def path_of(store: Path, name: str) -> Path:
-    return store / savehooks.FOLDER / f"{catalogue.MOMENTS[name]}.{name}"
+    return store / save_hooks.FOLDER / f"{catalogue.MOMENTS[name]}.{name}"
 
 
 def make_folder(store: Path) -> None:
     """As the store makes its own, so that a shared store's other users may still look inside."""
-    with explaining_failures(f"make {store / savehooks.FOLDER}"):
+    with explaining_failures(f"make {store / save_hooks.FOLDER}"):
         disk = layout.make_store(str(store))
-        disk.make_folder(savehooks.FOLDER)
+        disk.make_folder(save_hooks.FOLDER)
 
 
 def installing(store: Path, name: str, *arguments: str) -> Edit:

@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver
 
 from gitstate.agent import Agent
 from gitstate.errors import ConflictError
-from gitstate.integrations.langgraph.history import Entry
+from gitstate.integrations.langgraph.history import CommitInfo
 from gitstate.integrations.langgraph.internals import NEEDS, keep_record
 from gitstate.integrations.langgraph.pending import Write
 from gitstate.integrations.langgraph.recording import Recorder
@@ -22,7 +22,7 @@ _logger = logging.getLogger("gitstate")
 def copy(source: Recorder, target: Recorder) -> None:
     """Builds no object, so a class that the serializer would not load is copied all the same."""
 
-    def read() -> tuple[list[Entry], list[list[Write]]]:
+    def read() -> tuple[list[CommitInfo], list[list[Write]]]:
         pending, head = source.pending, source.head_number
         waiting = [pending.of(key, head) for key in pending.checkpoints()]
         return source.history.entries()[::-1], waiting
@@ -54,7 +54,7 @@ def _parent_of(agent: Agent, number: int) -> int:
 
 
 def _copy_commit(
-    source: Agent, target: Agent, entry: Entry, parent: int, numbers: dict[int, int]
+    source: Agent, target: Agent, entry: CommitInfo, parent: int, numbers: dict[int, int]
 ) -> int:
     def renumbered(old: Iterable[int]) -> list[int]:
         return [numbers[number] for number in old if number in numbers]
@@ -81,7 +81,7 @@ def transfer(
     present = target.reading(lambda: {entry.key for entry in target.history.checkpoints()})
     # What is saved last is the thread's state, so an older checkpoint would turn it back.
     commits = target.agent.log(all=True) if target.agent.head else ()
-    newest = max((Entry.read(commit).id for commit in commits), default="")
+    newest = max((CommitInfo.read(commit).id for commit in commits), default="")
     wanted = [key for key in keys if key in present or key[1] > newest]
     if left_out := len(keys) - len(wanted):
         _logger.warning(

@@ -15,9 +15,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from gitstate.errors import InvalidInputError
 from gitstate.integrations.langgraph import deltas, display
-from gitstate.integrations.langgraph.history import (
-    Entry,
-)
+from gitstate.integrations.langgraph.history import CommitInfo
 from gitstate.integrations.langgraph.lists import ListEncoder
 from gitstate.integrations.langgraph.pending import Write
 from gitstate.integrations.langgraph.thread import PLAIN_FIELDS
@@ -28,7 +26,7 @@ from gitstate.integrations.langgraph.values import Codec
 class Saved:
     """A checkpoint in its stored form, kept so that its child costs only the change."""
 
-    entry: Entry
+    entry: CommitInfo
     values: dict[str, Any] = field(default_factory=dict)
     checkpoint: Mapping[str, Any] = field(default_factory=dict)
     snapshots: Sequence[str] = ()
@@ -43,7 +41,7 @@ class Saved:
 
 
 def encoded(
-    entry: Entry,
+    entry: CommitInfo,
     checkpoint: Checkpoint,
     metadata: CheckpointMetadata,
     new_versions: ChannelVersions,

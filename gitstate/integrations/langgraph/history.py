@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint
+from gitstate.core.checkpoint import Checkpoint
 from gitstate.errors import CheckpointNotFoundError, UnsupportedFormatError
 from gitstate.integrations.langgraph.pending import Key
 
@@ -18,7 +18,7 @@ CHECKPOINT, WRITES, LINK, FOREIGN = "checkpoint", "writes", "link", "foreign"
 
 
 @dataclass
-class Entry:
+class CommitInfo:
     """A commit's `meta["langgraph"]`, and its number. docs/langgraph.md explains each field."""
 
     kind: str
@@ -65,7 +65,7 @@ class Entry:
         return self.kind == CHECKPOINT and self.ns != ROOT and ":" not in self.ns
 
 
-_STORED_FIELDS = [each.name for each in fields(Entry) if each.name != "number"]
+_STORED_FIELDS = [each.name for each in fields(CommitInfo) if each.name != "number"]
 
 
 class History:
@@ -78,10 +78,10 @@ class History:
     def __init__(self, agent: Agent, tip: Checkpoint | None) -> None:
         self._agent = agent
         self.tip = tip
-        self.head: Entry | None = Entry.read(tip) if tip else None
-        self._entries: dict[int, Entry] = {}
-        self._checkpoints: dict[Key, Entry] = {}
-        self._by_namespace: dict[str, list[Entry]] = {}
+        self.head: CommitInfo | None = CommitInfo.read(tip) if tip else None
+        self._entries: dict[int, CommitInfo] = {}
+        self._checkpoints: dict[Key, CommitInfo] = {}
+        self._by_namespace: dict[str, list[CommitInfo]] = {}
         self._carriers: dict[Key, list[int]] = {}
         self._unread = _walk(agent, tip.number) if tip else iter(())
 
@@ -90,29 +90,29 @@ class History:
         head = self._agent.head
         if not (head and self.tip):
             return History(self._agent, head)
-        added: list[tuple[Checkpoint, Entry]] = []
+        added: list[tuple[Checkpoint, CommitInfo]] = []
         for commit in [head] if head.commit == self.tip.commit else self._agent.log(head):
             if commit.commit == self.tip.commit:
                 for new in reversed(added):
                     self.add(*new)
                 return self
-            entry = Entry.read(commit)
+            entry = CommitInfo.read(commit)
             if commit.number <= self.tip.number or entry.left:
                 break
             added.append((commit, entry))
         return History(self._agent, head)
 
-    def add(self, commit: Checkpoint, entry: Entry) -> None:
+    def add(self, commit: Checkpoint, entry: CommitInfo) -> None:
         """Notes a commit that was made on the tip."""
         self.tip, self.head = commit, entry
         self._note(entry, is_newest=True)
 
-    def find(self, key: Key) -> Entry | None:
+    def find(self, key: Key) -> CommitInfo | None:
         while key not in self._checkpoints and self._read_one():
             pass
         return self._checkpoints.get(key)
 
-    def newest(self, ns: str) -> Iterator[Entry]:
+    def newest(self, ns: str) -> Iterator[CommitInfo]:
         """The checkpoints of a namespace, in the reverse of the order that they were saved."""
         known, place = self._by_namespace.setdefault(ns, []), 0
         while place < len(known) or self._read_one():
@@ -120,12 +120,12 @@ class History:
                 yield known[place]
                 place += 1
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CommitInfo]:
         while self._read_one():
             pass
         return sorted(self._entries.values(), key=lambda entry: entry.number, reverse=True)
 
-    def checkpoints(self) -> list[Entry]:
+    def checkpoints(self) -> list[CommitInfo]:
         self.entries()
         return list(self._checkpoints.values())
 
@@ -144,7 +144,7 @@ class History:
             self._note(entry, is_newest=False)
         return entry is not None
 
-    def _note(self, entry: Entry, *, is_newest: bool) -> None:
+    def _note(self, entry: CommitInfo, *, is_newest: bool) -> None:
         self._entries[entry.number] = entry
         keys = {(ns, id) for ns, id in entry.carries}
         if entry.kind == WRITES:
@@ -159,7 +159,7 @@ class History:
             self._carriers.setdefault(key, []).append(entry.number)
 
 
-def _walk(agent: Agent, tip: int) -> Iterator[Entry]:
+def _walk(agent: Agent, tip: int) -> Iterator[CommitInfo]:
     lines: list[tuple[int, int, Checkpoint, Iterator[Checkpoint]]] = []
 
     def follow(line: Iterator[Checkpoint]) -> None:
@@ -173,7 +173,7 @@ def _walk(agent: Agent, tip: int) -> Iterator[Entry]:
         if commit.number == last:
             continue  # This line has met another.
         last = commit.number
-        entry = Entry.read(commit)
+        entry = CommitInfo.read(commit)
         yield entry
         follow(line)
         for number in entry.left:

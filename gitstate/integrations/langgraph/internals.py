@@ -4,15 +4,16 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gitstate._util.files import explaining_failures
 from gitstate.agent import Agent
-from gitstate.encoding.lifting import Lifting, keep_record, reporting_damage
-from gitstate.encoding.witness import Witness
-from gitstate.maintenance import NEEDS
+from gitstate.core.retention import NEEDS
+from gitstate.encoding.deserializing import Deserializer, keep_record, reporting_damage
+from gitstate.encoding.mutation_tracker import Witness
 from gitstate.repo import layout
 from gitstate.repo.commits import Commit
-from gitstate.repo.disk import Disk, explaining_failures
+from gitstate.repo.disk import Disk
 from gitstate.repo.lock import locked
-from gitstate.repo.repository import View
+from gitstate.repo.repository import ReadView
 
 __all__ = ["NEEDS", "SideFile", "Witness", "drop_exactly", "keep_record", "loads_records"]
 
@@ -68,7 +69,7 @@ class SideFile:
 def drop_exactly(agent: Agent, numbers: Collection[int]) -> None:
     """A prune that ignores `gitstate.needs`, for a caller that knows better what is needed."""
 
-    def choose(view: View, live: list[Commit], abandoned: list[Commit]) -> set[bytes]:
+    def choose(view: ReadView, live: list[Commit], abandoned: list[Commit]) -> set[bytes]:
         return {commit.id for commit in (*live, *abandoned) if commit.number not in numbers}
 
     agent._prune(choose)
@@ -77,4 +78,4 @@ def drop_exactly(agent: Agent, numbers: Collection[int]) -> None:
 def loads_records(text: bytes) -> Any:
     """`encoding.loads`, with every instance left as its `Record`."""
     with reporting_damage():
-        return Lifting(True, keep_record).lift_text(text)
+        return Deserializer(True, keep_record).lift_text(text)

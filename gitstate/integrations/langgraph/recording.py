@@ -14,7 +14,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from gitstate.agent import Agent
-from gitstate.checkpoint import Checkpoint as Commit
+from gitstate.core.checkpoint import Checkpoint as Commit
 from gitstate.errors import ConflictError, NotFoundError
 from gitstate.integrations.langgraph import display, repairs
 from gitstate.integrations.langgraph.forms import (
@@ -32,7 +32,7 @@ from gitstate.integrations.langgraph.history import (
     LINK,
     ROOT,
     WRITES,
-    Entry,
+    CommitInfo,
     History,
 )
 from gitstate.integrations.langgraph.internals import NEEDS
@@ -117,7 +117,7 @@ class Recorder(Thread):
 
     def link(self, tips: list[int], *, empty: bool = False) -> None:
         """Commits only a tie to these lines, or with `empty` the lack of any state."""
-        entry = Entry(LINK, left=tips)
+        entry = CommitInfo(LINK, left=tips)
         state: dict[str, Any] = {"memory": {}} if empty else {}
         self._commit(entry, [], lambda **given: self.agent.save("__delete__", **state, **given))
 
@@ -131,7 +131,7 @@ class Recorder(Thread):
                 self.refresh()
         return write()
 
-    def _repaired(self) -> Entry | None:
+    def _repaired(self) -> CommitInfo | None:
         """The graph's last commit, if there are repairs after it and nothing else."""
         tip = self.history.tip
         if not (tip and repairs.is_repair(tip)):
@@ -174,7 +174,7 @@ class Recorder(Thread):
         codec: Codec,
     ) -> None:
         self.require_ours()
-        entry = Entry(CHECKPOINT, ns, checkpoint["id"], parent_id)
+        entry = CommitInfo(CHECKPOINT, ns, checkpoint["id"], parent_id)
         entry.run = str(metadata.get("run_id") or "")
         entry.within = (metadata.get("parents") or {}).get(ROOT, "") if ns != ROOT else ""
         history, parent = self._parent(entry)
@@ -224,18 +224,18 @@ class Recorder(Thread):
             self._last = {k: last for k, last in self._last.items() if last.entry.is_lasting}
         self._last[ns] = saved
 
-    def _parent(self, entry: Entry) -> tuple[History, Saved]:
+    def _parent(self, entry: CommitInfo) -> tuple[History, Saved]:
         last = self._last.pop(entry.ns, None)
         found = self.locate((entry.ns, entry.parent)) if entry.parent else None
         if found is None:
-            return self.history, Saved(Entry(CHECKPOINT))
+            return self.history, Saved(CommitInfo(CHECKPOINT))
         history, parent = found
         if last and last.entry == parent:
             return history, last
         values, extra = self.stored_values(parent)
         return history, Saved(parent, values, extra["checkpoint"], extra["snapshots"])
 
-    def _keys_to_take(self, entry: Entry) -> list[Key]:
+    def _keys_to_take(self, entry: CommitInfo) -> list[Key]:
         """The waiting writes of the steps that are over once this checkpoint is saved."""
         return [
             (ns, id)
@@ -249,7 +249,7 @@ class Recorder(Thread):
         stops = [write for write in writes if write.channel in (INTERRUPT, ERROR)]
         if not stops or not (stopped := self.history.find(key)):
             return
-        entry = Entry(WRITES, *key, run=stopped.run)
+        entry = CommitInfo(WRITES, *key, run=stopped.run)
         extra = {"writes": [write._asdict() for write in settled(writes)]}
         step = display.stop_step(stops[-1])
         self._commit(entry, [], lambda **given: self.agent.save(step, extra=extra, **given))
@@ -257,10 +257,10 @@ class Recorder(Thread):
 
     def _commit(
         self,
-        entry: Entry,
+        entry: CommitInfo,
         needs: list[int],
         save: Callable[..., Commit],
-        after: Entry | None = None,
+        after: CommitInfo | None = None,
     ) -> None:
         """Adds what a prune must keep for a graph to go on from here, and saves."""
         if head := after or self.history.head:

@@ -5,19 +5,19 @@ from typing import Any
 
 from langchain_core.messages import messages_from_dict
 
-from gitstate.checkpoint import Checkpoint
+from gitstate.core.checkpoint import Checkpoint
 from gitstate.integrations.langgraph.deltas import is_message
-from gitstate.integrations.langgraph.history import FOREIGN, Entry
+from gitstate.integrations.langgraph.history import FOREIGN, CommitInfo
 from gitstate.integrations.langgraph.values import Codec
 
 
 def is_repair(commit: Checkpoint) -> bool:
-    return commit.step == "repair" and Entry.read(commit).kind == FOREIGN
+    return commit.step == "repair" and CommitInfo.read(commit).kind == FOREIGN
 
 
-def below_repairs(line: Iterable[Checkpoint]) -> Entry | None:
+def below_repairs(line: Iterable[Checkpoint]) -> CommitInfo | None:
     """The first commit of a line, given newest first, that is not a repair."""
-    return next((Entry.read(commit) for commit in line if not is_repair(commit)), None)
+    return next((CommitInfo.read(commit) for commit in line if not is_repair(commit)), None)
 
 
 def with_classes(mended: Any, damaged: Any, number: int, codec: Codec) -> Any:

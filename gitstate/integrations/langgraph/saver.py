@@ -24,11 +24,11 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from gitstate.asynchronous import in_thread
+from gitstate._util.threads import in_thread
 from gitstate.errors import AgentNotFoundError, InvalidInputError
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations.langgraph import copying, upkeep
-from gitstate.integrations.langgraph.history import ROOT, Entry, History
+from gitstate.integrations.langgraph.history import ROOT, CommitInfo, History
 from gitstate.integrations.langgraph.pending import Key
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import Thread, config_of
@@ -317,7 +317,7 @@ def _key_of(config: RunnableConfig) -> Key:
     return config["configurable"].get("checkpoint_ns") or ROOT, str(get_checkpoint_id(config) or "")
 
 
-def _addressed(thread: Thread, config: RunnableConfig) -> tuple[History, Entry] | None:
+def _addressed(thread: Thread, config: RunnableConfig) -> tuple[History, CommitInfo] | None:
     ns, id = _key_of(config)
     if id:
         return thread.locate((ns, id))

@@ -21,7 +21,7 @@ from gitstate.errors import (
     NotFoundError,
     PrunedError,
 )
-from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, ROOT, Entry, History
+from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, ROOT, CommitInfo, History
 from gitstate.integrations.langgraph.internals import SideFile, keep_record
 from gitstate.integrations.langgraph.pending import Key, Pending, Write, settled
 from gitstate.integrations.langgraph.values import Codec
@@ -92,7 +92,7 @@ class Thread:
         if self.history.head and next(self.history.newest(ROOT), None) is None:
             self.require_ours()
 
-    def latest(self, ns: str) -> Entry | None:
+    def latest(self, ns: str) -> CommitInfo | None:
         self.require_ours()
         head, found = self.history.head, self.history.newest(ns)
         for entry in found:
@@ -103,12 +103,12 @@ class Thread:
             return entry
         return None
 
-    def locate(self, key: Key) -> tuple[History, Entry] | None:
+    def locate(self, key: Key) -> tuple[History, CommitInfo] | None:
         """A checkpoint and a history that holds it, even if a restore has undone it."""
         if entry := self.history.find(key):
             return self.history, entry
         for commit in self.agent.log(all=True) if self.history.head else ():
-            entry = Entry.read(commit)
+            entry = CommitInfo.read(commit)
             if entry.kind == CHECKPOINT and entry.key == key:
                 history = History(self.agent, commit)
                 history.find(key)
@@ -118,7 +118,7 @@ class Thread:
     def stored(self, path: tuple[str, ...], number: int) -> Any:
         return self.agent.get(path, number, plain=True, unknown=keep_record)
 
-    def stored_values(self, entry: Entry) -> tuple[dict[str, Any], dict[str, Any]]:
+    def stored_values(self, entry: CommitInfo) -> tuple[dict[str, Any], dict[str, Any]]:
         """A checkpoint's channels, with the readable views of those it replays, and its `extra`."""
         extra = self.stored(("extra",), entry.number)
         memory = self.stored(("memory",), entry.number) if entry.ns == ROOT else {}
@@ -133,17 +133,17 @@ class Thread:
         waiting = self.pending.of(key, self.head_number)
         return settled([*self.committed_writes(history, key), *waiting])
 
-    def metadata(self, entry: Entry, codec: Codec) -> CheckpointMetadata:
+    def metadata(self, entry: CommitInfo, codec: Codec) -> CheckpointMetadata:
         stored = self.stored(("extra", "metadata"), entry.number)
         return cast(CheckpointMetadata, codec.decode(stored))
 
-    def load(self, history: History, entry: Entry, codec: Codec) -> CheckpointTuple:
+    def load(self, history: History, entry: CommitInfo, codec: Codec) -> CheckpointTuple:
         return self._as_tuple(history, entry, *self.stored_values(entry), codec)
 
     def _as_tuple(
         self,
         history: History,
-        entry: Entry,
+        entry: CommitInfo,
         stored: dict[str, Any],
         extra: dict[str, Any],
         codec: Codec,
@@ -167,7 +167,7 @@ class Thread:
         )
 
     def replay(
-        self, history: History, entry: Entry, channels: Sequence[str], codec: Codec
+        self, history: History, entry: CommitInfo, channels: Sequence[str], codec: Codec
     ) -> dict[str, DeltaChannelHistory]:
         """Each channel's last full value before a checkpoint, and the writes since."""
         found: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}

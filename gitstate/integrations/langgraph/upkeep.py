@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Collection
 
-from gitstate.checkpoint import Checkpoint
-from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, Entry, History
+from gitstate.core.checkpoint import Checkpoint
+from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, CommitInfo, History
 from gitstate.integrations.langgraph.internals import drop_exactly
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.repairs import below_repairs, is_repair
@@ -28,7 +28,11 @@ def keep_latest(thread: Recorder, codec: Codec) -> None:
 def delete_runs(thread: Recorder, runs: Collection[str]) -> None:
     def run_of(commit: Checkpoint) -> str:
         # A repair holds the state of the run that it mended.
-        entry = below_repairs(thread.agent.log(commit)) if is_repair(commit) else Entry.read(commit)
+        entry = (
+            below_repairs(thread.agent.log(commit))
+            if is_repair(commit)
+            else CommitInfo.read(commit)
+        )
         return entry.run if entry else ""
 
     def of_runs() -> set[int]:
@@ -63,7 +67,7 @@ def _return_late_writes(thread: Recorder, doomed: set[int]) -> None:
             thread.pending.add(writes, child)
 
 
-def _with_replayed(history: History, entries: list[Entry]) -> set[int]:
+def _with_replayed(history: History, entries: list[CommitInfo]) -> set[int]:
     """These checkpoints, and the commits that their delta channels are rebuilt from."""
     kept = {entry.number for entry in entries}
     visited = set()

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from gitstate.transcripts.documents import exact, slips
+from gitstate.transcripts.documents import exact, lenient_json
 from gitstate.transcripts.documents.document import LIST_KEYS, Document, from_value, list_key
 from gitstate.transcripts.model import Entry, Fault
 
@@ -43,11 +43,11 @@ def read_json(data: bytes, keep_sources: bool) -> Document | None:
 def _without_slips(document: "JsonFile", data: bytes) -> Document:
     if all(fault.remedy for fault in document.faults):
         return document
-    corrected = JsonFile(exact.encode(slips.corrected(exact.decode(data))))
+    corrected = JsonFile(exact.encode(lenient_json.corrected(exact.decode(data))))
     if corrected.faults or corrected.unreadable:
         return document
     corrected.faults = document.faults
-    corrected.faults[0].remedy = slips.REMEDY
+    corrected.faults[0].remedy = lenient_json.REMEDY
     return corrected
 
 

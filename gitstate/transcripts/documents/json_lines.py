@@ -6,7 +6,7 @@ from collections import deque
 
 import orjson
 
-from gitstate.transcripts.documents import exact, slips
+from gitstate.transcripts.documents import exact, lenient_json
 from gitstate.transcripts.documents.document import Document
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.model import Entry, Fault
@@ -70,13 +70,13 @@ class JsonLines(Document):
                 continue
             tried += 1
             written = b"".join(lines[start : end + 1]).rstrip()
-            source = exact.encode(slips.corrected(exact.decode(written)))
+            source = exact.encode(lenient_json.corrected(exact.decode(written)))
             # Line ends that remain are between tokens, where they mean nothing.
             source = source.replace(b"\r", b"").replace(b"\n", b"")
             if source != written and isinstance(value := _exactly(source, None), dict):
                 self.entries.append(Entry(value, number, source + self._newline))
                 problem = "the record is whole, but is not one line of valid JSON"
-                self.faults.append(Fault("corrupt-line", number, problem, slips.REMEDY))
+                self.faults.append(Fault("corrupt-line", number, problem, lenient_json.REMEDY))
                 self._could_be_torn = False
                 return end + 1 - start
         return 0

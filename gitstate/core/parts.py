@@ -1,0 +1,88 @@
+"""The parts of a checkpoint, declared once, and the paths that lead into them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from gitstate._util.objects import Source, TreeEntry
+from gitstate._util.paths import parse_path
+from gitstate.encoding import LazyValue
+from gitstate.errors import CorruptedStoreError, InvalidInputError
+from gitstate.repo.commits import Commit
+
+MEMORY, DECISIONS, EXTRA = "memory", "decisions", "extra"
+
+
+class Part(NamedTuple):
+    """One top-level entry of a checkpoint's tree. The secret gate and purge cover every part."""
+
+    empty: Callable[[], Any] | None
+    """Makes the value that is stored when none was ever given. None for an optional part."""
+    is_carried: bool
+    """Whether a save that leaves it out keeps the previous value."""
+    is_state: bool
+    """Whether it is the user's own state, which is diffed, searched and counted in `size`."""
+
+
+PARTS = {
+    MEMORY: Part(empty=dict, is_carried=True, is_state=True),
+    DECISIONS: Part(empty=list, is_carried=True, is_state=True),
+    EXTRA: Part(empty=None, is_carried=False, is_state=False),
+}
+STATE_PARTS = tuple(name for name, part in PARTS.items() if part.is_state)
+_REQUIRED = frozenset(name for name, part in PARTS.items() if part.empty)
+
+StatePath = str | Sequence[Any]
+"""A path as `diff` prints it (`memory.messages[3]`), or as a tuple of keys."""
+
+Keys = tuple[Any, ...]
+
+
+def file_name(part: str, entry: TreeEntry) -> str:
+    """The part's name in the commit's tree."""
+    return part if entry.is_folder else f"{part}.json"
+
+
+def part_name(file: str) -> str:
+    return file.partition(".")[0]
+
+
+def parts_of(source: Source, commit: Commit | None) -> dict[str, TreeEntry]:
+    """Where each of a checkpoint's parts is stored. With no commit, there are none."""
+    if commit is None:
+        return {}
+    found = {part_name(file): entry for file, entry in source.read_folder(commit.tree).items()}
+    if not found.keys() >= _REQUIRED:
+        raise CorruptedStoreError(
+            f"Checkpoint @{commit.number} lacks its memory or its decisions, so gitstate did not "
+            "write it. Load another checkpoint."
+        )
+    return {part: found[part] for part in PARTS if part in found}
+
+
+def state_parts_of(source: Source, commit: Commit | None) -> dict[str, TreeEntry]:
+    """`parts_of` without a framework's bookkeeping."""
+    return {part: entry for part, entry in parts_of(source, commit).items() if part in STATE_PARTS}
+
+
+def path_keys(path: StatePath | None, *, wildcards: bool = False) -> Keys:
+    if not isinstance(path, str | tuple | list | None):
+        raise InvalidInputError(
+            f"A path is text such as 'memory.budget', or a tuple, not {path!r}."
+        )
+    return parse_path(path, wildcards=wildcards) if isinstance(path, str) else tuple(path or ())
+
+
+def full_path(path: StatePath | None) -> Keys:
+    """The path as a tuple that starts with a part. A path that names no part is in the memory."""
+    keys = path_keys(path)
+    return keys if not keys or keys[0] in tuple(PARTS) else (MEMORY, *keys)
+
+
+def value_at(source: Source, commit: Commit | None, keys: Keys) -> LazyValue | None:
+    """What a checkpoint holds at a full path, if anything."""
+    entry = parts_of(source, commit).get(keys[0])
+    value = LazyValue.of(entry, source) if entry else None
+    for key in keys[1:]:
+        child = value.child(key) if value else None
+        value = child[1] if child else None
+    return value

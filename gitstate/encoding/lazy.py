@@ -1,0 +1,303 @@
+"""A stored value that is read only as far as it is looked at."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import orjson
+
+from gitstate._util.objects import Source, TreeEntry
+from gitstate._util.paths import KeyText, format_path, step_matches
+from gitstate.encoding.classes import registry
+from gitstate.encoding.deserializing import (
+    PLAIN,
+    WRAPPERS,
+    Deserializer,
+    Unknown,
+    pairs_of,
+    parse,
+    reporting_damage,
+    tag_of,
+)
+from gitstate.encoding.layout import Name, links_of
+from gitstate.encoding.limits import Refusal, malformed
+from gitstate.encoding.reading import Reader, run_of
+from gitstate.encoding.scalars import TAG, Tagged
+from gitstate.encoding.serializing import lower
+from gitstate.errors import NotFoundError
+
+Shape = Literal["list", "dict", "str", "bytes", "scalar"]
+# By the type of untagged JSON data, or by tag.
+_SHAPES: dict[type | str, Shape] = {
+    list: "list",
+    dict: "dict",
+    str: "str",
+    "dict": "dict",
+    "str": "str",
+    "bytes": "bytes",
+}
+_UNREAD: Any = object()
+
+
+def decode(
+    entry: TreeEntry, source: Source, *, plain: bool = False, unknown: Unknown | None = None
+) -> Any:
+    """The stored value, as fresh objects.
+
+    An instance comes back as its class if that is registered and `plain` is off; failing that, as
+    what `unknown` makes of its `Record`; failing that, as its fields.
+    """
+    return LazyValue.of(entry, source).value(plain=plain, unknown=unknown)
+
+
+def decode_at(
+    entry: TreeEntry,
+    source: Source,
+    path: Sequence[Any],
+    *,
+    plain: bool = False,
+    unknown: Unknown | None = None,
+) -> Any:
+    """The value at a path below `entry`, reading only what leads there."""
+    return LazyValue.of(entry, source).at(path).value(plain=plain, unknown=unknown)
+
+
+def plain_key(key: Any) -> Any:
+    """A caller's key as a view gives it: an enum as its value, for one."""
+    if type(key) in (str, int, KeyText):
+        return key
+    try:
+        return PLAIN.lift_keys([lower(key)])[0]
+    except Refusal:
+        return key
+
+
+def _compact(data: Any) -> bytes:
+    try:
+        # A copy, since orjson's own buffer is far larger than a small value.
+        return bytes(memoryview(orjson.dumps(data)))
+    except orjson.JSONEncodeError:
+        raise malformed("it is nested too deeply") from None
+
+
+class LazyValue:
+    """A value with a file or folder of its own (`entry`), or a small one inside a file.
+
+    Tags are looked through: a tuple has the shape of a list, and an instance that of its fields.
+    """
+
+    def __init__(
+        self, reader: Reader, entry: TreeEntry | None, data: Any = _UNREAD, key: Any = None
+    ) -> None:
+        self._reader = reader
+        self.entry = entry
+        self._key = key
+        self._data = data
+        self._content: tuple[list[Tagged], LazyValue] | None = None
+
+    @classmethod
+    def of(cls, entry: TreeEntry, source: Source) -> "LazyValue":
+        return cls(Reader(entry, source), entry)
+
+    @property
+    def is_large(self) -> bool:
+        return self.entry is not None and self.entry.is_folder
+
+    @property
+    def data(self) -> Any:
+        """A small value as stored, tags and all. Not to be changed."""
+        if self._data is _UNREAD and self.entry is not None:
+            self._data = parse(self._reader.file(self.entry))
+        return self._data
+
+    @property
+    def fingerprint(self) -> bytes:
+        """Equal for two values exactly when they are, in types and key order too."""
+        if self.entry is not None and self.entry.is_folder:
+            return b"/" + self.entry.id
+        return _compact(self.data)
+
+    @property
+    def key_fingerprint(self) -> str | bytes:
+        """The same for the key of a value in a dict: it tells `1` from `True`."""
+        return self._key if type(self._key) is str else _compact(self._key)
+
+    @property
+    def tags(self) -> list[Tagged]:
+        """The types around the content, outermost first: each a tag without its value."""
+        return [
+            {name: tag[name] for name in (TAG, "class", "maxlen") if name in tag}
+            for tag in self._unwrapped[0]
+        ]
+
+    @property
+    def shape(self) -> Shape:
+        content = self._unwrapped[1]
+        if content.entry is not None and content.entry.is_folder:
+            return links_of(self._reader.folder(content.entry))[0][0].kind
+        tag = tag_of(content.data)
+        return _SHAPES.get(tag or type(content.data), "scalar")
+
+    def value(self, *, plain: bool = False, unknown: Unknown | None = None) -> Any:
+        lifting = Deserializer(plain, unknown)
+        with reporting_damage():
+            if self.entry is None:
+                return lifting.lift(self._data)
+            return self._reader.value(self.entry, lifting)
+
+    def pieces(self) -> list["Piece"]:
+        """The stored pieces of a list, dict, str or bytes in order. A small value is one piece."""
+        content = self._unwrapped[1]
+        if content.entry is not None and content.entry.is_folder:
+            with reporting_damage():
+                return [Piece(self._reader, *link) for link in self._reader.links(content.entry)]
+        shape = self.shape
+        if shape == "scalar":
+            return []
+        return [Piece(self._reader, Name(0, shape, "run", None), None, content.data)]
+
+    def pieces_apart(self, other: "LazyValue") -> tuple[list["Piece"], list["Piece"]]:
+        """The pieces of two lists, less those that both start with."""
+        ours, its = self._unwrapped[1].entry, other._unwrapped[1].entry
+        if not (ours and its and ours.is_folder and its.is_folder):
+            return self.pieces(), other.pieces()
+        with reporting_damage():
+            links, its_links = self._reader.links_apart(ours, other._reader, its)
+        return (
+            [Piece(self._reader, *link) for link in links],
+            [Piece(other._reader, *link) for link in its_links],
+        )
+
+    def children(self) -> list[tuple[Any, "LazyValue"]]:
+        """Each index or key with its value. Keys are plain: they hold no registered classes."""
+        return [child for piece in self.pieces() for child in piece.children()]
+
+    def at(self, path: Sequence[Any]) -> "LazyValue":
+        view = self
+        for depth, step in enumerate(path):
+            child = view.child(step)
+            if child is None:
+                raise NotFoundError(f"The state has nothing at {format_path(path[: depth + 1])}.")
+            view = child[1]
+        return view
+
+    def child(self, step: Any) -> tuple[Any, "LazyValue"] | None:
+        """The key or index that a step of a path names, and the value there."""
+        shape = self.shape
+        if shape == "list":
+            return self._item(step) if type(step) is int else None
+        if shape != "dict":
+            return None
+        step = plain_key(step)
+        # A large value's key is in its name, so those are tried before any file is read.
+        for piece in sorted(self.pieces(), key=lambda piece: not piece.is_large_item):
+            for key, view in piece.children():
+                if key == step if type(step) is str else step_matches(step, key):
+                    return key, view
+        return None
+
+    def _item(self, index: int) -> tuple[int, "LazyValue"] | None:
+        pieces = self.pieces()
+        if index < 0:
+            index += pieces[-1].start + len(pieces[-1].children())
+        if index < 0:
+            return None
+        piece = pieces[bisect_right(pieces, index, key=lambda piece: piece.start) - 1]
+        children = piece.children()
+        return children[index - piece.start] if index - piece.start < len(children) else None
+
+    @property
+    def _unwrapped(self) -> tuple[list[Tagged], "LazyValue"]:
+        if self.entry is None and not (type(self._data) is dict and TAG in self._data):
+            return [], self
+        self._content = self._content or self._unwrap()
+        return self._content
+
+    def _unwrap(self) -> tuple[list[Tagged], "LazyValue"]:
+        tags, entry = [], self.entry
+        if entry is not None and entry.is_folder:
+            with reporting_damage():
+                while typed := self._reader.typed(entry):
+                    tags.append(typed[0])
+                    entry = typed[1]
+            return tags, LazyValue(self._reader, entry)
+        data = self.data
+        while tag_of(data) in WRAPPERS:
+            tags.append(data)
+            data = data["value"]
+        return tags, LazyValue(self._reader, None, data)
+
+    @property
+    def class_name(self) -> str | None:
+        """For an instance of a dataclass, a model or the like."""
+        tags = self._unwrapped[0]
+        return str(tags[0]["class"]) if tags and "class" in tags[0] else None
+
+    def as_loaded(self) -> "LazyValue":
+        """What a load makes of it: the fields, for an instance of an unregistered class."""
+        if self.class_name is None or self.class_name in registry.by_name:
+            return self
+        with reporting_damage():
+            if self.entry and self.entry.is_folder and (typed := self._reader.typed(self.entry)):
+                return LazyValue(self._reader, typed[1], key=self._key)
+            return LazyValue(self._reader, None, self.data["value"], self._key)
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.tags) and self.tags[-1][TAG] in ("set", "frozenset")
+
+
+class Piece:
+    """A segment, a chunk or one large item. Pieces with equal `id`s hold the same."""
+
+    def __init__(
+        self, reader: Reader, name: Name, entry: TreeEntry | None, data: Any = None
+    ) -> None:
+        self._reader = reader
+        self._name = name
+        self._entry = entry
+        self._data = data
+
+    @property
+    def id(self) -> tuple[TreeEntry, str | None] | None:
+        """None for the one piece of a small value."""
+        return self._entry and (self._entry, self._name.key)
+
+    @property
+    def start(self) -> int:
+        """In a list, the index of the first item."""
+        return self._name.place
+
+    @property
+    def is_large_item(self) -> bool:
+        return self._name.role != "run"
+
+    def text(self) -> bytes:
+        """The bytes of a piece of str (as UTF-8) or of bytes."""
+        if self._entry is not None:
+            return self._reader.file(self._entry)
+        value = LazyValue(self._reader, None, self._data).value()
+        return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
+
+    def children(self) -> list[tuple[Any, LazyValue]]:
+        reader, name, entry = self._reader, self._name, self._entry
+        if name.kind not in ("list", "dict"):
+            return []
+        if type(self._data) is dict and TAG not in self._data:
+            return [(key, LazyValue(reader, None, item, key)) for key, item in self._data.items()]
+        with reporting_damage():
+            if entry is not None and entry.is_folder:
+                if name.kind == "list":
+                    return [(name.place, LazyValue(reader, entry))]
+                key, folder = reader.large_pair(name, entry)
+                return [(PLAIN.lift_keys([key])[0], LazyValue(reader, folder, key=key))]
+            data = self._data if entry is None else parse(reader.file(entry))
+            if name.kind == "list":
+                items = enumerate(data if entry is None else run_of(data), name.place)
+                return [(index, LazyValue(reader, None, item)) for index, item in items]
+            pairs = pairs_of(data)
+            keys = PLAIN.lift_keys([key for key, _ in pairs]) if TAG in data else data
+            return [
+                (key, LazyValue(reader, None, pair[1], pair[0]))
+                for key, pair in zip(keys, pairs, strict=True)
+            ]

@@ -1,0 +1,244 @@
+"""From a Python value to JSON data, checking exact types all the way down."""
+
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import orjson
+
+from gitstate._util.objects import TreeEntry
+from gitstate.encoding.classes import take_apart
+from gitstate.encoding.limits import MAX_DEPTH, MAX_SIZE, TOO_DEEP, TOO_LARGE, Refusal
+from gitstate.encoding.mutation_tracker import Witness
+from gitstate.encoding.scalars import (
+    MAX_INT,
+    MIN_INT,
+    TAG,
+    Tagged,
+    is_unicode,
+    lower_text,
+    scalar_lowering,
+)
+
+# Work on more bytes than this waits for `check_size`.
+UNCHECKED_SIZE = 1 << 20
+_ITEM_COST = 5
+_FILE_OPTIONS = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
+
+
+class Lowered:
+    """JSON data that came out of the store, and goes back in as it is."""
+
+    __slots__ = ("data",)
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+
+class Kept:
+    """A large value that is stored already. Its size is not counted again."""
+
+    size = 0
+
+    def __init__(self, entry: TreeEntry) -> None:
+        self.entry = entry
+
+
+class Wrapped(NamedTuple):
+    """A tag around content, such as a tuple's around the list of its members."""
+
+    header: Tagged
+    content: Any
+    # Nobody else can reach a copy, so it needs no watching.
+    is_copy: bool = True
+
+    @property
+    def levels(self) -> int:
+        """How much deeper the content lies. A tag right around a tag is as hard to read as two."""
+        return 1 if type(self.content) in (list, dict) else 2
+
+
+class OverBudget(Exception):
+    """The value is larger than the caller wanted to lower in one piece."""
+
+
+class Lowering:
+    """Makes a private copy as JSON data, and gives up once about `budget` bytes are spent."""
+
+    __slots__ = ("budget", "witness")
+
+    def __init__(self, budget: int, witness: Witness | None = None) -> None:
+        self.budget = budget
+        self.witness = witness
+
+    def lower(self, value: Any, depth: int, watch: bool = True) -> Any:
+        kind = type(value)
+        if kind is not dict and kind is not list and kind is not defaultdict:
+            return self._lower_other(value, depth)
+        if depth >= MAX_DEPTH:
+            raise Refusal(TOO_DEEP)
+        self.budget -= _ITEM_COST * len(value)
+        if self.budget < 0:
+            raise OverBudget
+        if watch and self.witness is not None:
+            self.witness.watch(value)
+
+        # This loop is most of a small save, so the commonest types are settled without a call.
+        copy: Any
+        items: Iterable[tuple[Any, Any]]
+        spent = 0
+        if kind is list:
+            copy = value.copy()
+            items = enumerate(copy)
+        else:
+            copy = dict(value)
+            for key in copy:
+                if type(key) is not str or not (key.isascii() or is_unicode(key)) or key == TAG:
+                    return self._lower_pairs(copy, depth)
+                spent += len(key)
+            items = copy.items()
+        for key, item in items:
+            kind = type(item)
+            if kind is str and item.isascii():
+                spent += len(item)
+            elif not (
+                (kind is int and MIN_INT <= item <= MAX_INT)
+                or item is None
+                or kind is bool
+                or (kind is float and item - item == 0)
+            ):
+                try:
+                    copy[key] = self.lower(item, depth + 1)
+                except Refusal as refusal:
+                    refusal.inside(key, item)
+                    raise
+        self.budget -= spent
+        if self.budget < 0:
+            raise OverBudget
+        return copy
+
+    def _lower_pairs(self, mapping: dict[Any, Any], depth: int) -> Tagged:
+        pairs = []
+        for key, item in mapping.items():
+            lowered_key = self.lower(key, depth + 3)
+            try:
+                pairs.append([lowered_key, self.lower(item, depth + 3)])
+            except Refusal as refusal:
+                refusal.inside(key, item)
+                raise
+        return {TAG: "dict", "value": pairs}
+
+    def _lower_other(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is Lowered:
+            return value.data
+        if kind is Kept:
+            raise OverBudget
+        if kind is str or kind is bytes:
+            self.budget -= len(value)
+            if self.budget < 0:
+                raise OverBudget
+        if lower_scalar := scalar_lowering(kind):
+            return lower_scalar(value)
+        if depth >= MAX_DEPTH:
+            raise Refusal(TOO_DEEP)
+        wrapped = unwrap(value, self.witness or Witness())
+        content = self.lower(wrapped.content, depth + wrapped.levels, watch=not wrapped.is_copy)
+        if kind is set or kind is frozenset:
+            pairs = zip(wrapped.content, content, strict=True)
+            content = [data for _, data in sorted(pairs, key=lambda pair: _rank(*pair))]
+        return {**wrapped.header, "value": content}
+
+
+def unwrap(value: Any, witness: Witness) -> Wrapped:
+    """The tag and content of anything but a scalar, a list or a dict. Sets are not yet sorted."""
+    kind = type(value)
+    if kind is Wrapped:
+        return value  # type: ignore[no-any-return]
+    if kind is tuple or kind is frozenset:
+        return Wrapped({TAG: kind.__name__}, list(value))
+    if kind not in (set, deque, OrderedDict, Counter):
+        return Wrapped(*take_apart(value, witness))
+    witness.watch(value)
+    header: Tagged = {TAG: kind.__name__}
+    if kind is deque and value.maxlen is not None:
+        header["maxlen"] = value.maxlen
+    return Wrapped(header, dict(value.items()) if isinstance(value, dict) else list(value))
+
+
+def sort_members(members: list[Any], depth: int) -> list[Any]:
+    """The members of a set in their stored order."""
+    if set(map(type, members)) in ({int}, {str}):
+        return sorted(members)
+    return sorted(members, key=lambda member: _rank(member, lower(member, depth)))
+
+
+def _rank(member: Any, data: Any) -> tuple[int, Any]:
+    kind = type(member)
+    return (0, member) if kind is int else (1, member) if kind is str else (2, orjson.dumps(data))
+
+
+def lower(value: Any, depth: int = 0, witness: Witness | None = None) -> Any:
+    """The whole value as JSON data, whatever its size within the limit."""
+    if type(value) is str:
+        return lower_text(value)
+    try:
+        return Lowering(UNCHECKED_SIZE, witness).lower(value, depth)
+    except OverBudget:
+        check_size(value)
+    try:
+        return Lowering(MAX_SIZE, witness).lower(value, depth)
+    except OverBudget:
+        raise Refusal(TOO_LARGE) from None
+
+
+def render(data: Any) -> bytes:
+    """JSON data as the content of a file."""
+    # orjson hands over its whole buffer, which can be several times the text. A copy is exact.
+    return bytes(memoryview(orjson.dumps(data, option=_FILE_OPTIONS)))
+
+
+def check_size(root: Any) -> None:
+    """Refuses what is sure to be too large, in time that follows its size in memory.
+
+    A few lists that share their members can spell out to more than any disk holds.
+    """
+    # Holding each value keeps its id from being reused.
+    sizes: dict[int, tuple[Any, int]] = {}
+
+    def measure(value: Any, depth: int) -> int:
+        kind = type(value)
+        if kind is bytes:
+            return len(value)
+        if id(value) in sizes:
+            return sizes[id(value)][1]
+        members = value
+        if kind is dict or kind is defaultdict:
+            members = [*value, *value.values()]
+        elif kind is not list:
+            if kind is Lowered or scalar_lowering(kind):
+                return 0
+            try:
+                members = [unwrap(value, Witness()).content]
+            except Refusal:
+                return 0
+        if depth > MAX_DEPTH:
+            return 0
+        sizes[id(value)] = (value, 0)
+        size = _ITEM_COST * len(value if isinstance(value, dict) else members)
+        for member in members:
+            kind = type(member)
+            if kind is str:
+                size += len(member)
+            elif kind is not int and kind is not float:
+                size += measure(member, depth + 1)
+            if size > MAX_SIZE:
+                raise Refusal(TOO_LARGE)
+        # Remembering every small container of a large state would take more memory than saving it.
+        if size > 4096 or len(sizes) < 50_000:
+            sizes[id(value)] = (value, size)
+        else:
+            del sizes[id(value)]
+        return size
+
+    measure([root], -1)

@@ -1,0 +1,1 @@
+"""The secret gate and purge. See docs/remotes.md."""

@@ -1,0 +1,132 @@
+"""Taking a text out of everything that a store keeps of one agent."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gitstate._util.objects import TreeEntry
+from gitstate.core import events
+from gitstate.errors import ConflictError, InvalidInputError
+from gitstate.redaction import sidefiles
+from gitstate.redaction.scrubbing import PurgedText, Scrubber
+from gitstate.remotes import copies
+from gitstate.remotes.reports import Progress, PurgeReport
+from gitstate.repo import branches, compaction, quarantine, remote_state, rewriting, writer
+from gitstate.repo.commits import Commit, write_commit
+from gitstate.repo.disk import DAMAGED, Disk
+from gitstate.repo.gitobjects import Batch
+from gitstate.repo.pruning import Rewritten
+from gitstate.repo.repository import ReadView
+
+if TYPE_CHECKING:
+    from gitstate.store import Store
+
+
+def purge(
+    store: Store,
+    name: str,
+    secret: str,
+    dry_run: bool,
+    progress: Progress,
+    *,
+    keep_damaged: bool = False,
+) -> PurgeReport:
+    """Running it again finishes one that was cut short."""
+    text = PurgedText(secret)
+    if text.out_of(name) != name:
+        raise InvalidInputError(
+            "That text is in the agent's own name. Fork the agent to another name, purge the "
+            "fork, and delete this one."
+        )
+    saver = store._saver(name)
+    repository, disk = saver.repository, saver.repository.disk
+    copies.note_clone(repository, store.lock_timeout)
+    timeout = store.lock_timeout
+    with sidefiles.holding_writes(disk, timeout), writer.writing(repository, timeout) as view:
+        compaction.require_valid_packs(repository)
+        foreign = rewriting.foreign_refs(repository, view)
+        movable = {
+            ref: id
+            for ref, id in foreign.items()
+            if ref.startswith("refs/") and branches.is_checkpoint(view.objects, id)
+        }
+        batch, ours = Batch(), view.commits()
+        everything = view._replace(abandoned={**view.abandoned, **movable}).commits()
+        new, numbers = _rewritten(view, everything, text, batch, progress)
+        replaced = {id for id, commit in new.items() if commit.id != id}
+        _require_not_held(view, foreign, movable, replaced, text)
+        writes = sidefiles.purged_writes(disk, Scrubber(text, view.objects, batch))
+        damaged = len(disk.names(DAMAGED))
+        if not dry_run:
+            sidefiles.replace_writes(disk, writes)
+            saver.forget()
+            lines = {ref: new[tip].id for ref, tip in view.branches.items()}
+            history = Rewritten({new[id].id: new[id] for id in ours}, lines)
+            rewriting.replace(repository, view, ours, history, batch.objects, view.highest)
+            moved = {ref: new[id].id for ref, id in movable.items() if id in replaced}
+            rewriting.move_foreign_refs(repository, moved)
+            progress("Packing")
+            if not keep_damaged:
+                remote_state.remove_damaged(disk)
+            rewriting.remove_traces(repository)
+        others = () if dry_run else rewriting.other_files(disk)
+        left_in = tuple(text.out_of(file) for file in others if text.is_in(disk.read(file) or b""))
+
+    top = Disk(str(store.path))
+    if dry_run:
+        logs = [top.read(file) or b"" for file in sidefiles.logs(top)]
+        in_events = sum(log.count(known) for log in logs for known in text.spellings)
+    else:
+        quarantine.sweep(top.root)
+        in_events = sum(rewriting.blot(top, file, text.spellings) for file in sidefiles.logs(top))
+        if numbers:
+            events.record(store.path, "purge", name, f"rewrote {len(numbers)} checkpoints")
+    return PurgeReport(tuple(numbers), text.replacement, in_events, damaged, left_in, dry_run)
+
+
+def _rewritten(
+    view: ReadView, commits: dict[bytes, Commit], text: PurgedText, batch: Batch, progress: Progress
+) -> tuple[dict[bytes, Commit], list[int]]:
+    """Each commit's successor by its old id, and the numbers of those that held the text."""
+    scrubber = Scrubber(text, view.objects, batch)
+    new: dict[bytes, Commit] = {}
+    numbers = []
+    for old in sorted(commits.values(), key=lambda commit: commit.number):
+        if len(new) % 50 == 0:
+            progress(f"Searching: {len(new):,}/{len(commits):,}")
+        parts = view.objects.read_folder(old.tree)
+        growth = {name.partition(".")[0]: scrubber.entry(part)[1] for name, part in parts.items()}
+        commit = old._replace(
+            tree=scrubber.entry(TreeEntry(old.tree, True))[0].id,
+            step=text.out_of(old.step),
+            meta=scrubber.json(old.meta),
+            sizes={part: size + growth.get(part, 0) for part, size in old.sizes.items()},
+        )
+        if commit != old:
+            numbers.append(old.number)
+        commit = commit._replace(parent=new[old.parent].id if old.parent else None)
+        if commit != old:
+            commit = write_commit(batch, commit)
+        text.require_gone((batch.objects.get(commit.id) or view.objects.read(commit.id))[1])
+        new[old.id] = commit
+    return new, numbers
+
+
+def _require_not_held(
+    view: ReadView,
+    foreign: dict[str, bytes],
+    movable: dict[str, bytes],
+    replaced: set[bytes],
+    text: PurgedText,
+) -> None:
+    """A user's ref to a checkpoint moves with it. Any other that keeps the text is an error."""
+    objects = view.objects
+    clean = objects.reachable(view.branches.values(), check_files=False) if foreign else {}
+    for ref, id in foreign.items():
+        own = () if ref in movable else objects.reachable([id], clean.keys() - replaced)
+        holds_it = any(held in replaced or text.is_in(objects.read(held)[1]) for held in own)
+        if holds_it or text.out_of(ref) != ref:
+            raise ConflictError(
+                f"{text.out_of(ref)}, which was made with stock git, would keep that text. "
+                "Nothing was changed. Delete it (`git update-ref -d`), and purge again."
+            )

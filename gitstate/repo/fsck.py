@@ -1,0 +1,280 @@
+"""Reading every byte of a repository, and saying what is wrong. Nothing here writes."""
+
+from dataclasses import dataclass, field
+from itertools import count
+
+from gitstate.errors import CorruptedStoreError, UnsupportedFormatError
+from gitstate.repo import branches, commit_index, gc_roots, journal, layout, loose, packs, refs
+from gitstate.repo.commit_index import CommitIndex
+from gitstate.repo.commits import Commit, NotACheckpointError
+from gitstate.repo.gitobjects import COMMIT, TREE, tree_rows
+from gitstate.repo.objectstore import ObjectStore
+from gitstate.repo.packs import Pack
+from gitstate.repo.pruning import ancestry_in
+from gitstate.repo.refs import MAIN
+from gitstate.repo.repository import Repository, highest_of
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something that `verify` found wrong."""
+
+    code: str
+    message: str
+    checkpoints: tuple[int, ...] = ()
+    """The numbers of the checkpoints that it makes unreadable."""
+
+
+@dataclass
+class Survey:
+    problems: list[Problem] = field(default_factory=list)
+    commits: dict[bytes, Commit] = field(default_factory=dict)
+    """Each readable commit. Where its parent is lost, `parent` is the best guess at the next."""
+    bridged: set[bytes] = field(default_factory=set)
+    whole: set[bytes] = field(default_factory=set)
+    branches: dict[str, bytes] = field(default_factory=dict)
+    highest: int = 0
+    foreign_main: bytes | None = None
+    bad_files: list[str] = field(default_factory=list)
+    bad_packs: list[Pack] = field(default_factory=list)
+
+    def report(self, code: str, message: str, checkpoints: tuple[int, ...] = ()) -> None:
+        self.problems.append(Problem(code, message, checkpoints))
+
+
+def survey(repository: Repository) -> Survey:
+    """Give it a repository that remembers nothing, so that every byte comes from the disk."""
+    found = Survey()
+    _check_files(repository, found)
+    _History(repository, found).follow()
+    damaged = [commit.number for id, commit in found.commits.items() if id not in found.whole]
+    if damaged:
+        message = f"Part of the state of {_listed(damaged)} is missing or damaged."
+        found.report("state", message, tuple(sorted(damaged)))
+    _check_refs(repository, found)
+    return found
+
+
+def _is_new_clone(repository: Repository) -> bool:
+    return not (repository.disk.exists(journal.FILE) or repository.disk.exists(commit_index.FILE))
+
+
+def _check_files(repository: Repository, found: Survey) -> None:
+    disk, log = repository.disk, repository.refresh()
+    head = disk.read("HEAD") or b""
+    if head != layout.HEAD and not (_is_new_clone(repository) and head.startswith(b"ref: refs/")):
+        found.report("file", "HEAD does not name the branch `main`.")
+        found.bad_files.append("HEAD")
+    if not layout.config_is_sound(disk):
+        found.report("file", "The config file is missing or damaged.")
+        found.bad_files.append("config")
+    if not refs.packed_is_sound(disk):
+        found.report("refs", "The packed-refs file is damaged.")
+        found.bad_files.append(refs.PACKED)
+    if disk.exists(commit_index.FILE) and CommitIndex.load(disk) is None:
+        found.report("index", "The index of checkpoints is damaged.")
+    if log.is_torn:
+        found.report("journal", "The journal is damaged, or ends in a write that was cut short.")
+    for stem in sorted(packs.stems(disk, ".pack")):
+        pack = Pack(disk, stem)
+        if not pack.data_is_valid():
+            found.report("pack", f"{pack.data_file} fails its checksum.")
+            found.bad_packs.append(pack)
+        elif not pack.index_is_valid():
+            found.report("pack-index", f"{pack.index_file} is missing or fails its checksum.")
+
+    # A killed writer leaves its last objects half written, and the next one finishes them.
+    is_replayed = refs.read(disk, MAIN) == log.refs.get(MAIN)
+    unsound = [id for id in loose.ids(disk) if not loose.read(disk, id)]
+    for id in sorted(id for id in unsound if is_replayed or id not in log.objects):
+        found.report("object", f"{loose.name(id)} is damaged.")
+    if is_replayed:
+        absent = [id for id in log.objects if not disk.exists(loose.name(id))]
+        if lacking := sum(not repository.objects.find_packed(id) for id in absent):
+            found.report("object", f"Stock git lacks {lacking} of the objects in the journal.")
+
+
+def _check_refs(repository: Repository, found: Survey) -> None:
+    disk, log = repository.disk, repository.journal
+    live_line = ancestry_in(found.commits, found.branches.get(MAIN))
+    expected = found.branches | branches.tags_of(live_line)
+    present = refs.read_all(disk)
+    if present.get(MAIN) != log.refs.get(MAIN) and present.get(MAIN) in log.former_mains:
+        present = {name: id for name, id in (present | log.refs).items() if id is not None}
+    if _is_new_clone(repository):  # A remote holds only some tags; the first write adds the rest.
+        present = branches.tags_of(ancestry_in(found.commits, found.branches.get(MAIN))) | present
+    wrong = [
+        name
+        for name in sorted({*present, *expected} - refs.tag_folders(present))
+        if present.get(name) != expected.get(name)
+        and (
+            name in expected
+            or not repository.objects.find(present[name])
+            or branches.is_step_tag(repository.objects, name, present[name])
+        )
+    ]
+    if wrong:
+        found.report("refs", f"Stock git's refs are missing or out of place: {_some(wrong)}.")
+
+    objects = repository.objects
+    users = {name: {present[name]} for name in present.keys() - expected.keys() - set(wrong)}
+    users |= gc_roots.find(disk, objects)
+    # The lines' own damage is reported already.
+    if broken := [name for name, ids in users.items() if not objects.is_whole(ids, found.commits)]:
+        what = _some(sorted(broken))
+        found.report("held", f"Part of what stock git keeps through {what} is missing or damaged.")
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(ascii(name)[1:-1] for name in names[:3]) + more
+
+
+class _History:
+    """Follows each line as far as it can be read, and across commits that can't."""
+
+    def __init__(self, repository: Repository, found: Survey) -> None:
+        self._repository, self._found = repository, found
+        self._index = CommitIndex.load(repository.disk) or CommitIndex()
+        self._sound: dict[bytes, bool] = {}
+        self._every_commit: list[Commit] | None = None
+
+    @property
+    def _objects(self) -> ObjectStore:
+        return self._repository.objects
+
+    def follow(self) -> None:
+        found = self._found
+        try:
+            view = self._repository.view()
+            tips, found.highest = view.branches, view.highest
+            moved = view.main_file if view.main_file != view.main else None
+        except (CorruptedStoreError, NotACheckpointError):
+            tips, moved = self._guess_tips(), refs.read(self._repository.disk, MAIN)
+        if moved and self._objects.find(moved) and not self._read(moved):
+            found.foreign_main = moved
+        for name, tip in tips.items():
+            above = found.highest + 1 if name == MAIN else _number_in(name) + 1
+            if commit := self._read(tip) or self._bridge(tip, above):
+                found.branches[name] = commit.id
+                self._walk(commit)
+        found.highest = max(found.highest, highest_of(list(found.commits.values())))
+
+    def _walk(self, commit: Commit | None) -> None:
+        found = self._found
+        while commit and commit.id not in found.commits:
+            parent = self._read(commit.parent) if commit.parent else None
+            if commit.parent and not (parent and parent.number < commit.number):
+                parent = self._bridge(commit.parent, commit.number)
+                commit = commit._replace(parent=parent.id if parent else None)
+                found.bridged.add(commit.id)
+            found.commits[commit.id] = commit
+            if self._is_sound(commit.tree):
+                found.whole.add(commit.id)
+            commit = parent
+
+    def _read(self, id: bytes) -> Commit | None:
+        return self._objects.commit(id) if branches.is_checkpoint(self._objects, id) else None
+
+    def _bridge(self, lost: bytes, above: int) -> Commit | None:
+        """The newest readable commit before a lost one, which is reported."""
+        index, numbers = self._index, []
+        place = index.count_below(above) - 1
+        if place >= 0 and index.id(place) == lost:
+            while place >= 0 and not self._read(index.id(place)):
+                numbers.append(index.number(place))
+                place -= 1
+            before = self._read(index.id(place)) if place >= 0 else None
+        else:
+            earlier = [commit for commit in self._scan() if commit.number < above]
+            before = earlier[-1] if earlier else None
+            first = before.number + 1 if before else 1
+            numbers = list(range(max(first, above - 10_000), above))
+        what = _listed(numbers) if numbers else f"a checkpoint ({lost.hex()[:12]})"
+        self._found.report("commit", f"The commit of {what} is lost.", tuple(sorted(numbers)))
+        return before
+
+    def _guess_tips(self) -> dict[str, bytes]:
+        """With no journal and no usable branches, every commit that has no child is a tip."""
+        disk, commits = self._repository.disk, self._scan()
+        listed = self._objects.ids()
+        named = refs.read_all(disk, "refs/heads")
+        rotten = {
+            name: id
+            for name, id in named.items()
+            if refs.is_line(name) and id in listed and not self._objects.find(id)
+        }
+        if not (commits or rotten) and any(map(self._objects.find, listed)):
+            raise UnsupportedFormatError(
+                f"{disk.root} is a git repository, but holds no gitstate checkpoint. "
+                "Nothing was changed."
+            )
+        self._found.report(
+            "refs", "A branch is lost, or points at something that is no checkpoint."
+        )
+        abandoned = {id for name, id in named.items() if name.startswith(refs.ABANDONED)}
+        parents = {commit.parent for commit in commits}
+        tips = [commit for commit in commits if commit.id not in parents]
+        tagged = set(refs.read_all(disk, "refs/tags").values())
+        # Only the live line has tags, and its tip always has one.
+        likely = [commit for commit in commits if commit.id in tagged]
+        likely = likely or [tip for tip in tips if tip.id not in abandoned] or tips
+        main = self._read(named.get(MAIN, b"")) or (likely[-1] if likely else None)
+        lines = {MAIN: main.id} if main else {}
+        for tip in tips:
+            if tip != main:
+                lines[branches.abandoned_name(tip, lines)] = tip.id
+        lost = [
+            _number_in(name) for name, id in rotten.items() if name != MAIN and id not in parents
+        ]
+        if MAIN in rotten and rotten[MAIN] not in parents:
+            # Only that commit knew its number. Most likely it was the next that none other has.
+            taken = {commit.number for commit in commits}.union(lost)
+            lost.append(next(n for n in count(main.number + 1 if main else 1) if n not in taken))
+        if lost:
+            self._found.highest = max(lost)
+            message = f"The commit of {_listed(lost)} is lost."
+            self._found.report("commit", message, tuple(sorted(lost)))
+        return lines
+
+    def _scan(self) -> list[Commit]:
+        """Every readable checkpoint in the repository, oldest first."""
+        if self._every_commit is None:
+            ids = self._objects.ids()
+            kinds = ((id, self._objects.find(id)) for id in ids)
+            commits = [self._read(id) for id, found in kinds if found and found[0] == COMMIT]
+            self._every_commit = sorted(filter(None, commits), key=lambda c: (c.number, c.id))
+        return self._every_commit
+
+    def _is_sound(self, root: bytes) -> bool:
+        sound, stack = self._sound, [(root, True)]
+        children: dict[bytes, list[tuple[bytes, bool]]] = {}
+        while stack:
+            id, is_folder = stack[-1]
+            if id in children:
+                sound[id] = all(sound[child] for child, _ in children.pop(id))
+            elif id not in sound:
+                kind, data = self._objects.find(id) or (0, b"")
+                if kind == TREE and is_folder:
+                    children[id] = [(child, mode == b"40000") for mode, _, child in tree_rows(data)]
+                    stack += [child for child in children[id] if child[0] not in sound]
+                    continue
+                sound[id] = bool(kind) and kind != TREE and not is_folder
+            stack.pop()
+        return sound[root]
+
+
+def _number_in(branch: str) -> int:
+    digits = branch.rpartition("/")[2].partition("-")[0]
+    return int(digits) if digits.isascii() and digits.isdigit() else 0
+
+
+def _listed(numbers: list[int]) -> str:
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1][1:] = [number]
+        else:
+            runs.append([number])
+    shown = ", ".join(" to ".join(f"@{number}" for number in run) for run in runs[:12])
+    return shown + (" and more" if len(runs) > 12 else "")

@@ -1,0 +1,85 @@
+"""Giving a repository a history that was worked out elsewhere. Only inside `writer.writing`."""
+
+from collections.abc import Iterable, Mapping
+
+from gitstate.repo import branches, compaction, gc_roots, journal, loose, packing, refs, writer
+from gitstate.repo.commits import Commit
+from gitstate.repo.disk import TEMPORARY, Disk
+from gitstate.repo.gitobjects import GitObject
+from gitstate.repo.pruning import Rewritten, ancestry_in
+from gitstate.repo.repository import ReadView, Repository
+
+# Stock git's logs name refs, and so steps.
+_TRACES = (TEMPORARY, packing.TEMPORARY_PACK, "logs", "FETCH_HEAD", "lost-found")
+
+
+def foreign_refs(repository: Repository, view: ReadView) -> dict[str, bytes]:
+    """The refs that a user made with stock git."""
+    return branches.sort_refs(repository.disk, view, view.branches)[1]
+
+
+def replace(
+    repository: Repository,
+    view: ReadView,
+    old: Mapping[bytes, Commit],
+    new: Rewritten,
+    objects: Mapping[bytes, GitObject],
+    highest: int,
+) -> None:
+    """Moves every line and tag, all or nothing. `old` is every commit of the view."""
+    old_refs = view.branches | branches.tags_of(ancestry_in(old, view.main))
+    new_refs = new.branches | branches.tags_of(ancestry_in(new.commits, new.branches[refs.MAIN]))
+    changes = branches.differences(old_refs, new_refs)
+    if (changes or objects) and (error := writer.commit(repository, objects, changes, highest)):
+        raise error  # The change is made, and running it again tidies up.
+
+
+def drop_unreachable(repository: Repository, *, keep_held: bool = True) -> None:
+    """Repacks it all, so that not even the journal names a step that is gone.
+
+    `keep_held` spares what stock git's reflogs and work trees hold.
+    """
+    view = repository.view()
+    compaction.require_valid_packs(repository)
+    roots = [*view.branches.values(), *foreign_refs(repository, view).values()]
+    if keep_held:
+        roots += gc_roots.roots(gc_roots.find(repository.disk, view.objects), view.objects)
+    compaction.collect(repository, view.objects.reachable(roots), thorough=True)
+
+
+def move_foreign_refs(repository: Repository, changes: refs.Changes) -> None:
+    if changes:
+        refs.pack(repository.disk, changes)
+
+
+def remove_traces(repository: Repository) -> None:
+    """Leaves one pack of what the refs reach, an empty journal, and no other copy of anything."""
+    disk = repository.disk
+    drop_unreachable(repository, keep_held=False)
+    debris = [name for name in disk.files_below("objects") if not _is_pack(name)]
+    folders = {name.rpartition("/")[0] for name in debris} | set(loose.folders(disk))
+    for name in (*debris, *_TRACES):
+        disk.remove_tree(name)
+    for folder in sorted({*folders, "gitstate", ""}):
+        disk.sync_folder(folder)
+
+
+def blot(disk: Disk, name: str, texts: Iterable[bytes]) -> int:
+    """Overwrites the texts in place, so that a line being appended meanwhile is not lost."""
+    content, count = disk.read(name) or b"", 0
+    for text in texts:
+        while (start := content.find(text)) >= 0 and text.strip(b"*"):
+            stars = b"*" * len(text)
+            disk.overwrite(name, start, stars, sync=True)
+            content, count = content[:start] + stars + content[start + len(text) :], count + 1
+    return count
+
+
+def other_files(disk: Disk) -> list[str]:
+    """Every file but those that hold objects."""
+    names = disk.files_below("")
+    return sorted(name for name in names if not _is_pack(name) and name != journal.FILE)
+
+
+def _is_pack(name: str) -> bool:
+    return name.startswith("objects/pack/pack-") and name.endswith((".pack", ".idx"))

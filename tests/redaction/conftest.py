@@ -1,0 +1,3 @@
+from tests.remotes.conftest import here, remote, there
+
+__all__ = ["here", "remote", "there"]
