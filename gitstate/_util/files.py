@@ -3,11 +3,13 @@
 import errno
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gitstate.errors import GitStateError, StorageError
 
+_RETRY_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *[0.1] * 20)
 _NEXT_STEPS = {
     errno.ENOSPC: "Free some space and try again.",
     errno.EDQUOT: "Free some space and try again.",
@@ -51,3 +53,17 @@ def flush(descriptor: int, *, folder: bool = False) -> None:
         os.fdatasync(descriptor)
     else:
         os.fsync(descriptor)
+
+
+def replace(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
+    """Renames `source` over `target` atomically, as `os.replace` does.
+
+    Windows refuses while another process has either file open, so there it retries briefly.
+    """
+    if sys.platform == "win32":
+        for pause in _RETRY_SECONDS:
+            try:
+                return os.replace(source, target)
+            except PermissionError:
+                time.sleep(pause)
+    os.replace(source, target)
