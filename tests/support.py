@@ -1,5 +1,7 @@
 """What many tests share: the public data, and stock git as the oracle."""
 
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,26 @@ DATA = ROOT.parent / "shared" / "data"
 
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data folder is absent")
 
+# Only Windows may lack git. Elsewhere that is a failure, so that no check is dropped unnoticed.
+HAS_GIT = sys.platform != "win32" or shutil.which("git") is not None
+HAS_MODES = os.name == "posix"
+
+needs_git = pytest.mark.skipif(not HAS_GIT, reason="needs git")
+needs_modes = pytest.mark.skipif(not HAS_MODES, reason="needs file modes")
+needs_shell = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+needs_signals = pytest.mark.skipif(os.name != "posix", reason="needs signals or fork")
+
+
+def link_or_skip(link, target):
+    """Windows lets only some users make a symbolic link, and Wine only pretends to."""
+    try:
+        link.symlink_to(target)
+    except OSError:
+        if sys.platform != "win32":
+            raise
+    if not link.is_symlink():
+        pytest.skip("needs symbolic links")
+
 
 def run_git(repository, *arguments, input=None):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
@@ -19,7 +41,7 @@ def run_git(repository, *arguments, input=None):
         ["git", *identity, "--git-dir", str(repository), *map(str, arguments)],
         input=input,
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         errors="replace",
     )
 
@@ -31,7 +53,9 @@ def git(repository, *arguments, input=None):
 
 
 def fsck(repository):
-    """Judges the output too: git exits 0 on some debris."""
+    """Judges the output too: git exits 0 on some debris. Does nothing without git."""
+    if not HAS_GIT:
+        return
     result = run_git(repository, "fsck", "--strict", "--no-dangling")
     output = (result.stdout + result.stderr).splitlines()
     complaints = [line for line in output if not line.startswith("notice:")]

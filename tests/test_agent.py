@@ -13,7 +13,7 @@ from gitstate import (
     Store,
     UnstorableValueError,
 )
-from tests.support import fsck, git
+from tests.support import HAS_GIT, fsck, git, needs_git
 
 
 def steps(agent, *names):
@@ -27,8 +27,9 @@ def test_a_checkpoint_describes_itself(agent):
     assert (saved.number, saved.step) == (1, "plan")
     assert saved.meta == {"cost": Decimal("0.1"), "note": "a\n\nb"}
     assert before <= saved.time <= datetime.now(UTC)
-    files = git(agent.path, "ls-tree", "-rl", saved.commit).splitlines()
-    assert saved.size == sum(int(line.split()[3]) for line in files)
+    if HAS_GIT:
+        files = git(agent.path, "ls-tree", "-rl", saved.commit).splitlines()
+        assert saved.size == sum(int(line.split()[3]) for line in files)
 
 
 def test_parts_that_are_left_out_carry_forward_but_extra_does_not(agent):
@@ -51,10 +52,12 @@ def test_append_gives_the_tree_of_a_whole_save(store):
         messages.append(new := {"text": f"{number} " * 900})
         appended.append("step", {"messages": [new]}, [number], set={"budget": -number})
         saved.save("step", {"messages": messages, "budget": -number}, list(range(number + 1)))
-    assert git(appended.path, "rev-parse", "main^{tree}") == git(
-        saved.path, "rev-parse", "main^{tree}"
-    )
+    if HAS_GIT:
+        assert git(appended.path, "rev-parse", "main^{tree}") == git(
+            saved.path, "rev-parse", "main^{tree}"
+        )
     assert appended.head.size == saved.head.size
+    assert appended.load().memory == saved.load().memory
 
 
 def test_append_does_not_run_text_together(agent):
@@ -151,11 +154,16 @@ def test_a_restore_keeps_the_line_left_behind_and_can_be_undone(agent):
     saved = steps(agent, "plan", "act", "act", "end")
     assert agent.restore(2).memory == {"at": 2}
     assert (agent.has("end"), agent.checkpoint("act").number) == (False, 2)
-    assert git(agent.path, "rev-parse", "abandoned/4") == saved[3].commit
+    if HAS_GIT:
+        assert git(agent.path, "rev-parse", "abandoned/4") == saved[3].commit
     assert agent.save("retry").number == 5
     agent.restore(4)
     assert list(agent.log()) == saved[::-1]
-    assert git(agent.path, "branch", "--format=%(refname:short)").split() == ["abandoned/5", "main"]
+    if HAS_GIT:
+        assert git(agent.path, "branch", "--format=%(refname:short)").split() == [
+            "abandoned/5",
+            "main",
+        ]
     assert [(event.kind, event.checkpoint) for event in agent.store.events()] == [
         ("restore", 2),
         ("restore", 4),
@@ -190,7 +198,8 @@ def test_the_first_append_goes_on_from_the_default_that_resume_gave(store, task)
     state = store.agent("appends").resume(default=default)
     assert state.memory == {"messages": [task, "reply", "more"], "budget": 9, "goal": (1,)}
     assert state.decisions == ["go"]
-    assert git(agent.path, "fsck", "--strict") == ""
+    if HAS_GIT:
+        assert git(agent.path, "fsck", "--strict") == ""
 
 
 @pytest.mark.parametrize("write", ["save", "append"])
@@ -224,6 +233,7 @@ def test_a_mistaken_argument_is_named_and_changes_nothing(agent, mistake, said):
     assert list(agent.log(all=True)) == saved[::-1]
 
 
+@needs_git
 def test_plain_git_reads_like_the_story_of_the_run(agent):
     agent.save("plan", {"goal": "ship", "budget": 10})
     agent.save("tool:search")

@@ -9,7 +9,7 @@ import pytest
 from gitstate import CheckpointNotFoundError, PrunedError, Store
 from gitstate.repo import compaction
 from gitstate.repo.names import escape
-from tests.support import fsck, git, run_git
+from tests.support import HAS_GIT, fsck, git, run_git
 
 STEPS = ["plan", "Plan", "tool:search", "a/b", "a", "main", "x" * 300, "шаг\n2"]
 
@@ -131,6 +131,8 @@ class Run:
             assert agent.has(step) == (step in newest)
             if step not in newest:
                 pytest.raises(CheckpointNotFoundError, agent.load, step)
+        if not HAS_GIT:
+            return
         listed = git(agent.path, "for-each-ref", "--format=%(refname) %(objectname)", "refs/tags")
         assert dict(line.split() for line in listed.splitlines()) == {
             f"refs/tags/{escape(step)}": agent.checkpoint(number).commit
@@ -151,7 +153,11 @@ def test_operations_match_the_model(tmp_path, monkeypatch, seed):
         run.restore: 3,
         run.prune: 2,
         run.reopen: 2,
-        **dict.fromkeys((run.fork, run.clone, run.gc, run.git_gc, run.git_pack_refs), 0.7),
+        run.fork: 0.7,
+        run.clone: 0.7 * HAS_GIT,
+        run.gc: 0.7,
+        run.git_gc: 0.7 * HAS_GIT,
+        run.git_pack_refs: 0.7 * HAS_GIT,
     }
     run.save()
     for operation in run.random.choices(list(weights), list(weights.values()), k=45):

@@ -1,13 +1,13 @@
-import os
 import pickle
 import stat
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from gitstate import AgentNotFoundError, GitStateError, InvalidInputError, StorageError, Store
-from tests.support import fsck, git
+from tests.support import HAS_GIT, fsck, git, needs_git, needs_modes
 
 ODD_NAMES = [
     *("plan", "Plan", "PLAN", "a/b", "a", "../up", "..", ".", ".git", "main", "HEAD", "con"),
@@ -44,8 +44,9 @@ def test_any_text_names_a_step(agent):
     for reader in (agent, agent.fork(None, "fork")):
         assert [reader.load(name).memory for name in ODD_NAMES] == ODD_NAMES
         assert [checkpoint.step for checkpoint in reader.log()] == ODD_NAMES[::-1]
-        assert len(git(reader.path, "tag").splitlines()) == len(ODD_NAMES)
-        assert git(reader.path, "rev-parse", "main") == reader.head.commit
+        if HAS_GIT:
+            assert len(git(reader.path, "tag").splitlines()) == len(ODD_NAMES)
+            assert git(reader.path, "rev-parse", "main") == reader.head.commit
         fsck(reader.path)
 
 
@@ -101,6 +102,7 @@ def test_the_store_is_found_from_the_environment_or_above(tmp_path, monkeypatch)
     assert Store().path == deep / "elsewhere"
 
 
+@needs_git
 def test_a_store_ignores_itself_and_leaves_the_project_alone(tmp_path):
     subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
     (tmp_path / "mine").mkdir()
@@ -114,6 +116,7 @@ def test_a_store_ignores_itself_and_leaves_the_project_alone(tmp_path):
 @pytest.mark.parametrize(
     ("shared", "folder", "file"), [("", 0o700, 0o600), ("group", 0o2770, 0o660)]
 )
+@needs_modes
 def test_permissions(tmp_path, monkeypatch, shared, folder, file):
     monkeypatch.setenv("GITSTATE_SHARED", shared)
     Store(tmp_path / "store").agent("first").save("step")
@@ -134,6 +137,7 @@ def test_a_file_in_the_stores_place_is_explained(tmp_path):
         Store(tmp_path / "file").agent("agent").save("step")
 
 
+@needs_git
 def test_a_clone_keeps_the_name_that_its_user_typed(agent):
     agent.save("plan", 1)
     git(".", "clone", "--bare", agent.path, agent.store.path / "My Copy.git")
@@ -146,13 +150,17 @@ def test_an_agent_can_be_pickled(agent):
     assert pickle.loads(pickle.dumps(agent)).load().memory == 1
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def open_files():
+    process = psutil.Process()
+    return process.num_handles() if sys.platform == "win32" else process.num_fds()
+
+
 def test_many_agents_hold_no_descriptors_and_bounded_memory(store, monkeypatch):
     monkeypatch.setattr("gitstate.store._MOST_BYTES_REMEMBERED", 200_000)
-    before = len(os.listdir("/proc/self/fd"))
+    before = open_files()
     for turn in range(2):
         for number in range(20):
             store.agent(f"agent-{number}").append("step", {"items": [str(turn) * 20_000]})
-    assert len(os.listdir("/proc/self/fd")) <= before
+    assert open_files() <= before
     assert len(store._savers) < 10
     assert len(store.agent("agent-0").load().memory["items"]) == 2

@@ -5,7 +5,7 @@ import pytest
 
 from gitstate import InvalidInputError, PrunedError, Store
 from gitstate._util.times import parse_duration
-from tests.support import fsck, git, run_git
+from tests.support import HAS_GIT, fsck, git, run_git
 
 
 def noise(seed, size=2000):
@@ -34,12 +34,13 @@ def test_dropped_content_leaves_the_disk_and_the_kept_stay_as_they_were(agent, p
     if packed:
         agent.gc()
     before, size = list(agent.log()), disk_usage(agent)
-    blob = git(agent.path, "rev-parse", f"{before[-1].commit}:memory.json")
+    blob = HAS_GIT and git(agent.path, "rev-parse", f"{before[-1].commit}:memory.json")
     report = agent.prune(keep_last=2)
     assert (report.kept, report.dropped) == ((5, 6), (1, 2, 3, 4))
     assert report.bytes_freed == pytest.approx(size - disk_usage(agent), rel=0.1)
     assert report.bytes_freed > 8000
-    assert run_git(agent.path, "cat-file", "-e", blob).returncode != 0
+    if HAS_GIT:
+        assert run_git(agent.path, "cat-file", "-e", blob).returncode != 0
     files = [path for path in agent.path.rglob("*") if path.is_file()]
     assert not [path for path in files if noise(1).encode() in path.read_bytes()]
     for old, new in zip(before[:2], agent.log(), strict=True):
@@ -91,8 +92,10 @@ def test_abandoned_lines_stay_until_asked_for_and_numbers_are_never_reused(agent
     assert report.abandoned_bytes > 6000
     assert agent.prune(older_than="36h").abandoned == (5, 6)
     assert agent.prune(abandoned=True).dropped == (5, 6)
-    git(".", "clone", "--bare", agent.path, agent.store.path / "clone.git")
-    assert agent.store.agent("clone").save("next").number == agent.save("next").number == 7
+    if HAS_GIT:
+        git(".", "clone", "--bare", agent.path, agent.store.path / "clone.git")
+        assert agent.store.agent("clone").save("next").number == 7
+    assert agent.save("next").number == 7
 
 
 def test_a_checkpoint_keeps_those_that_it_needs(agent):
@@ -115,8 +118,11 @@ def test_gc_keeps_every_checkpoint_in_one_pack(agent):
     before = list(agent.log(all=True))
     assert agent.gc().dropped == ()
     assert list(agent.log(all=True)) == before
-    counts = dict(line.split(": ") for line in git(agent.path, "count-objects", "-v").splitlines())
-    assert (counts["count"], counts["packs"], counts["garbage"]) == ("0", "1", "0")
+    if HAS_GIT:
+        counts = dict(
+            line.split(": ") for line in git(agent.path, "count-objects", "-v").splitlines()
+        )
+        assert (counts["count"], counts["packs"], counts["garbage"]) == ("0", "1", "0")
     assert not list(agent.path.glob("objects/??"))
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from gitstate import SaveRefusedError, Store
-from tests.support import invoke
+from tests.support import invoke, needs_shell
 
 
 def install(store, name, script):
@@ -49,6 +49,7 @@ def test_an_async_function_does_not_pass_for_a_check(tmp_path):
     assert ["never awaited" in event.cause for event in store.events()] == [True]
 
 
+@needs_shell
 def test_executables_get_the_state_and_names_as_data(agent, tmp_path):
     install(agent.store, "pre-save.copy", f'cp "$GITSTATE_STATE" {tmp_path}/state.json')
     install(
@@ -65,6 +66,7 @@ def test_executables_get_the_state_and_names_as_data(agent, tmp_path):
     assert agent.head.number == 1
 
 
+@needs_shell
 def test_a_failing_post_save_hook_is_recorded_and_the_save_stands(agent):
     install(agent.store, "post-save", "echo no network; exit 1")
     agent.store.post_save = (lambda save: 1 / 0,)
@@ -74,6 +76,7 @@ def test_a_failing_post_save_hook_is_recorded_and_the_save_stands(agent):
     assert "no network" in program.cause
 
 
+@needs_shell
 def test_a_hook_that_saves_does_not_start_itself_again(agent):
     script = "import gitstate; gitstate.Store().agent('audit').save('heard')"
     install(agent.store, "post-save", f'"{sys.executable}" -c "{script}"')
@@ -81,6 +84,7 @@ def test_a_hook_that_saves_does_not_start_itself_again(agent):
     assert agent.store.agent("audit").head.number == 1
 
 
+@needs_shell
 def test_hooks_that_come_with_a_projects_clone_do_not_run(tmp_path, caplog):
     def project_git(folder, *arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
@@ -97,6 +101,7 @@ def test_hooks_that_come_with_a_projects_clone_do_not_run(tmp_path, caplog):
     pytest.raises(SaveRefusedError, store.agent("agent").save, "step")
 
 
+@needs_shell
 def test_asking_git_about_a_hook_runs_nothing_that_the_project_names(tmp_path):
     for arguments in (["init"], ["add", "."], ["config", "core.fsmonitor", "touch ran #"]):
         (tmp_path / "tracked").touch()
@@ -107,6 +112,7 @@ def test_asking_git_about_a_hook_runs_nothing_that_the_project_names(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@needs_shell
 def test_a_warning_is_logged_by_the_library_and_shown_by_the_command(store):
     install(store, "post-save", "echo no network; exit 1")
     script = f"import gitstate; gitstate.Store({str(store.path)!r}).agent('a').save('step')"

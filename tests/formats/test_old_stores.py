@@ -8,7 +8,7 @@ from langgraph.types import Command
 from gitstate import PrunedError, Store
 from gitstate.repo.commits import FORMAT_VERSION
 from tests.formats import sample
-from tests.support import fsck, git
+from tests.support import HAS_GIT, fsck, git
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -38,8 +38,9 @@ def test_an_equal_state_still_gets_the_same_tree(old):
     agent = old.agent("researcher")
     again = agent.save("again", sample.LARGE)
     assert again.number == 7
-    commits = (again.commit, agent.checkpoint(3).commit)
-    assert len({git(agent.path, "rev-parse", f"{commit}:memory") for commit in commits}) == 1
+    if HAS_GIT:
+        commits = (again.commit, agent.checkpoint(3).commit)
+        assert len({git(agent.path, "rev-parse", f"{commit}:memory") for commit in commits}) == 1
     fsck(agent.path)
 
 

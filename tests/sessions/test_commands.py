@@ -19,7 +19,7 @@ from tests.sessions.samples import (
     put,
     refused,
 )
-from tests.support import invoke
+from tests.support import invoke, link_or_skip
 
 
 def succeed(*arguments, status=0):
@@ -182,7 +182,7 @@ def test_a_file_that_was_cut_short_leads_to_its_checkpoint():
 
 
 def test_a_home_that_is_out_of_reach_matters_only_to_saving_sessions(home, monkeypatch):
-    (home / "loop").symlink_to("loop")  # Unlike a permission, this keeps root out too.
+    link_or_skip(home / "loop", "loop")  # Unlike a permission, this keeps root out too.
     monkeypatch.setenv("HOME", str(home / "loop"))
     assert invoke("save", ID, "start", input="{}").exit_code == 0
     succeed("check", put("a.jsonl", GOOD + TORN), status=1)

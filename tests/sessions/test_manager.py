@@ -32,7 +32,7 @@ from tests.sessions.samples import (
     put,
     refused,
 )
-from tests.support import DATA, fsck, needs_data
+from tests.support import DATA, HAS_MODES, fsck, link_or_skip, needs_data, needs_signals
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who writes")
 
@@ -121,6 +121,7 @@ def test_the_default_store_is_the_users_and_then_the_variables(home, tmp_path, m
 
 
 def test_a_user_with_no_home_gets_the_projects_store(monkeypatch):
+    pytest.importorskip("pwd", reason="Windows has no user database to be missing from")
     monkeypatch.delenv("HOME")
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     assert SessionManager("a.jsonl").store.path == Path.cwd() / ".gitstate"
@@ -148,7 +149,8 @@ def test_a_repair_is_a_commit_that_a_restore_undoes(case, tmp_path, store):
         assert session.path.read_bytes() == session.read() == repair.data != original
         session.restore(repair.saved)
     assert session.path.read_bytes() == original
-    assert session.path.stat().st_mode & 0o777 == 0o640
+    if HAS_MODES:
+        assert session.path.stat().st_mode & 0o777 == 0o640
 
 
 @needs_data
@@ -165,7 +167,7 @@ def test_real_sessions_are_healthy_and_come_back(tmp_path, store):
 def test_a_link_stays_a_link(session, tmp_path):
     put(session.path, GOOD + TORN)
     link = tmp_path / "current.jsonl"
-    link.symlink_to(session.path)
+    link_or_skip(link, session.path)
     SessionManager(link, session.store).repair()
     assert link.is_symlink()
     assert session.path.read_bytes() == session.read() == GOOD
@@ -226,7 +228,7 @@ def test_a_full_disk_leaves_the_file_whole(session, monkeypatch):
     assert os.listdir(session.path.parent) == ["chat.jsonl"]
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_signals
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("action", ["repair", "recover", "reset"])
 def test_a_kill_at_any_change_to_the_disk_loses_nothing(action, tmp_path):
@@ -327,7 +329,9 @@ def test_a_missing_or_ruined_conversation_is_corrupted(session, ruin, check):
         session.snapshot(check=check)
     assert session.history_corrupted()
     session.recover()
-    assert (session.path.read_bytes(), session.path.stat().st_mode & 0o777) == (GOOD, 0o640)
+    assert session.path.read_bytes() == GOOD
+    if HAS_MODES:
+        assert session.path.stat().st_mode & 0o777 == 0o640
 
 
 def test_recover_never_crosses_a_reset(session):
@@ -391,8 +395,11 @@ def test_a_repair_that_the_validator_refuses_is_not_made(session):
 
 
 def test_what_is_no_file_is_refused(tmp_path, store):
-    os.mkfifo(tmp_path / "pipe")
-    for name, error in (("", "a folder"), ("pipe", "not a regular file"), ("typo", "no file")):
+    errors = {"": "a folder", "typo": "no file"}
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(tmp_path / "pipe")
+        errors["pipe"] = "not a regular file"
+    for name, error in errors.items():
         with pytest.raises((InvalidInputError, NotFoundError), match=error):
             SessionManager(tmp_path / name, store).snapshot()
     assert not store.path.exists()

@@ -14,9 +14,9 @@ import pytest
 
 from gitstate import SessionManager
 from tests.sessions.samples import GOOD, ORPHAN, TORN, chat, put, wait_for
-from tests.support import invoke
+from tests.support import invoke, needs_signals
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and process groups")
+pytestmark = needs_signals
 
 MORE = chat("More")
 GITSTATE = [sys.executable, "-m", "gitstate"]
