@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 from gitstate.encoding import models
 from gitstate.encoding.limits import Refusal
-from gitstate.encoding.mutation_tracker import Witness
+from gitstate.encoding.mutation_tracker import MutationTracker
 from gitstate.encoding.scalars import TAG, Tagged, is_unicode, scalar_lowering
 from gitstate.errors import InvalidInputError
 
@@ -129,7 +129,7 @@ def register(
     return cls
 
 
-def take_apart(value: Any, witness: Witness) -> tuple[Tagged, Any, bool]:
+def take_apart(value: Any, tracker: MutationTracker) -> tuple[Tagged, Any, bool]:
     """The tag and the content of an instance, and whether that content is a private copy."""
     cls = type(value)
     if cls is Record:
@@ -139,7 +139,7 @@ def take_apart(value: Any, witness: Witness) -> tuple[Tagged, Any, bool]:
     known = registry.by_class.get(cls) or registry.by_class.get(models.generic_origin(cls))
     name = known.name if known else _default_name(cls)
     if known and known.encode:
-        witness.blind = True
+        tracker.is_incomplete = True
         return {TAG: "object", "class": name}, _encode_with(known.encode, value), False
     kind = _kind_of(cls)
     if kind is None:
@@ -152,14 +152,11 @@ def take_apart(value: Any, witness: Witness) -> tuple[Tagged, Any, bool]:
         return header, value.value, False
     if kind == "namedtuple":
         return header, dict(zip(value._fields, value, strict=True)), True
-    # Asking for `__dict__` may create it, which changes what the instance refers to.
-    attributes = getattr(value, "__dict__", {})
-    witness.watch_object(value)
-    witness.watch(attributes)
     if kind == "model":
-        notes, fields = models.take_apart(value, witness)
+        notes, fields = models.take_apart(value, tracker)
         return {**header, **notes}, fields, not value.__pydantic_root_model__
     names = [field.name for field in dataclasses.fields(value)]
+    tracker.watch_attributes(value, ["__class__", *names])
     return header, {name: getattr(value, name) for name in names if hasattr(value, name)}, True
 
 

@@ -7,9 +7,10 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, get_args
 
-from gitstate.encoding.mutation_tracker import Witness
+from gitstate.encoding.mutation_tracker import MutationTracker
 
 _IMMUTABLE = (type(None), bool, int, float, str, bytes, Enum)
+_STATE_ATTRIBUTES = ("__class__", "__dict__", "__pydantic_fields_set__", "__pydantic_extra__")
 _EMPTY_FACTORIES = (list, dict, set)
 # Modules of the types that pydantic itself turns into text and back, such as URLs.
 _TEXT_TYPE_MODULES = ("pydantic", "ipaddress", "re", "fractions", "zoneinfo")
@@ -39,16 +40,18 @@ def member_classes(cls: Any) -> Iterator[type]:
             yield annotation
 
 
-def take_apart(model: Any, witness: Witness) -> tuple[dict[str, list[str]], Any]:
+def take_apart(model: Any, tracker: MutationTracker) -> tuple[dict[str, list[str]], Any]:
     """The notes for a model's tag, and its fields as its SDK would send them.
 
     A field that was never set is kept too where its default would not bring it back: a list that
     was filled in place, or a generated id.
     """
+    tracker.watch_attributes(model, _STATE_ATTRIBUTES)
     was_set, extra, attributes = model.model_fields_set, model.model_extra, model.__dict__
-    witness.watch(was_set)
+    tracker.watch(attributes)
+    tracker.watch(was_set)
     if extra is not None:
-        witness.watch(extra)
+        tracker.watch(extra)
     cls: Any = type(model)
     excluded = _excluded(model)
     notes: dict[str, list[str]] = {}
@@ -58,14 +61,14 @@ def take_apart(model: Any, witness: Witness) -> tuple[dict[str, list[str]], Any]
             continue
         value = attributes[name]
         if name not in was_set:
-            if _holds_default(field, value, witness):
+            if _holds_default(field, value, tracker):
                 continue
             notes.setdefault("unset", []).append(key)
             # The SDKs put None in a required field that a response left out, and don't send it.
             if value is None and field.is_required():
                 continue
         if has_text_types and (dumped := _dump(cls, name, value)) is not value:
-            witness.blind = True
+            tracker.is_incomplete = True
             notes.setdefault("dumped", []).append(key)
             value = dumped
         fields[key] = value
@@ -157,17 +160,17 @@ def _excluded(model: Any) -> Any:
     return excluded
 
 
-def _holds_default(field: Any, value: Any, witness: Witness) -> bool:
+def _holds_default(field: Any, value: Any, tracker: MutationTracker) -> bool:
     if value is field.default and isinstance(value, _IMMUTABLE):
         return True
     kind = type(value)
     if kind in _EMPTY_FACTORIES:
-        witness.watch(value)
+        tracker.watch(value)
         if not value:
             return field.default_factory is kind or (
                 type(field.default) is kind and not field.default
             )
     if field.default_factory is None and repr(value) == repr(field.default):
-        witness.blind = True
+        tracker.is_incomplete = True
         return True
     return False

@@ -1,70 +1,65 @@
-"""Tells, at C speed, that nothing in a group of objects has changed since they were read.
+"""Tells whether any object in a group has changed, without serializing the group again.
 
-Immutable objects can't change, so it is enough that every mutable one still refers to the very
-same objects. Identity is stricter than equality: `1` is not `True`. The witness keeps all that it
-saw alive, so no identity is reused. It may report a change that made no difference, never the
-other way round.
+Immutable objects can't change, so it is enough that every mutable one still holds the very same
+objects. Identity is stricter than equality: `1` is not `True`. The tracker keeps alive all that it
+has seen, so no id is reused. It may report a change that made no difference, but misses none.
 """
 
-from gc import get_referents
-from itertools import chain
+from collections.abc import Iterable
+from itertools import chain, repeat
 from operator import is_
 from typing import Any
 
-Mark = tuple[int, ...]
+Savepoint = tuple[int, ...]
+_MISSING = object()
 
 
-class Witness:
-    """Show it each object before reading that object, so that a racing change is seen too."""
+class MutationTracker:
+    """Watch each object before reading it, so that a change by another thread is seen too."""
 
-    __slots__ = ("_lists", "blind")
+    __slots__ = ("_columns", "is_incomplete")
 
     def __init__(self) -> None:
-        # What is watched and what was seen in it; `unchanged` names them.
-        self._lists: tuple[list[Any], ...] = ([], [], [], [], [], [], [])
-        self.blind = False
-
-    def watch_object(self, value: Any) -> None:
-        """Watches the slots of an instance. Its `__dict__` needs watching too."""
-        objects, referents = self._lists[:2]
-        objects.append(value)
-        referents += get_referents(value)
+        # Flat lists, so that a check runs no Python code for each object. `unchanged` names them.
+        self._columns: tuple[list[Any], ...] = ([], [], [], [], [], [], [])
+        self.is_incomplete = False
+        """Set this for a value that can't be watched. The group then always counts as changed."""
 
     def watch(self, container: Any) -> None:
-        objects, referents, containers, lengths, dicts, keys, empties = self._lists
-        if not container:
-            empties.append(container)
-            return
-        objects.append(container)
-        referents += get_referents(container)
+        containers, lengths, iterables, members, _, _, _ = self._columns
         containers.append(container)
         lengths.append(len(container))
-        if isinstance(container, dict):
-            dicts.append(container)
-            keys += container
+        if container:
+            iterables.append(container)
+            members += container
+            if isinstance(container, dict):
+                iterables.append(values := container.values())
+                members += values
+
+    def watch_attributes(self, instance: Any, watched: Iterable[str]) -> None:
+        _, _, _, _, instances, names, attributes = self._columns
+        for name in watched:
+            instances.append(instance)
+            names.append(name)
+            attributes.append(getattr(instance, name, _MISSING))
 
     def unchanged(self) -> bool:
-        objects, referents, containers, lengths, dicts, keys, empties = self._lists
-        if self.blind or any(empties):
-            return False
-        now = get_referents(*objects)
+        containers, lengths, iterables, members, instances, names, attributes = self._columns
         return (
-            len(now) == len(referents)
-            and all(map(is_, now, referents))
+            not self.is_incomplete
             and list(map(len, containers)) == lengths
-            # A dict leaves its keys out of its referents only while all are exactly `str`,
-            # and for those equality is exact.
-            and list(chain.from_iterable(dicts)) == keys
+            and all(map(is_, chain.from_iterable(iterables), members))
+            and all(map(is_, map(getattr, instances, names, repeat(_MISSING)), attributes))
         )
 
-    def absorb(self, other: "Witness") -> None:
-        for mine, theirs in zip(self._lists, other._lists, strict=True):
-            mine += theirs
-        self.blind |= other.blind
+    def update(self, other: "MutationTracker") -> None:
+        for ours, theirs in zip(self._columns, other._columns, strict=True):
+            ours += theirs
+        self.is_incomplete |= other.is_incomplete
 
-    def mark(self) -> Mark:
-        return tuple(map(len, self._lists))
+    def savepoint(self) -> Savepoint:
+        return tuple(map(len, self._columns))
 
-    def forget_since(self, mark: Mark) -> None:
-        for seen, length in zip(self._lists, mark, strict=True):
-            del seen[length:]
+    def roll_back(self, savepoint: Savepoint) -> None:
+        for column, length in zip(self._columns, savepoint, strict=True):
+            del column[length:]

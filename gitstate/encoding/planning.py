@@ -8,7 +8,7 @@ import orjson
 from gitstate.encoding.cuts import LARGE, chunks_of, ends_segment
 from gitstate.encoding.layout import Kind, key_suffix
 from gitstate.encoding.limits import CYCLIC, MAX_DEPTH, MAX_SIZE, TOO_DEEP, TOO_LARGE, Refusal
-from gitstate.encoding.mutation_tracker import Witness
+from gitstate.encoding.mutation_tracker import MutationTracker
 from gitstate.encoding.plans import Chunks, Items, LargeItem, LastPlan, Plan, Segment, Typed
 from gitstate.encoding.scalars import MAX_INT, MIN_INT, TAG, scalar_lowering
 from gitstate.encoding.serializing import (
@@ -82,7 +82,7 @@ class Planner:
             check_size(self._root)
 
     def _split_tagged(self, value: Any, depth: int, previous: Plan | None) -> Typed | None:
-        wrapped = unwrap(value, Witness())
+        wrapped = unwrap(value, MutationTracker())
         content = wrapped.content
         if type(value) in (set, frozenset):
             content = sort_members(content, depth + 2)
@@ -164,7 +164,7 @@ class Cutter:
                     self._add_large(key, value, plan)
                     return
                 else:
-                    data = lower(value, self._depth + 1, segment.witness)
+                    data = lower(value, self._depth + 1, segment.tracker)
                     text = orjson.dumps(data)
             except Refusal as refusal:
                 if refusal.reason != TOO_LARGE:
@@ -173,7 +173,7 @@ class Cutter:
         weight = len(text) + 1
         if self._kind == "dict":
             is_plain = type(key) is str and key.isascii()
-            lowered_key = key if is_plain else lower(key, self._depth + 3, segment.witness)
+            lowered_key = key if is_plain else lower(key, self._depth + 3, segment.tracker)
             segment.keys.append(key)
             segment.lowered_keys.append(lowered_key)
             text = orjson.dumps(lowered_key)
@@ -216,17 +216,17 @@ class Cutter:
 
     def _lower_if_small(self, value: Any) -> tuple[Any, bytes] | None:
         """The item as data and as text, if it is plainly small. Gives up early on a large one."""
-        witness = self._open.witness
-        mark = witness.mark()
+        tracker = self._open.tracker
+        savepoint = tracker.savepoint()
         try:
-            data = Lowering(LARGE, witness).lower(value, self._depth + 1)
+            data = Lowering(LARGE, tracker).lower(value, self._depth + 1)
         except OverBudget:
             pass
         else:
             text = orjson.dumps(data)
             if len(text) <= LARGE:
                 return data, text
-        witness.forget_since(mark)
+        tracker.roll_back(savepoint)
         return None
 
     def _add_large(self, key: Any, value: Any, plan: Plan) -> None:
@@ -243,13 +243,13 @@ class Cutter:
         self._open = Segment(
             segment.keys.copy(),
             segment.values.copy(),
-            Witness(),
+            MutationTracker(),
             segment.lowered_keys.copy(),
             segment.lowered_values.copy(),
             segment.weight,
             text=segment.text,
         )
-        self._open.witness.absorb(segment.witness)
+        self._open.tracker.update(segment.tracker)
 
     def _append(self, piece: Segment | LargeItem, size: int) -> None:
         self.pieces.append(piece)

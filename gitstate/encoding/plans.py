@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gitstate.encoding.deserializing import has_tags
 from gitstate.encoding.layout import Kind
-from gitstate.encoding.mutation_tracker import Witness
+from gitstate.encoding.mutation_tracker import MutationTracker
 from gitstate.encoding.serializing import Kept
 
 
@@ -17,7 +17,7 @@ class Segment:
 
     keys: list[Any] = field(default_factory=list)
     values: list[Any] = field(default_factory=list)
-    witness: Witness = field(default_factory=Witness)
+    tracker: MutationTracker = field(default_factory=MutationTracker)
     # Kept only while the segment can still grow.
     lowered_keys: list[Any] = field(default_factory=list)
     lowered_values: list[Any] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Segment:
             end <= len(values)
             and all(map(is_, self.values, values[start:end]))
             and all(map(is_, self.keys, keys[start:end]))
-            and self.witness.unchanged()
+            and self.tracker.unchanged()
         )
 
 

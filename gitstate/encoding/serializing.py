@@ -9,7 +9,7 @@ import orjson
 from gitstate._util.objects import TreeEntry
 from gitstate.encoding.classes import take_apart
 from gitstate.encoding.limits import MAX_DEPTH, MAX_SIZE, TOO_DEEP, TOO_LARGE, Refusal
-from gitstate.encoding.mutation_tracker import Witness
+from gitstate.encoding.mutation_tracker import MutationTracker
 from gitstate.encoding.scalars import (
     MAX_INT,
     MIN_INT,
@@ -65,11 +65,11 @@ class OverBudget(Exception):
 class Lowering:
     """Makes a private copy as JSON data, and gives up once about `budget` bytes are spent."""
 
-    __slots__ = ("budget", "witness")
+    __slots__ = ("budget", "tracker")
 
-    def __init__(self, budget: int, witness: Witness | None = None) -> None:
+    def __init__(self, budget: int, tracker: MutationTracker | None = None) -> None:
         self.budget = budget
-        self.witness = witness
+        self.tracker = tracker
 
     def lower(self, value: Any, depth: int, watch: bool = True) -> Any:
         kind = type(value)
@@ -80,8 +80,8 @@ class Lowering:
         self.budget -= _ITEM_COST * len(value)
         if self.budget < 0:
             raise OverBudget
-        if watch and self.witness is not None:
-            self.witness.watch(value)
+        if watch and self.tracker is not None:
+            self.tracker.watch(value)
 
         # This loop is most of a small save, so the commonest types are settled without a call.
         copy: Any
@@ -142,7 +142,7 @@ class Lowering:
             return lower_scalar(value)
         if depth >= MAX_DEPTH:
             raise Refusal(TOO_DEEP)
-        wrapped = unwrap(value, self.witness or Witness())
+        wrapped = unwrap(value, self.tracker or MutationTracker())
         content = self.lower(wrapped.content, depth + wrapped.levels, watch=not wrapped.is_copy)
         if kind is set or kind is frozenset:
             pairs = zip(wrapped.content, content, strict=True)
@@ -150,7 +150,7 @@ class Lowering:
         return {**wrapped.header, "value": content}
 
 
-def unwrap(value: Any, witness: Witness) -> Wrapped:
+def unwrap(value: Any, tracker: MutationTracker) -> Wrapped:
     """The tag and content of anything but a scalar, a list or a dict. Sets are not yet sorted."""
     kind = type(value)
     if kind is Wrapped:
@@ -158,8 +158,8 @@ def unwrap(value: Any, witness: Witness) -> Wrapped:
     if kind is tuple or kind is frozenset:
         return Wrapped({TAG: kind.__name__}, list(value))
     if kind not in (set, deque, OrderedDict, Counter):
-        return Wrapped(*take_apart(value, witness))
-    witness.watch(value)
+        return Wrapped(*take_apart(value, tracker))
+    tracker.watch(value)
     header: Tagged = {TAG: kind.__name__}
     if kind is deque and value.maxlen is not None:
         header["maxlen"] = value.maxlen
@@ -178,16 +178,16 @@ def _rank(member: Any, data: Any) -> tuple[int, Any]:
     return (0, member) if kind is int else (1, member) if kind is str else (2, orjson.dumps(data))
 
 
-def lower(value: Any, depth: int = 0, witness: Witness | None = None) -> Any:
+def lower(value: Any, depth: int = 0, tracker: MutationTracker | None = None) -> Any:
     """The whole value as JSON data, whatever its size within the limit."""
     if type(value) is str:
         return lower_text(value)
     try:
-        return Lowering(UNCHECKED_SIZE, witness).lower(value, depth)
+        return Lowering(UNCHECKED_SIZE, tracker).lower(value, depth)
     except OverBudget:
         check_size(value)
     try:
-        return Lowering(MAX_SIZE, witness).lower(value, depth)
+        return Lowering(MAX_SIZE, tracker).lower(value, depth)
     except OverBudget:
         raise Refusal(TOO_LARGE) from None
 
@@ -219,7 +219,7 @@ def check_size(root: Any) -> None:
             if kind is Lowered or scalar_lowering(kind):
                 return 0
             try:
-                members = [unwrap(value, Witness()).content]
+                members = [unwrap(value, MutationTracker()).content]
             except Refusal:
                 return 0
         if depth > MAX_DEPTH:

@@ -8,14 +8,13 @@ from gitstate._util.files import explaining_failures
 from gitstate.agent import Agent
 from gitstate.core.retention import NEEDS
 from gitstate.encoding.deserializing import Deserializer, keep_record, reporting_damage
-from gitstate.encoding.mutation_tracker import Witness
 from gitstate.repo import layout
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
 from gitstate.repo.lock import locked
 from gitstate.repo.repository import ReadView
 
-__all__ = ["NEEDS", "SideFile", "Witness", "drop_exactly", "keep_record", "loads_records"]
+__all__ = ["NEEDS", "SideFile", "drop_exactly", "keep_record", "loads_records"]
 
 _MOST_ZEROS = 32 << 10
 

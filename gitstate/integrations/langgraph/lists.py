@@ -1,38 +1,41 @@
 """Encodes a channel's successive lists, serializing only the items that are new or changed."""
 
 import dataclasses
+from collections.abc import Iterable
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from itertools import chain, repeat
 from operator import is_
 from typing import Any, Self
 from uuid import UUID
 
 from pydantic import BaseModel
 
-from gitstate.integrations.langgraph.internals import Witness
 from gitstate.integrations.langgraph.values import Codec
 
+MAX_DEPTH = 64
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _IMMUTABLE = (Enum, date, time, timedelta, Decimal, UUID)
-_DEEPEST = 64
+_MODEL_STATE = ["__dict__", "__pydantic_extra__", "__pydantic_private__"]
+_MISSING = object()
 
 
 class ListEncoder:
     def __init__(self) -> None:
         self._items: list[Any] = []
         self._stored: list[Any] = []
-        self._each: list[Witness] = []
-        self._all = Witness()
+        self._each: list[_Snapshot] = []
+        # The same snapshots as one, which is quicker to check where the list has only grown.
+        self._all = _Snapshot()
 
     @classmethod
     def knowing(cls, items: list[Any], stored: list[Any]) -> Self:
         """An encoder for a list that was just loaded from these stored forms."""
         encoder = cls()
         encoder._items, encoder._stored = items.copy(), stored
-        encoder._each = [_witness_of(item) for item in items]
-        for witness in encoder._each:
-            encoder._all.absorb(witness)
+        encoder._each = list(map(_Snapshot, items))
+        encoder._all.merge(encoder._each)
         return encoder
 
     def has_seen(self, items: list[Any]) -> bool:
@@ -43,66 +46,74 @@ class ListEncoder:
         """What `codec.encode` gives. An unchanged item's stored form is the same object again."""
         items = items.copy()
         is_extension = len(items) >= len(self._items) and all(map(is_, self._items, items))
-        if is_extension and self._all.unchanged():
-            start, stored, each = len(self._items), self._stored.copy(), self._each
-            known = {}
+        if is_extension and self._all.is_current():
+            stored, each, merged, known = self._stored.copy(), self._each.copy(), self._all, {}
         else:
+            stored, each, merged = [], [], _Snapshot()
             pairs = zip(self._stored, self._each, strict=True)
             known = dict(zip(map(id, self._items), pairs, strict=True))
-            start, stored, each, self._all = 0, [], [], Witness()
-        self._items, self._stored, self._each = [], [], []  # A failure leaves nothing half known.
-        fresh = []
-        for place in range(start, len(items)):
-            form, witness = known.get(id(items[place]), (None, None))
-            if witness is None or not witness.unchanged():
-                witness = _witness_of(items[place])
-                fresh.append(place)
+        start, changed = len(stored), []
+        for index in range(start, len(items)):
+            form, snapshot = known.get(id(items[index]), (None, None))
+            if snapshot is None or not snapshot.is_current():
+                snapshot = _Snapshot(items[index])
+                changed.append(index)
             stored.append(form)
-            each.append(witness)
-            self._all.absorb(witness)
-        forms = codec.encode([items[place] for place in fresh])
+            each.append(snapshot)
+        forms = codec.encode([items[index] for index in changed])
         if type(forms) is not list:  # The serializer encrypts, or fell back on pickle.
-            self._all = Witness()
-            return forms if len(fresh) == len(items) else codec.encode(items)
-        for place, form in zip(fresh, forms, strict=True):
-            stored[place] = form
-        self._items, self._stored, self._each = items, stored, each
+            return forms if len(changed) == len(items) else codec.encode(items)
+        for index, form in zip(changed, forms, strict=True):
+            stored[index] = form
+        merged.merge(each[start:])
+        self._items, self._stored, self._each, self._all = items, stored, each, merged
         return stored
 
 
-def _witness_of(item: Any) -> Witness:
-    witness = Witness()
-    _watch(item, witness, 0)
-    return witness
+class _Snapshot:
+    """The objects that each container and instance in a value holds, to compare by identity."""
 
+    def __init__(self, value: Any = None) -> None:
+        # Flat lists, so that a check runs no Python code for each object. `is_current` names them.
+        self._columns: tuple[list[Any], ...] = ([], [], [], [], [], [], [])
+        self._is_complete = self._add(value, 0)
 
-def _watch(value: Any, witness: Witness, depth: int) -> None:
-    kind = type(value)
-    members: Any
-    if kind in _SCALARS:
-        return
-    if depth > _DEEPEST:
-        witness.blind = True
-        return
-    if kind is dict:
-        witness.watch(value)
-        members = list(value.values())
-    elif kind is list or kind is set:
-        witness.watch(value)
-        members = list(value)
-    elif kind is tuple or kind is frozenset:
-        members = value
-    elif isinstance(value, BaseModel):
-        witness.watch_object(value)
-        members = (value.__dict__, value.__pydantic_extra__, value.__pydantic_private__)
-    elif dataclasses.is_dataclass(kind):
-        attributes = getattr(value, "__dict__", {})
-        witness.watch_object(value)
-        witness.watch(attributes)
-        members = [getattr(value, field.name, None) for field in dataclasses.fields(kind)]
-    else:
-        witness.blind |= not isinstance(value, _IMMUTABLE)
-        return
-    for member in members:
-        if type(member) not in _SCALARS and not witness.blind:
-            _watch(member, witness, depth + 1)
+    def is_current(self) -> bool:
+        containers, lengths, iterables, members, instances, names, attributes = self._columns
+        return (
+            self._is_complete
+            and list(map(len, containers)) == lengths
+            and all(map(is_, chain.from_iterable(iterables), members))
+            and all(map(is_, map(getattr, instances, names, repeat(_MISSING)), attributes))
+        )
+
+    def merge(self, others: Iterable["_Snapshot"]) -> None:
+        for other in others:
+            self._is_complete &= other._is_complete
+            for ours, theirs in zip(self._columns, other._columns, strict=True):
+                ours += theirs
+
+    def _add(self, value: Any, depth: int) -> bool:
+        """False if the value holds something in which a change can't be seen."""
+        containers, lengths, iterables, members, instances, names, attributes = self._columns
+        kind = type(value)
+        inner: Any = ()
+        if kind is tuple or kind is frozenset:
+            inner = value
+        elif kind is dict or kind is list or kind is set:
+            containers.append(value)
+            lengths.append(len(value))
+            if value:
+                iterables += (value, value.values()) if kind is dict else (value,)
+                members += (inner := [*value, *value.values()] if kind is dict else list(value))
+        elif (is_model := isinstance(value, BaseModel)) or dataclasses.is_dataclass(kind):
+            fields = _MODEL_STATE if is_model else [f.name for f in dataclasses.fields(kind)]
+            inner = [getattr(value, name, _MISSING) for name in fields]
+            instances += [value] * (1 + len(fields))
+            names += ["__class__", *fields]
+            attributes += [kind, *inner]
+        else:
+            return kind in _SCALARS or isinstance(value, _IMMUTABLE)
+        return depth < MAX_DEPTH and all(
+            self._add(member, depth + 1) for member in inner if type(member) not in _SCALARS
+        )
