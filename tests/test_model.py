@@ -144,7 +144,7 @@ class Run:
 
 @pytest.mark.parametrize("seed", range(6))
 def test_operations_match_the_model(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(compaction, "_MOST_RECORDS", 2 if seed % 2 else 128)
+    monkeypatch.setattr(compaction, "MAX_JOURNAL_RECORDS", 2 if seed % 2 else 128)
     run = Run(tmp_path, seed)
     weights = {
         run.save: 6,

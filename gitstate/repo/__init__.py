@@ -1,4 +1,5 @@
 """One agent's git repository: the only code that imports dulwich or changes its files.
 
-`docs/storage-format.md` describes the files, and `docs/safety.md` the order of writes.
+`docs/internals/storage-format.md` describes the files, and `docs/internals/write-order.md` the
+order of writes. Start reading at `journal`, then `writer`.
 """

@@ -16,7 +16,7 @@ MOVED = "refs/heads/moved/"
 
 
 def checkout(repository: Repository, view: ReadView, target: Commit) -> dict[str, bytes | None]:
-    """The changes that make `target` the live tip, and keep the line left behind."""
+    """The ref changes that move `main` to `target`, and keep the old tip on a branch."""
     objects = view.objects
     old = repository.commit_index(view)
     new = old.leading_to(target.id, objects)
@@ -35,7 +35,7 @@ def checkout(repository: Repository, view: ReadView, target: Commit) -> dict[str
 
 
 def contains(objects: ObjectStore, tips: Iterable[bytes], wanted: Commit) -> bool:
-    """Whether any of these lines passes through the commit."""
+    """Whether `wanted` is one of these tips, or an ancestor of one."""
     for tip in tips:
         reached = (commit for commit in objects.ancestry(tip) if commit.number <= wanted.number)
         if (commit := next(reached, None)) and commit.id == wanted.id:
@@ -46,7 +46,7 @@ def contains(objects: ObjectStore, tips: Iterable[bytes], wanted: Commit) -> boo
 def name_branches(
     commits: Mapping[bytes, Commit], main: bytes | None, tips: Iterable[bytes]
 ) -> dict[str, bytes]:
-    """`main`, and an abandoned branch for each tip that no other line passes through."""
+    """`main`, and an abandoned branch for each tip that no other branch contains."""
     candidates = set(tips)
     passed = {main}
     for tip in (main, *candidates):
@@ -54,22 +54,22 @@ def name_branches(
         while parent and (parent == main or parent not in passed):
             passed.add(parent)
             parent = None if parent == main else commits[parent].parent
-    lines = {MAIN: main} if main else {}
+    named = {MAIN: main} if main else {}
     for tip in sorted(candidates - passed):
-        lines[abandoned_name(commits[tip], lines)] = tip
-    return lines
+        named[abandoned_name(commits[tip], named)] = tip
+    return named
 
 
 def abandoned_name(tip: Commit, taken: Mapping[str, bytes]) -> str:
     name = f"{ABANDONED}{tip.number}"
-    # Two lines can end on one number after a pull.
+    # After a pull, two branches can end on the same number.
     return name if taken.get(name, tip.id) == tip.id else f"{name}-{tip.id.hex()[:12]}"
 
 
-def tags_of(live_line: Iterable[Commit]) -> dict[str, bytes]:
-    """The tags of a line that is given newest first."""
+def tags_of(history: Iterable[Commit]) -> dict[str, bytes]:
+    """Each step's tag, on its newest commit. `history` is newest first."""
     newest: dict[str, bytes] = {}
-    for commit in live_line:
+    for commit in history:
         newest.setdefault(commit.step, commit.id)
     return {refs.tag(step): id for step, id in newest.items()}
 
@@ -91,17 +91,21 @@ def is_step_tag(objects: ObjectStore, name: str, id: bytes) -> bool:
     return is_checkpoint(objects, id) and refs.tag(objects.commit(id).step) == name
 
 
-def sort_refs(
+def is_disposable(objects: ObjectStore, name: str, id: bytes) -> bool:
+    """Whether an unexpected ref may be removed: it dangles, or is a stale step tag."""
+    return not objects.find(id) or is_step_tag(objects, name, id)
+
+
+def partition_refs(
     disk: Disk, view: ReadView, expected: Mapping[str, bytes]
 ) -> tuple[dict[str, bytes], dict[str, bytes]]:
-    """The refs on disk: ours, and those that a user added with stock git, work trees included."""
+    """The refs on disk: gitstate's, then those that a user added with git (work trees too)."""
     found = refs.read_all(disk)
     for name in ("BISECT_HEAD", *(f"worktrees/{tree}/HEAD" for tree in disk.names("worktrees"))):
         if id := refs.read_file(disk, name):
             found[name] = id
-    ours = {
-        name: id
-        for name, id in found.items()
-        if name in expected or is_step_tag(view.objects, name, id)
-    }
-    return ours, {name: id for name, id in found.items() if name not in ours}
+    ours: dict[str, bytes] = {}
+    users: dict[str, bytes] = {}
+    for name, id in found.items():
+        (ours if name in expected or is_step_tag(view.objects, name, id) else users)[name] = id
+    return ours, users

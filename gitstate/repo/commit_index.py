@@ -1,7 +1,7 @@
-"""The live line as three columns, to find a number, a step or a commit without a walk.
+"""An index of the commits on `main`, to find a number, a step or an id without a walk.
 
-A commit fixes its ancestors, so a saved index is never wrong, only short: the line of any tip
-is the index up to their common commit, and a walk for the rest.
+A commit fixes its ancestors, so a saved index may be out of date but is never wrong. To update it,
+walk back from the new tip to a commit that it has.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ _NUMBER, _STEP, _ID = 8, 4, 20
 
 
 class CommitIndex:
-    """Checkpoints by place, oldest first. Immutable."""
+    """Numbers, step hashes and ids in three columns, oldest checkpoint first. Immutable."""
 
     def __init__(self, numbers: bytes = b"", steps: bytes = b"", ids: bytes = b"") -> None:
         self._numbers, self._steps, self._ids = numbers, steps, ids
@@ -31,25 +31,25 @@ class CommitIndex:
     def __len__(self) -> int:
         return len(self._ids) // _ID
 
-    def id(self, place: int) -> bytes:
-        return self._ids[place * _ID : (place + 1) * _ID]
+    def id(self, position: int) -> bytes:
+        return self._ids[position * _ID : (position + 1) * _ID]
 
-    def number(self, place: int) -> int:
-        return int.from_bytes(self._numbers[place * _NUMBER : (place + 1) * _NUMBER])
+    def number(self, position: int) -> int:
+        return int.from_bytes(self._numbers[position * _NUMBER : (position + 1) * _NUMBER])
 
     def count_below(self, number: int) -> int:
         return bisect_left(range(len(self)), number, key=self.number)
 
     def position_of_number(self, number: int) -> int | None:
-        place = self.count_below(number)
-        return place if place < len(self) and self.number(place) == number else None
+        position = self.count_below(number)
+        return position if position < len(self) and self.number(position) == number else None
 
     def position_of(self, commit: Commit) -> int | None:
-        place = self.count_below(commit.number)
-        return place if self.id(place) == commit.id else None
+        position = self.count_below(commit.number)
+        return position if self.id(position) == commit.id else None
 
     def candidates_for(self, step: str) -> Iterator[int]:
-        """The places whose step hashes like this one, newest first."""
+        """The positions whose step has the same hash as this one, newest first."""
         wanted, end = _step_hash(step), len(self._steps)
         while (start := self._steps.rfind(wanted, 0, end)) >= 0:
             if start % _STEP == 0:
@@ -66,13 +66,13 @@ class CommitIndex:
         return found
 
     def leading_to(self, tip: bytes | None, objects: ObjectStore) -> "CommitIndex":
-        """The line that ends at `tip`, reusing what it shares with this one."""
+        """The index of `tip` and its ancestors, reusing what it shares with this one."""
         if self and tip == self.id(len(self) - 1):
             return self
         shared, added = 0, []
         for commit in objects.ancestry(tip):
-            if (place := self.position_of(commit)) is not None:
-                shared = place + 1
+            if (position := self.position_of(commit)) is not None:
+                shared = position + 1
                 break
             added.append((commit.number.to_bytes(_NUMBER), _step_hash(commit.step), commit.id))
             below = self.count_below(commit.number)

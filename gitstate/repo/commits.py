@@ -11,12 +11,12 @@ from gitstate.repo.gitobjects import COMMIT, Batch
 
 FORMAT_VERSION = 1
 
-_LONGEST_SUBJECT = 100
+MAX_SUBJECT_LENGTH = 100
 _LINKS = re.compile(rb"tree ([0-9a-f]{40})\n(?:parent ([0-9a-f]{40})\n)?author ")
 
 
 class NotACheckpointError(UnsupportedFormatError):
-    """A sound git commit that gitstate did not write."""
+    """A valid git commit that gitstate did not write."""
 
 
 class Commit(NamedTuple):
@@ -93,7 +93,7 @@ def newer_format(version: int) -> UnsupportedFormatError:
 
 
 def _subject(step: str) -> str:
-    shown = step if len(step) <= _LONGEST_SUBJECT else step[:_LONGEST_SUBJECT] + "..."
+    shown = step if len(step) <= MAX_SUBJECT_LENGTH else step[:MAX_SUBJECT_LENGTH] + "..."
     return shown if shown.isprintable() else repr(shown)[1:-1]
 
 

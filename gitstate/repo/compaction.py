@@ -1,4 +1,9 @@
-"""Moving the journal into packs, and removing what no checkpoint needs. Callers hold the lock."""
+"""Moving the journal's content into packs, and removing objects that nothing needs.
+
+Compaction keeps the journal short: it syncs the objects as a pack and the refs in `packed-refs`,
+and only then starts a new journal. Garbage collection packs the objects to keep, and only then
+removes the old copies. So a crash leaves duplicates at worst. Callers hold the write lock.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,32 +15,38 @@ from gitstate.repo.gitobjects import COMMIT
 from gitstate.repo.journal import Journal
 from gitstate.repo.repository import Repository
 
-# These bound the loose files on disk, the work of opening, and the pause that a fold causes.
-_MOST_RECORDS = 128
-_MOST_BYTES = 2 << 20
-_MOST_CARRIED = 256
+# These bound the loose files on disk, the work of opening, and the pause that compaction causes.
+MAX_JOURNAL_RECORDS = 128
+MAX_JOURNAL_BYTES = 2 << 20
+MAX_JOURNAL_REFS = 256
 
-# Below these a closing process leaves the journal be, or each command would make a tiny pack.
-_RECORDS_WORTH_A_PACK = 4
-_BYTES_WORTH_A_PACK = 512 << 10
+# Below these a closing process does not compact, or each command would make a tiny pack.
+MIN_RECORDS_TO_PACK = 4
+MIN_BYTES_TO_PACK = 512 << 10
 
-_MOST_RECORDS_BETWEEN_FREQUENT_PRUNES = 16
-_MOST_SPARES = 32
+MAX_RECORDS_TO_CARRY = 16
+MAX_SPARES = 32
 
 
 def is_due(log: Journal) -> bool:
+    """Whether the journal has grown enough that a write should compact it."""
     carried = max(len(log.former_mains), len(log.refs) - len(log.abandoned))
-    return log.records > _MOST_RECORDS or log.end > _MOST_BYTES or carried > _MOST_CARRIED
+    return (
+        log.records > MAX_JOURNAL_RECORDS
+        or log.end > MAX_JOURNAL_BYTES
+        or carried > MAX_JOURNAL_REFS
+    )
 
 
 def is_worthwhile(log: Journal) -> bool:
-    return log.records > _RECORDS_WORTH_A_PACK or log.end > _BYTES_WORTH_A_PACK
+    """Whether the journal holds enough to compact on closing."""
+    return log.records > MIN_RECORDS_TO_PACK or log.end > MIN_BYTES_TO_PACK
 
 
 def compact(repository: Repository) -> None:
     """Makes git's own files durable and complete, and then empties the journal."""
     disk, objects = repository.disk, repository.journal.objects
-    # Unsynced saves first, or a power cut could leave the packs and refs ahead of the journal.
+    # Sync the journal first, or a power cut could leave the packs and refs ahead of it.
     disk.sync_file(journal.FILE)
     packing.pack_new_objects(disk, objects, repository.objects.packs())
     packing.merge_small_packs(disk, repository.objects.packs(rescan=True))
@@ -43,46 +54,57 @@ def compact(repository: Repository) -> None:
     disk.duplicates += map(loose.name, objects)
 
 
-def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool = False) -> None:
-    """Removes every object but the `live` ones, which have all been read and found sound."""
+def collect(
+    repository: Repository,
+    live: Mapping[bytes, int],
+    ids_by_pack: Mapping[str, set[bytes]] | None = None,
+    *,
+    thorough: bool = False,
+) -> None:
+    """Removes every object but the `live` ones, which the caller has verified.
+
+    `ids_by_pack` has the pack indexes that the caller has read already, by stem.
+    """
     disk, log = repository.disk, repository.journal
-    stale, kept_packs, settled, displaced = set(), [], set[bytes](), set[bytes]()
+    stale, kept_packs, in_kept_packs, in_stale_packs = set(), [], set[bytes](), set[bytes]()
     present = repository.objects.packs(rescan=True)
-    adopt_packs(repository, always=thorough)
+    sync_new_packs(repository, always=thorough)
     for pack in present:
-        ids = pack.ids()
+        ids = (ids_by_pack or {}).get(pack.stem) or pack.ids()
         if thorough or not ids <= live.keys():
             stale.add(pack.stem)
-            displaced |= ids
+            in_stale_packs |= ids
         else:
             kept_packs.append(pack)
-            settled |= ids
+            in_kept_packs |= ids
 
-    # Where prunes follow every few saves, the newest objects will soon go too. Packed with the
-    # lasting ones, they would have that pack rewritten each time, so they stay in the journal.
-    # Not those that `git gc` has packed, though: they have no loose copy any more.
-    carried = {id: log.objects[id] for id in log.objects if id in live and id not in displaced}
-    is_small = sum([len(data) for _, data in carried.values()]) < _BYTES_WORTH_A_PACK
-    carries_on = is_small and log.records <= _MOST_RECORDS_BETWEEN_FREQUENT_PRUNES and not thorough
-    if not carries_on:
+    # When prunes come every few saves, the newest objects will soon be dropped too. Packing them
+    # would make each prune rewrite that pack, so they are carried into the new journal instead.
+    # Objects that `git gc` has packed can't be carried: they have no loose copy any more.
+    carried = {id: log.objects[id] for id in log.objects if id in live and id not in in_stale_packs}
+    is_small = sum([len(data) for _, data in carried.values()]) < MIN_BYTES_TO_PACK
+    carries = is_small and log.records <= MAX_RECORDS_TO_CARRY and not thorough
+    if not carries:
         carried = {}
         disk.sync_file(journal.FILE)
 
     commits = [id for id, kind in live.items() if kind == COMMIT]
-    wanted = live.keys() - settled - carried.keys()
+    wanted = live.keys() - in_kept_packs - carried.keys()
     stem = packing.write_pack(disk, wanted, repository.objects.read, commits, thorough=thorough)
-    if carries_on:
-        _adopt(repository, journal.start(disk, log.refs, log.highest, carried, log.former_mains))
+    if carries:
+        _switch_journal(
+            repository, journal.start(disk, log.refs, log.highest, carried, log.former_mains)
+        )
     else:
         _empty_journal(repository)
     packing.remove_derived_files(disk)
     packing.remove_packs(disk, stale - {stem})
-    if not carries_on:
+    if not carries:
         packing.merge_small_packs(disk, kept_packs)
     repository.objects.packs(rescan=True)
-    unwanted = (log.objects.keys() | repository.strays) - carried.keys()
-    repository.strays = set()
-    expects_another, repository.has_pruned = carries_on and repository.has_pruned, True
+    unwanted = (log.objects.keys() | repository.unreachable) - carried.keys()
+    repository.unreachable = set()
+    expects_another, repository.has_pruned = carries and repository.has_pruned, True
     if expects_another:
         _retire_loose(disk, unwanted)
     else:
@@ -91,21 +113,21 @@ def collect(repository: Repository, live: Mapping[bytes, int], *, thorough: bool
         remove_leftovers(repository)
 
 
-def adopt_packs(repository: Repository, *, always: bool = False) -> None:
-    """Before relying on the packs, in case stock git or a killed writer has added one."""
+def sync_new_packs(repository: Repository, *, always: bool = False) -> None:
+    """Makes durable any pack that stock git or a killed writer added, before it is relied on."""
     disk, stems = repository.disk, {pack.stem for pack in repository.objects.packs()}
     if not stems <= disk.durable_packs:
         disk.sync_folder(packs.FOLDER)
         disk.durable_packs = stems
     elif not always:
         return
-    # When git repacks, it may write what nothing reaches as loose files.
-    unjournaled = loose.ids(disk) - repository.journal.objects.keys()
-    repository.strays = {id for id in unjournaled if loose.read(disk, id)}
+    # When git repacks, it may write unreachable objects as loose files.
+    extra = loose.ids(disk) - repository.journal.objects.keys()
+    repository.unreachable = {id for id in extra if loose.read(disk, id)}
 
 
 def require_valid_packs(repository: Repository) -> None:
-    """Before copies are removed: the one that stays might be the rotten one."""
+    """Raises if a pack is corrupt, since a duplicate about to be removed may be the good copy."""
     for pack in repository.objects.packs(rescan=True):
         if not (pack.data_is_valid() and pack.index_is_valid()):
             raise CorruptedStoreError(
@@ -115,6 +137,7 @@ def require_valid_packs(repository: Repository) -> None:
 
 
 def remove_leftovers(repository: Repository) -> None:
+    """Removes the files that were kept for reuse, and empty object folders."""
     repository.disk.remove_spares()
     for folder in loose.folders(repository.disk):
         repository.disk.remove_folder_if_empty(folder)
@@ -125,22 +148,23 @@ def _retire_loose(disk: Disk, ids: set[bytes]) -> None:
     if disk.duplicates or not disk.spares_are_erased:
         disk.remove_spares()
     for id in ids:
-        if len(disk.spares) < _MOST_SPARES:
+        if len(disk.spares) < MAX_SPARES:
             disk.retire(loose.name(id), erase=True)
         else:
             disk.remove(loose.name(id))
 
 
 def _empty_journal(repository: Repository) -> None:
+    """Packs the journal's refs, saves the commit index, and starts a journal with only the tips."""
     disk, log = repository.disk, repository.journal
     refs.pack(disk, log.refs)
     kept = {name: id for name, id in log.refs.items() if id and not name.startswith(refs.TAGS)}
     # Damage in old history is for `verify` to report. It must not stop new saves.
     with suppress(CorruptedStoreError, UnsupportedFormatError):
         repository.commit_index(repository.view()).save(disk)
-    _adopt(repository, journal.start(disk, kept, log.highest))
+    _switch_journal(repository, journal.start(disk, kept, log.highest))
 
 
-def _adopt(repository: Repository, started: Journal) -> None:
+def _switch_journal(repository: Repository, started: Journal) -> None:
     log = repository.refresh(started)
     repository.recovered, repository.written_to = log.generation, log.end

@@ -4,22 +4,25 @@ Two versions of one file nearly always differ in one place, and dulwich's genera
 take seconds on a pair that has shifted.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-_LONGEST_COPY = 0xFFFF
-_LONGEST_INSERT = 0x7F
+MAX_COPY_LENGTH = 0xFFFF
+MAX_INSERT_LENGTH = 0x7F
 
 
 def make_delta(base: bytes, target: bytes) -> bytes | None:
     """The instructions that turn `base` into `target`, or None if they would save little."""
-    prefix = _common_prefix(base, target)
-    suffix = _common_suffix(base, target, min(len(base), len(target)) - prefix)
+    limit = min(len(base), len(target))
+    prefix = _match_length(limit, lambda a, b: base[a:b] == target[a:b])
+    suffix = _match_length(
+        limit - prefix, lambda a, b: base[-b : -a or None] == target[-b : -a or None]
+    )
     if prefix + suffix < max(24, len(target) // 4):
         return None
     parts = [_size(len(base)), _size(len(target)), *_copies(0, prefix)]
     middle = target[prefix : len(target) - suffix]
-    for start in range(0, len(middle), _LONGEST_INSERT):
-        piece = middle[start : start + _LONGEST_INSERT]
+    for start in range(0, len(middle), MAX_INSERT_LENGTH):
+        piece = middle[start : start + MAX_INSERT_LENGTH]
         parts += (len(piece).to_bytes(1), piece)
     parts += _copies(len(base) - suffix, len(base))
     return b"".join(parts)
@@ -36,22 +39,12 @@ def apply_delta(base: bytes, delta: bytes) -> bytes:
         raise ValueError(str(error)) from error
 
 
-def _common_prefix(base: bytes, target: bytes) -> int:
-    low, high = 0, min(len(base), len(target))
+def _match_length(limit: int, matches: Callable[[int, int], bool]) -> int:
+    """Bisects for the length of a common run. `matches` compares one range of it."""
+    low, high = 0, limit
     while low < high:
         middle = (low + high + 1) // 2
-        if base[low:middle] == target[low:middle]:
-            low = middle
-        else:
-            high = middle - 1
-    return low
-
-
-def _common_suffix(base: bytes, target: bytes, most: int) -> int:
-    low, high = 0, most
-    while low < high:
-        middle = (low + high + 1) // 2
-        if base[-middle : -low or None] == target[-middle : -low or None]:
+        if matches(low, middle):
             low = middle
         else:
             high = middle - 1
@@ -68,6 +61,6 @@ def _size(size: int) -> bytes:
 
 
 def _copies(start: int, end: int) -> Iterator[bytes]:
-    for offset in range(start, end, _LONGEST_COPY):
-        length = min(_LONGEST_COPY, end - offset)
+    for offset in range(start, end, MAX_COPY_LENGTH):
+        length = min(MAX_COPY_LENGTH, end - offset)
         yield b"\xbf" + offset.to_bytes(4, "little") + length.to_bytes(2, "little")

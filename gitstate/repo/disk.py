@@ -9,12 +9,12 @@ import stat
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from gitstate._util.files import flush
+from gitstate._util.files import flush, replace
 
-# A stranger's repository may hold links that lead out of it, and pipes that never answer.
-_SAFELY = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
+# A stranger's repository may hold links that lead out of it, and pipes that block forever.
+_SAFE_FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
 
 TEMPORARY = "gitstate/tmp"
 DAMAGED = "gitstate/damaged"
@@ -47,9 +47,9 @@ class Disk:
         """Files that this process retired, oldest first."""
         self.spares_are_erased = False
         self.duplicates: deque[str] = deque()
-        """Files that are no longer needed, but do no harm where they are."""
+        """Loose objects that are now packed too. Their files may be reused or removed."""
         self.durable_packs: set[str] = set()
-        """The packs whose names this process has seen synced."""
+        """The packs whose folder entries this process knows to be synced."""
 
     @property
     def shared(self) -> bool:
@@ -91,7 +91,15 @@ class Disk:
             yield from self.files_below(path) if is_folder else [path]
 
     def open(self, name: str, flags: int = os.O_RDONLY) -> int:
-        return os.open(self._prefix + name, flags | _SAFELY)
+        return os.open(self._prefix + name, flags | _SAFE_FLAGS)
+
+    @contextmanager
+    def opened(self, name: str, flags: int = os.O_RDONLY) -> Iterator[int]:
+        descriptor = self.open(name, flags)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
     def read(self, name: str) -> bytes | None:
         """The content, or None for a missing file. An unreadable file is an error."""
@@ -107,7 +115,7 @@ class Disk:
 
     def open_new(self, name: str) -> int:
         """Creates a file that must not exist yet, and the folders above it."""
-        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | _SAFELY
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | _SAFE_FLAGS
         try:
             descriptor = os.open(self._prefix + name, flags, 0o600)
         except FileNotFoundError:
@@ -135,12 +143,12 @@ class Disk:
             os.chmod(self._prefix + name, 0o2770)
 
     def _make_shared_folder(self, name: str) -> None:
-        """Made aside: a kill before its mode is set would shut the rest of the group out."""
+        """Uses a temporary name, or a kill before the chmod would lock the group out."""
         if not self.exists(name):
             self.make_folder(name.rpartition("/")[0])
             self.remove_folder_if_empty(_NEW_FOLDER)
             self.make_folder(_NEW_FOLDER)
-            os.replace(self._prefix + _NEW_FOLDER, self._prefix + name)
+            replace(self._prefix + _NEW_FOLDER, self._prefix + name)
 
     def create(self, name: str, chunks: Iterable[bytes], *, sync: bool = False) -> None:
         """Writes a file in place of any old one. Readers may see it half written."""
@@ -158,36 +166,30 @@ class Disk:
             os.close(descriptor)
 
     def publish(self, name: str, data: bytes, *, sync: bool = False) -> None:
-        """Replaces a file in one step."""
+        """Replaces a file atomically."""
         self.create(TEMPORARY, [data], sync=sync)
         self.move(TEMPORARY, name)
         if sync:
             self.sync_folder(name.rpartition("/")[0])
 
     def overwrite(self, name: str, offset: int, data: bytes, *, sync: bool = False) -> None:
-        descriptor = self.open(name, os.O_WRONLY)
-        try:
+        with self.opened(name, os.O_WRONLY) as descriptor:
             if offset:
                 os.lseek(descriptor, offset, os.SEEK_SET)
             write_all(descriptor, data)
             if sync:
                 flush(descriptor)
-        finally:
-            os.close(descriptor)
 
     def truncate(self, name: str, length: int) -> None:
-        descriptor = self.open(name, os.O_WRONLY)
-        try:
+        with self.opened(name, os.O_WRONLY) as descriptor:
             os.ftruncate(descriptor, length)
-        finally:
-            os.close(descriptor)
 
     def move(self, source: str, target: str) -> None:
         try:
-            os.replace(self._prefix + source, self._prefix + target)
+            replace(self._prefix + source, self._prefix + target)
         except FileNotFoundError:
             self.make_folder(target.rpartition("/")[0])
-            os.replace(self._prefix + source, self._prefix + target)
+            replace(self._prefix + source, self._prefix + target)
 
     def remove(self, name: str) -> None:
         try:
@@ -222,7 +224,7 @@ class Disk:
         return False
 
     def reuse_duplicate(self, name: str, data: bytes) -> bool:
-        """The same with one rename fewer, but readers may see the file half written."""
+        """Like `reuse`, with one rename fewer, but readers may see the file half written."""
         if not self.duplicates:
             return False
         try:
@@ -240,7 +242,7 @@ class Disk:
         self.spares_are_erased = True
 
     def _refill(self, name: str, data: bytes | None) -> bool:
-        """Replaces a file's content, by default with zeros; or removes it, if it is shared."""
+        """Overwrites a file, with zeros if `data` is None. Removes it instead if hard-linked."""
         with suppress(FileNotFoundError, PermissionError):
             descriptor = self.open(name, os.O_WRONLY)
             try:
@@ -272,11 +274,8 @@ class Disk:
             os.rmdir(self._prefix + name)
 
     def sync_file(self, name: str) -> None:
-        descriptor = self.open(name, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
-        try:
+        with self.opened(name, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY) as descriptor:
             flush(descriptor)
-        finally:
-            os.close(descriptor)
 
     def sync_folder(self, name: str = "") -> None:
         if sys.platform == "win32":
@@ -288,16 +287,17 @@ class Disk:
             os.close(descriptor)
 
     def set_aside(self, name: str) -> None:
-        """Keeps a file that can't be read, where neither gitstate nor git will trip on it."""
+        """Moves an unreadable file into `DAMAGED`, where neither gitstate nor git reads it."""
         if self.exists(name):
-            self.move(name, self._place_for_damaged(name))
+            self.move(name, self._damaged_path(name))
             self.sync_folder(DAMAGED)
             self.sync_folder(name.rpartition("/")[0])
 
     def keep_damaged(self, name: str, content: bytes) -> None:
-        self.publish(self._place_for_damaged(name), content, sync=True)
+        """Durably saves a copy of damaged content in `DAMAGED`."""
+        self.publish(self._damaged_path(name), content, sync=True)
 
-    def _place_for_damaged(self, name: str) -> str:
+    def _damaged_path(self, name: str) -> str:
         self.make_folder(DAMAGED)
         self.sync_folder("gitstate")
         return f"{DAMAGED}/{os.urandom(4).hex()}-{name.replace('/', '-')[-120:]}"

@@ -10,7 +10,7 @@ from gitstate.repo.repository import highest_of
 
 
 def copy_line(objects: ObjectStore, tip: Commit, target: Disk) -> None:
-    """The copy shares no file with its source, so either can be pruned or deleted."""
+    """Copies `tip` and its ancestors. No file is shared, so either can be pruned or deleted."""
     wanted = objects.reachable([tip.id], check_files=False)
     commits = [id for id, kind in wanted.items() if kind == COMMIT]
     packing.write_pack(target, wanted.keys(), objects.read, commits)

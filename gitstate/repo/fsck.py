@@ -29,12 +29,14 @@ class Problem:
 class Survey:
     problems: list[Problem] = field(default_factory=list)
     commits: dict[bytes, Commit] = field(default_factory=dict)
-    """Each readable commit. Where its parent is lost, `parent` is the best guess at the next."""
-    bridged: set[bytes] = field(default_factory=set)
+    """Each readable commit. If its parent is lost, `parent` is the likeliest ancestor left."""
+    reparented: set[bytes] = field(default_factory=set)
     whole: set[bytes] = field(default_factory=set)
+    """The commits whose state can be read in full."""
     branches: dict[str, bytes] = field(default_factory=dict)
     highest: int = 0
     foreign_main: bytes | None = None
+    """Where another program moved `main`, if that is not a checkpoint."""
     bad_files: list[str] = field(default_factory=list)
     bad_packs: list[Pack] = field(default_factory=list)
 
@@ -43,13 +45,13 @@ class Survey:
 
 
 def survey(repository: Repository) -> Survey:
-    """Give it a repository that remembers nothing, so that every byte comes from the disk."""
+    """Checks files, history and refs. Pass a repository with empty caches, so that all is read."""
     found = Survey()
     _check_files(repository, found)
-    _History(repository, found).follow()
+    _HistoryWalker(repository, found).walk_branches()
     damaged = [commit.number for id, commit in found.commits.items() if id not in found.whole]
     if damaged:
-        message = f"Part of the state of {_listed(damaged)} is missing or damaged."
+        message = f"Part of the state of {_format_numbers(damaged)} is missing or damaged."
         found.report("state", message, tuple(sorted(damaged)))
     _check_refs(repository, found)
     return found
@@ -65,10 +67,10 @@ def _check_files(repository: Repository, found: Survey) -> None:
     if head != layout.HEAD and not (_is_new_clone(repository) and head.startswith(b"ref: refs/")):
         found.report("file", "HEAD does not name the branch `main`.")
         found.bad_files.append("HEAD")
-    if not layout.config_is_sound(disk):
+    if not layout.config_is_valid(disk):
         found.report("file", "The config file is missing or damaged.")
         found.bad_files.append("config")
-    if not refs.packed_is_sound(disk):
+    if not refs.packed_is_valid(disk):
         found.report("refs", "The packed-refs file is damaged.")
         found.bad_files.append(refs.PACKED)
     if disk.exists(commit_index.FILE) and CommitIndex.load(disk) is None:
@@ -85,8 +87,8 @@ def _check_files(repository: Repository, found: Survey) -> None:
 
     # A killed writer leaves its last objects half written, and the next one finishes them.
     is_replayed = refs.read(disk, MAIN) == log.refs.get(MAIN)
-    unsound = [id for id in loose.ids(disk) if not loose.read(disk, id)]
-    for id in sorted(id for id in unsound if is_replayed or id not in log.objects):
+    invalid = [id for id in loose.ids(disk) if not loose.read(disk, id)]
+    for id in sorted(id for id in invalid if is_replayed or id not in log.objects):
         found.report("object", f"{loose.name(id)} is damaged.")
     if is_replayed:
         absent = [id for id in log.objects if not disk.exists(loose.name(id))]
@@ -95,55 +97,54 @@ def _check_files(repository: Repository, found: Survey) -> None:
 
 
 def _check_refs(repository: Repository, found: Survey) -> None:
-    disk, log = repository.disk, repository.journal
-    live_line = ancestry_in(found.commits, found.branches.get(MAIN))
-    expected = found.branches | branches.tags_of(live_line)
+    disk, log, objects = repository.disk, repository.journal, repository.objects
+    tags = branches.tags_of(ancestry_in(found.commits, found.branches.get(MAIN)))
+    expected = found.branches | tags
     present = refs.read_all(disk)
     if present.get(MAIN) != log.refs.get(MAIN) and present.get(MAIN) in log.former_mains:
         present = {name: id for name, id in (present | log.refs).items() if id is not None}
     if _is_new_clone(repository):  # A remote holds only some tags; the first write adds the rest.
-        present = branches.tags_of(ancestry_in(found.commits, found.branches.get(MAIN))) | present
+        present = tags | present
     wrong = [
         name
         for name in sorted({*present, *expected} - refs.tag_folders(present))
         if present.get(name) != expected.get(name)
-        and (
-            name in expected
-            or not repository.objects.find(present[name])
-            or branches.is_step_tag(repository.objects, name, present[name])
-        )
+        and (name in expected or branches.is_disposable(objects, name, present[name]))
     ]
     if wrong:
-        found.report("refs", f"Stock git's refs are missing or out of place: {_some(wrong)}.")
+        found.report(
+            "refs", f"Stock git's refs are missing or out of place: {_format_names(wrong)}."
+        )
 
-    objects = repository.objects
     users = {name: {present[name]} for name in present.keys() - expected.keys() - set(wrong)}
     users |= gc_roots.find(disk, objects)
-    # The lines' own damage is reported already.
-    if broken := [name for name, ids in users.items() if not objects.is_whole(ids, found.commits)]:
-        what = _some(sorted(broken))
+    # Damage on gitstate's own branches has been reported already.
+    if broken := [
+        name for name, ids in users.items() if not objects.is_complete(ids, found.commits)
+    ]:
+        what = _format_names(sorted(broken))
         found.report("held", f"Part of what stock git keeps through {what} is missing or damaged.")
 
 
-def _some(names: list[str]) -> str:
+def _format_names(names: list[str]) -> str:
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
     return ", ".join(ascii(name)[1:-1] for name in names[:3]) + more
 
 
-class _History:
-    """Follows each line as far as it can be read, and across commits that can't."""
+class _HistoryWalker:
+    """Walks each branch back to its root, skipping the commits that can't be read."""
 
     def __init__(self, repository: Repository, found: Survey) -> None:
         self._repository, self._found = repository, found
         self._index = CommitIndex.load(repository.disk) or CommitIndex()
-        self._sound: dict[bytes, bool] = {}
+        self._valid_objects: dict[bytes, bool] = {}
         self._every_commit: list[Commit] | None = None
 
     @property
     def _objects(self) -> ObjectStore:
         return self._repository.objects
 
-    def follow(self) -> None:
+    def walk_branches(self) -> None:
         found = self._found
         try:
             view = self._repository.view()
@@ -155,7 +156,7 @@ class _History:
             found.foreign_main = moved
         for name, tip in tips.items():
             above = found.highest + 1 if name == MAIN else _number_in(name) + 1
-            if commit := self._read(tip) or self._bridge(tip, above):
+            if commit := self._read(tip) or self._skip_lost(tip, above):
                 found.branches[name] = commit.id
                 self._walk(commit)
         found.highest = max(found.highest, highest_of(list(found.commits.values())))
@@ -165,32 +166,32 @@ class _History:
         while commit and commit.id not in found.commits:
             parent = self._read(commit.parent) if commit.parent else None
             if commit.parent and not (parent and parent.number < commit.number):
-                parent = self._bridge(commit.parent, commit.number)
+                parent = self._skip_lost(commit.parent, commit.number)
                 commit = commit._replace(parent=parent.id if parent else None)
-                found.bridged.add(commit.id)
+                found.reparented.add(commit.id)
             found.commits[commit.id] = commit
-            if self._is_sound(commit.tree):
+            if self._tree_is_valid(commit.tree):
                 found.whole.add(commit.id)
             commit = parent
 
     def _read(self, id: bytes) -> Commit | None:
         return self._objects.commit(id) if branches.is_checkpoint(self._objects, id) else None
 
-    def _bridge(self, lost: bytes, above: int) -> Commit | None:
-        """The newest readable commit before a lost one, which is reported."""
+    def _skip_lost(self, lost: bytes, above: int) -> Commit | None:
+        """Reports a lost commit, and returns the newest readable one numbered below `above`."""
         index, numbers = self._index, []
-        place = index.count_below(above) - 1
-        if place >= 0 and index.id(place) == lost:
-            while place >= 0 and not self._read(index.id(place)):
-                numbers.append(index.number(place))
-                place -= 1
-            before = self._read(index.id(place)) if place >= 0 else None
+        position = index.count_below(above) - 1
+        if position >= 0 and index.id(position) == lost:
+            while position >= 0 and not self._read(index.id(position)):
+                numbers.append(index.number(position))
+                position -= 1
+            before = self._read(index.id(position)) if position >= 0 else None
         else:
             earlier = [commit for commit in self._scan() if commit.number < above]
             before = earlier[-1] if earlier else None
             first = before.number + 1 if before else 1
             numbers = list(range(max(first, above - 10_000), above))
-        what = _listed(numbers) if numbers else f"a checkpoint ({lost.hex()[:12]})"
+        what = _format_numbers(numbers) if numbers else f"a checkpoint ({lost.hex()[:12]})"
         self._found.report("commit", f"The commit of {what} is lost.", tuple(sorted(numbers)))
         return before
 
@@ -199,69 +200,67 @@ class _History:
         disk, commits = self._repository.disk, self._scan()
         listed = self._objects.ids()
         named = refs.read_all(disk, "refs/heads")
-        rotten = {
+        corrupt = {
             name: id
             for name, id in named.items()
-            if refs.is_line(name) and id in listed and not self._objects.find(id)
+            if refs.is_our_branch(name) and id in listed and not self._objects.find(id)
         }
-        if not (commits or rotten) and any(map(self._objects.find, listed)):
+        if not (commits or corrupt) and any(map(self._objects.find, listed)):
             raise UnsupportedFormatError(
                 f"{disk.root} is a git repository, but holds no gitstate checkpoint. "
                 "Nothing was changed."
             )
-        self._found.report(
-            "refs", "A branch is lost, or points at something that is no checkpoint."
-        )
+        message = "A branch is lost, or points at something that is no checkpoint."
+        self._found.report("refs", message)
         abandoned = {id for name, id in named.items() if name.startswith(refs.ABANDONED)}
         parents = {commit.parent for commit in commits}
         tips = [commit for commit in commits if commit.id not in parents]
         tagged = set(refs.read_all(disk, "refs/tags").values())
-        # Only the live line has tags, and its tip always has one.
+        # Only `main` has tags, and its tip always has one.
         likely = [commit for commit in commits if commit.id in tagged]
         likely = likely or [tip for tip in tips if tip.id not in abandoned] or tips
         main = self._read(named.get(MAIN, b"")) or (likely[-1] if likely else None)
-        lines = {MAIN: main.id} if main else {}
+        guessed = {MAIN: main.id} if main else {}
         for tip in tips:
             if tip != main:
-                lines[branches.abandoned_name(tip, lines)] = tip.id
-        lost = [
-            _number_in(name) for name, id in rotten.items() if name != MAIN and id not in parents
-        ]
-        if MAIN in rotten and rotten[MAIN] not in parents:
-            # Only that commit knew its number. Most likely it was the next that none other has.
+                guessed[branches.abandoned_name(tip, guessed)] = tip.id
+        lost_tips = [name for name, id in corrupt.items() if id not in parents]
+        lost = [_number_in(name) for name in lost_tips if name != MAIN]
+        if MAIN in lost_tips:
+            # Only that commit knew its number. Assume the next one that no other commit has.
             taken = {commit.number for commit in commits}.union(lost)
             lost.append(next(n for n in count(main.number + 1 if main else 1) if n not in taken))
         if lost:
             self._found.highest = max(lost)
-            message = f"The commit of {_listed(lost)} is lost."
+            message = f"The commit of {_format_numbers(lost)} is lost."
             self._found.report("commit", message, tuple(sorted(lost)))
-        return lines
+        return guessed
 
     def _scan(self) -> list[Commit]:
         """Every readable checkpoint in the repository, oldest first."""
         if self._every_commit is None:
-            ids = self._objects.ids()
-            kinds = ((id, self._objects.find(id)) for id in ids)
+            kinds = ((id, self._objects.find(id)) for id in self._objects.ids())
             commits = [self._read(id) for id, found in kinds if found and found[0] == COMMIT]
             self._every_commit = sorted(filter(None, commits), key=lambda c: (c.number, c.id))
         return self._every_commit
 
-    def _is_sound(self, root: bytes) -> bool:
-        sound, stack = self._sound, [(root, True)]
+    def _tree_is_valid(self, root: bytes) -> bool:
+        """Whether every object below a tree can be read, and is of the right type."""
+        valid, stack = self._valid_objects, [(root, True)]
         children: dict[bytes, list[tuple[bytes, bool]]] = {}
         while stack:
             id, is_folder = stack[-1]
             if id in children:
-                sound[id] = all(sound[child] for child, _ in children.pop(id))
-            elif id not in sound:
+                valid[id] = all(valid[child] for child, _ in children.pop(id))
+            elif id not in valid:
                 kind, data = self._objects.find(id) or (0, b"")
                 if kind == TREE and is_folder:
                     children[id] = [(child, mode == b"40000") for mode, _, child in tree_rows(data)]
-                    stack += [child for child in children[id] if child[0] not in sound]
+                    stack += [child for child in children[id] if child[0] not in valid]
                     continue
-                sound[id] = bool(kind) and kind != TREE and not is_folder
+                valid[id] = bool(kind) and kind != TREE and not is_folder
             stack.pop()
-        return sound[root]
+        return valid[root]
 
 
 def _number_in(branch: str) -> int:
@@ -269,7 +268,8 @@ def _number_in(branch: str) -> int:
     return int(digits) if digits.isascii() and digits.isdigit() else 0
 
 
-def _listed(numbers: list[int]) -> str:
+def _format_numbers(numbers: list[int]) -> str:
+    """Checkpoint numbers as ranges, such as `@1 to @3, @7`."""
     runs: list[list[int]] = []
     for number in sorted(set(numbers)):
         if runs and runs[-1][-1] == number - 1:

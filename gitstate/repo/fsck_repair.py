@@ -1,53 +1,37 @@
 """`verify --fix`: rebuilding what can be rebuilt, and setting aside what can't be read."""
 
 from gitstate.errors import CorruptedStoreError
-from gitstate.repo import (
-    branches,
-    compaction,
-    gc_roots,
-    layout,
-    packing,
-    packs,
-    recovery,
-    refs,
-    writer,
-)
+from gitstate.repo import branches, compaction, gc_roots, layout, packing, packs, recovery, refs
 from gitstate.repo.commits import write_commit
 from gitstate.repo.disk import DAMAGED
 from gitstate.repo.fsck import Survey, survey
 from gitstate.repo.gitobjects import COMMIT, Batch
 from gitstate.repo.pruning import reparent
 from gitstate.repo.repository import Repository
+from gitstate.repo.writer import exclusive
 
 
 def fix(repository: Repository, timeout: float) -> Survey:
-    """Returns what was wrong. Afterwards only whole checkpoints are on any line."""
-    with writer.exclusive(repository, timeout):
+    """Returns what was wrong. Afterwards every checkpoint on a branch can be read in full."""
+    disk = repository.disk
+    with exclusive(repository, timeout):
         repository.forget()
         found = survey(repository)
-        if _reindex_packs(repository):
-            # Checkpoints that only a damaged index hid are whole again.
+        present = [packs.Pack(disk, stem) for stem in packs.stems(disk, ".pack")]
+        if sum(packing.reindex(disk, pack) for pack in present if not pack.index_is_valid()):
+            # Checkpoints that only a damaged index hid can be read again.
             repository.forget()
-            hidden, found = found, survey(repository)
-            found.problems += [
-                problem for problem in hidden.problems if problem.code == "pack-index"
-            ]
+            earlier, found = found.problems, survey(repository)
+            found.problems += [problem for problem in earlier if problem.code == "pack-index"]
         _replace_bad_files(repository, found)
-        recovery.tidy_packs(repository)
+        recovery.clean_up_packs(repository)
         _keep_moved_main(repository, found)
-        lines, has_losses = _store_whole_lines(repository, found)
-        recovery.rebuild(repository, lines, found.highest)
+        rebuilt, has_losses = _store_valid_branches(repository, found)
+        recovery.rebuild(repository, rebuilt, found.highest)
         if has_losses or found.bad_packs:
-            _remove_the_rest(repository, found)
+            _set_aside_damage(repository, found)
         repository.forget()
         return found
-
-
-def _reindex_packs(repository: Repository) -> bool:
-    disk = repository.disk
-    present = [packs.Pack(disk, stem) for stem in packs.stems(disk, ".pack")]
-    mended = [pack for pack in present if not pack.index_is_valid() and packing.reindex(disk, pack)]
-    return bool(mended)
 
 
 def _replace_bad_files(repository: Repository, found: Survey) -> None:
@@ -59,9 +43,8 @@ def _replace_bad_files(repository: Repository, found: Survey) -> None:
             readable = {name: id for name, id in refs.read_all(disk).items() if id}
             refs.pack(disk, readable, afresh=True)
         else:
-            disk.publish(
-                name, layout.HEAD if name == "HEAD" else layout.config(disk.shared), sync=True
-            )
+            fresh = layout.HEAD if name == "HEAD" else layout.config(disk.shared)
+            disk.publish(name, fresh, sync=True)
     packing.remove_derived_files(disk)
     for name in disk.names(packs.FOLDER):
         if name.endswith((".bitmap", ".rev")):  # Stock git's caches, which nothing here can check.
@@ -69,42 +52,42 @@ def _replace_bad_files(repository: Repository, found: Survey) -> None:
 
 
 def _keep_moved_main(repository: Repository, found: Survey) -> None:
+    """If another program moved `main`, keeps that commit on a branch of its own."""
     moved = refs.read(repository.disk, refs.MAIN)
-    is_unknown_checkpoint = moved not in found.commits and repository.whole_checkpoint(
-        moved, set(found.whole)
-    )
-    if moved and (found.foreign_main or is_unknown_checkpoint):
+    unknown = moved not in found.commits and repository.complete_checkpoint(moved, set(found.whole))
+    if moved and (found.foreign_main or unknown):
         refs.pack(repository.disk, {branches.MOVED + moved.hex()[:12]: moved})
 
 
-def _store_whole_lines(repository: Repository, found: Survey) -> tuple[dict[str, bytes], bool]:
+def _store_valid_branches(repository: Repository, found: Survey) -> tuple[dict[str, bytes], bool]:
+    """Rewrites history without damaged checkpoints. Returns the tips, and whether any is lost."""
     batch = Batch()
-    # A bridged commit names a lost parent, so it must be written anew, and all after it too.
+    # A commit whose parent is lost must be rewritten, and so must its descendants.
     commits, keep, renamed = {}, set(), dict[bytes | None, bytes | None]({None: None})
     for old in sorted(found.commits.values(), key=lambda commit: commit.number):
         commit = old._replace(parent=renamed[old.parent])
-        if old.id in found.bridged or commit.parent != old.parent:
+        if old.id in found.reparented or commit.parent != old.parent:
             commit = write_commit(batch, commit)
         commits[commit.id], renamed[old.id] = commit, commit.id
         if old.id in found.whole:
             keep.add(commit.id)
     tips = {name: tip for name, old_tip in found.branches.items() if (tip := renamed[old_tip])}
     new = reparent(batch, commits, keep, tips, found.highest)
-    lines = new.branches
-    if lines and refs.MAIN not in lines:
-        newest = max(lines, key=lambda name: new.commits[lines[name]].number)
-        lines[refs.MAIN] = lines.pop(newest)
+    rebuilt = new.branches
+    if rebuilt and refs.MAIN not in rebuilt:
+        newest = max(rebuilt, key=lambda name: new.commits[rebuilt[name]].number)
+        rebuilt[refs.MAIN] = rebuilt.pop(newest)
     wanted = batch.objects.keys() & new.commits.keys()
     packing.write_pack(repository.disk, wanted, batch.objects.__getitem__)
     repository.objects.packs(rescan=True)
-    return lines, any(problem.code in ("state", "commit", "held") for problem in found.problems)
+    return rebuilt, any(problem.code in ("state", "commit", "held") for problem in found.problems)
 
 
-def _remove_the_rest(repository: Repository, found: Survey) -> None:
-    """Moves damaged packs, and what is left of damaged checkpoints, out of git's sight."""
+def _set_aside_damage(repository: Repository, found: Survey) -> None:
+    """Moves damaged packs, and what is left of damaged checkpoints, into `DAMAGED`."""
     disk, view = repository.disk, repository.view()
     objects = view.objects
-    _, foreign = branches.sort_refs(disk, view, view.branches)
+    _, foreign = branches.partition_refs(disk, view, view.branches)
     live = objects.reachable(view.branches.values())
     for name, id in foreign.items():
         try:
@@ -122,7 +105,7 @@ def _remove_the_rest(repository: Repository, found: Survey) -> None:
     packing.write_pack(disk, remains, objects.read, folder=DAMAGED)
     commits = [id for id, kind in live.items() if kind == COMMIT]
     for pack in found.bad_packs:
-        # Kept first: the new pack has the same name where it has the content that this one had.
+        # Copy it first: a new pack with the same content has the same name, and replaces it.
         disk.keep_damaged(pack.data_file, disk.read(pack.data_file) or b"")
         disk.keep_damaged(pack.index_file, disk.read(pack.index_file) or b"")
     good = packing.write_pack(disk, live.keys(), objects.read, commits)

@@ -1,4 +1,4 @@
-"""What stock git holds on to besides refs. `git fsck` fails where any of it is gone."""
+"""Objects that stock git needs though no ref reaches them. `git fsck` fails if one is gone."""
 
 import re
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def find(disk: Disk, objects: ObjectStore) -> dict[str, set[bytes]]:
 
 
 def roots(held: Mapping[str, set[bytes]], objects: ObjectStore) -> list[bytes]:
-    """Those of the held ids that are still stored, and so must stay."""
+    """The ids from `find` that are still stored, and so must be kept."""
     return list(filter(objects.find, set[bytes]().union(*held.values())))
 
 

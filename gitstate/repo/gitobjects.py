@@ -15,12 +15,12 @@ COMMIT, TREE, BLOB, TAG = 1, 2, 3, 4
 KIND_NAMES = {COMMIT: b"commit", TREE: b"tree", BLOB: b"blob", TAG: b"tag"}
 
 # Far above any file that gitstate writes; it stops a stranger's object from filling memory.
-LARGEST_OBJECT = 1 << 30
+MAX_OBJECT_BYTES = 1 << 30
 
 InflateError = cast(type[Exception], zlib_ng.error)  # Its stub has the wrong type.
 
 GitObject = tuple[int, bytes]
-"""A kind and the content."""
+"""An object's type number and its content."""
 
 _TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
 

@@ -1,7 +1,12 @@
-"""The journal: the commit point of every write, and the truth about where each line ends.
+"""The write-ahead log: the commit point of every write, and the authority on branch tips.
 
-The file is a preamble, a first record with every line's tip, a record for each write since, and
-zeros. Writing over zeros leaves the file's size alone, which makes the sync cheaper.
+A write appends one record with its objects and ref changes, so one sync makes it durable. Git's own
+files are updated afterwards, unsynced, and can be rebuilt from the records. Each record's CRC
+continues from the one before, and reading stops at the first that fails: a write cut short (torn)
+counts as absent.
+
+The file is a preamble, a record with every branch's tip, a record for each write since, and zeros.
+Writing over zeros leaves the file's size alone, which makes the sync cheaper.
 """
 
 import os
@@ -25,7 +30,7 @@ _PREAMBLE = struct.Struct(">16sI8sI")  # magic, format version, generation, CRC
 _RECORD = struct.Struct(">III")  # length of the JSON, length of the objects, CRC
 _OBJECT = struct.Struct(">B20sI")  # kind, id, length
 _BLOCK = 4096
-_MOST_PADDING = 256 << 10
+MAX_PADDING = 256 << 10
 
 _REF_NAME = re.compile(r"refs/(?:heads|heads/abandoned|tags|gitstate)/[a-z0-9_%+][a-z0-9_%+.-]*")
 
@@ -34,24 +39,24 @@ Moves = Mapping[str, tuple[bytes | None, bytes | None]]
 
 
 class Journal:
-    """What the file held when it was last read."""
+    """The journal's content in memory, as of the last read or append."""
 
     def __init__(self, generation: bytes = b"", crc: int = 0) -> None:
         self.generation = generation
-        """New with every fold. Empty if there is no journal, or none that can be read."""
+        """A random id, new with each compaction. Empty if there is no readable journal."""
         self.refs: dict[str, bytes | None] = {}
         self.abandoned: Mapping[str, bytes] = {}
-        """The tips of the abandoned lines. Replaced, never changed, so readers may keep it."""
+        """The tips of the abandoned branches. Replaced, never changed, so readers may keep it."""
         self.former_mains: set[bytes | None] = set()
-        """Where `main` has been since the last fold, and so where a crash can leave its file."""
+        """Each value of `main` since the last compaction. After a crash its file may hold any."""
         self.highest = 0
         self.objects: dict[bytes, GitObject] = {}
         self.records = 0
         self.end = _PREAMBLE.size
-        self.unvouched_end = 0
-        """Where the last write that left `main` alone ends."""
+        self.end_without_main = 0
+        """The end offset of the last record that did not move `main`."""
         self.is_torn = False
-        """Whether bytes follow the last record: a write under way or cut short, or rot."""
+        """Whether bytes follow the last record: a write under way or cut short, or damage."""
         self._capacity = 0
         self._crc = crc
         self._last_start = 0
@@ -65,11 +70,13 @@ class Journal:
             return Journal()
         try:
             size = os.fstat(descriptor).st_size
-            if not (self.generation and size >= self.end and self._is_start_of(descriptor)):
+            # Each CRC covers the generation and all earlier records, so one header identifies all.
+            fits = self.generation and size >= self.end
+            if not fits or read_at(descriptor, self._last_start, _RECORD.size) != self._last_header:
                 return _parse(read_at(descriptor, 0, size) if size else b"")
             self._capacity = size
             if self.is_torn or any(read_at(descriptor, self.end, _RECORD.size)):
-                self._take_records(read_at(descriptor, self.end, size - self.end))
+                self._read_records(read_at(descriptor, self.end, size - self.end))
             return self
         finally:
             os.close(descriptor)
@@ -83,37 +90,31 @@ class Journal:
         *,
         sync: bool,
     ) -> None:
+        """Writes one record. With `sync`, the write is durable once this returns."""
         record = _record(self._crc, objects, moves, highest)
         needed = self.end + len(record)
         padding = 0
         if needed > self._capacity:
-            padding = min(needed // 2, _MOST_PADDING)
+            padding = min(needed // 2, MAX_PADDING)
             padding += -(needed + padding) % _BLOCK
         try:
             disk.overwrite(FILE, self.end, record + bytes(padding), sync=sync)
         except OSError:
-            # After a failed sync the record may be in memory alone: nobody may build on it.
+            # After a failed sync the record may be only in the page cache, so take it back.
             with suppress(OSError):
                 disk.truncate(FILE, self.end)
             raise
         self._capacity = max(self._capacity, needed + padding)
         self._add(record[: _RECORD.size], objects, moves, highest)
 
-    def _is_start_of(self, descriptor: int) -> bool:
-        # Each CRC covers the generation and all earlier records, so the last one vouches for all.
-        return read_at(descriptor, self._last_start, _RECORD.size) == self._last_header
-
-    def _take_records(self, data: bytes) -> None:
+    def _read_records(self, data: bytes) -> None:
         view, position = memoryview(data), 0
         while position + _RECORD.size <= len(data):
             head_length, body_length, crc = _RECORD.unpack_from(data, position)
             head = position + _RECORD.size
             body, end = head + head_length, head + head_length + body_length
-            if (
-                not head_length
-                or end > len(data)
-                or zlib_ng.crc32(view[head:end], self._crc) != crc
-            ):
+            fits = head_length and end <= len(data)
+            if not fits or zlib_ng.crc32(view[head:end], self._crc) != crc:
                 break
             try:
                 fields = orjson.loads(view[head:body])
@@ -147,7 +148,7 @@ class Journal:
         self.end += _RECORD.size + head_length + body_length
         old_main, new_main = moves.get(MAIN, (None, None))
         if old_main == new_main:
-            self.unvouched_end = self.end
+            self.end_without_main = self.end
 
 
 def start(
@@ -170,7 +171,7 @@ def start(
 
 
 def can_hold(ref: str) -> bool:
-    """These names become paths, and the journal may be a stranger's."""
+    """Whether a record may name this ref. Names become paths, and a journal may be untrusted."""
     return _REF_NAME.fullmatch(ref) is not None
 
 
@@ -182,7 +183,7 @@ def _parse(data: bytes) -> Journal:
                 raise newer_format(version)
             journal = Journal(generation, crc)
             journal._capacity = len(data)
-            journal._take_records(data[_PREAMBLE.size :])
+            journal._read_records(data[_PREAMBLE.size :])
             if journal.records:
                 return journal
     unreadable = Journal()

@@ -19,10 +19,10 @@ FOLDERS = ("objects/pack", "refs/heads", "refs/tags", "gitstate")
 
 _NAME = "gitstate/name"
 _IGNORE_EVERYTHING = b"*\n"
-_OWN = ".work"
-_STORE_LOCK = _OWN + "/lock"
-_WORKSHOP = _OWN + "/repository"
-_IN_A_NEW_STORE = {_OWN, ".gitignore", "events.jsonl", "hooks"}
+_WORK = ".work"
+_STORE_LOCK = _WORK + "/lock"
+_STAGING = _WORK + "/repository"
+_IN_A_NEW_STORE = {_WORK, ".gitignore", "events.jsonl", "hooks"}
 
 
 def config(shared: bool) -> bytes:
@@ -37,15 +37,11 @@ def config(shared: bool) -> bytes:
 def folder_of(store: str, name: str) -> str:
     """The agent's folder in the store, whether it exists or not."""
     escaped = names.escape(name) + SUFFIX
-    if (
-        escaped != name + SUFFIX
-        and _is_verbatim(name)
-        and not os.path.lexists(f"{store}/{escaped}")
-    ):
-        # A clone made by hand has the name that its user typed.
-        verbatim = name + SUFFIX
-        if os.path.isdir(os.path.join(store, verbatim)) and verbatim in os.listdir(store):
-            return verbatim
+    # A clone made by hand has the name that its user typed.
+    verbatim = name + SUFFIX
+    if escaped != verbatim and _is_verbatim(name) and not os.path.lexists(f"{store}/{escaped}"):
+        is_folder = os.path.isdir(os.path.join(store, verbatim))
+        return verbatim if is_folder and verbatim in os.listdir(store) else escaped
     return escaped
 
 
@@ -61,6 +57,7 @@ def is_repository(disk: Disk) -> bool:
 
 
 def require_supported(disk: Disk) -> None:
+    """Refuses shallow, borrowing, partial, SHA-256 and reftable repositories."""
     if disk.exists("shallow") or disk.exists("objects/info/alternates"):
         raise UnsupportedFormatError(
             f"{disk.root} is a shallow or borrowing clone, so part of its history is elsewhere. "
@@ -76,7 +73,7 @@ def require_supported(disk: Disk) -> None:
 
 
 def require_no_links(disk: Disk) -> None:
-    """A linked folder in a stranger's repository would send our writes somewhere else."""
+    """Refuses linked folders, through which a stranger's repository could redirect our writes."""
     fixed = ("objects", "objects/info", "refs", "refs/heads/abandoned", "refs/heads/moved", "info")
     trees = [f"worktrees/{tree}" for tree in disk.names("worktrees")]
     held = [tree + part for tree in trees for part in ("", "/logs", "/refs")]
@@ -89,7 +86,7 @@ def require_no_links(disk: Disk) -> None:
             )
 
 
-def config_is_sound(disk: Disk) -> bool:
+def config_is_valid(disk: Disk) -> bool:
     from dulwich.config import ConfigFile
 
     content = disk.read("config") or b""
@@ -109,7 +106,7 @@ def config_is_sound(disk: Disk) -> bool:
 
 
 def make_store(path: str) -> Disk:
-    """Makes the store's folder if it is missing. One that exists is the user's, and is left be."""
+    """Makes the store's folder if it is missing. One with the user's own files is left alone."""
     shared = os.environ.get("GITSTATE_SHARED") == "group"
     parent, name = os.path.split(path)
     above, store = Disk(parent, shared=shared), Disk(path, shared=True if shared else None)
@@ -128,8 +125,8 @@ def make_store(path: str) -> Disk:
 def create(
     store: Disk, name: str, timeout: float, fill: Callable[[Disk], None] | None = None
 ) -> bool:
-    """Builds a repository aside and renames it into place. False if the agent exists."""
-    with _changing(store, timeout):
+    """Builds a repository in a staging folder and renames it into place. False if it exists."""
+    with _store_locked(store, timeout):
         folder = folder_of(store.root, name)
         if is_repository(Disk(store.path(folder))):
             return False
@@ -138,9 +135,9 @@ def create(
                 f"{store.path(folder)} holds files but is no git repository. Move it away, or "
                 "give the agent another name."
             )
-        store.remove_tree(_WORKSHOP)
-        store.make_folder(_WORKSHOP)
-        disk = Disk(store.path(_WORKSHOP), shared=store.shared)
+        store.remove_tree(_STAGING)
+        store.make_folder(_STAGING)
+        disk = Disk(store.path(_STAGING), shared=store.shared)
         for needed in FOLDERS:
             disk.make_folder(needed)
         disk.create("HEAD", [HEAD], sync=True)
@@ -155,35 +152,34 @@ def create(
         for made in ("objects", "refs", ""):
             disk.sync_folder(made)
         store.remove_folder_if_empty(folder)
-        store.move(_WORKSHOP, folder)
+        store.move(_STAGING, folder)
         store.sync_folder()
         return True
 
 
 def delete(store: Disk, name: str, timeout: float) -> None:
-    """Renames the repository away first, so that a crash leaves it whole or gone."""
-    with _changing(store, timeout):
+    """Renames the repository away first, so that a crash leaves it intact or gone."""
+    with _store_locked(store, timeout):
         folder = folder_of(store.root, name)
-        store.remove_tree(_WORKSHOP)
+        store.remove_tree(_STAGING)
         disk = Disk(store.path(folder))
-        if os.path.islink(disk.path("gitstate")):
-            store.move(folder, _WORKSHOP)
-        else:
+        is_link = os.path.islink(disk.path("gitstate"))
+        if not is_link:
             with locked(disk, LOCK, timeout):
                 if os.name != "nt":
-                    store.move(folder, _WORKSHOP)
-            if os.name == "nt":  # A folder with an open file in it can't be renamed there.
-                store.move(folder, _WORKSHOP)
+                    store.move(folder, _STAGING)
+        if is_link or os.name == "nt":  # Windows can't rename a folder with an open file in it.
+            store.move(folder, _STAGING)
         store.sync_folder()
-        store.remove_tree(_WORKSHOP)
+        store.remove_tree(_STAGING)
 
 
 @contextmanager
-def _changing(store: Disk, timeout: float) -> Iterator[None]:
-    """Holds the store's lock, in a folder that ignores itself: the store's may be the user's."""
+def _store_locked(store: Disk, timeout: float) -> Iterator[None]:
+    """Holds the store's lock. Its folder has its own .gitignore, since the store may have none."""
     with locked(store, _STORE_LOCK, timeout):
-        if not store.size(_OWN + "/.gitignore"):
-            store.create(_OWN + "/.gitignore", [_IGNORE_EVERYTHING])
+        if not store.size(_WORK + "/.gitignore"):
+            store.create(_WORK + "/.gitignore", [_IGNORE_EVERYTHING])
         yield
 
 
@@ -196,6 +192,7 @@ def _make_ancestors(path: str) -> None:
 
 
 def _is_verbatim(name: str) -> bool:
+    """Whether the name could be a folder's name without escaping."""
     return name.isprintable() and len(name) < 200 and not set(name) & set("/\\%+:")
 
 

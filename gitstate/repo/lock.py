@@ -1,4 +1,4 @@
-"""The writers' lock. The kernel holds it, so a killed writer leaves nothing behind."""
+"""The write lock. The kernel holds it, so a killed writer leaves nothing behind."""
 
 import os
 import random
@@ -20,13 +20,13 @@ if sys.platform == "win32":
 else:
     _HOST = os.uname().nodename
 
-# File objects, not bare descriptors: one that an interrupt strands is closed when it is dropped.
+# File objects, not bare descriptors: if an interrupt leaks one, collecting it closes it.
 _open_files: "weakref.WeakSet[FileIO]" = weakref.WeakSet()
 _jitter = random.SystemRandom()
 
 
 def _close_inherited() -> None:
-    # A forked child that kept these would hold the lock on after its parent was killed.
+    # A forked child that kept these would still hold the lock after its parent was killed.
     for file in list(_open_files):
         with suppress(OSError):
             file.close()
@@ -38,7 +38,7 @@ if sys.platform != "win32":
 
 @contextmanager
 def locked(disk: Disk, name: str, timeout: float) -> Iterator[None]:
-    """Excludes other processes, and other threads, since each opens the file for itself."""
+    """Locks a file against other processes and other threads: each call opens it anew."""
     from filelock import lock_descriptor, unlock_descriptor
 
     deadline = time.monotonic() + timeout

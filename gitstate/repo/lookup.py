@@ -12,10 +12,11 @@ from gitstate.repo.repository import ReadView, Repository
 _NUMBER = re.compile(r"@?([0-9]{1,18})")
 _BACK = re.compile(r"HEAD(?:~([0-9]{1,18})|([~^]*))")
 _COMMIT = re.compile(r"[0-9a-fA-F]{7,40}")
-_STEPS_SEARCHED_FOR_A_HINT = 500
+MAX_STEPS_FOR_HINT = 500
 
 
 def resolve(repository: Repository, view: ReadView, ref: str | int | None) -> Commit:
+    """Tries `ref` as a step name, then as `HEAD~N`, a number or a commit id. None is `HEAD`."""
     head = view.head
     if head is None:
         raise repository.missing()
@@ -25,17 +26,17 @@ def resolve(repository: Repository, view: ReadView, ref: str | int | None) -> Co
         return by_number(repository, view, ref)
     if ref == head.step:
         return head
-    line = repository.commit_index(view)
-    if commit := newest_with_step(line, view.objects, ref):
+    index = repository.commit_index(view)
+    if commit := newest_with_step(index, view.objects, ref):
         return commit
     if back := _BACK.fullmatch(ref):
         distance = int(back[1]) if back[1] else len(back[2])
-        if distance >= len(line):
+        if distance >= len(index):
             raise CheckpointNotFoundError(
                 f"{ref} is before the first checkpoint of {repository.name!r}, which is "
-                f"HEAD~{len(line) - 1}."
+                f"HEAD~{len(index) - 1}."
             )
-        return view.objects.commit(line.id(len(line) - 1 - distance))
+        return view.objects.commit(index.id(len(index) - 1 - distance))
     number = _NUMBER.fullmatch(ref)
     could_be_a_number = number and int(number[1]) <= view.highest
     if not could_be_a_number and (commit := by_commit_id(repository, view, ref)):
@@ -48,9 +49,9 @@ def resolve(repository: Repository, view: ReadView, ref: str | int | None) -> Co
 def by_number(repository: Repository, view: ReadView, number: int) -> Commit:
     if (head := view.head) and head.number == number:
         return head
-    line = repository.commit_index(view)
-    if (place := line.position_of_number(number)) is not None:
-        return view.objects.commit(line.id(place))
+    index = repository.commit_index(view)
+    if (position := index.position_of_number(number)) is not None:
+        return view.objects.commit(index.id(position))
     for commit in repository.abandoned_commits(view):
         if commit.number == number:
             return commit
@@ -80,8 +81,8 @@ def by_commit_id(repository: Repository, view: ReadView, digits: str) -> Commit 
     return view.objects.commit(found[0]) if found else None
 
 
-def newest_with_step(line: CommitIndex, objects: ObjectStore, step: str) -> Commit | None:
-    candidates = (objects.commit(line.id(place)) for place in line.candidates_for(step))
+def newest_with_step(index: CommitIndex, objects: ObjectStore, step: str) -> Commit | None:
+    candidates = (objects.commit(index.id(position)) for position in index.candidates_for(step))
     return next((commit for commit in candidates if commit.step == step), None)
 
 
@@ -94,7 +95,7 @@ def _unknown_step(repository: Repository, view: ReadView, step: str) -> Checkpoi
             f"Step {step!r} of {repository.name!r} is only on an abandoned line. Its number "
             f"reaches it: @{max(numbers)}."
         )
-    recent = islice(view.objects.ancestry(view.main), _STEPS_SEARCHED_FOR_A_HINT)
+    recent = islice(view.objects.ancestry(view.main), MAX_STEPS_FOR_HINT)
     steps = {commit.step for commit in chain(recent, abandoned) if len(commit.step) < 200}
     close = get_close_matches(step[:200], sorted(steps), n=1)
     hint = f"Did you mean {close[0]!r}?" if close else "`gitstate log` lists its checkpoints."

@@ -4,16 +4,9 @@ import re
 
 from zlib_ng import zlib_ng
 
+from gitstate.repo import gitobjects
 from gitstate.repo.disk import Disk
-from gitstate.repo.gitobjects import (
-    KIND_NAMES,
-    LARGEST_OBJECT,
-    GitObject,
-    InflateError,
-    header,
-    object_id,
-    uncompressed_zlib,
-)
+from gitstate.repo.gitobjects import KIND_NAMES, GitObject, InflateError, header, object_id
 
 _KINDS = {name: kind for kind, name in KIND_NAMES.items()}
 _FOLDER = re.compile(r"[0-9a-f]{2}")
@@ -26,8 +19,8 @@ def name(id: bytes) -> str:
 
 
 def write(disk: Disk, id: bytes, kind: int, data: bytes) -> None:
-    # Neither compressed nor synced: the file lives until the next fold, and can be replayed.
-    content = uncompressed_zlib(header(kind, data) + data)
+    # Neither compressed nor synced: the file lives until compaction, and the journal restores it.
+    content = gitobjects.uncompressed_zlib(header(kind, data) + data)
     if disk.reuse_duplicate(name(id), content) or disk.reuse(name(id), content):
         return
     if disk.shared:
@@ -40,7 +33,7 @@ def read(disk: Disk, id: bytes) -> GitObject | None:
     """The object, or None if its file is missing or damaged."""
     stream = zlib_ng.decompressobj()
     try:
-        content = stream.decompress(disk.read(name(id)) or b"", LARGEST_OBJECT)
+        content = stream.decompress(disk.read(name(id)) or b"", gitobjects.MAX_OBJECT_BYTES)
     except InflateError:
         return None
     start, _, data = content.partition(b"\0")

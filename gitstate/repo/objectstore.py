@@ -4,23 +4,13 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from gitstate._util.objects import TreeEntry
 from gitstate.errors import CorruptedStoreError
-from gitstate.repo import loose, packs
+from gitstate.repo import gitobjects, loose, packs
 from gitstate.repo.commits import Commit, parse_commit
 from gitstate.repo.disk import Disk
-from gitstate.repo.gitobjects import (
-    BLOB,
-    COMMIT,
-    KIND_NAMES,
-    TAG,
-    TREE,
-    GitObject,
-    object_id,
-    parse_tree,
-    tree_rows,
-)
+from gitstate.repo.gitobjects import BLOB, COMMIT, TAG, TREE, GitObject, object_id, tree_rows
 from gitstate.repo.packs import Pack
 
-_MOST_PARSED = 256
+MAX_PARSED = 256
 _SUBMODULE = b"160000"
 
 
@@ -34,6 +24,7 @@ class ObjectStore:
 
     @property
     def weight(self) -> int:
+        """Roughly the bytes held in memory."""
         parsed = 1024 * len(self._commits) + 2048 * len(self._folders)
         return parsed + sum([pack.weight for pack in self._packs or ()])
 
@@ -45,25 +36,25 @@ class ObjectStore:
         return self._packs
 
     def ids(self) -> set[bytes]:
-        """Every object that is listed anywhere, sound or not."""
+        """Every object that is listed anywhere, valid or not."""
         packed = [pack.ids() for pack in self.packs(rescan=True)]
         return loose.ids(self._disk).union(self._journaled, *packed)
 
     def find_packed(self, id: bytes) -> GitObject | None:
         present = self.packs()
-        for place, pack in enumerate(present):
+        for position, pack in enumerate(present):
             try:
                 found = pack.read(id)
             except FileNotFoundError:
                 continue
             if found:
-                if place:  # The next object is most likely in the same pack.
-                    self._packs = [pack, *present[:place], *present[place + 1 :]]
+                if position:  # The next object is most likely in the same pack.
+                    self._packs = [pack, *present[:position], *present[position + 1 :]]
                 return found
         return None
 
     def find(self, id: bytes) -> GitObject | None:
-        """The object, or None if there is no sound copy."""
+        """The object, or None if there is no valid copy."""
         found = self._journaled.get(id)
         if found and object_id(*found) == id:
             return found
@@ -79,7 +70,7 @@ class ObjectStore:
     def read(self, id: bytes, kind: int | None = None) -> GitObject:
         found = self.find(id)
         if found is None or (kind and found[0] != kind):
-            what = KIND_NAMES[kind].decode() if kind else "object"
+            what = gitobjects.KIND_NAMES[kind].decode() if kind else "object"
             raise CorruptedStoreError(
                 f"The {what} {id.hex()[:12]} in {self._disk.root} is missing or damaged. "
                 "`gitstate verify` names the checkpoints affected, and with --fix gets the "
@@ -93,9 +84,9 @@ class ObjectStore:
     def read_folder(self, id: bytes) -> Mapping[str, TreeEntry]:
         entries = self._folders.get(id)
         if entries is None:
-            if len(self._folders) >= _MOST_PARSED:
+            if len(self._folders) >= MAX_PARSED:
                 self._folders = {}
-            entries = self._folders[id] = parse_tree(self.read(id, TREE)[1])
+            entries = self._folders[id] = gitobjects.parse_tree(self.read(id, TREE)[1])
         return entries
 
     def commit(self, id: bytes) -> Commit:
@@ -106,7 +97,7 @@ class ObjectStore:
         return commit
 
     def remember(self, commit: Commit) -> None:
-        if len(self._commits) >= _MOST_PARSED:
+        if len(self._commits) >= MAX_PARSED:
             self._commits = {}
         self._commits[commit.id] = commit
 
@@ -123,7 +114,8 @@ class ObjectStore:
             yield commit
             later, tip = commit, commit.parent
 
-    def is_whole(self, roots: Iterable[bytes], known: Iterable[bytes] = ()) -> bool:
+    def is_complete(self, roots: Iterable[bytes], known: Iterable[bytes] = ()) -> bool:
+        """Whether everything that the roots reach, stopping at `known`, can be read."""
         try:
             self.reachable(roots, known)
         except CorruptedStoreError:
@@ -137,11 +129,11 @@ class ObjectStore:
         *,
         read: Callable[[bytes], GitObject] | None = None,
         check_files: bool = True,
-        sound: Container[bytes] = (),
+        verified: Container[bytes] = (),
     ) -> dict[bytes, int]:
-        """The kind of each object that the roots lead to, short of `known`; commits newest first.
+        """The type of each object that the roots reach, stopping at `known`. Commits newest first.
 
-        Reads them all, so damage raises; but for files that are known to be `sound`.
+        Reads each one, so damage raises. It skips `verified` files, or all without `check_files`.
         """
         read = read or self.read
         seen, found = set(known), {}
@@ -157,7 +149,7 @@ class ObjectStore:
                 for mode, _, child in tree_rows(data):
                     if child in seen or mode == _SUBMODULE:
                         continue
-                    if mode == b"40000" or (check_files and child not in sound):
+                    if mode == b"40000" or (check_files and child not in verified):
                         stack.append(child)
                     else:
                         found[child] = BLOB

@@ -16,15 +16,16 @@ from gitstate.repo.packs import HEADER_LENGTH, OFFSET_DELTA, IndexRow, Pack
 Reader = Callable[[bytes], GitObject]
 
 TEMPORARY_PACK = TEMPORARY + "-pack"
+_TEMPORARIES = {".idx": TEMPORARY, ".pack": TEMPORARY_PACK}  # In the order of their renames.
 
-_SMALL_REPOSITORY = 4 << 20
-_LONGEST_CHAIN = 24
-_PATHS_REMEMBERED_BYTES = 32 << 20
+MAX_UNCOMPRESSED_BYTES = 4 << 20
+MAX_DELTA_DEPTH = 24
+MAX_DELTA_BASE_BYTES = 32 << 20
 
 # Merging keeps lookups quick. Past these sizes it would stall a save, so it is left to `gc`.
-_MERGE_AT_PACKS = 6
-_MERGE_MOST_OBJECTS = 12_000
-_MERGE_MOST_BYTES = 16 << 20
+MIN_PACKS_TO_MERGE = 6
+MAX_MERGE_OBJECTS = 12_000
+MAX_MERGE_BYTES = 16 << 20
 
 # Stock git's caches name objects and packs, and fail `git fsck` once those are gone.
 _DERIVED_FILES = (
@@ -47,7 +48,7 @@ def write_pack(
 ) -> str | None:
     """Packs the objects, and returns the pack's stem.
 
-    `commits` come newest first. The newest version of each path is stored whole, so that it
+    `commits` come newest first. The newest version of each path is stored in full, so that it
     loads fastest, and each older one as a delta against the version after it. Up to
     `uncompressed` bytes of those newest files are not compressed.
     """
@@ -55,32 +56,42 @@ def write_pack(
         return None
     rows: list[IndexRow] = []
     entries = _entries(_by_path(ids, read, commits), rows, thorough, uncompressed)
-    return _install(disk, len(ids), entries, rows, folder)
+    return _write_entries(disk, len(ids), entries, rows, folder)
 
 
 def pack_new_objects(disk: Disk, new: Mapping[bytes, GitObject], present: Iterable[Pack]) -> None:
     """Packs objects given in the order that they were written, beside the `present` packs."""
     commits = [id for id in reversed(list(new)) if new[id][0] == COMMIT]
     # Inflating is the largest part of a load, and a small repository has little to save.
-    allowance = max(0, _SMALL_REPOSITORY - sum([pack.size() for pack in present]))
+    allowance = max(0, MAX_UNCOMPRESSED_BYTES - sum([pack.size() for pack in present]))
     write_pack(disk, new.keys(), new.__getitem__, commits, uncompressed=allowance)
 
 
+def copy_pack(source: Disk, path: str, target: Disk) -> None:
+    """Durably copies a pack, given by its path without a suffix. The caller locks `target`."""
+    contents = {
+        suffix: packs.read_in_blocks(source, path + suffix, 0, source.size(path + suffix) or 0)
+        for suffix in _TEMPORARIES
+    }
+    _write_temporaries(target, contents)
+    _move_into_place(target, packs.FOLDER, path.rpartition("/")[2])
+
+
 def merge_small_packs(disk: Disk, present: Sequence[Pack]) -> None:
-    """Joins small packs end to end, which needs no recompression: deltas are by distance."""
-    if len(present) < _MERGE_AT_PACKS:
+    """Concatenates small packs. Delta offsets are relative, so nothing is recompressed."""
+    if len(present) < MIN_PACKS_TO_MERGE:
         return
     chosen: list[Pack] = []
     objects = size = 0
     for pack in sorted(present, key=Pack.count):
-        if size + pack.size() > _MERGE_MOST_BYTES:
+        if size + pack.size() > MAX_MERGE_BYTES:
             continue
         outweighs_the_rest = len(chosen) > 1 and pack.count() > objects
-        if outweighs_the_rest or objects + pack.count() > _MERGE_MOST_OBJECTS:
+        if outweighs_the_rest or objects + pack.count() > MAX_MERGE_OBJECTS:
             break
         chosen.append(pack)
         objects, size = objects + pack.count(), size + pack.size()
-    if len(chosen) >= _MERGE_AT_PACKS - 2:
+    if len(chosen) >= MIN_PACKS_TO_MERGE - 2:
         _merge(disk, [pack for pack in chosen if pack.data_is_valid() and pack.index_is_valid()])
 
 
@@ -89,7 +100,7 @@ def remove_packs(disk: Disk, stems: Collection[str]) -> None:
         return
     remove_derived_files(disk)
     disk.durable_packs.difference_update(stems)
-    # The data goes first: an index alone is plainly debris, while a pack alone looks like damage.
+    # The data goes first: a lone index is clearly a leftover, but a lone pack looks like damage.
     for stem in stems:
         disk.remove(f"{packs.FOLDER}/{stem}.pack")
     for name in disk.names(packs.FOLDER):
@@ -107,7 +118,7 @@ def remove_derived_files(disk: Disk) -> None:
 
 
 def reindex(disk: Disk, pack: Pack) -> bool:
-    """Makes a pack's index anew, if the pack itself is sound."""
+    """Rebuilds a pack's index. False if the pack itself is corrupt."""
     if not pack.data_is_valid():
         return False
     try:
@@ -144,36 +155,36 @@ def _merge(disk: Disk, candidates: Sequence[Pack]) -> None:
             for name, end in spans
             for block in packs.read_in_blocks(disk, name, HEADER_LENGTH, end)
         )
-        remove_packs(disk, replaced - {_install(disk, len(rows), blocks, rows, packs.FOLDER)})
+        remove_packs(disk, replaced - {_write_entries(disk, len(rows), blocks, rows, packs.FOLDER)})
 
 
 def _by_path(
     ids: Collection[bytes], read: Reader, commits: Iterable[bytes]
 ) -> Iterator[tuple[bytes, GitObject, bytes | None]]:
     """Each object once, with the path at which the newest commit holds it."""
-    waiting = set(ids)
+    remaining = set(ids)
     for commit in commits:
-        if not waiting:
+        if not remaining:
             break
         found = read(commit)
-        if commit in waiting:
-            waiting.remove(commit)
+        if commit in remaining:
+            remaining.remove(commit)
             yield commit, found, None
         stack = [(bytes.fromhex(found[1][5:45].decode()), b"")]
         while stack:
             id, path = stack.pop()
-            if id not in waiting:
+            if id not in remaining:
                 continue
-            waiting.remove(id)
+            remaining.remove(id)
             kind, data = found = read(id)
             yield id, found, path
             if kind == TREE:
                 stack += [
                     (child, b"%s/%s" % (path, name))
                     for _, name, child in reversed(tree_rows(data))
-                    if child in waiting
+                    if child in remaining
                 ]
-    for id in sorted(waiting):
+    for id in sorted(remaining):
         yield id, read(id), None
 
 
@@ -189,25 +200,24 @@ def _entries(
 
     level, worth_compressing = (6, 96) if thorough else (2, 512)
     later_versions: dict[tuple[int, bytes], tuple[bytes, int, int]] = {}
-    remembered = 0
+    base_bytes = 0
     offset, block = HEADER_LENGTH, bytearray()
     for id, (kind, data), path in objects:
         stored_kind, distance, content, depth = kind, None, data, 0
         is_newest = (kind, path) not in later_versions
         if path is not None:
             base, base_offset, base_depth = later_versions.pop((kind, path), (b"", 0, 0))
-            if base and base_depth < _LONGEST_CHAIN and (delta := make_delta(base, data)):
+            if base and base_depth < MAX_DELTA_DEPTH and (delta := make_delta(base, data)):
                 stored_kind, distance, content = OFFSET_DELTA, offset - base_offset, delta
                 depth = base_depth + 1
             later_versions[kind, path] = (data, offset, depth)
-            remembered += len(data) - len(base)
-            while remembered > _PATHS_REMEMBERED_BYTES:
-                remembered -= len(later_versions.pop(next(iter(later_versions)))[0])
+            base_bytes += len(data) - len(base)
+            while base_bytes > MAX_DELTA_BASE_BYTES:
+                base_bytes -= len(later_versions.pop(next(iter(later_versions)))[0])
         entry = pack_object_header(stored_kind, distance, len(content), SHA1)
-        if kind == BLOB and is_newest and len(content) <= uncompressed:
-            uncompressed -= len(content)
-            entry += uncompressed_zlib(content)
-        elif len(content) < worth_compressing:
+        stays_raw = kind == BLOB and is_newest and len(content) <= uncompressed
+        uncompressed -= len(content) if stays_raw else 0
+        if stays_raw or len(content) < worth_compressing:
             entry += uncompressed_zlib(content)
         else:
             entry += zlib_ng.compress(content, level)
@@ -220,35 +230,46 @@ def _entries(
     yield bytes(block)
 
 
-def _install(
+def _write_entries(
     disk: Disk, count: int, entries: Iterable[bytes], rows: list[IndexRow], folder: str
 ) -> str:
+    """Makes a pack of encoded entries, and returns its stem. Reading `entries` may fill `rows`."""
     start = b"PACK" + struct.pack(">II", 2, count)
     digest = hashlib.sha1(start, usedforsecurity=False)
 
-    def blocks() -> Iterator[bytes]:
+    def data() -> Iterator[bytes]:
         yield start
         for block in entries:
             digest.update(block)
             yield block
         yield digest.digest()
 
-    try:
-        disk.create(TEMPORARY_PACK, blocks(), sync=True)
-        disk.create(TEMPORARY, [_index(rows, digest.digest())], sync=True)
-    except OSError:
-        disk.remove(TEMPORARY_PACK)  # On a full disk, half a pack would keep it full.
-        raise
-    stem = f"pack-{digest.hexdigest()}"
-    is_new_folder = not disk.exists(folder)
-    disk.move(TEMPORARY, f"{folder}/{stem}.idx")
-    disk.move(TEMPORARY_PACK, f"{folder}/{stem}.pack")
-    disk.sync_folder(folder)
+    def index() -> Iterator[bytes]:
+        yield _index(rows, digest.digest())
+
+    _write_temporaries(disk, {".pack": data(), ".idx": index()})
+    stem, is_new_folder = f"pack-{digest.hexdigest()}", not disk.exists(folder)
+    _move_into_place(disk, folder, stem)
     if is_new_folder:
         disk.sync_folder(folder.rpartition("/")[0])
     if folder == packs.FOLDER:
         disk.durable_packs.add(stem)
     return stem
+
+
+def _write_temporaries(disk: Disk, contents: Mapping[str, Iterable[bytes]]) -> None:
+    try:
+        for suffix, blocks in contents.items():
+            disk.create(_TEMPORARIES[suffix], blocks, sync=True)
+    except OSError:
+        disk.remove(TEMPORARY_PACK)  # On a full disk, half a pack would keep it full.
+        raise
+
+
+def _move_into_place(disk: Disk, folder: str, stem: str) -> None:
+    for suffix, temporary in _TEMPORARIES.items():
+        disk.move(temporary, f"{folder}/{stem}{suffix}")
+    disk.sync_folder(folder)
 
 
 def _index(rows: Iterable[IndexRow], checksum: bytes) -> bytes:

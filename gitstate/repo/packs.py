@@ -1,7 +1,7 @@
 """Reading packs, with plain reads of only the bytes that a lookup needs.
 
-dulwich's reader keeps four descriptors for each pack and maps its files, so that a file emptied
-by rot would kill the process. It is used here only where a whole pack is scanned.
+dulwich's reader keeps four descriptors for each pack and maps its files, so a truncated file
+would kill the process. It is used here only where a whole pack is scanned.
 """
 
 import hashlib
@@ -13,7 +13,13 @@ from zlib_ng import zlib_ng
 
 from gitstate.repo.deltas import apply_delta
 from gitstate.repo.disk import Disk, read_at
-from gitstate.repo.gitobjects import KIND_NAMES, LARGEST_OBJECT, GitObject, InflateError, object_id
+from gitstate.repo.gitobjects import (
+    KIND_NAMES,
+    MAX_OBJECT_BYTES,
+    GitObject,
+    InflateError,
+    object_id,
+)
 
 FOLDER = "objects/pack"
 HEADER_LENGTH = 12
@@ -24,11 +30,11 @@ IndexRow = tuple[bytes, int, int]
 
 _INDEX_MAGIC = b"\xfftOc\0\0\0\2"
 _IDS_START = 8 + 256 * 4
-_SMALL_INDEX, _LARGEST_HELD_INDEX = 8 << 10, 512 << 10
-_HITS_BEFORE_HOLDING = 8
-_LONGEST_CHAIN = 5000
-_BASE_CACHE_BYTES = 2 << 20
-_DAMAGE = (ValueError, IndexError, OverflowError, struct.error, InflateError)
+_FIRST_READ_BYTES, MAX_CACHED_INDEX_BYTES = 8 << 10, 512 << 10
+_HITS_BEFORE_CACHING = 8
+MAX_READ_DEPTH = 5000
+MAX_BASE_CACHE_BYTES = 2 << 20
+_CORRUPTION_ERRORS = (ValueError, IndexError, OverflowError, struct.error, InflateError)
 
 
 class Pack:
@@ -52,7 +58,7 @@ class Pack:
     def count(self) -> int:
         try:
             return self._load_fanout()[-1]
-        except _DAMAGE:
+        except _CORRUPTION_ERRORS:
             return 0
 
     def size(self) -> int:
@@ -65,7 +71,7 @@ class Pack:
             if offset is None:
                 return None
             kind, data = self._resolve(offset)
-        except _DAMAGE:
+        except _CORRUPTION_ERRORS:
             return None
         return (kind, data) if object_id(kind, data) == id else None
 
@@ -77,10 +83,10 @@ class Pack:
             numbers = struct.unpack_from(f">{2 * count}I", index, _IDS_START + 20 * count)
             starts = range(_IDS_START, _IDS_START + 20 * count, 20)
             return [
-                (index[start : start + 20], self._widen(offset, count), crc)
+                (index[start : start + 20], self._full_offset(offset, count), crc)
                 for start, offset, crc in zip(starts, numbers[count:], numbers, strict=False)
             ]
-        except _DAMAGE:
+        except _CORRUPTION_ERRORS:
             return []
 
     def ids(self) -> set[bytes]:
@@ -93,7 +99,7 @@ class Pack:
         return _ends_with_its_hash(self._disk, self.index_file)
 
     def scan(self) -> list[IndexRow]:
-        """The index, made anew from a sound pack. Raises ValueError if it is not a pack."""
+        """Computes the index rows from the pack's data. Raises ValueError if it is malformed."""
         from dulwich.object_format import SHA1
         from dulwich.pack import PackData
 
@@ -107,7 +113,7 @@ class Pack:
 
     def _load_fanout(self) -> tuple[int, ...]:
         if not self._fanout:
-            start = self._read_index(0, _SMALL_INDEX)
+            start = self._read_index(0, _FIRST_READ_BYTES)
             if not start.startswith(_INDEX_MAGIC):
                 raise ValueError("not a pack index")
             self._index_start = start
@@ -117,35 +123,36 @@ class Pack:
     def _read_index(self, offset: int, length: int) -> bytes:
         if offset + length <= len(self._index_start):
             return self._index_start[offset : offset + length]
-        descriptor = self._disk.open(self.index_file)
-        try:
+        with self._disk.opened(self.index_file) as descriptor:
             return read_at(descriptor, offset, min(length, 64 << 20))
-        finally:
-            os.close(descriptor)
 
     def _offset(self, id: bytes) -> int | None:
         fanout = self._load_fanout()
         first, end, count = fanout[id[0]], fanout[id[0] + 1], fanout[-1]
         if end <= first:
             return None
-        place = find_aligned(self._read_index(_IDS_START + 20 * first, 20 * (end - first)), id)
-        if place is None:
+        ids = self._read_index(_IDS_START + 20 * first, 20 * (end - first))
+        start = ids.find(id)
+        while start > 0 and start % 20:  # A match that straddles two ids.
+            start = ids.find(id, start + 1)
+        if start < 0:
             return None
         self._hits += 1
-        if self._hits == _HITS_BEFORE_HOLDING and _IDS_START + 28 * count <= _LARGEST_HELD_INDEX:
+        if self._hits == _HITS_BEFORE_CACHING and _IDS_START + 28 * count <= MAX_CACHED_INDEX_BYTES:
             self._index_start = self._read_index(0, _IDS_START + 28 * count)
-        (offset,) = struct.unpack(
-            ">I", self._read_index(_IDS_START + 24 * count + 4 * (first + place), 4)
-        )
-        return self._widen(offset, count)
+        position = _IDS_START + 24 * count + 4 * (first + start // 20)
+        (offset,) = struct.unpack(">I", self._read_index(position, 4))
+        return self._full_offset(offset, count)
 
-    def _widen(self, offset: int, count: int) -> int:
+    def _full_offset(self, offset: int, count: int) -> int:
+        """An offset with its top bit set points into the index's table of 64-bit offsets."""
         if offset < 1 << 31:
             return offset
-        place = _IDS_START + 28 * count + 8 * (offset - (1 << 31))
-        return int.from_bytes(self._read_index(place, 8)) % (1 << 48)
+        position = _IDS_START + 28 * count + 8 * (offset - (1 << 31))
+        return int.from_bytes(self._read_index(position, 8)) % (1 << 48)
 
     def _resolve(self, offset: int) -> GitObject:
+        """The object at `offset`, with its chain of deltas applied."""
         deltas: list[tuple[int, bytes]] = []
         descriptor = self._disk.open(self.data_file)
         try:
@@ -156,19 +163,19 @@ class Pack:
                     break
                 deltas.append((offset, data))
                 offset = base
-                if len(deltas) > _LONGEST_CHAIN:
+                if len(deltas) > MAX_READ_DEPTH:
                     raise ValueError("a delta chain that never ends")
         finally:
             os.close(descriptor)
         if deltas:
-            self._remember(offset, found)
+            self._cache_base(offset, found)
         for offset, delta in reversed(deltas):
             found = (found[0], apply_delta(found[1], delta))
-            self._remember(offset, found)
+            self._cache_base(offset, found)
         return found
 
-    def _remember(self, offset: int, found: GitObject) -> None:
-        if self._cached_bytes > _BASE_CACHE_BYTES:
+    def _cache_base(self, offset: int, found: GitObject) -> None:
+        if self._cached_bytes > MAX_BASE_CACHE_BYTES:
             self._bases, self._cached_bytes = {}, 0
         if offset not in self._bases:
             self._bases[offset] = found
@@ -192,7 +199,7 @@ class Pack:
             base, used = self._offset(chunk[used : used + 20]) or 0, used + 20
         elif kind not in KIND_NAMES:
             raise ValueError("an unknown kind of entry")
-        if size > LARGEST_OBJECT or (base is not None and base < HEADER_LENGTH):
+        if size > MAX_OBJECT_BYTES or (base is not None and base < HEADER_LENGTH):
             raise ValueError("an impossible entry")
 
         stream = zlib_ng.decompressobj()
@@ -207,15 +214,8 @@ class Pack:
         return kind, base, data
 
 
-def find_aligned(column: bytes, value: bytes) -> int | None:
-    """The place of `value` among values of its length laid end to end."""
-    start = column.find(value)
-    while start > 0 and start % len(value):
-        start = column.find(value, start + 1)
-    return None if start < 0 else start // len(value)
-
-
 def stems(disk: Disk, suffix: str) -> set[str]:
+    """The names, without the suffix, of the pack folder's files that have it."""
     return {
         name.removesuffix(suffix)
         for name in disk.names(FOLDER)
@@ -224,12 +224,9 @@ def stems(disk: Disk, suffix: str) -> set[str]:
 
 
 def read_in_blocks(disk: Disk, name: str, start: int, end: int) -> Iterator[bytes]:
-    descriptor = disk.open(name)
-    try:
+    with disk.opened(name) as descriptor:
         for offset in range(start, end, 1 << 20):
             yield read_at(descriptor, offset, min(1 << 20, end - offset))
-    finally:
-        os.close(descriptor)
 
 
 def _ends_with_its_hash(disk: Disk, name: str) -> bool:

@@ -10,10 +10,10 @@ from gitstate.repo.gitobjects import Batch
 from gitstate.repo.refs import MAIN
 from gitstate.repo.repository import ReadView, Repository
 
-_COMMITS_REMEMBERED = 32  # The next prune, if it comes soon, starts by reading them.
+MAX_COMMITS_TO_CACHE = 32  # The next prune, if it comes soon, starts by reading them.
 
 Chooser = Callable[[ReadView, list[Commit], list[Commit]], Collection[bytes]]
-"""Given the live line (newest first) and the abandoned checkpoints, the ids of those to keep."""
+"""Takes the commits on `main` (newest first) and the abandoned ones; returns the ids to keep."""
 
 
 class Rewritten(NamedTuple):
@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
     kept: list[Commit]
     dropped: list[Commit]
     abandoned: list[Commit]
-    """Those of the kept that are off the live line."""
+    """The kept commits that are not on `main`."""
     bytes_before: int
     bytes_after: int
     abandoned_bytes: int
@@ -40,7 +40,7 @@ def prune(
     dry_run: bool = False,
     thorough: bool = False,
 ) -> Outcome:
-    """`thorough` also repacks what has nothing to drop, as small as it will go."""
+    """Drops the checkpoints that `choose` does not keep. `thorough` also recompresses all packs."""
     if dry_run:
         return repository.reading(lambda view: _prune(repository, view, choose, True, False))
     with writer.writing(repository, timeout) as view:
@@ -51,10 +51,10 @@ def reparent(
     batch: Batch,
     commits: Mapping[bytes, Commit],
     keep: Collection[bytes],
-    lines: Mapping[str, bytes],
+    tips: Mapping[str, bytes],
     highest: int,
 ) -> Rewritten:
-    """The kept commits, each on its nearest kept ancestor, and the lines that they then form."""
+    """Puts each kept commit on its nearest kept ancestor, and names the resulting branches."""
     dropped_the_highest = all(max(commits[id].number, commits[id].highest) < highest for id in keep)
     nearest: dict[bytes | None, bytes | None] = {None: None}
     new: dict[bytes, Commit] = {}
@@ -65,11 +65,11 @@ def reparent(
             if commit.parent != old.parent:
                 commit = write_commit(batch, commit)
             nearest[old.id], new[commit.id] = commit.id, commit
-    main = nearest[lines.get(MAIN)]
-    tips = [tip for name, old in lines.items() if name != MAIN and (tip := nearest[old])]
-    renamed = branches.name_branches(new, main, tips)
+    main = nearest[tips.get(MAIN)]
+    others = [tip for name, old in tips.items() if name != MAIN and (tip := nearest[old])]
+    renamed = branches.name_branches(new, main, others)
     if dropped_the_highest and main:
-        return _recording_highest(batch, new, renamed, highest)
+        return _record_highest(batch, new, renamed, highest)
     return Rewritten(new, renamed)
 
 
@@ -79,16 +79,16 @@ def ancestry_in(commits: Mapping[bytes, Commit], tip: bytes | None) -> Iterator[
         tip = commits[tip].parent
 
 
-def _recording_highest(
-    batch: Batch, commits: dict[bytes, Commit], lines: dict[str, bytes], highest: int
+def _record_highest(
+    batch: Batch, commits: dict[bytes, Commit], tips: dict[str, bytes], highest: int
 ) -> Rewritten:
-    """Notes the number on the newest commit, which is a tip, so that a clone carries it."""
+    """Records the highest number on the newest commit, a tip, so that a clone does not reuse it."""
     newest = max(commits.values(), key=lambda commit: commit.number)
-    noted = write_commit(batch, newest._replace(highest=highest))
+    updated = write_commit(batch, newest._replace(highest=highest))
     del commits[newest.id]
     batch.objects.pop(newest.id, None)
-    lines = {name: noted.id if tip == newest.id else tip for name, tip in lines.items()}
-    return Rewritten(commits | {noted.id: noted}, lines)
+    tips = {name: updated.id if tip == newest.id else tip for name, tip in tips.items()}
+    return Rewritten(commits | {updated.id: updated}, tips)
 
 
 def _prune(
@@ -97,25 +97,26 @@ def _prune(
     if not view.main:
         raise repository.missing()
     objects, commits = view.objects, view.commits()
-    live_line = list(ancestry_in(commits, view.main))
-    keep = {view.main, *choose(view, live_line, list(commits.values())[len(live_line) :])}
-    old_refs = view.branches | branches.tags_of(live_line)
-    on_disk, foreign = branches.sort_refs(repository.disk, view, old_refs)
+    history = list(ancestry_in(commits, view.main))
+    keep = {view.main, *choose(view, history, list(commits.values())[len(history) :])}
+    old_refs = view.branches | branches.tags_of(history)
+    on_disk, foreign = branches.partition_refs(repository.disk, view, old_refs)
     compaction.require_valid_packs(repository)
     held = gc_roots.find(repository.disk, objects)
     others = [*foreign.values(), *gc_roots.roots(held, objects)]
-    packed = set[bytes]().union(*[pack.ids() for pack in repository.objects.packs()])
-    present = objects.reachable([*view.branches.values(), *others], sound=packed)
+    ids_by_pack = {pack.stem: pack.ids() for pack in repository.objects.packs()}
+    packed = set[bytes]().union(*ids_by_pack.values())
+    present = objects.reachable([*view.branches.values(), *others], verified=packed)
 
     batch = Batch()
     new = reparent(batch, commits, keep, view.branches, view.highest)
-    new_line = list(ancestry_in(new.commits, new.branches[MAIN]))
-    new_refs = new.branches | branches.tags_of(new_line)
+    new_history = list(ancestry_in(new.commits, new.branches[MAIN]))
+    new_refs = new.branches | branches.tags_of(new_history)
+
+    def read(id: bytes) -> tuple[int, bytes]:
+        return batch.objects.get(id) or objects.read(id)
 
     def reachable(roots: Iterable[bytes]) -> dict[bytes, int]:
-        def read(id: bytes) -> tuple[int, bytes]:
-            return batch.objects.get(id) or objects.read(id)
-
         return objects.reachable(roots, read=read, check_files=False)
 
     changes = branches.differences(old_refs, new_refs) | branches.differences(on_disk, new_refs)
@@ -128,13 +129,13 @@ def _prune(
         if changes and (error := writer.commit(repository, batch.objects, changes, view.highest)):
             with explaining_failures("return the space of the pruned checkpoints (`gc` will)"):
                 raise error
-        compaction.collect(repository, live, thorough=thorough)
+        compaction.collect(repository, live, ids_by_pack, thorough=thorough)
         after = _disk_usage(repository)
-        for commit in new_line[:_COMMITS_REMEMBERED]:
+        for commit in new_history[:MAX_COMMITS_TO_CACHE]:
             repository.objects.remember(commit)
 
-    on_the_line = {commit.id for commit in new_line}
-    abandoned = [commit for commit in new.commits.values() if commit.id not in on_the_line]
+    on_main = {commit.id for commit in new_history}
+    abandoned = [commit for commit in new.commits.values() if commit.id not in on_main]
     only_abandoned = live.keys() - reachable([new.branches[MAIN]]).keys() if abandoned else ()
     dropped = [commit for commit in commits.values() if commit.id not in keep]
     still_held = any(commit.id in live for commit in dropped)
@@ -150,7 +151,7 @@ def _prune(
 
 
 def _disk_usage(repository: Repository) -> int:
-    files = [journal.FILE, *map(loose.name, (*repository.journal.objects, *repository.strays))]
+    files = [journal.FILE, *map(loose.name, (*repository.journal.objects, *repository.unreachable))]
     packed = sum([pack.size() for pack in repository.objects.packs()])
     return packed + sum([repository.disk.size(name) or 0 for name in files])
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from gitstate.errors import CorruptedStoreError, LockTimeoutError
 from gitstate.repo import layout, packing, packs, refs
 from gitstate.repo.commits import Commit
-from gitstate.repo.disk import TEMPORARY, Disk
+from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import BLOB, TREE, GitObject, tree_rows
 from gitstate.repo.lock import locked
 from gitstate.repo.objectstore import ObjectStore
@@ -42,8 +42,9 @@ class Quarantine:
             rows.append(os.fsencode(f"[{title}]\n\t{key} = {_quoted(value)}\n"))
         self.disk.create("config", [b"".join(rows)])
 
-    def borrow(self, lenders: Iterable[Disk]) -> None:
-        rows = [os.fsencode(_quoted(disk.path("objects")) + "\n") for disk in lenders]
+    def borrow(self, alternates: Iterable[Disk]) -> None:
+        """Lets git read these repositories' objects, as its alternates."""
+        rows = [os.fsencode(_quoted(disk.path("objects")) + "\n") for disk in alternates]
         self.disk.create("objects/info/alternates", [b"".join(rows)])
 
     def add(self, objects: Mapping[bytes, GitObject]) -> None:
@@ -54,19 +55,19 @@ class Quarantine:
 
 
 class Arrived(ObjectStore):
-    """What was fetched, laid over what the agent has.
+    """The fetched objects, laid over the agent's own.
 
-    Git does not fetch what it could borrow, so the rest may be with any of the `lenders`.
+    Git does not fetch what it can borrow, so an object may also be in any of the `alternates`.
     """
 
     def __init__(
         self,
         quarantine: Quarantine,
         own: ObjectStore | None = None,
-        lenders: Sequence[ObjectStore] = (),
+        alternates: Sequence[ObjectStore] = (),
     ) -> None:
         super().__init__(quarantine.disk, {})
-        self._own, self._lenders = own, lenders
+        self._own, self._alternates = own, alternates
         self.parsed: Mapping[bytes, Commit] = {}
         """The agent's own commits, which need not be read twice."""
 
@@ -76,10 +77,10 @@ class Arrived(ObjectStore):
     def find(self, id: bytes) -> GitObject | None:
         if found := self.find_packed(id) or (self._own and self._own.find(id)) or super().find(id):
             return found
-        return next(filter(None, (lender.find(id) for lender in self._lenders)), None)
+        return next(filter(None, (other.find(id) for other in self._alternates)), None)
 
     def checked(self, trees: Iterable[bytes], known: Iterable[bytes] = ()) -> set[bytes]:
-        """All that these trees hold, short of `known`, having read each against its id and kind."""
+        """The ids in these trees, except `known`. Verifies each object's hash and type."""
         found = set(known)
         had, stack = set(found), [(tree, TREE) for tree in trees]
         while stack:
@@ -99,8 +100,8 @@ class Arrived(ObjectStore):
         return found - had
 
     def stage(self, wanted: set[bytes], commits: list[bytes]) -> str | None:
-        """A pack with the wanted objects that the agent may lack, and no others."""
-        lacking = {id for id in wanted if not self._is_own(id)}
+        """Finds or writes a pack of the wanted objects that the agent lacks. Returns its path."""
+        lacking = {id for id in wanted if not (self._own and self._own.find(id))}
         for pack in self.packs():
             if 0 < len(lacking) <= pack.count() <= len(wanted) and lacking <= pack.ids() <= wanted:
                 return f"{packs.FOLDER}/{pack.stem}"
@@ -108,27 +109,13 @@ class Arrived(ObjectStore):
         return stem and f"{_STAGED}/{stem}"
 
     def admit(self, staged: str, target: Disk) -> None:
-        """Durably copies a staged pack to an agent. Only while holding its lock."""
-        temporaries = {".idx": TEMPORARY, ".pack": packing.TEMPORARY_PACK}
-        try:
-            for suffix, temporary in temporaries.items():
-                size = self._disk.size(staged + suffix) or 0
-                blocks = packs.read_in_blocks(self._disk, staged + suffix, 0, size)
-                target.create(temporary, blocks, sync=True)
-        except OSError:
-            target.remove(packing.TEMPORARY_PACK)  # On a full disk, half a pack would keep it full.
-            raise
-        for suffix, temporary in temporaries.items():
-            target.move(temporary, f"{packs.FOLDER}/{staged.rpartition('/')[2]}{suffix}")
-        target.sync_folder(packs.FOLDER)
-
-    def _is_own(self, id: bytes) -> bool:
-        return self._own is not None and self._own.find(id) is not None
+        """Durably copies a staged pack to an agent. The caller holds its write lock."""
+        packing.copy_pack(self._disk, staged, target)
 
 
 @contextmanager
 def quarantine(store: str) -> Iterator[Quarantine]:
-    """Inside the store, where a purge finds what a killed pull left; outside, if there is none."""
+    """Makes a quarantine, in the store if there is one, so purge finds what a killed pull left."""
     with ExitStack() as stack:
         if os.path.isdir(store):
             sweep(store)

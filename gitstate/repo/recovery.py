@@ -1,6 +1,8 @@
-"""Bringing git's files in line with the journal, after a crash, a clone or another program.
+"""Making git's files match the journal again, after a crash, a clone or another program.
 
-Callers hold the lock. Every step can be cut short and run again.
+Usually the journal is ahead, and its objects and refs are written out again. If it is missing (a
+clone) or behind (`git push`), a new one is built from git's files. Unreadable data is set aside,
+not deleted. Every step can be interrupted and run again. Callers hold the write lock.
 """
 
 import logging
@@ -8,29 +10,23 @@ import os
 from collections.abc import Mapping
 
 from gitstate.errors import ConflictError
-from gitstate.repo import (
-    branches,
-    compaction,
-    journal,
-    layout,
-    loose,
-    packing,
-    packs,
-    refs,
-    remote_state,
-)
+from gitstate.repo import branches, compaction, journal, layout, loose, packing, packs, refs
 from gitstate.repo.disk import DAMAGED, TEMPORARY, Disk
 from gitstate.repo.gitobjects import COMMIT
 from gitstate.repo.refs import MAIN
+from gitstate.repo.remote_state import note_clone
 from gitstate.repo.repository import ReadView, Repository
 
 _logger = logging.getLogger("gitstate")
 
 
-def recover(repository: Repository, view: ReadView, *, main_was_in_place: bool = False) -> None:
-    """Raises a conflict, once, if another program moved `main`; by then both lines are kept."""
+def recover(repository: Repository, view: ReadView, *, main_was_current: bool = False) -> None:
+    """Finishes what the last writer left. If another program moved `main`, keeps both and raises.
+
+    `main_was_current` means that this process left `main` up to date, so an old value is a move.
+    """
     layout.require_no_links(repository.disk)
-    if tidy_packs(repository):
+    if clean_up_packs(repository):
         repository.forget()
         view = repository.view()
     log = repository.journal
@@ -39,20 +35,19 @@ def recover(repository: Repository, view: ReadView, *, main_was_in_place: bool =
         repository.disk.sync_folder("gitstate")
         Disk(os.path.dirname(repository.disk.root)).sync_folder()
     if view.is_from_files:
-        remote_state.note_clone(repository, view)
+        note_clone(repository, view)
         if repository.disk.read("HEAD") != layout.HEAD:  # A clone's is its remote's default branch.
             repository.disk.publish("HEAD", layout.HEAD, sync=True)
         tips = [*view.abandoned.values(), log.refs.get(MAIN)]
-        rebuild(repository, _named(view, tips), view.highest)
+        rebuild(repository, _name_branches(view, tips), view.highest)
         return
 
-    is_explained = view.main_file == view.main or (
-        view.main_file in log.former_mains and not main_was_in_place
-    )
-    if not is_explained and view.main_file and _keep_moved_main(repository, view, view.main_file):
-        raise _moved(repository, view, view.main_file)
+    may_lag = view.main_file in log.former_mains and not main_was_current
+    was_moved = view.main_file != view.main and not may_lag
+    if was_moved and view.main_file and _keep_moved_main(repository, view, view.main_file):
+        raise _moved_error(repository, view, view.main_file)
     if log.is_torn or view.main_file != view.main:
-        # The last writer may have failed in its sync, so the journal is not built on again.
+        # The last writer may have failed in its sync, so start a new journal, not add to this one.
         _logger.info("%s: finishing a write that was cut short", repository.disk.root)
         _keep_unreadable_records(repository.disk, log.end)
         compaction.compact(repository)
@@ -64,8 +59,8 @@ def recover(repository: Repository, view: ReadView, *, main_was_in_place: bool =
     repository.recovered, repository.written_to = log.generation, log.end
 
 
-def rebuild(repository: Repository, lines: Mapping[str, bytes], highest: int) -> None:
-    """Starts a new journal for these lines, and writes all their refs afresh."""
+def rebuild(repository: Repository, tips: Mapping[str, bytes], highest: int) -> None:
+    """Starts a new journal with these branch tips, and rewrites the branches and tags to match."""
     disk, objects, log = repository.disk, repository.objects, repository.journal
     for folder in layout.FOLDERS:
         disk.make_folder(folder)
@@ -77,13 +72,13 @@ def rebuild(repository: Repository, lines: Mapping[str, bytes], highest: int) ->
     commits = [id for id in sorted(unpacked) if kinds[id] == COMMIT]
     packing.write_pack(disk, unpacked, objects.read, commits)
 
-    wanted = {**lines, **branches.tags_of(objects.ancestry(lines.get(MAIN)))}
+    wanted = {**tips, **branches.tags_of(objects.ancestry(tips.get(MAIN)))}
     present = refs.read_all(disk)
     obsolete = [
         name
         for name, id in present.items()
         if name not in wanted
-        and (refs.is_line(name) or not objects.find(id) or branches.is_step_tag(objects, name, id))
+        and (refs.is_our_branch(name) or branches.is_disposable(objects, name, id))
     ]
     if log.is_torn:
         _keep_unreadable_records(disk, log.end if log.generation else 0)
@@ -96,34 +91,32 @@ def rebuild(repository: Repository, lines: Mapping[str, bytes], highest: int) ->
     _sweep_loose_objects(repository)
 
 
-def tidy_packs(repository: Repository) -> bool:
-    """Returns whether a pack that had lost its index can be read again."""
+def clean_up_packs(repository: Repository) -> bool:
+    """Removes temporary files and lone indexes. True if a pack's missing index was rebuilt."""
     disk = repository.disk
     disk.remove(TEMPORARY)
     disk.remove(packing.TEMPORARY_PACK)
     disk.duplicates.clear()  # Another writer may have needed one again; the sweep takes the rest.
     disk.remove_spares()
     with_data, with_index = packs.stems(disk, ".pack"), packs.stems(disk, ".idx")
-    found = [
-        stem for stem in with_data - with_index if packing.reindex(disk, packs.Pack(disk, stem))
-    ]
+    reindexed = [packing.reindex(disk, packs.Pack(disk, stem)) for stem in with_data - with_index]
     packing.remove_packs(disk, with_index - with_data)
     if with_data:
         # A killed writer's pack may not be durable yet, and we are about to rely on it.
         disk.sync_folder(packs.FOLDER)
     disk.durable_packs = with_data
     repository.objects.packs(rescan=True)
-    return bool(found)
+    return any(reindexed)
 
 
-def _named(view: ReadView, tips: list[bytes | None]) -> dict[str, bytes]:
-    others = {str(place): tip for place, tip in enumerate(tips) if tip}
-    return branches.name_branches(
-        view._replace(abandoned=others).commits(), view.main, others.values()
-    )
+def _name_branches(view: ReadView, tips: list[bytes | None]) -> dict[str, bytes]:
+    others = {str(position): tip for position, tip in enumerate(tips) if tip}
+    commits = view._replace(abandoned=others).commits()
+    return branches.name_branches(commits, view.main, others.values())
 
 
 def _replay(repository: Repository) -> None:
+    """Writes out the journal's objects and refs wherever git's files lack them."""
     disk, log = repository.disk, repository.journal
     for id, found in log.objects.items():
         if loose.read(disk, id):
@@ -134,20 +127,21 @@ def _replay(repository: Repository) -> None:
 
 
 def _sweep_loose_objects(repository: Repository) -> None:
-    disk, strays = repository.disk, set()
+    """Of loose objects outside the journal, removes the packed and sets aside the corrupt."""
+    disk, unreachable = repository.disk, set()
     repository.objects.packs(rescan=True)
     for id in loose.ids(disk) - repository.journal.objects.keys():
         if repository.objects.find_packed(id):
             disk.remove(loose.name(id))
         elif loose.read(disk, id):
-            strays.add(id)
+            unreachable.add(id)
         else:
             disk.set_aside(loose.name(id))
-    repository.strays = strays
+    repository.unreachable = unreachable
 
 
 def _sweep_tags(repository: Repository, view: ReadView) -> None:
-    """Removes the tags of unsynced saves that a power cut took."""
+    """Removes the tags of unsynced saves that were lost in a power cut."""
     disk, objects = repository.disk, repository.objects
     for name in list(disk.files_below(refs.TAGS.rstrip("/"))):
         id = None if name in repository.journal.refs else refs.read_file(disk, name)
@@ -167,13 +161,10 @@ def _keep_unreadable_records(disk: Disk, start: int) -> None:
 
 
 def _keep_moved_main(repository: Repository, view: ReadView, moved: bytes) -> bool:
-    """Gives what `main` was moved to a branch, and moves it back. False if it is only debris."""
-    objects = view.objects
-    checkpoint = repository.whole_checkpoint(moved, set(view.branches.values()))
-    if checkpoint:
-        lines = _named(view, [*view.abandoned.values(), moved])
-        rebuild(repository, lines, view.highest)
-    elif objects.find(moved) and not branches.is_checkpoint(objects, moved):
+    """Puts the commit that `main` was moved to on a branch, and resets `main`. False if damaged."""
+    if repository.complete_checkpoint(moved, set(view.branches.values())):
+        rebuild(repository, _name_branches(view, [*view.abandoned.values(), moved]), view.highest)
+    elif view.objects.find(moved) and not branches.is_checkpoint(view.objects, moved):
         refs.pack(repository.disk, {branches.MOVED + moved.hex()[:12]: moved})
         rebuild(repository, view.branches, view.highest)
     else:
@@ -181,7 +172,7 @@ def _keep_moved_main(repository: Repository, view: ReadView, moved: bytes) -> bo
     return True
 
 
-def _moved(repository: Repository, view: ReadView, moved: bytes) -> ConflictError:
+def _moved_error(repository: Repository, view: ReadView, moved: bytes) -> ConflictError:
     short = moved.hex()[:12]
     if branches.is_checkpoint(view.objects, moved):
         kept = f"To go on from there instead, run `gitstate restore` with the ref {short}."

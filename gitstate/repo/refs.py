@@ -29,19 +29,21 @@ _PACKED_FILE = re.compile(
 )
 _LOOSE_FILE = re.compile(rb"[0-9a-f]{40}\n?")
 _NESTED_TAG = re.compile(rb" refs/tags/[^/\n]*+/")
-_MOST_LOOSE_CHANGES = 32
+MAX_LOOSE_CHANGES = 32
+_ERRORS = "surrogateescape"  # A user's ref name need not be UTF-8.
 
 
 def tag(step: str) -> str:
     return TAGS + escape(step)
 
 
-def is_line(name: str) -> bool:
+def is_our_branch(name: str) -> bool:
+    """Whether this is `main` or an abandoned branch."""
     return name == MAIN or name.startswith(ABANDONED)
 
 
 def tag_folders(names: Iterable[str]) -> set[str]:
-    """Git can't have a tag `release` beside a user's `release/1`, so that step goes without."""
+    """The tag names used as folders. With a user's tag `release/1`, git allows no tag `release`."""
     nested = [name[len(TAGS) :].partition("/") for name in names if name.startswith(TAGS)]
     return {TAGS + folder for folder, slash, _ in nested if slash}
 
@@ -53,17 +55,14 @@ def read(disk: Disk, name: str) -> bytes | None:
 
 def read_loose(disk: Disk, folder: str = "refs") -> dict[str, bytes]:
     found = {name: read_file(disk, name) for name in disk.files_below(folder)}
-    return {
-        name: value
-        for name, value in found.items()
-        if value is not None and not name.endswith(".lock")
-    }
+    return {name: id for name, id in found.items() if id is not None and not name.endswith(".lock")}
 
 
 def read_all(disk: Disk, folder: str = "refs") -> dict[str, bytes]:
     # Loose first: packing publishes the packed value before it removes the loose one.
     loose = read_loose(disk, folder)
-    packed = _read_packed(disk)
+    rows = _PACKED_ROW.findall(disk.read(PACKED) or b"")
+    packed = {name.decode(errors=_ERRORS): bytes.fromhex(id.decode()) for id, name in rows}
     return {name: id for name, id in packed.items() if name.startswith(folder + "/")} | loose
 
 
@@ -78,23 +77,24 @@ def outdated(disk: Disk, wanted: Changes) -> dict[str, bytes | None]:
     }
 
 
-def packed_is_sound(disk: Disk) -> bool:
+def packed_is_valid(disk: Disk) -> bool:
     return _PACKED_FILE.fullmatch(disk.read(PACKED) or b"") is not None
 
 
 def write(disk: Disk, changes: Changes, *, are_synced: bool = False) -> None:
-    """Moves the refs, `main` last: where `main` has moved, everything before it was written.
+    """Updates the refs, `main` last, so that a current `main` proves the rest were written.
 
-    A power cut can bring back a retired file's old value. So one is reused only for a change that
-    is synced in the journal, and never for `main`, where that would pass for a move.
+    A power cut can bring back a reused file's old content. So a file is reused only if the change
+    is synced in the journal, and never for `main`, where it would look like another program's move.
     """
     others = {name: id for name, id in changes.items() if name != MAIN}
-    if len(others) > _MOST_LOOSE_CHANGES:
+    if len(others) > MAX_LOOSE_CHANGES:
         pack(disk, {name: id for name, id in changes.items() if name != MAIN or id is None})
     else:
         deleted = [name for name, id in changes.items() if id is None]
-        if _any_packed(disk, deleted):
-            # Only these: whatever is packed costs a synced rewrite when its turn comes to go.
+        packed = (disk.read(PACKED) or b"") if deleted else b""
+        if any(_find_packed(packed, name) is not None for name in deleted):
+            # Pack nothing else: deleting a packed ref later would cost another synced rewrite.
             pack(disk, dict.fromkeys(deleted))
         for name, id in others.items():
             try:
@@ -131,6 +131,7 @@ def _parse(content: bytes) -> bytes:
 
 
 def read_file(disk: Disk, name: str) -> bytes | None:
+    """A loose ref's value. None if it is missing or symbolic."""
     try:
         content = disk.read(name)
     except OSError:
@@ -140,23 +141,9 @@ def read_file(disk: Disk, name: str) -> bytes | None:
     return None if content is None or content.startswith(b"ref: refs/") else _parse(content)
 
 
-def _read_packed(disk: Disk) -> dict[str, bytes]:
-    rows = _PACKED_ROW.findall(disk.read(PACKED) or b"")
-    return {name.decode(errors="surrogateescape"): bytes.fromhex(id.decode()) for id, name in rows}
-
-
 def _find_packed(packed: bytes, name: str) -> bytes | None:
-    end = packed.find(b" %s\n" % _encoded(name))
+    end = packed.find(b" %s\n" % name.encode(errors=_ERRORS))
     return None if end < 40 else _parse(packed[end - 40 : end])
-
-
-def _any_packed(disk: Disk, names: list[str]) -> bool:
-    packed = (disk.read(PACKED) or b"") if names else b""
-    return any(_find_packed(packed, name) is not None for name in names)
-
-
-def _encoded(name: str) -> bytes:
-    return name.encode(errors="surrogateescape")
 
 
 def _write_loose(disk: Disk, name: str, id: bytes | None, *, may_reuse: bool = False) -> None:
@@ -178,7 +165,7 @@ def _spliced(old: bytes, changes: Changes) -> bytes:
         found = sorted(_PACKED_ROW.findall(old), key=lambda row: row[1])
         body = b"".join([b"%s %s\n" % row for row in found])
     parts, position = [_PACKED_HEADER], 0
-    for name, id in sorted((_encoded(name), id) for name, id in changes.items()):
+    for name, id in sorted((name.encode(errors=_ERRORS), id) for name, id in changes.items()):
         start = _first_row_from(body, name, position)
         parts.append(body[position:start])
         is_present = body.startswith(name + b"\n", start + 41)
@@ -189,6 +176,7 @@ def _spliced(old: bytes, changes: Changes) -> bytes:
 
 
 def _first_row_from(body: bytes, name: bytes, low: int) -> int:
+    """Bisects for the offset of the first row, from `low` on, whose name is not below `name`."""
     high = len(body)
     while low < high:
         start = max(low, body.rfind(b"\n", low, (low + high) // 2) + 1)

@@ -26,18 +26,18 @@ _POSITION_LENGTH = 6
 
 
 class RemoteState(NamedTuple):
-    """A remote's copy of one agent. Refs have the names that they have in an agent's repository."""
+    """A remote's copy of one agent. Refs have the names that they have locally."""
 
     branches: Mapping[str, bytes] = {}
     marks: frozenset[bytes] = frozenset()
     """The mark of each checkpoint."""
     head: str = ""
-    """The position of the live tip."""
+    """The `position` of the tip of `main`."""
     highest: int = 0
     tags: frozenset[str] = frozenset()
     """Digests of the step tags, as opposed to tags that a user made there."""
     damaged: frozenset[str] = frozenset()
-    """Digests of what had been set aside here by then. After more, a gap may be a loss."""
+    """The local `damage` then. If it has grown, a missing checkpoint may be lost, not pruned."""
     prefix: str = ""
     """Where the remote keeps the agent's refs, if it holds a whole store."""
 
@@ -46,38 +46,39 @@ class RemoteState(NamedTuple):
 
 
 def position(commit: Commit) -> str:
-    """What neither a prune nor a purge changes."""
+    """A checkpoint's number and time, which neither a prune nor a purge changes."""
     return f"{commit.number} {commit.time.isoformat()}"
 
 
 def mark(commit: Commit) -> bytes:
-    """Tells checkpoints apart like a commit id, but outlives a prune."""
+    """Identifies a checkpoint as a commit id does, but stays the same after a prune."""
     at = position(commit).encode()
-    whole = hashlib.sha256(at + f" {commit.step!a} ".encode() + commit.tree + commit.meta).digest()
-    return whole[: _MARK_LENGTH - _POSITION_LENGTH] + hashlib.sha256(at).digest()[:_POSITION_LENGTH]
+    full = hashlib.sha256(at + f" {commit.step!a} ".encode() + commit.tree + commit.meta).digest()
+    return full[: _MARK_LENGTH - _POSITION_LENGTH] + hashlib.sha256(at).digest()[:_POSITION_LENGTH]
 
 
 def lasting_part(mark: bytes) -> bytes:
-    """The part of a mark that outlives a purge too."""
+    """The part of a mark that stays the same after a purge too."""
     return mark[-_POSITION_LENGTH:]
 
 
 def sighting(
     disk: Disk, view: ReadView, marks: Iterable[bytes], tags: Iterable[str]
 ) -> RemoteState:
-    """A remote that holds this view."""
+    """The state of a remote that holds this view."""
     head = position(view.head) if view.head else ""
     digests = frozenset(map(_digest, tags))
     return RemoteState(view.branches, frozenset(marks), head, view.highest, digests, damage(disk))
 
 
 def damage(disk: Disk) -> frozenset[str]:
+    """A digest for each file that has ever been set aside as damaged."""
     past = (disk.read(_PAST_DAMAGE) or b"").decode(errors="replace").split()
     return frozenset([*map(_digest, disk.names(DAMAGED)), *past])
 
 
 def remove_damaged(disk: Disk) -> None:
-    """Keeps the fact of the damage, or a push would take what it cost for a prune."""
+    """Removes damaged files but records them, or a push would take the losses for a prune."""
     if disk.names(DAMAGED):
         disk.publish(_PAST_DAMAGE, "\n".join(sorted(damage(disk))).encode(), sync=True)
     disk.remove_tree(DAMAGED)
@@ -104,7 +105,7 @@ def read(disk: Disk, url: str) -> RemoteState | None:
 
 
 def write(disk: Disk, url: str, seen: RemoteState) -> None:
-    """Only while holding the lock."""
+    """Durably records what the remote holds. The caller holds the write lock."""
     fields = {
         "lines": {name: id.hex() for name, id in seen.branches.items()},
         "head": seen.head,
@@ -118,7 +119,7 @@ def write(disk: Disk, url: str, seen: RemoteState) -> None:
 
 
 def last_url(disk: Disk) -> str | None:
-    """Of an agent, or of a store."""
+    """The remote that this agent or store used last."""
     return (disk.read(_LAST_URL) or b"").decode(errors="surrogateescape").rstrip("\n") or None
 
 
@@ -141,12 +142,10 @@ def origin_url(disk: Disk) -> str | None:
 
 
 def note_clone(repository: Repository, view: ReadView) -> None:
-    """Before the first write to a clone, all that it holds is what its origin held."""
+    """Before the first write to a clone, records its content as what its origin holds."""
     disk = repository.disk
-    is_untouched = not (
-        view.generation or disk.exists(commit_index.FILE) or disk.exists(_file(ORIGIN))
-    )
-    if is_untouched and view.main and origin_url(disk):
+    was_written = view.generation or disk.exists(commit_index.FILE) or disk.exists(_file(ORIGIN))
+    if not was_written and view.main and origin_url(disk):
         found = refs.read_all(disk, refs.TAGS.rstrip("/"))
         tags = [name for name, id in found.items() if branches.is_step_tag(view.objects, name, id)]
         write(disk, ORIGIN, sighting(disk, view, map(mark, view.commits().values()), tags))
@@ -157,5 +156,5 @@ def _file(url: str) -> str:
 
 
 def _digest(name: str) -> str:
-    """Names are not kept as they are, since a step's may be purged."""
+    """Names are stored as hashes, since a step's name may have to be purged."""
     return hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]

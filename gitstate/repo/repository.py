@@ -15,11 +15,11 @@ from gitstate.repo.refs import MAIN
 
 T = TypeVar("T")
 
-_MOST_READ_ATTEMPTS = 50
+MAX_READ_ATTEMPTS = 50
 
 
 class ReadView(NamedTuple):
-    """Where the lines ended at one moment."""
+    """A snapshot of the branch tips, and the objects to read them from."""
 
     objects: ObjectStore
     main: bytes | None
@@ -30,7 +30,7 @@ class ReadView(NamedTuple):
     main_file: bytes | None
     """Where stock git's copy of `main` pointed."""
     is_from_files: bool = False
-    """Whether git's files were followed, the journal being absent or behind them."""
+    """Whether the tips came from git's files, because the journal is missing or behind."""
 
     @property
     def head(self) -> Commit | None:
@@ -41,7 +41,7 @@ class ReadView(NamedTuple):
         return {**({MAIN: self.main} if self.main else {}), **self.abandoned}
 
     def commits(self) -> dict[bytes, Commit]:
-        """Every checkpoint, the live line's first."""
+        """Every checkpoint by id, starting with those on `main`, newest first."""
         found: dict[bytes, Commit] = {}
         for tip in self.branches.values():
             for commit in self.objects.ancestry(tip):
@@ -52,89 +52,84 @@ class ReadView(NamedTuple):
 
 
 class Repository:
-    """What one process remembers of an agent's folder. Safe to share between threads."""
+    """One process's cached state of an agent's repository. Safe to share between threads."""
 
     def __init__(self, path: str, name: str) -> None:
         self.name = name
         self.disk = Disk(path)
         self.mutex = threading.RLock()
-        """Guards the journal's copy in memory. It is not the writers' lock."""
+        """Guards the journal's copy in memory. It is not the write lock."""
         self.writing_thread: int | None = None
-        """The thread of this process that holds the writers' lock."""
+        """The thread of this process that holds the write lock."""
         self.has_pruned = False
         self.forget()
 
     def forget(self) -> None:
-        """Drops all that is remembered, as after a failure that may have left it half updated."""
+        """Drops all cached state, as after a failure that may have left it half updated."""
         with self.mutex:
             self.recovered: bytes | None = None
             """The journal's generation when git's files were last known to match it."""
-            self._is_suspect = self.writing_thread not in (None, threading.get_ident())
-            if self._is_suspect:
-                return  # That writer would take an empty journal for the truth, and publish it.
+            self._must_reload = self.writing_thread not in (None, threading.get_ident())
+            if self._must_reload:
+                return  # Another thread is writing, and would publish the emptied journal.
             self.written_to = 0
             """Where the journal ended after this process's last finished write."""
-            self.strays: set[bytes] = set()
-            """Sound loose objects that are in no pack and not in the journal."""
+            self.unreachable: set[bytes] = set()
+            """Valid loose objects that are in no pack and not in the journal."""
             self.disk.spares.clear()
             self.disk.duplicates.clear()
             self.journal = Journal()
             self.objects = ObjectStore(self.disk, self.journal.objects)
-            self._line: CommitIndex | None = None
+            self._index: CommitIndex | None = None
             self._is_supported = False
-            self._verdict: tuple[object, ReadView | None] = (None, None)
+            self._cached_view: tuple[object, ReadView | None] = (None, None)
 
     @property
     def weight(self) -> int:
         """Roughly the bytes held in memory."""
-        return 2 * self.journal.end + self.objects.weight + 32 * len(self._line or ()) + 8192
+        return 2 * self.journal.end + self.objects.weight + 32 * len(self._index or ()) + 8192
 
     def exists(self) -> bool:
         return layout.is_repository(self.disk)
 
     def refresh(self, started: Journal | None = None) -> Journal:
-        """`started` is a journal that the caller has just written, which saves reading it."""
+        """Reads new journal records. Pass a journal just written as `started` to save a read."""
         with self.mutex:
             if not self._is_supported:
                 layout.require_supported(self.disk)
                 self._is_supported = True
             try:
-                known = started or (Journal() if self._is_suspect else self.journal)
+                known = started or (Journal() if self._must_reload else self.journal)
                 journal = known.refreshed(self.disk)
                 if journal is not self.journal:
                     self.objects = ObjectStore(self.disk, journal.objects)
-                    self.journal, self._is_suspect = journal, False
+                    self.journal, self._must_reload = journal, False
             except BaseException:
                 self.forget()
                 raise
             return journal
 
     def view(self) -> ReadView:
-        # `main` first: then a writer at work can only leave it behind the journal, never ahead.
+        # Read `main` first, so that a concurrent write can't make it seem ahead of the journal.
         main_file = refs.read(self.disk, MAIN)
         with self.mutex:
             journal = self.refresh()
             if not journal.generation:
                 return self._view_of_files(main_file)
-            main = journal.refs.get(MAIN)
+            main, generation = journal.refs.get(MAIN), journal.generation
             view = ReadView(
-                self.objects,
-                main,
-                journal.abandoned,
-                journal.highest,
-                journal.generation,
-                main_file,
+                self.objects, main, journal.abandoned, journal.highest, generation, main_file
             )
             if not journal.is_torn and (main_file == main or main_file in journal.former_mains):
                 return view
-            question = (journal.generation, journal.end, main_file)
-            if self._verdict[0] != question:
-                self._verdict = (question, self._files_if_ahead(view))
-            return self._verdict[1] or view
+            key = (generation, journal.end, main_file)
+            if self._cached_view[0] != key:
+                self._cached_view = (key, self._files_if_ahead(view))
+            return self._cached_view[1] or view
 
     def reading(self, read: Callable[[ReadView], T]) -> T:
-        """Runs `read` on the present view, and again if a prune took objects from under it."""
-        for _ in range(_MOST_READ_ATTEMPTS):
+        """Runs `read` on the current view, and again if a prune removed objects meanwhile."""
+        for _ in range(MAX_READ_ATTEMPTS):
             generation = self.journal.generation
             try:
                 view = self.view()
@@ -149,9 +144,9 @@ class Repository:
         )
 
     def commit_index(self, view: ReadView) -> CommitIndex:
-        known = self._line or CommitIndex.load(self.disk) or CommitIndex()
-        self._line = line = known.leading_to(view.main, view.objects)
-        return line
+        known = self._index or CommitIndex.load(self.disk) or CommitIndex()
+        self._index = index = known.leading_to(view.main, view.objects)
+        return index
 
     def abandoned_commits(self, view: ReadView) -> Iterator[Commit]:
         live, seen = self.commit_index(view), set()
@@ -166,7 +161,7 @@ class Repository:
         return AgentNotFoundError(f"Agent {self.name!r} has no checkpoints. Save one first.")
 
     def _view_of_files(self, main: bytes | None) -> ReadView:
-        """A fresh clone has no journal."""
+        """The view from git's refs alone, for a repository with no journal, such as a clone."""
         is_lost = main is None and (self.objects.packs(rescan=True) or loose.ids(self.disk))
         if is_lost or main == refs.UNREADABLE:
             raise CorruptedStoreError(
@@ -178,20 +173,18 @@ class Repository:
         return ReadView(self.objects, main, abandoned, highest_of(tips), b"", main, True)
 
     def _files_if_ahead(self, view: ReadView) -> ReadView | None:
-        """The view of git's files, if they hold whole writes that the journal has lost or lacks."""
+        """The view of git's files, if they hold complete writes that the journal lacks."""
         known = {*view.branches.values(), *filter(None, self.journal.former_mains)}
-        abandoned = {}
-        if self.journal.is_torn:
+        abandoned, is_torn = {}, self.journal.is_torn
+        if is_torn:
             on_disk = refs.read_all(self.disk, refs.ABANDONED.rstrip("/"))
             abandoned = {
                 name: tip
                 for name, tip in on_disk.items()
-                if name not in self.journal.refs and self.whole_checkpoint(tip, known)
+                if name not in self.journal.refs and self.complete_checkpoint(tip, known)
             }
-        main = self.whole_checkpoint(view.main_file, known)
-        is_new = (
-            main and main.id not in known and (self.journal.is_torn or main.number > view.highest)
-        )
+        main = self.complete_checkpoint(view.main_file, known)
+        is_new = main and main.id not in known and (is_torn or main.number > view.highest)
         if not (is_new or abandoned):
             return None
         tips = [self.objects.commit(tip) for tip in abandoned.values()] + ([main] if main else [])
@@ -202,7 +195,7 @@ class Repository:
             is_from_files=True,
         )
 
-    def whole_checkpoint(self, id: bytes | None, known: set[bytes]) -> Commit | None:
+    def complete_checkpoint(self, id: bytes | None, known: set[bytes]) -> Commit | None:
         """The commit, if it and all that it adds to the `known` commits can be read."""
         if not id:
             return None
@@ -217,4 +210,5 @@ class Repository:
 
 
 def highest_of(commits: list[Commit]) -> int:
+    """The highest checkpoint number that these commits show was ever given out."""
     return max((max(commit.number, commit.highest) for commit in commits), default=0)

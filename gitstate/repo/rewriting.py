@@ -1,4 +1,4 @@
-"""Giving a repository a history that was worked out elsewhere. Only inside `writer.writing`."""
+"""Replacing a repository's history, for pull and purge. Call only inside `writer.writing`."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,13 +9,13 @@ from gitstate.repo.gitobjects import GitObject
 from gitstate.repo.pruning import Rewritten, ancestry_in
 from gitstate.repo.repository import ReadView, Repository
 
-# Stock git's logs name refs, and so steps.
+# Files that may hold purged text. Stock git's logs name refs, and so steps.
 _TRACES = (TEMPORARY, packing.TEMPORARY_PACK, "logs", "FETCH_HEAD", "lost-found")
 
 
 def foreign_refs(repository: Repository, view: ReadView) -> dict[str, bytes]:
     """The refs that a user made with stock git."""
-    return branches.sort_refs(repository.disk, view, view.branches)[1]
+    return branches.partition_refs(repository.disk, view, view.branches)[1]
 
 
 def replace(
@@ -26,7 +26,7 @@ def replace(
     objects: Mapping[bytes, GitObject],
     highest: int,
 ) -> None:
-    """Moves every line and tag, all or nothing. `old` is every commit of the view."""
+    """Moves every branch and tag atomically. `old` is every commit of the view."""
     old_refs = view.branches | branches.tags_of(ancestry_in(old, view.main))
     new_refs = new.branches | branches.tags_of(ancestry_in(new.commits, new.branches[refs.MAIN]))
     changes = branches.differences(old_refs, new_refs)
@@ -35,7 +35,7 @@ def replace(
 
 
 def drop_unreachable(repository: Repository, *, keep_held: bool = True) -> None:
-    """Repacks it all, so that not even the journal names a step that is gone.
+    """Repacks what is reachable and empties the journal, so that no file names a removed step.
 
     `keep_held` spares what stock git's reflogs and work trees hold.
     """
@@ -56,16 +56,16 @@ def remove_traces(repository: Repository) -> None:
     """Leaves one pack of what the refs reach, an empty journal, and no other copy of anything."""
     disk = repository.disk
     drop_unreachable(repository, keep_held=False)
-    debris = [name for name in disk.files_below("objects") if not _is_pack(name)]
-    folders = {name.rpartition("/")[0] for name in debris} | set(loose.folders(disk))
-    for name in (*debris, *_TRACES):
+    leftovers = [name for name in disk.files_below("objects") if not _is_pack(name)]
+    folders = {name.rpartition("/")[0] for name in leftovers} | set(loose.folders(disk))
+    for name in (*leftovers, *_TRACES):
         disk.remove_tree(name)
     for folder in sorted({*folders, "gitstate", ""}):
         disk.sync_folder(folder)
 
 
 def blot(disk: Disk, name: str, texts: Iterable[bytes]) -> int:
-    """Overwrites the texts in place, so that a line being appended meanwhile is not lost."""
+    """Overwrites the texts with stars, in place so no concurrent append is lost. Counts them."""
     content, count = disk.read(name) or b"", 0
     for text in texts:
         while (start := content.find(text)) >= 0 and text.strip(b"*"):

@@ -1,18 +1,16 @@
-"""The one way to change a repository: take the lock, recover, commit to the journal."""
+"""The one way to change a repository: take the lock, recover, commit to the journal.
+
+`writing` takes the lock and finishes whatever the last writer left. `commit` appends one journal
+record, which is the commit point, and then copies it to git's loose objects and refs. So a crash
+before the append changes nothing, and the next writer completes one after it.
+"""
 
 import logging
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from gitstate.errors import (
-    ConflictError,
-    CorruptedSessionError,
-    InvalidInputError,
-    NotFoundError,
-    SaveRefusedError,
-    UnstorableValueError,
-)
+from gitstate import errors
 from gitstate.repo import compaction, layout, loose, packing, recovery, refs
 from gitstate.repo.gitobjects import COMMIT, TREE, GitObject
 from gitstate.repo.lock import locked
@@ -21,22 +19,23 @@ from gitstate.repo.repository import ReadView, Repository
 _logger = logging.getLogger("gitstate")
 
 # A write above these goes straight into a pack, which keeps the journal small.
-_MOST_JOURNALED_BYTES = 1 << 20
-_MOST_JOURNALED_OBJECTS = 256
+MAX_RECORD_BYTES = 1 << 20
+MAX_RECORD_OBJECTS = 256
 
+# These are raised before anything changes, so the cached state is still right.
 _REFUSALS = (
-    ConflictError,
-    CorruptedSessionError,
-    InvalidInputError,
-    NotFoundError,
-    SaveRefusedError,
-    UnstorableValueError,
+    errors.ConflictError,
+    errors.CorruptedSessionError,
+    errors.InvalidInputError,
+    errors.NotFoundError,
+    errors.SaveRefusedError,
+    errors.UnstorableValueError,
 )
 
 
 @contextmanager
 def exclusive(repository: Repository, timeout: float) -> Iterator[None]:
-    """Holds the writers' lock."""
+    """Holds the write lock, without recovering. Drops the cached state if the body fails."""
     if repository.recovered is None:
         layout.require_no_links(repository.disk)
         repository.refresh()  # Refuses a newer format before anything is written.
@@ -54,7 +53,7 @@ def exclusive(repository: Repository, timeout: float) -> Iterator[None]:
                 repository.writing_thread = None
     except FileNotFoundError:
         if not repository.exists():
-            raise ConflictError(
+            raise errors.ConflictError(
                 f"Agent {repository.name!r} was deleted before this write had its turn, so "
                 "nothing was written. Saving again starts it afresh."
             ) from None
@@ -63,16 +62,16 @@ def exclusive(repository: Repository, timeout: float) -> Iterator[None]:
 
 @contextmanager
 def writing(repository: Repository, timeout: float) -> Iterator[ReadView]:
-    """Holds the lock, with git's files brought up to the journal. Gives the present view."""
+    """Holds the write lock, with git's files matching the journal. Yields the current view."""
     with exclusive(repository, timeout):
         view, log = repository.view(), repository.journal
         is_recovered = repository.recovered == view.generation and not log.is_torn
-        # `main` moves last, so it vouches for another writer's work, if that moved it at all.
-        is_finished = view.main_file == view.main and log.unvouched_end <= repository.written_to
+        # `main` is written last, so if it is current, every write that moved it has finished.
+        is_finished = view.main_file == view.main and log.end_without_main <= repository.written_to
         if not (is_recovered and is_finished) or view.is_from_files:
             repository.recovered = None
             was_ours = is_recovered and repository.written_to == log.end
-            recovery.recover(repository, view, main_was_in_place=was_ours)
+            recovery.recover(repository, view, main_was_current=was_ours)
             view = repository.view()
         yield view
 
@@ -85,7 +84,7 @@ def commit(
     *,
     sync: bool = True,
 ) -> OSError | None:
-    """Stores the objects and moves the refs, all or nothing. Only inside `writing`.
+    """Stores the objects and moves the refs, all or nothing. Call only inside `writing`.
 
     Once the journal has the record the write is made. If copying it to git's files then fails,
     the error is returned, not raised, and the next writer finishes the work.
@@ -93,7 +92,7 @@ def commit(
     disk = repository.disk
     new = _not_yet_stored(repository, objects)
     size = sum([len(data) for _, data in new.values()])
-    if size > _MOST_JOURNALED_BYTES or len(new) > _MOST_JOURNALED_OBJECTS:
+    if size > MAX_RECORD_BYTES or len(new) > MAX_RECORD_OBJECTS:
         packing.pack_new_objects(disk, new, repository.objects.packs())
         repository.objects.packs(rescan=True)
         new = {}
@@ -106,7 +105,8 @@ def commit(
             loose.write(disk, id, kind, data)
         refs.write(disk, changes, are_synced=sync)
         repository.written_to = log.end
-        # Were a restore's record to rot, git's files could pass for lagging, and it for undone.
+        # Compact after a restore. If its record were damaged later, recovery would take the
+        # older ref for a lagging one and undo the restore.
         if compaction.is_due(log) or (refs.MAIN in changes and not objects):
             compaction.compact(repository)
     except OSError as error:
@@ -119,7 +119,7 @@ def commit(
 def _not_yet_stored(
     repository: Repository, objects: Mapping[bytes, GitObject]
 ) -> dict[bytes, GitObject]:
-    """Packed copies are read, not just looked up, so saving a state again mends a rotten one."""
+    """The objects to write. Packed copies are verified, so saving again fixes a corrupt one."""
     new: dict[bytes, GitObject] = {}
     latest, relies_on_a_pack = b"", False
     for id, (kind, data) in objects.items():
@@ -131,5 +131,5 @@ def _not_yet_stored(
         else:
             relies_on_a_pack = True
     if relies_on_a_pack:
-        compaction.adopt_packs(repository)
+        compaction.sync_new_packs(repository)
     return new

@@ -8,11 +8,11 @@ from gitstate.repo import compaction, packing, refs
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    """So that a few saves reach folding, merging and the packing of refs."""
-    monkeypatch.setattr(compaction, "_MOST_RECORDS", 4)
-    monkeypatch.setattr(compaction, "_RECORDS_WORTH_A_PACK", 1)
-    monkeypatch.setattr(packing, "_MERGE_AT_PACKS", 3)
-    monkeypatch.setattr(refs, "_MOST_LOOSE_CHANGES", 4)
+    """So that a few saves reach compaction, merging and the packing of refs."""
+    monkeypatch.setattr(compaction, "MAX_JOURNAL_RECORDS", 4)
+    monkeypatch.setattr(compaction, "MIN_RECORDS_TO_PACK", 1)
+    monkeypatch.setattr(packing, "MIN_PACKS_TO_MERGE", 3)
+    monkeypatch.setattr(refs, "MAX_LOOSE_CHANGES", 4)
 
 
 @pytest.fixture

@@ -125,7 +125,7 @@ class Trial:
         return shutil.copytree(self._start, self.folder / "trial")
 
     def check(self, place, acknowledged, agent=None):
-        """The acknowledged steps are there, and the one in flight is whole or absent."""
+        """The acknowledged steps are there, and the one in flight is complete or absent."""
         agent = agent or open_agent(place)
         if self.scenario.needs_fix:
             assert agent.verify(fix=True).problems == ()

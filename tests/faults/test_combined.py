@@ -255,7 +255,7 @@ def test_a_kill_in_a_shared_store_leaves_nothing_closed_to_the_group(tmp_path, m
 
 
 def test_a_power_cut_cannot_leave_an_old_tags_value_in_main(tmp_path, monkeypatch):
-    monkeypatch.setattr(compaction, "_MOST_RECORDS", 8)
+    monkeypatch.setattr(compaction, "MAX_JOURNAL_RECORDS", 8)
     agent = open_agent(place := tmp_path / "live")
     for number in range(8):
         agent.save(f"step-{number}", number)

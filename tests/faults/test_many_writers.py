@@ -31,8 +31,8 @@ def check_nothing_is_lost(agent, numbers, workers):
 
 
 @pytest.fixture(autouse=True)
-def occasional_folds(monkeypatch, small_limits):
-    monkeypatch.setattr(compaction, "_MOST_RECORDS", 20)
+def occasional_compaction(monkeypatch, small_limits):
+    monkeypatch.setattr(compaction, "MAX_JOURNAL_RECORDS", 20)
 
 
 def test_processes_and_threads_lose_nothing_even_while_the_agent_is_created(agent):

@@ -120,7 +120,7 @@ def test_a_local_clone_is_not_changed_through_the_files_that_it_links_to(agent):
     fsck("clone.git")
 
 
-def test_a_clone_with_another_default_branch_and_no_tags_is_sound(agent):
+def test_a_clone_with_another_default_branch_and_no_tags_is_valid(agent):
     clone = agent.store.agent("clone")
     git(".", "clone", "--bare", "--no-tags", agent.path, clone.path)
     git(clone.path, "symbolic-ref", "HEAD", "refs/heads/master")

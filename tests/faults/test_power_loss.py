@@ -91,7 +91,7 @@ def test_the_simulation_notices_a_sync_that_is_taken_out(name, unsynced, tmp_pat
 
 def test_a_lost_save_leaves_no_tag_with_a_retired_files_value(tmp_path):
     agent = open_agent(tmp_path, durable=False)
-    for number in range(4):  # The last one folds, and so retires the tags' files.
+    for number in range(4):  # The last one compacts, and so retires the tags' files.
         agent.save(f"step-{number}", number)
 
     def lose_writes(name, path, arguments, proceed):

@@ -96,7 +96,7 @@ def test_verify_names_the_checkpoint_and_the_fix_keeps_what_it_cannot_read(tmp_p
     assert rotten in [path.read_bytes() for path in (agent.path / "gitstate/damaged").iterdir()]
 
 
-def test_saving_a_rotten_state_again_mends_it(tmp_path):
+def test_saving_a_corrupt_state_again_fixes_it(tmp_path):
     agent = built(tmp_path, saving(1, 2, 3))
     rot_newest_state(agent)
     with pytest.raises(CorruptedStoreError, match="gitstate verify"):
