@@ -1,5 +1,6 @@
 """What many tests share: the public data, and stock git as the oracle."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -22,6 +23,13 @@ needs_git = pytest.mark.skipif(not HAS_GIT, reason="needs git")
 needs_modes = pytest.mark.skipif(not HAS_MODES, reason="needs file modes")
 needs_shell = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
 needs_signals = pytest.mark.skipif(os.name != "posix", reason="needs signals or fork")
+
+
+def import_or_skip(name):
+    """Wine can't load the compiled part of pydantic, on which the frameworks rest."""
+    if sys.platform == "win32":
+        return pytest.importorskip(name, exc_type=ImportError)
+    return importlib.import_module(name)
 
 
 def link_or_skip(link, target):

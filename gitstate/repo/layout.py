@@ -1,5 +1,6 @@
 """The folders of a store and of a repository: making, recognising and deleting them."""
 
+import errno
 import io
 import json
 import os
@@ -113,6 +114,8 @@ def make_store(path: str) -> Disk:
     if not os.path.isdir(path):
         _make_ancestors(parent)
         above.make_folder(name)
+        if not os.path.isdir(path):  # Windows would report only an invalid name.
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path)
     if not store.size(".gitignore") and set(store.names("")) <= _IN_A_NEW_STORE:
         with suppress(PermissionError):  # We may enter the folder above, yet not read it.
             above.sync_folder()

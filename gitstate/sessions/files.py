@@ -45,7 +45,7 @@ def replace(path: Path, old: Content | None, new: Content, rescue: Rescue) -> No
     """Puts `new` in place in one step, provided that the file still holds `old`."""
     with explaining_failures(f"write {path}"):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        draft = path.with_name(f".gitstate-{os.urandom(6).hex()}.tmp")
+        draft = _temporary_beside(path)
         try:
             with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, PRIVATE)) as out:
                 out.write(new.data)
@@ -68,6 +68,10 @@ def remove(path: Path, old: Content, rescue: Rescue) -> None:
         with _still_holding(path, old, rescue):
             path.unlink()
         Disk(str(path.parent)).sync_folder()
+
+
+def _temporary_beside(path: Path) -> Path:
+    return path.with_name(f".gitstate-{os.urandom(6).hex()}.tmp")
 
 
 def _copy_permissions(original: Path | None, draft: Path, mode: int) -> None:
@@ -115,8 +119,14 @@ def _still_holding(path: Path, old: Content, rescue: Rescue) -> Iterator[None]:
                 raise _changed(path)
         except FileNotFoundError:
             raise _changed(path) from None
+        second_name: Path | None = None
         if sys.platform == "win32":
-            file.close()  # An open file can't be replaced there, which also keeps writers out.
+            # An open file can't be replaced there, so a second name keeps hold of it instead.
+            file.close()
+            with suppress(OSError):  # FAT has no links.
+                os.link(path, link := _temporary_beside(path))
+                stack.callback(link.unlink)
+                second_name = link
         try:
             yield
         except OSError as error:
@@ -125,6 +135,8 @@ def _still_holding(path: Path, old: Content, rescue: Rescue) -> Iterator[None]:
             raise StorageError(
                 f"{path} is mounted by itself, so it can't be replaced. Mount its folder instead."
             ) from error
+        if second_name is not None:
+            file = stack.enter_context(open(second_name, "rb", buffering=0))
         if not file.closed:
             file.seek(0)
             if (late := file.read()) != old.data:

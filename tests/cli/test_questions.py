@@ -1,15 +1,12 @@
 """`log`, `diff`, `blame` and `bisect` as commands."""
 
-import fcntl
 import json
 import os
-import pty
 import re
 import shlex
 import struct
 import subprocess
 import sys
-import termios
 import tracemalloc
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
@@ -52,6 +49,7 @@ def changes(old, new, *options):
 
 
 def on_terminal(*arguments, rows=10, **environment):
+    fcntl, pty, termios = map(pytest.importorskip, ("fcntl", "pty", "termios"))
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", rows, 80, 0, 0))
     inherited = {key: value for key, value in os.environ.items() if key not in ("LINES", "COLUMNS")}

@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from gitstate import CorruptedSessionError, NotFoundError, Record
+from tests.support import import_or_skip
 
 ASK = {"role": "user", "content": "What is the weather?"}
 CALL = {
@@ -78,10 +78,11 @@ def test_a_prune_keeps_a_frameworks_bookkeeping_with_its_repair(agent):
 
 
 def test_langchain_objects_are_checked_and_repaired_as_stored(agent):
-    call = AIMessage("", tool_calls=[{"id": "c1", "name": "sky", "args": {}}])
-    healthy = [HumanMessage("Hi"), call, ToolMessage("sun", tool_call_id="c1")]
+    messages = import_or_skip("langchain_core.messages")
+    call = messages.AIMessage("", tool_calls=[{"id": "c1", "name": "sky", "args": {}}])
+    healthy = [messages.HumanMessage("Hi"), call, messages.ToolMessage("sun", tool_call_id="c1")]
     agent.save("fine", {"messages": healthy}, validate=True)
-    agent.save("cancelled", {"messages": [*healthy[:2], HumanMessage("Well?")]})
+    agent.save("cancelled", {"messages": [*healthy[:2], messages.HumanMessage("Well?")]})
     assert [finding.code for finding in agent.check().errors] == ["missing-result"]
     agent.repair()
     assert [change.op for change in agent.diff()] == ["add"]

@@ -9,13 +9,15 @@ import uuid
 from fractions import Fraction
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import pydantic
 import pytest
 
 from gitstate.encoding import Encoder, Record, append, classes, decode, dumps, register
 from gitstate.errors import InvalidInputError, UnstorableValueError
 from tests.encoding.support import Objects, conversation, exact
-from tests.support import ROOT
+from tests.support import ROOT, import_or_skip
+
+pydantic = import_or_skip("pydantic")
+# ruff: noqa: RUF012 - pydantic copies a mutable default.
 
 
 @pytest.fixture(autouse=True)

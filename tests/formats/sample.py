@@ -16,11 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, TypedDict
 from uuid import UUID
 
-from langgraph.graph import START, StateGraph
-from langgraph.types import interrupt
-
 from gitstate import Store
-from gitstate.integrations.langgraph import GitSaver
 from gitstate.repo.commits import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
@@ -59,6 +55,11 @@ class GraphState(TypedDict):
 
 
 def graph(store):
+    from langgraph.graph import START, StateGraph
+    from langgraph.types import interrupt
+
+    from gitstate.integrations.langgraph import GitSaver
+
     builder = StateGraph(GraphState).add_node("greet", lambda state: {"log": ["hello"]})
     builder.add_node("ask", lambda state: {"log": [interrupt("name?")]})
     builder.add_edge(START, "greet").add_edge("greet", "ask")

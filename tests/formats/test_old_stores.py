@@ -3,12 +3,11 @@
 import tarfile
 
 import pytest
-from langgraph.types import Command
 
 from gitstate import PrunedError, Store
 from gitstate.repo.commits import FORMAT_VERSION
 from tests.formats import sample
-from tests.support import HAS_GIT, fsck, git
+from tests.support import HAS_GIT, fsck, git, import_or_skip
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -45,6 +44,5 @@ def test_an_equal_state_still_gets_the_same_tree(old):
 
 
 def test_an_interrupted_graph_resumes(old):
-    assert sample.graph(old).invoke(Command(resume="Ada"), sample.THREAD) == {
-        "log": ["hello", "Ada"]
-    }
+    resume = import_or_skip("langgraph.types").Command(resume="Ada")
+    assert sample.graph(old).invoke(resume, sample.THREAD) == {"log": ["hello", "Ada"]}
