@@ -4,12 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from gitstate._util.threads import in_thread
     from gitstate.agent import ANY, Agent
     from gitstate.core.checkpoint import Checkpoint, State
     from gitstate.core.conversation import StateRepair
     from gitstate.core.events import Event
-    from gitstate.core.retention import PruneReport, VerifyReport
+    from gitstate.core.retention import PruneReport
     from gitstate.core.save_hooks import Save
+    from gitstate.core.side_log import SideLog
+    from gitstate.core.verifying import VerifyReport
     from gitstate.dropin import AgentCheckpoint
     from gitstate.encoding import Record, register
     from gitstate.errors import (
@@ -44,7 +47,8 @@ if TYPE_CHECKING:
         good_if,
     )
     from gitstate.importing import ImportReport, import_run
-    from gitstate.remotes.reports import PullReport, PurgeReport, PushReport, Secret
+    from gitstate.redaction.reports import PurgeReport, Secret
+    from gitstate.remotes.reports import PullReport, PushReport
     from gitstate.repo.fsck import Problem
     from gitstate.sessions import SessionManager, SessionRecovery, SessionRepair
     from gitstate.store import Store
@@ -102,6 +106,7 @@ __all__ = [
     "SessionManager",
     "SessionRecovery",
     "SessionRepair",
+    "SideLog",
     "State",
     "StateRepair",
     "StorageError",
@@ -117,58 +122,41 @@ __all__ = [
     "check_history",
     "good_if",
     "import_run",
+    "in_thread",
     "register",
     "repair_history",
     "validate_session",
 ]
 
 # Each name is imported on first use, so that `gitstate --help` and the hooks start at once.
-_HOMES = {
-    "ANY": "agent",
-    "Agent": "agent",
-    "Checkpoint": "core.checkpoint",
-    "State": "core.checkpoint",
-    "AgentCheckpoint": "dropin",
-    "register": "encoding",
-    "Record": "encoding",
-    "Event": "core.events",
-    "SKIP": "history.bisect",
-    "BisectResult": "history.bisect",
-    "Turn": "history.bisect",
-    "Revision": "history.blame",
-    "Origin": "history.blame",
-    "Change": "history.diff",
-    "Diff": "history.diff",
-    "Divergence": "history.divergence",
-    "StateRepair": "core.conversation",
-    "LogEntry": "history.log",
-    "good_if": "history.predicates",
-    "bad_if_contains": "history.predicates",
-    "bad_if_lost": "history.predicates",
-    "bad_if_corrupt": "history.predicates",
-    "bad_if_larger": "history.predicates",
-    "ImportReport": "importing",
-    "import_run": "importing",
-    "PruneReport": "core.retention",
-    "VerifyReport": "core.retention",
-    "PushReport": "remotes.reports",
-    "PullReport": "remotes.reports",
-    "PurgeReport": "remotes.reports",
-    "Secret": "remotes.reports",
-    "Problem": "repo.fsck",
-    "Save": "core.save_hooks",
-    "SessionManager": "sessions",
-    "SessionRecovery": "sessions",
-    "SessionRepair": "sessions",
-    "Store": "store",
-    "check_history": "transcripts",
-    "repair_history": "transcripts",
-    "validate_session": "transcripts",
-    "Finding": "transcripts",
-    "HistoryRepair": "transcripts",
-    "HistoryReport": "transcripts",
-    "RepairChange": "transcripts",
+_MODULES = {
+    "_util.threads": "in_thread",
+    "agent": "ANY Agent",
+    "core.checkpoint": "Checkpoint State",
+    "core.conversation": "StateRepair",
+    "core.events": "Event",
+    "core.retention": "PruneReport",
+    "core.save_hooks": "Save",
+    "core.side_log": "SideLog",
+    "core.verifying": "VerifyReport",
+    "dropin": "AgentCheckpoint",
+    "encoding": "Record register",
+    "history.bisect": "SKIP BisectResult Turn",
+    "history.blame": "Origin Revision",
+    "history.diff": "Change Diff",
+    "history.divergence": "Divergence",
+    "history.log": "LogEntry",
+    "history.predicates": "bad_if_contains bad_if_corrupt bad_if_larger bad_if_lost good_if",
+    "importing": "ImportReport import_run",
+    "redaction.reports": "Secret PurgeReport",
+    "remotes.reports": "PullReport PushReport",
+    "repo.fsck": "Problem",
+    "sessions": "SessionManager SessionRecovery SessionRepair",
+    "store": "Store",
+    "transcripts": "Finding HistoryRepair HistoryReport RepairChange "
+    "check_history repair_history validate_session",
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 if not TYPE_CHECKING:
 

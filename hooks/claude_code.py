@@ -13,8 +13,6 @@ import sys
 from contextlib import suppress
 
 from gitstate import GitStateError, SessionManager, Store
-from gitstate.core import events
-from gitstate.repo.layout import make_store
 from gitstate.sessions.manager import session_store
 
 STEPS = {
@@ -40,9 +38,8 @@ def snapshot(store: Store) -> None:
         session.snapshot(STEPS.get(event, "snapshot"), check=False, force=event == "PreCompact")
     except Exception as error:
         reason = str(error) if isinstance(error, GitStateError | ValueError) else repr(error)
-        make_store(str(store.path))
         agent = session.agent.name if session else None
-        events.record(store.path, "hook-failed", agent, f"the claude-code hook failed: {reason}")
+        store.record_event("hook-failed", f"the claude-code hook failed: {reason}", agent)
 
 
 def read_event() -> tuple[str, str]:

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from gitstate import AgentNotFoundError, GitStateError, InvalidInputError, StorageError, Store
+from gitstate.core.location import cache_of
 from tests.support import HAS_GIT, fsck, git, needs_git, needs_modes
 
 ODD_NAMES = [
@@ -156,11 +157,12 @@ def open_files():
 
 
 def test_many_agents_hold_no_descriptors_and_bounded_memory(store, monkeypatch):
-    monkeypatch.setattr("gitstate.store._MOST_BYTES_REMEMBERED", 200_000)
+    monkeypatch.setattr("gitstate.core.cache._MAX_BYTES", 200_000)
+    store.close()
     before = open_files()
     for turn in range(2):
         for number in range(20):
             store.agent(f"agent-{number}").append("step", {"items": [str(turn) * 20_000]})
     assert open_files() <= before
-    assert len(store._savers) < 10
+    assert len(cache_of(store).agents()) < 10
     assert len(store.agent("agent-0").load().memory["items"]) == 2

@@ -25,7 +25,8 @@ from gitstate.errors import SecretsFoundError
 
 if TYPE_CHECKING:
     from gitstate import Agent, Store
-    from gitstate.remotes.reports import PullReport, PurgeReport, PushReport, Secret
+    from gitstate.redaction.reports import PurgeReport, Secret
+    from gitstate.remotes.reports import PullReport, PushReport
 
 
 def _transfer_options(function: Callable[..., None]) -> Callable[..., None]:

@@ -1,7 +1,6 @@
 """`sessions`, `snapshot`, `recover` and `reset`."""
 
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -38,7 +37,6 @@ from gitstate.sessions import SessionManager, SessionRecovery, files, hosts
 
 if TYPE_CHECKING:
     from gitstate import Agent
-    from gitstate.repo.repository import ReadView, Repository
 
 _COLOURS = {"healthy": "green", "broken": "red"}
 
@@ -267,21 +265,15 @@ def _say_recovery(
 
 
 def _recover_agent(agent: "Agent", path: str | None, dry_run: bool, as_json: bool) -> None:
-    from gitstate.core.checkpoint import describe, find
-    from gitstate.core.conversation import newest_healthy, recovery_cost
+    from gitstate.agent import handle_of
+    from gitstate.core import rollback
 
-    def plan(repository: "Repository", view: "ReadView") -> SessionRecovery | None:
-        head = find(repository, view, None)
-        good, report = newest_healthy(view.objects, view.objects.ancestry(head.id), path)
-        if report.ok:
-            return None
-        lost, kept = recovery_cost(view.objects, head, good, path)
-        return SessionRecovery(describe(good), lost, kept, None if dry_run else describe(head))
-
+    recovery = None
     with progress("Looking for a good checkpoint"):
-        recovery = agent._read(plan)
-        if recovery and not dry_run:
-            recovery = replace(recovery, checkpoint=agent.recover(path).checkpoint)
+        if plan := rollback.plan(handle_of(agent), path):
+            healthy = plan.healthy if dry_run else agent.recover(path).checkpoint
+            saved = None if dry_run else plan.broken
+            recovery = SessionRecovery(healthy, plan.messages_lost, plan.repair_would_keep, saved)
     if as_json:
         _say_recovery_json(agent.name, recovery, dry_run)
     elif recovery:

@@ -1,20 +1,18 @@
-"""Pruning and verifying: which checkpoints to keep, and the reports that callers get."""
+"""Pruning: which checkpoints to keep, and the report that the caller gets."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from gitstate import encoding
-from gitstate._util.files import explaining_failures
 from gitstate._util.times import parse_time
 from gitstate.core.checkpoint import Ref, find, require_ref
-from gitstate.errors import InvalidInputError, StorageError
-from gitstate.repo import fsck_repair, layout, pruning
+from gitstate.core.handle import Handle
+from gitstate.errors import InvalidInputError
+from gitstate.repo import pruning
 from gitstate.repo.commits import Commit
-from gitstate.repo.fsck import Problem, survey
-from gitstate.repo.lock import locked
-from gitstate.repo.repository import ReadView, Repository
+from gitstate.repo.repository import ReadView
 
 NEEDS = "gitstate.needs"
 """The key in `meta` that lists, by number, the checkpoints that a prune must keep with this one."""
@@ -27,7 +25,7 @@ class PruneReport:
     kept: tuple[int, ...]
     dropped: tuple[int, ...]
     abandoned: tuple[int, ...]
-    """Those of the kept that are on abandoned lines."""
+    """Those of the kept that are on abandoned branches."""
     bytes_before: int
     bytes_after: int
     abandoned_bytes: int
@@ -44,113 +42,78 @@ class PruneReport:
         return f"<PruneReport {counts}{' (dry run)' if self.dry_run else ''}>"
 
 
-@dataclass(frozen=True)
-class VerifyReport:
-    """What `verify` found. After a fix, `problems` are those that were left."""
+class Retention(NamedTuple):
+    """The rules of `Agent.prune`. A checkpoint stays if any rule keeps it."""
 
-    checkpoints: int
-    """How many checkpoints are whole."""
-    problems: tuple[Problem, ...]
-    fixed: tuple[Problem, ...] = ()
-
-    @property
-    def ok(self) -> bool:
-        return not self.problems
-
-    @property
-    def damaged(self) -> tuple[int, ...]:
-        """The checkpoints that can't be read, or that the fix took off their line."""
-        found = (*self.problems, *self.fixed)
-        return tuple(sorted({number for problem in found for number in problem.checkpoints}))
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __repr__(self) -> str:
-        verdict = "ok" if self.ok else " ".join(problem.message for problem in self.problems[:3])
-        return f"<VerifyReport {self.checkpoints} whole, {len(self.fixed)} fixed: {verdict}>"
+    keep_last: int | None
+    older_than: timedelta | datetime | str | None
+    keep: Ref | Collection[Ref]
+    abandoned: bool
+    drop: Ref | Collection[Ref]
+    force: bool
 
 
-class Retention:
-    """A prune's rules. A checkpoint stays if any rule keeps it."""
+def prune(handle: Handle, rules: Retention, dry_run: bool) -> PruneReport:
+    keep_last, older_than, keep, abandoned, drop, force = rules
+    if keep_last is not None and (type(keep_last) is not int or keep_last < 1):
+        raise InvalidInputError(
+            f"Can't keep the last {keep_last!r} checkpoints: a prune keeps at least one. "
+            "To remove them all, delete the agent."
+        )
+    keep_refs, drop_refs = _as_refs(keep, "keep"), _as_refs(drop, "drop")
+    cutoff = None if older_than is None else parse_time(older_than)
+    thins_main = keep_last or cutoff or (keep_refs and not (abandoned or drop_refs))
+    if not (thins_main or abandoned or drop_refs):
+        raise InvalidInputError(
+            "Say what the prune should keep or take: keep_last (--keep-last), older_than "
+            "(--older-than), keep (--keep) or abandoned (--abandoned)."
+        )
+    repository = handle.repository
+    forced = {ref for ref in drop_refs if force and type(ref) is int}
 
-    def __init__(
-        self,
-        repository: Repository,
-        keep_last: int | None = None,
-        older_than: timedelta | datetime | str | None = None,
-        keep: Ref | Collection[Ref] = (),
-        abandoned: bool = False,
-        drop: Ref | Collection[Ref] = (),
-    ) -> None:
-        if keep_last is not None and (type(keep_last) is not int or keep_last < 1):
-            raise InvalidInputError(
-                f"Can't keep the last {keep_last!r} checkpoints: a prune keeps at least one. "
-                "To remove them all, delete the agent."
-            )
-        self._repository, self._keep_last, self._abandoned = repository, keep_last, abandoned
-        self._keep, self._drop = _as_refs(keep, "keep"), _as_refs(drop, "drop")
-        self._cutoff = None if older_than is None else parse_time(older_than)
-        is_keep_alone = bool(self._keep) and not (abandoned or self._drop)
-        self._thins_live_line = bool(keep_last or self._cutoff or is_keep_alone)
-        if not (self._thins_live_line or abandoned or self._drop):
-            raise InvalidInputError(
-                "Say what the prune should keep or take: keep_last (--keep-last), older_than "
-                "(--older-than), keep (--keep) or abandoned (--abandoned)."
-            )
+    def choose(view: ReadView, main: list[Commit], others: list[Commit]) -> set[bytes]:
+        kept = main
+        if thins_main:
+            kept = main[: keep_last or 1] + [c for c in main if cutoff and c.time >= cutoff]
+        if not abandoned:
+            kept = kept + [c for c in others if not cutoff or c.time >= cutoff]
+        dropped = {find(repository, view, ref).id for ref in drop_refs if ref not in forced}
+        dropped |= {c.id for c in (*main, *others) if c.number in forced}
+        kept = [main[0], *(commit for commit in kept if commit.id not in dropped)]
+        named = [find(repository, view, ref) for ref in keep_refs]
+        ids = with_needs(kept + named, [*others, *main])
+        return (ids - dropped) | {commit.id for commit in named} if force else ids
 
-    def __call__(self, view: ReadView, live: list[Commit], abandoned: list[Commit]) -> set[bytes]:
-        cutoff = self._cutoff
-        kept = live
-        if self._thins_live_line:
-            recent = [commit for commit in live if cutoff and commit.time >= cutoff]
-            kept = live[: self._keep_last or 1] + recent
-        if not self._abandoned:
-            kept = kept + [commit for commit in abandoned if not cutoff or commit.time >= cutoff]
-        dropped = {find(self._repository, view, ref).id for ref in self._drop}
-        kept = [live[0], *(commit for commit in kept if commit.id not in dropped)]
-        kept += [find(self._repository, view, ref) for ref in self._keep]
-        return with_needs(kept, [*abandoned, *live])
+    return _run(handle, choose, dry_run=dry_run)
 
 
-def prune_report(outcome: pruning.Outcome, dry_run: bool) -> PruneReport:
-    def numbers(commits: Sequence[Commit]) -> tuple[int, ...]:
+def gc(handle: Handle) -> PruneReport:
+    return _run(handle, lambda view, *branches: view.commits().keys(), thorough=True)
+
+
+def _run(
+    handle: Handle, choose: pruning.Chooser, *, dry_run: bool = False, thorough: bool = False
+) -> PruneReport:
+    def numbers(commits: list[Commit]) -> tuple[int, ...]:
         return tuple(sorted(commit.number for commit in commits))
 
-    return PruneReport(
-        numbers(outcome.kept),
-        numbers(outcome.dropped),
-        numbers(outcome.abandoned),
-        outcome.bytes_before,
-        outcome.bytes_after,
-        outcome.abandoned_bytes,
-        tuple(outcome.held_by),
+    head, timeout = handle.checkpoint(), handle.location.lock_timeout
+    with handle.explaining("prune"):
+        done = pruning.prune(handle.repository, choose, timeout, dry_run=dry_run, thorough=thorough)
+    report = PruneReport(
+        numbers(done.kept),
+        numbers(done.dropped),
+        numbers(done.abandoned),
+        done.bytes_before,
+        done.bytes_after,
+        done.abandoned_bytes,
+        tuple(done.held_by),
         dry_run,
     )
-
-
-def verify(repository: Repository, timeout: float, *, fix: bool) -> VerifyReport:
-    def look() -> VerifyReport:
-        found = survey(Repository(repository.disk.root, repository.name))
-        return VerifyReport(len(found.whole), tuple(found.problems))
-
-    if fix:
-        before = fsck_repair.fix(repository, timeout).problems
-        after = look()
-        fixed = tuple(problem for problem in before if problem not in after.problems)
-        return VerifyReport(after.checkpoints, after.problems, fixed)
-    try:
-        if (report := look()).ok:
-            return report
-    except FileNotFoundError:
-        report = None
-    # A writer at work looks like damage, so look again with it shut out.
-    layout.require_no_links(repository.disk)
-    try:
-        with explaining_failures("lock"), locked(repository.disk, layout.LOCK, timeout):
-            return look()
-    except StorageError:
-        return look() if report is None else report  # A read-only copy has no writer.
+    if report.dropped and not dry_run:
+        cause = f"dropped {len(report.dropped)} and kept {len(report.kept)}"
+        handle.record("prune", cause, head.number, bytes_freed=report.bytes_freed)
+    return report
 
 
 def _as_refs(refs: Ref | Collection[Ref], action: str) -> list[Ref]:
@@ -160,6 +123,7 @@ def _as_refs(refs: Ref | Collection[Ref], action: str) -> list[Ref]:
 
 
 def with_needs(kept: list[Commit], everything: list[Commit]) -> set[bytes]:
+    """The ids of the kept commits, and of all that they need through `NEEDS`."""
     by_number = {commit.number: commit for commit in everything}
     ids: set[bytes] = set()
     while kept:

@@ -1,197 +1,157 @@
-"""From a caller's values to a committed checkpoint."""
+"""The save transaction: lock, check for a conflict, encode, ask the hooks, commit."""
 
 import enum
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, Final
+from functools import partial
+from typing import Any, Final, NamedTuple
 
 from gitstate import encoding
-from gitstate._util.objects import Source, TreeEntry
-from gitstate.core.checkpoint import Ref
-from gitstate.core.parts import PARTS, StatePath, parts_of
-from gitstate.encoding import Encoder, Stored
-from gitstate.encoding.deserializing import keep_record
-from gitstate.errors import InvalidInputError
+from gitstate.core import reading, save_hooks
+from gitstate.core.cache import OpenAgent
+from gitstate.core.checkpoint import Checkpoint, Ref, describe, find, read_state
+from gitstate.core.draft import Draft
+from gitstate.core.edits import OMITTED, DraftEdit
+from gitstate.core.handle import Handle, checked_name
+from gitstate.core.parts import EXTRA, PARTS, StatePath, parts_of
+from gitstate.core.save_hooks import Save
+from gitstate.encoding import Stored
+from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.repo import branches, refs, writer
 from gitstate.repo.commits import Commit, write_commit
-from gitstate.repo.gitobjects import Batch, parse_tree
-from gitstate.repo.repository import ReadView, Repository
+from gitstate.repo.repository import ReadView
 
-_LONGEST_NAME = 65_536
-_LARGEST_META = 1 << 20
+_MAX_META_BYTES = 1 << 20
 
 
-class Omitted(enum.Enum):
-    """An argument that was left out, where None is a value like any other."""
-
-    OMITTED = "omitted"
+class AnyHead(enum.Enum):
+    ANY = "any"
 
     def __repr__(self) -> str:
-        return "..."
+        return "ANY"
 
 
-OMITTED: Final = Omitted.OMITTED
+ANY: Final = AnyHead.ANY
+"""As `expect`: write even if someone else has written."""
+
+Expected = Checkpoint | int | AnyHead | None
+"""What the newest checkpoint must be. None means the one that the handle last saw."""
 
 
-@dataclass
-class Draft:
-    """A state that is encoded but not yet written. It can be read like a stored one."""
+class Options(NamedTuple):
+    """The arguments that `Agent.save` and `Agent.append` share."""
 
-    source: Source
-    parts: dict[str, Stored]
-    encoders: dict[str, Encoder]
-    batch: Batch = field(default_factory=Batch)
-    encoded: dict[str, TreeEntry] = field(default_factory=dict)
-    """What each encoder last produced."""
-    commit: Commit = field(init=False)
-
-    def replace(self, part: str, value: Any) -> None:
-        encoder = self.encoders.get(part) or self.encoders.setdefault(part, Encoder(part))
-        self.parts[part] = encoder.encode(value, self.batch)
-        self.encoded[part] = self.parts[part].entry
-
-    def read_file(self, id: bytes) -> bytes:
-        new = self.batch.objects.get(id)
-        return new[1] if new else self.source.read_file(id)
-
-    def read_folder(self, id: bytes) -> Mapping[str, TreeEntry]:
-        new = self.batch.objects.get(id)
-        return parse_tree(new[1]) if new else self.source.read_folder(id)
-
-    def extend(self, part: str, items: Any, keys: Mapping[Any, Any] | None = None) -> None:
-        self.parts[part] = encoding.append(
-            self.parts.get(part), self.source, self.batch, root=part, extend=items, set=keys
-        )
-
-    def extend_unsaved(
-        self, part: str, start: Any, items: Any, keys: Mapping[Any, Any] | None
-    ) -> None:
-        """Extends a value that is in no checkpoint, and so must not be written as it is now."""
-        trial = Draft(self.source, {}, {})
-        trial.replace(part, start)
-        stored = encoding.append(
-            trial.parts[part], trial, trial.batch, root=part, extend=items, set=keys
-        )
-        self.replace(part, encoding.decode(stored.entry, trial, plain=True, unknown=keep_record))
+    meta: Mapping[str, Any] | None = None
+    extra: Any = OMITTED
+    time: datetime | None = None
+    validate: bool | StatePath = False
+    parent: Ref | None = None
 
 
-class Request:
-    """What a caller asked to save, checked."""
+def save(
+    handle: Handle, step: str, edit: DraftEdit, expect: Expected, options: Options
+) -> Checkpoint:
+    """Commits the state at `parent`, by default the newest, with `edit` applied to it."""
+    meta, extra, time, validate, parent = options
+    time = None if time is None else _in_utc(time)
+    step, meta_json = checked_name(step, "A step's name"), _encoded_meta(meta)
 
-    def __init__(
-        self,
-        step: str,
-        edit: Callable[[Draft], None],
-        meta: Mapping[str, Any] | None = None,
-        extra: Any = OMITTED,
-        time: datetime | None = None,
-        validate: bool | StatePath = False,
-        parent: Ref | None = None,
-    ) -> None:
-        if time is not None:
-            time = _in_utc(time)
-        self.parent = parent
-        self._step, self._meta = checked_name(step, "A step's name"), _encoded_meta(meta)
-        self._edit, self._extra, self._time, self._validate = edit, extra, time, validate
-
-    def fill(self, draft: Draft, base: Commit | None, number: int) -> Draft:
-        self._edit(draft)
-        if self._extra is not OMITTED:
-            draft.replace("extra", self._extra)
-        if "memory" not in draft.parts:
-            draft.replace("memory", {})
-        if "decisions" not in draft.parts:
-            draft.replace("decisions", [])
-
-        parts = {part: draft.parts[part] for part in PARTS if part in draft.parts}
-        tree = draft.batch.add_folder(
-            {
-                part if stored.entry.is_folder else f"{part}.json": stored.entry
-                for part, stored in parts.items()
-            }
-        )
-        sizes = {part: stored.size for part, stored in parts.items()}
-        time = self._time or datetime.now(UTC)
-        parent = base.id if base else None
-        draft.commit = write_commit(
-            draft.batch, Commit(b"", tree.id, parent, number, self._step, time, sizes, self._meta)
-        )
-        if self._validate:
+    def encode(draft: Draft, base: Commit | None, number: int) -> tuple[Draft, Commit]:
+        edit(draft)
+        if extra is not OMITTED:
+            draft.replace(EXTRA, extra)
+        tree, sizes = draft.write_tree()
+        when, base_id = time or datetime.now(UTC), base.id if base else None
+        commit = Commit(b"", tree, base_id, number, step, when, sizes, meta_json)
+        commit = write_commit(draft.batch, commit)
+        if validate:
             from gitstate.core.conversation import require_healthy
 
             advice = "Nothing was saved. Mend it with repair_history(), and save that."
-            require_healthy(draft, draft.commit, self._validate, advice)
-        return draft
+            require_healthy(draft, commit, validate, advice)
+        return draft, commit
+
+    location, encoded = handle.location, None
+    with handle.explaining("save"):
+        agent, programs = handle.cached, save_hooks.executables(str(location.path))
+        repository = agent.repository
+        if not repository.exists():
+            if parent is not None:
+                raise handle.missing()
+            _require_expected(handle, None, expect)
+            # Encode first, so that a refused value leaves no empty repository behind.
+            encoded = encode(Draft(repository.objects), None, 1)
+            handle.create()
+        with writer.writing(repository, location.lock_timeout) as view:
+            head = view.head
+            _require_expected(handle, head, expect)
+            base = head if parent is None else find(repository, view, parent)
+            if view.highest or not encoded:
+                encoded = encode(_draft_on(agent, view, base), base, view.highest + 1)
+            draft, commit = encoded
+            checkpoint = describe(commit)
+            if location.pre_save or programs:
+                proposed = Save(handle.name, checkpoint, partial(read_state, draft, commit))
+                save_hooks.before(location.path, location.pre_save, programs, proposed)
+            handle.note_head(head, commit)  # If the commit is interrupted, it may be either.
+            _commit(agent, view, draft, commit, durable=location.durable)
+            handle.note_head(commit)
+    if location.post_save or programs:
+        load = partial(reading.load, Handle(location, handle.name), checkpoint)
+        saved = Save(handle.name, checkpoint, load)
+        save_hooks.after(location.path, location.post_save, programs, saved)
+    return checkpoint
 
 
-class Saver:
-    """Saves to one repository, and remembers the last state so as to encode only what changes."""
-
-    def __init__(self, repository: Repository) -> None:
-        self.repository = repository
-        self._encoders: dict[str, tuple[Encoder, TreeEntry]] = {}
-        self._last_commit: bytes | None = None
-
-    @property
-    def weight(self) -> int:
-        held = [encoder.weight for encoder, _ in list(self._encoders.values())]
-        return self.repository.weight + sum(held)
-
-    def forget(self) -> None:
-        self._encoders = {}
-
-    def first_draft(self, request: Request) -> Draft:
-        """Needs no repository, so that a refused value leaves none behind."""
-        return request.fill(Draft(self.repository.objects, {}, {}), None, 1)
-
-    def draft(self, view: ReadView, base: Commit | None, request: Request) -> Draft:
-        """Only while holding the lock."""
-        entries = parts_of(view.objects, base)
-        # An encoder skips what it has seen stored, so those objects must still be: either `base`
-        # holds them, or the history does, unchanged since our last save. They are taken out, and
-        # come back only with a commit.
-        remembered, self._encoders = self._encoders, {}
-        is_unchanged = base is not None and base.id == self._last_commit
-        usable = {
-            part: (encoder, entry)
-            for part, (encoder, entry) in remembered.items()
-            if is_unchanged or entries.get(part) == entry
-        }
-        carried = {
-            part: Stored(entry, base.sizes.get(part, 0))
-            for part, entry in entries.items()
-            if base and part != "extra"
-        }
-        draft = Draft(view.objects, carried, {part: pair[0] for part, pair in usable.items()})
-        draft.encoded = {part: pair[1] for part, pair in usable.items()}
-        return request.fill(draft, base, view.highest + 1)
-
-    def commit(self, view: ReadView, draft: Draft, *, durable: bool) -> None:
-        commit = draft.commit
-        changes: dict[str, bytes | None] = {}
-        if commit.parent and commit.parent != view.main:
-            changes = branches.checkout(self.repository, view, view.objects.commit(commit.parent))
-        # Recovery can tell a lost save from another program's work, but not a lost restore.
-        sync = durable or bool(changes)
-        changes |= {refs.tag(commit.step): commit.id, refs.MAIN: commit.id}
-        writer.commit(self.repository, draft.batch.objects, changes, commit.number, sync=sync)
-        self.repository.objects.remember(commit)
-        self._last_commit = commit.id
-        self._encoders = {
-            part: (draft.encoders[part], entry) for part, entry in draft.encoded.items()
-        }
+def _draft_on(agent: OpenAgent, view: ReadView, base: Commit | None) -> Draft:
+    """A draft that holds what `base` carries forward. The caller holds the write lock."""
+    entries = parts_of(view.objects, base)
+    # An encoder skips the objects that it has stored before. So it can be used again only if
+    # they are surely still there: `base` holds them, or nothing has changed since our last save.
+    # The encoders go back to the cache only with a commit.
+    encoders, agent.encoders = agent.encoders, {}
+    if base is None or base.id != agent.last_commit:
+        encoders = {part: pair for part, pair in encoders.items() if entries.get(part) == pair[1]}
+    carried = {
+        part: Stored(entry, base.sizes.get(part, 0))
+        for part, entry in entries.items()
+        if base and PARTS[part].is_carried
+    }
+    return Draft(view.objects, carried, encoders)
 
 
-def checked_name(name: str, what: str) -> str:
-    if not isinstance(name, str) or not name:
-        raise InvalidInputError(f"{what} must be some text, not {name!r}. Any text will do.")
-    if len(name) > _LONGEST_NAME:
-        raise InvalidInputError(
-            f"{what} has {len(name):,} characters, and the limit is {_LONGEST_NAME:,}. Put long "
-            "text in the state instead."
+def _commit(agent: OpenAgent, view: ReadView, draft: Draft, commit: Commit, durable: bool) -> None:
+    repository, changes = agent.repository, dict[str, bytes | None]()
+    if commit.parent and commit.parent != view.main:
+        changes = branches.checkout(repository, view, view.objects.commit(commit.parent))
+    # A save that also restores is always synced. After a power cut, recovery could not tell the
+    # lost restore from another program moving `main`.
+    sync = durable or bool(changes)
+    changes |= {refs.tag(commit.step): commit.id, refs.MAIN: commit.id}
+    writer.commit(repository, draft.batch.objects, changes, commit.number, sync=sync)
+    repository.objects.remember(commit)
+    agent.last_commit, agent.encoders = commit.id, draft.encoders
+
+
+def _require_expected(handle: Handle, head: Commit | None, expect: Expected) -> None:
+    next_step = "Load it and try again."
+    if expect is ANY:
+        return
+    if expect is None:
+        is_expected = handle.has_seen(head) is not False
+        next_step = "Load it and try again, or pass expect=ANY to append all the same."
+    elif isinstance(expect, Checkpoint):
+        is_expected = head is not None and (head.number, head.time) == (expect.number, expect.time)
+    elif type(expect) is int:
+        is_expected = (head.number if head else 0) == expect
+    else:
+        raise InvalidInputError(f"expect is a Checkpoint, a number or ANY, not {expect!r}.")
+    if not is_expected:
+        now = f"is now at @{head.number} {head.step!r}" if head else "now has no checkpoint"
+        raise ConflictError(
+            f"Someone else wrote to {handle.name!r} first: it {now}, and nothing was saved. "
+            + next_step
         )
-    return name if type(name) is str else "".join(name)  # A str enum's own text, not its repr.
 
 
 def _in_utc(time: datetime) -> datetime:
@@ -209,9 +169,9 @@ def _encoded_meta(meta: Mapping[str, Any] | None) -> bytes:
     if meta is not None and not isinstance(meta, Mapping):
         raise InvalidInputError(f"meta must be a dict, not {type(meta).__name__}.")
     encoded = encoding.dumps(dict(meta), root="meta").strip() if meta else b""
-    if len(encoded) > _LARGEST_META:
+    if len(encoded) > _MAX_META_BYTES:
         raise InvalidInputError(
-            f"meta takes {len(encoded):,} bytes, and the limit is {_LARGEST_META:,}. Every `log` "
+            f"meta takes {len(encoded):,} bytes, and the limit is {_MAX_META_BYTES:,}. Every `log` "
             "reads it, so put large values in the memory instead."
         )
     return encoded

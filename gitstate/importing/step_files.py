@@ -16,7 +16,7 @@ from gitstate import encoding
 from gitstate._util.files import explaining_failures
 from gitstate.agent import Agent
 from gitstate.core.checkpoint import Checkpoint, State
-from gitstate.core.saving import checked_name
+from gitstate.core.handle import checked_name
 from gitstate.errors import (
     ConflictError,
     GitStateError,

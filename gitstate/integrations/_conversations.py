@@ -1,19 +1,9 @@
 """What the integrations that keep a list under `memory["messages"]` have in common."""
 
-import sys
-import time
-from collections.abc import Callable, Iterable
-from itertools import islice
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
-from gitstate.agent import Agent
-from gitstate.core.checkpoint import Checkpoint
-from gitstate.core.parts import parts_of
-from gitstate.encoding import LazyValue as Value
-from gitstate.errors import ConflictError, InvalidInputError
-from gitstate.repo.repository import ReadView, Repository
-
-T = TypeVar("T")
+from gitstate import Agent, Checkpoint, InvalidInputError, NotFoundError
 
 KEY = "messages"
 
@@ -36,28 +26,10 @@ def read(agent: Agent) -> tuple[list[Any], Checkpoint | None]:
 
 def read_last(agent: Agent, count: int) -> list[Any]:
     """The newest `count` messages, reading only the segments that hold them."""
-
-    def from_the_end(repository: Repository, view: ReadView) -> list[Any] | None:
-        memory = parts_of(view.objects, view.head).get("memory")
-        found = Value.of(memory, view.objects).child(KEY) if memory else None
-        if found is None or found[1].shape != "list" or found[1].tags:
-            return None
-        items = (item for piece in found[1].pieces()[::-1] for _, item in piece.children()[::-1])
-        return [item.value(plain=True) for item in islice(items, min(count, sys.maxsize))][::-1]
-
-    last = agent._read(from_the_end, may_be_missing=True)
-    return read(agent)[0] if last is None else last  # There are none, or `read` says what is wrong.
-
-
-def retrying(agent: Agent, attempt: Callable[[], T]) -> T:
-    """Repeats a read and the write that depends on it, until nobody has written in between."""
-    deadline = time.monotonic() + agent.store.lock_timeout
-    while True:
-        try:
-            return attempt()
-        except ConflictError:
-            if time.monotonic() > deadline:
-                raise
+    try:
+        return list(agent.get(("memory", KEY), plain=True, last=count))
+    except (NotFoundError, InvalidInputError):
+        return read(agent)[0]  # There are none, or `read` says what is wrong.
 
 
 def step_name(tools: Iterable[object], otherwise: object) -> str:

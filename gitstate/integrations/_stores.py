@@ -2,8 +2,7 @@
 
 import os
 
-from gitstate.errors import InvalidInputError
-from gitstate.store import Store
+from gitstate import InvalidInputError, Store
 
 StoreOrPath = Store | str | os.PathLike[str] | None
 

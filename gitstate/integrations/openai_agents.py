@@ -4,11 +4,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from gitstate._util.threads import in_thread
-from gitstate.agent import ANY
-from gitstate.core import events
-from gitstate.errors import CorruptedSessionError
-from gitstate.integrations._conversations import KEY, read, read_last, retrying, step_name
+from gitstate import ANY, CorruptedSessionError, in_thread
+from gitstate.integrations._conversations import KEY, read, read_last, step_name
 from gitstate.integrations._stores import StoreOrPath, as_store
 
 try:
@@ -30,7 +27,7 @@ _FORMAT = "openai-responses"
 class GitSession:
     """Takes the place of `SQLiteSession`. The session is the store's agent named `session_id`.
 
-    With `repair`, reading a damaged history first mends it, as a checkpoint, and a limit is
+    With `repair`, reading a damaged history first repairs it, as a checkpoint, and a limit is
     stretched where it would part a tool's output from its call.
     """
 
@@ -78,15 +75,15 @@ class GitSession:
     def _exclusively(self, change: Callable[[], T]) -> T:
         # The mutex only spares this object's callers from retrying against each other.
         with self._mutex:
-            return retrying(self.agent, change)
+            return self.agent.retry(change)
 
     def _latest(self, limit: int | None) -> list[Any]:
         if limit is None or limit < 0:  # To SQLiteSession, a negative limit is none.
-            return self._exclusively(self._mended) if self.repair else read(self.agent)[0]
+            return self._exclusively(self._repaired) if self.repair else read(self.agent)[0]
         if not self.repair:
             return read_last(self.agent, limit)
-        items = self._exclusively(self._mended)
-        return items[_whole_start(items, max(len(items) - limit, 0)) :]
+        items = self._exclusively(self._repaired)
+        return items[_complete_start(items, max(len(items) - limit, 0)) :]
 
     def _add(self, items: list[Any]) -> None:
         self.agent.append(_step_of(items), {KEY: items}, expect=ANY)
@@ -103,7 +100,7 @@ class GitSession:
         if read_last(self.agent, 1):
             self.agent.append("clear", set={KEY: []}, expect=ANY)
 
-    def _mended(self) -> list[Any]:
+    def _repaired(self) -> list[Any]:
         from gitstate.transcripts import repair_history
 
         items, checkpoint = read(self.agent)
@@ -120,8 +117,9 @@ class GitSession:
                 "repair", set={KEY: repair.messages}, meta={"faults": codes}, expect=checkpoint
             )
             changes = [str(change) for change in repair.changes]
-            store, cause = self.agent.store.path, ", ".join(codes)
-            events.record(store, "repair", self.agent.name, cause, saved.number, changes=changes)
+            self.agent.store.record_event(
+                "repair", ", ".join(codes), self.agent.name, saved.number, changes=changes
+            )
         return repair.messages
 
 
@@ -147,7 +145,7 @@ def _step_of(items: list[Any]) -> str:
     return step_name(tools, kind)
 
 
-def _whole_start(items: list[Any], start: int) -> int:
+def _complete_start(items: list[Any], start: int) -> int:
     """The nearest index at or before `start` from which no item lacks one that it needs.
 
     Stretching, where shrinking would keep to the limit, is what lets the Runner go on finding its

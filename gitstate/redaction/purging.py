@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import os
 
 from gitstate._util.objects import TreeEntry
-from gitstate.core import events
+from gitstate._util.progress import Progress
+from gitstate.core import events, side_log
+from gitstate.core.handle import Handle
+from gitstate.core.parts import part_name
 from gitstate.errors import ConflictError, InvalidInputError
-from gitstate.redaction import sidefiles
+from gitstate.redaction.reports import PurgeReport
 from gitstate.redaction.scrubbing import PurgedText, Scrubber
-from gitstate.remotes import copies
-from gitstate.remotes.reports import Progress, PurgeReport
 from gitstate.repo import branches, compaction, quarantine, remote_state, rewriting, writer
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.disk import DAMAGED, Disk
@@ -18,13 +19,9 @@ from gitstate.repo.gitobjects import Batch
 from gitstate.repo.pruning import Rewritten
 from gitstate.repo.repository import ReadView
 
-if TYPE_CHECKING:
-    from gitstate.store import Store
-
 
 def purge(
-    store: Store,
-    name: str,
+    handle: Handle,
     secret: str,
     dry_run: bool,
     progress: Progress,
@@ -32,17 +29,15 @@ def purge(
     keep_damaged: bool = False,
 ) -> PurgeReport:
     """Running it again finishes one that was cut short."""
-    text = PurgedText(secret)
+    text, store, name = PurgedText(secret), handle.location, handle.name
     if text.out_of(name) != name:
         raise InvalidInputError(
             "That text is in the agent's own name. Fork the agent to another name, purge the "
             "fork, and delete this one."
         )
-    saver = store._saver(name)
-    repository, disk = saver.repository, saver.repository.disk
-    copies.note_clone(repository, store.lock_timeout)
-    timeout = store.lock_timeout
-    with sidefiles.holding_writes(disk, timeout), writer.writing(repository, timeout) as view:
+    agent, timeout = handle.cached, store.lock_timeout
+    repository, disk = agent.repository, agent.repository.disk
+    with side_log.lock_all(disk, timeout) as side_logs, writer.writing(repository, timeout) as view:
         compaction.require_valid_packs(repository)
         foreign = rewriting.foreign_refs(repository, view)
         movable = {
@@ -55,11 +50,16 @@ def purge(
         new, numbers = _rewritten(view, everything, text, batch, progress)
         replaced = {id for id, commit in new.items() if commit.id != id}
         _require_not_held(view, foreign, movable, replaced, text)
-        writes = sidefiles.purged_writes(disk, Scrubber(text, view.objects, batch))
+        scrubber = Scrubber(text, view.objects, batch)
+        records = {
+            file: [scrubber.json(record) for record in side_log.parse(disk.read(file) or b"")]
+            for file in side_logs
+        }
         damaged = len(disk.names(DAMAGED))
         if not dry_run:
-            sidefiles.replace_writes(disk, writes)
-            saver.forget()
+            for file, purged in records.items():
+                side_log.overwrite(disk, file, side_log.serialize(purged))
+            agent.encoders = {}
             lines = {ref: new[tip].id for ref, tip in view.branches.items()}
             history = Rewritten({new[id].id: new[id] for id in ours}, lines)
             rewriting.replace(repository, view, ours, history, batch.objects, view.highest)
@@ -74,13 +74,13 @@ def purge(
 
     top = Disk(str(store.path))
     if dry_run:
-        logs = [top.read(file) or b"" for file in sidefiles.logs(top)]
+        logs = [top.read(file) or b"" for file in _logs(top)]
         in_events = sum(log.count(known) for log in logs for known in text.spellings)
     else:
         quarantine.sweep(top.root)
-        in_events = sum(rewriting.blot(top, file, text.spellings) for file in sidefiles.logs(top))
+        in_events = sum(rewriting.blot(top, file, text.spellings) for file in _logs(top))
         if numbers:
-            events.record(store.path, "purge", name, f"rewrote {len(numbers)} checkpoints")
+            handle.record("purge", f"rewrote {len(numbers)} checkpoints")
     return PurgeReport(tuple(numbers), text.replacement, in_events, damaged, left_in, dry_run)
 
 
@@ -95,7 +95,7 @@ def _rewritten(
         if len(new) % 50 == 0:
             progress(f"Searching: {len(new):,}/{len(commits):,}")
         parts = view.objects.read_folder(old.tree)
-        growth = {name.partition(".")[0]: scrubber.entry(part)[1] for name, part in parts.items()}
+        growth = {part_name(name): scrubber.entry(part)[1] for name, part in parts.items()}
         commit = old._replace(
             tree=scrubber.entry(TreeEntry(old.tree, True))[0].id,
             step=text.out_of(old.step),
@@ -130,3 +130,10 @@ def _require_not_held(
                 f"{text.out_of(ref)}, which was made with stock git, would keep that text. "
                 "Nothing was changed. Delete it (`git update-ref -d`), and purge again."
             )
+
+
+def _logs(store: Disk) -> list[str]:
+    """The events, the backup hook's log, and what revived agents printed."""
+    revived = () if os.path.islink(store.path("logs")) else store.names("logs")
+    names = [*events.FILES, "push.log", *(f"logs/{n}" for n in revived if n.endswith(".log"))]
+    return [n for n in names if os.path.isfile(store.path(n)) and not os.path.islink(store.path(n))]

@@ -6,11 +6,12 @@ from typing import Any
 from gitstate import encoding
 from gitstate._util.objects import TreeEntry
 from gitstate._util.paths import format_path
+from gitstate._util.progress import Progress
 from gitstate.core.parts import parts_of
 from gitstate.encoding import raw_text
 from gitstate.errors import SecretsFoundError
 from gitstate.redaction import rules
-from gitstate.remotes.reports import Progress, Secret
+from gitstate.redaction.reports import Secret
 from gitstate.repo.commits import Commit
 from gitstate.repo.gitobjects import TREE, tree_rows
 from gitstate.repo.objectstore import ObjectStore

@@ -7,15 +7,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from gitstate._util.progress import Progress
+from gitstate.core.handle import Handle
+from gitstate.core.location import Location
 from gitstate.core.parts import parts_of
 from gitstate.errors import CorruptedStoreError, GitStateError, InvalidInputError, RemoteError
 from gitstate.remotes import address, naming
 from gitstate.remotes.dropped import Dropped
 from gitstate.remotes.merging import Merged, Side, merge
 from gitstate.remotes.naming import Listing
-from gitstate.remotes.reports import Progress
 from gitstate.remotes.transport import RaceError, Remote
 from gitstate.repo import branches, refs, remote_state, writer
 from gitstate.repo.commits import NotACheckpointError
@@ -24,9 +26,6 @@ from gitstate.repo.lock import locked
 from gitstate.repo.quarantine import Arrived
 from gitstate.repo.remote_state import RemoteState
 from gitstate.repo.repository import ReadView, Repository, highest_of
-
-if TYPE_CHECKING:
-    from gitstate.store import Store
 
 T = TypeVar("T")
 
@@ -44,11 +43,10 @@ class Local:
     prefix: str
 
     @classmethod
-    def of(cls, store: Store, name: str, url: str, listing: Listing, whole_store: bool) -> Local:
-        repository = store._saver(name).repository
+    def of(cls, store: Location, name: str, url: str, listing: Listing, whole_store: bool) -> Local:
+        repository = Handle(store, name).repository
         view, record = ReadView(repository.objects, None, {}, 0, b"", None), None
         if repository.exists():
-            note_clone(repository, store.lock_timeout)
             # Under the lock: with a record newer than the view, a push would rewind the remote.
             with writer.writing(repository, store.lock_timeout) as view:
                 record = recorded(repository.disk, url)
@@ -96,12 +94,6 @@ class Local:
         }
         seen = remote_state.sighting(self.repository.disk, theirs.view, theirs.commits, steps)
         return seen._replace(prefix=self.prefix)
-
-
-def note_clone(repository: Repository, timeout: float) -> None:
-    if not repository.view().generation:
-        with writer.exclusive(repository, timeout):
-            remote_state.note_clone(repository, repository.view())
 
 
 def recorded(disk: Disk, url: str) -> RemoteState | None:
@@ -163,7 +155,7 @@ def retrying(attempt: Callable[[list[Local]], T]) -> T:
 
 
 def remote_for(
-    store: Store,
+    store: Location,
     name: str | None,
     url: str | os.PathLike[str] | None,
     timeout: float,
@@ -172,7 +164,7 @@ def remote_for(
 ) -> Remote:
     """At the URL given, else the last one that the agent used, else the store's."""
     if url is None and name is not None:
-        disk = store._saver(name).repository.disk
+        disk = Handle(store, name).repository.disk
         url, origin = remote_state.last_url(disk), remote_state.origin_url(disk)
         if url is None or _is_origin(disk, url):
             url = origin  # With any password that its owner had git keep there.
@@ -186,11 +178,11 @@ def remote_for(
     return Remote(address.parse(url), timeout, progress or (lambda line: None), interactive)
 
 
-def _store_url(store: Store) -> str | None:
+def _store_url(store: Location) -> str | None:
     return remote_state.last_url(Disk(str(store.path / _STORE_RECORDS)))
 
 
-def remember_for_store(store: Store, url: str) -> None:
+def remember_for_store(store: Location, url: str) -> None:
     disk = Disk(str(store.path / _STORE_RECORDS))
     if remote_state.last_url(disk) != url:
         Disk(str(store.path)).make_folder(_STORE_RECORDS)

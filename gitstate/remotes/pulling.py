@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from gitstate.core import events
 from gitstate.core.checkpoint import describe
+from gitstate.core.handle import Handle
+from gitstate.core.location import Location, make_folder
 from gitstate.core.parts import parts_of
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError, RemoteError
 from gitstate.redaction import purging
@@ -20,13 +21,10 @@ from gitstate.remotes.transport import RaceError, Remote
 from gitstate.repo import packing, refs, remote_state, rewriting, writer
 from gitstate.repo.quarantine import Arrived, Quarantine, quarantine
 
-if TYPE_CHECKING:
-    from gitstate.store import Store
-
 _logger = logging.getLogger("gitstate")
 
 
-def pull(store: Store, name: str | None, remote: Remote, missing_ok: bool) -> list[PullReport]:
+def pull(store: Location, name: str | None, remote: Remote, missing_ok: bool) -> list[PullReport]:
     """One agent, or with no name all that the remote has. Each is taken in whole or not at all."""
     done: dict[str, PullReport] = {}
     purged = Counter[str]()
@@ -51,7 +49,7 @@ def pull(store: Store, name: str | None, remote: Remote, missing_ok: bool) -> li
                 behind.append(local)
         if not behind:
             return
-        store._make_folder()
+        make_folder(store)
         with quarantine(str(store.path)) as place:
             lenders = {a.repository.disk: a.view.objects for a in behind if a.view.main}
             place.borrow(lenders)
@@ -99,7 +97,7 @@ def _absent(url: str, name: str | None, listing: Listing) -> AgentNotFoundError:
     )
 
 
-def _unchanged(store: Store, local: Local, url: str, is_missing: bool) -> PullReport:
+def _unchanged(store: Location, local: Local, url: str, is_missing: bool) -> PullReport:
     repository, head = local.repository, local.view.head
     if head and remote_state.last_url(repository.disk) != url:
         with writer.exclusive(repository, store.lock_timeout):
@@ -108,7 +106,12 @@ def _unchanged(store: Store, local: Local, url: str, is_missing: bool) -> PullRe
 
 
 def _take_in(
-    store: Store, local: Local, url: str, arrived: Arrived, fetched: Listing, purged: Counter[str]
+    store: Location,
+    local: Local,
+    url: str,
+    arrived: Arrived,
+    fetched: Listing,
+    purged: Counter[str],
 ) -> PullReport:
     """`purged` counts, by agent, the checkpoints that an earlier attempt has already replaced."""
     repository, name = local.repository, local.name
@@ -132,7 +135,7 @@ def _take_in(
     seen = local.sighting(theirs, fetched)
 
     if not repository.exists():
-        store._create(name)
+        Handle(store, name).create()
     with writer.writing(repository, store.lock_timeout) as view:
         if copies.recorded(repository.disk, url) != local.record or local.was_rewritten:
             raise RaceError(f"Others kept pruning, pushing or pulling {name!r}. Pull again.")
@@ -171,12 +174,14 @@ def _take_in(
     return PullReport(name, url, head, received, dropped, is_changed, rival)
 
 
-def _purge(store: Store, name: str, texts: list[str]) -> bool:
+def _purge(store: Location, name: str, texts: list[str]) -> bool:
     """Whether any checkpoint held one. Damaged files stay: no one here asked to lose them."""
     rewritten: list[int] = []
     for text in texts:
         try:
-            report = purging.purge(store, name, text, False, lambda _: None, keep_damaged=True)
+            report = purging.purge(
+                Handle(store, name), text, False, lambda _: None, keep_damaged=True
+            )
             rewritten += report.checkpoints
         except (ConflictError, InvalidInputError) as error:
             _logger.warning("%r may still hold a text that was purged elsewhere. %s", name, error)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from gitstate.core import events
+from gitstate.core import agents, events
 from gitstate.core.checkpoint import describe
+from gitstate.core.handle import Handle
+from gitstate.core.location import Location
 from gitstate.core.save_hooks import INSIDE_A_HOOK
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError
 from gitstate.redaction import secret_gate
@@ -25,9 +26,6 @@ from gitstate.repo.quarantine import Arrived, Quarantine, quarantine
 from gitstate.repo.remote_state import RemoteState, mark
 from gitstate.repo.repository import ReadView
 
-if TYPE_CHECKING:
-    from gitstate.store import Store
-
 # A server lists and walks all its refs on every push. Tags can be rebuilt, so it gets only some.
 _MOST_TAGS = 100
 
@@ -41,9 +39,11 @@ class _Plan:
     updates: list[Update]
 
 
-def push(store: Store, name: str | None, remote: Remote, allow_secrets: bool) -> list[PushReport]:
+def push(
+    store: Location, name: str | None, remote: Remote, allow_secrets: bool
+) -> list[PushReport]:
     """One agent, or with no name all of them, in one atomic push."""
-    names = store.agents() if name is None else [name]
+    names = agents.names(store) if name is None else [name]
     if not names:
         raise AgentNotFoundError(
             f"There is no agent in {store.path}. Save a checkpoint first, or choose another store."
@@ -61,7 +61,7 @@ def push(store: Store, name: str | None, remote: Remote, allow_secrets: bool) ->
                 _require_not_one_agents(remote, place, listing)
             read += [Local.of(store, each, remote.url, listing, name is None) for each in names]
             if empty := [local.name for local in read if not local.view.main]:
-                raise store._missing(empty[0])
+                raise Handle(store, empty[0]).missing()
             held = _held_by_remote(remote, place, listing, read)
             batch = Batch()
             plans = [_plan(local, held[local.name], listing, batch) for local in read]
@@ -110,13 +110,11 @@ def _note_drops(
 
 
 def _held_by_remote(
-    remote: Remote, place: Quarantine, listing: Listing, agents: list[Local]
+    remote: Remote, place: Quarantine, listing: Listing, read: list[Local]
 ) -> dict[str, RemoteState]:
     """What the remote has of each agent. Raises a conflict if that is anything that we lack."""
-    held = {
-        local.name: local.seen if local.has_seen(listing) else RemoteState() for local in agents
-    }
-    moved = [a for a in agents if listing.branches(a.prefix) and not held[a.name].branches]
+    held = {local.name: local.seen if local.has_seen(listing) else RemoteState() for local in read}
+    moved = [a for a in read if listing.branches(a.prefix) and not held[a.name].branches]
     if not moved:
         return held
     place.borrow(local.repository.disk for local in moved)
@@ -223,7 +221,7 @@ def _tags(
     return tags | {name: current[name] for name in added}
 
 
-def _record(store: Store, url: str, plan: _Plan) -> PushReport:
+def _record(store: Location, url: str, plan: _Plan) -> PushReport:
     local, repository = plan.local, plan.local.repository
     if plan.after != local.record or remote_state.last_url(repository.disk) != url:
         with writer.exclusive(repository, store.lock_timeout):

@@ -1,13 +1,8 @@
-"""What a push, a pull and a purge tell their callers."""
+"""What a push and a pull tell their callers."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 from gitstate.core.checkpoint import Checkpoint
-
-Progress: TypeAlias = Callable[[str], None]
-"""Is told what is going on, in a line for a person. An empty one means that git may ask them."""
 
 
 @dataclass(frozen=True)
@@ -39,29 +34,3 @@ class PullReport:
     """If both sides had moved on, the remote's tip, which is kept but is not live."""
     missing: bool = False
     """Whether the remote lacks the agent."""
-
-
-@dataclass(frozen=True)
-class PurgeReport:
-    checkpoints: tuple[int, ...]
-    """The numbers of those that held the text."""
-    replacement: str
-    events: int
-    """How many times the store's events and logs held it."""
-    damaged_files: int
-    """How many files that had been set aside as unreadable were removed. They can't be searched."""
-    left_in: tuple[str, ...]
-    """Files in the repository that still hold the text, and that gitstate did not write."""
-    dry_run: bool
-
-
-@dataclass(frozen=True)
-class Secret:
-    """Something that looks like a credential, where it first appears. It holds no usable part."""
-
-    agent: str
-    checkpoint: int
-    path: tuple[Any, ...]
-    """Starts with "memory", "decisions", "extra", "meta" or "step"."""
-    kind: str
-    masked: str

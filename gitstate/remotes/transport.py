@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from gitstate._util.progress import Progress
 from gitstate.errors import InvalidInputError, RemoteError
 from gitstate.remotes import process
 from gitstate.remotes.address import Address
-from gitstate.remotes.reports import Progress
 from gitstate.repo.quarantine import Quarantine, Settings
 
 _NAME = "gitstate-remote"

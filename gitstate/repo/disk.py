@@ -165,10 +165,12 @@ class Disk:
         finally:
             os.close(descriptor)
 
-    def publish(self, name: str, data: bytes, *, sync: bool = False) -> None:
+    def publish(
+        self, name: str, data: bytes, *, sync: bool = False, temporary: str = TEMPORARY
+    ) -> None:
         """Replaces a file atomically."""
-        self.create(TEMPORARY, [data], sync=sync)
-        self.move(TEMPORARY, name)
+        self.create(temporary, [data], sync=sync)
+        self.move(temporary, name)
         if sync:
             self.sync_folder(name.rpartition("/")[0])
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gitstate._util.files import explaining_failures
-from gitstate.core import events
 from gitstate.core.checkpoint import Checkpoint, Ref
 from gitstate.errors import (
     ConflictError,
@@ -345,4 +344,4 @@ class SessionManager:
         if saved:
             details["saved"] = saved.number
         number = checkpoint.number if checkpoint else None
-        events.record(self.store.path, kind, self.agent.name, cause, number, **details)
+        self.store.record_event(kind, cause, self.agent.name, number, **details)

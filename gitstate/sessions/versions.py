@@ -10,13 +10,14 @@ from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from typing import Any
 
-from gitstate.agent import Agent
+from gitstate.agent import Agent, handle_of
+from gitstate.core import restoring, saving
 from gitstate.core.checkpoint import Checkpoint, Ref, find
+from gitstate.core.draft import Draft
 from gitstate.core.parts import parts_of
 from gitstate.encoding import raw_text
 from gitstate.encoding.cuts import chunks_of
 from gitstate.errors import InvalidInputError, NotFoundError
-from gitstate.repo import branches, writer
 from gitstate.repo.gitobjects import BLOB, object_id
 from gitstate.repo.repository import ReadView, Repository
 from gitstate.sessions.files import PRIVATE, Content
@@ -45,20 +46,18 @@ def save(
     meta = {**meta, "bytes": len(data), "sha256": digest.hexdigest(), "mode": content.mode}
 
     if has_prefix and known.get("text") and isinstance(more := _storable(data[length:]), str):
-        return agent._append_text(step, {"content": more}, {**meta, "text": True}, head)
+        return _append_text(agent, step, {"content": more}, {**meta, "text": True}, head)
     value = _storable(data)
     meta["text"] = isinstance(value, str)
     if has_prefix and not known.get("text") and not meta["text"]:
-        return agent._append_text(step, {"content": data[length:]}, meta, head)
+        return _append_text(agent, step, {"content": data[length:]}, meta, head)
     return agent.save(step, {"content": value}, meta=meta, expect=head or 0)
 
 
 def return_to(agent: Agent, checkpoint: Checkpoint) -> None:
     """A restore that logs no event, for a caller that logs its own."""
-    with agent._writing("recover") as (repository, view):
-        target = find(repository, view, checkpoint)
-        if target.id != view.main:
-            writer.commit(repository, {}, branches.checkout(repository, view, target), view.highest)
+    with handle_of(agent).writing("recover") as (repository, view):
+        restoring.move_main(repository, view, find(repository, view, checkpoint))
 
 
 def mark_reset(agent: Agent) -> Checkpoint:
@@ -90,6 +89,21 @@ def read(agent: Agent, ref: Ref | None) -> Content:
     return Content(data, mode if type(mode) is int else PRIVATE)
 
 
+def _append_text(
+    agent: Agent,
+    step: str,
+    more: Mapping[str, str | bytes],
+    meta: Mapping[str, Any],
+    head: Checkpoint | None,
+) -> Checkpoint:
+    """`Agent.append` refuses text, which there is more often a mistake for `set`."""
+
+    def edit(draft: Draft) -> None:
+        draft.extend("memory", more)
+
+    return saving.save(handle_of(agent), step, edit, head or 0, saving.Options(meta))
+
+
 def _holds(agent: Agent, checkpoint: Checkpoint, data: bytes) -> bool:
     def chunk_ids(repository: Repository, view: ReadView) -> list[bytes]:
         source = view.objects
@@ -99,7 +113,7 @@ def _holds(agent: Agent, checkpoint: Checkpoint, data: bytes) -> bool:
                 return list(raw_text.chunks(source, content))
         return []
 
-    if ids := agent._read(chunk_ids):
+    if ids := handle_of(agent).read(chunk_ids):
         return ids == [object_id(BLOB, chunk) for chunk in chunks_of(data)]
     return read(agent, checkpoint).data == data
 

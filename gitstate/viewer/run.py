@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gitstate import encoding
+from gitstate.agent import handle_of
 from gitstate.core.checkpoint import describe
 from gitstate.core.parts import parts_of
 from gitstate.encoding.deserializing import parse, reporting_damage
@@ -31,7 +32,9 @@ _SNAPSHOT_KEYS = {"bytes", "sha256", "mode", "text"}
 
 def read_run(agent: "Agent", check_every_step: bool, progress: Progress) -> dict[str, Any]:
     with collector_paused():
-        steps, head, conversations = agent._read(lambda _, view: _read_steps(view, progress))
+        steps, head, conversations = handle_of(agent).read(
+            lambda _, view: _read_steps(view, progress)
+        )
     parents = {step["parent"] for step in steps}
     tips = {
         step["conversation"] for at, step in enumerate(steps) if at not in parents or at == head

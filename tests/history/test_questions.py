@@ -11,6 +11,7 @@ import pytest
 
 from gitstate import InvalidInputError, NotFoundError, Store
 from gitstate._util.paths import format_path
+from gitstate.agent import handle_of
 from gitstate.encoding.cuts import chunks_of
 from gitstate.history.predicates import bad_if_contains
 from gitstate.repo.objectstore import ObjectStore
@@ -159,7 +160,7 @@ def test_grep_finds_text_across_chunks_and_their_groups(agent):
     chunks = chunks_of(data)
     assert len(chunks) > 100
     ends = [sum(map(len, chunks[:count])) for count in range(1, len(chunks))]
-    from_root = agent._read(lambda repository, view: _first_group_size(view))
+    from_root = handle_of(agent).read(lambda repository, view: _first_group_size(view))
     for end in (ends[0], ends[from_root - 1], ends[-1]):
         assert numbers(agent.log(grep=data[end - 9 : end + 4].decode())) == [2]
     assert numbers(agent.log(grep=data[ends[1] - 9 : ends[4] + 4].decode())) == [2]

@@ -12,6 +12,7 @@ sdk = pytest.importorskip("claude_agent_sdk")
 from claude_agent_sdk.testing import run_session_store_conformance  # noqa: E402
 
 from gitstate import InvalidInputError, Store, UnstorableValueError, check_history  # noqa: E402
+from gitstate.agent import handle_of  # noqa: E402
 from gitstate.encoding.reading import Reader  # noqa: E402
 from gitstate.integrations.claude import GitSessionStore  # noqa: E402
 from gitstate.repo import writer  # noqa: E402
@@ -172,7 +173,7 @@ async def test_a_waiting_append_leaves_the_loop_free_and_one_cancelled_is_droppe
     locked, release = threading.Event(), threading.Event()
 
     def hold():
-        with writer.writing(store.agent(sessions.agent(KEY).name)._repository, 30):
+        with writer.writing(handle_of(store.agent(sessions.agent(KEY).name)).repository, 30):
             locked.set()
             release.wait()
 

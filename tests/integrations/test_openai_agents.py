@@ -14,6 +14,7 @@ from agents.memory import Session, SessionSettings
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from gitstate import InvalidInputError, Store, UnstorableValueError, check_history
+from gitstate.agent import handle_of
 from gitstate.encoding.reading import Reader
 from gitstate.integrations.openai_agents import GitSession
 from gitstate.repo import writer
@@ -276,7 +277,7 @@ async def test_a_waiting_write_leaves_the_loop_free_and_a_cancelled_one_is_whole
     locked, release = threading.Event(), threading.Event()
 
     def hold():
-        with writer.writing(store.agent("chat")._repository, 30):
+        with writer.writing(handle_of(store.agent("chat")).repository, 30):
             locked.set()
             release.wait()
 

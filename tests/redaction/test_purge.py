@@ -10,7 +10,7 @@ from typing import Annotated
 import pytest
 
 from gitstate import ConflictError, InvalidInputError, Store
-from gitstate.core import events
+from gitstate.agent import handle_of
 from gitstate.repo import compaction, rewriting
 from tests.remotes.support import (
     across_a_cut,
@@ -59,7 +59,7 @@ def test_the_text_goes_from_every_place(here, secret):
     here.save("pruned", [secret, "only here"])
     here.save("last", state(secret))
     here.prune(drop="pruned")
-    events.record(here.store.path, "note", here.name, f"saw {secret}")
+    here.store.record_event("note", f"saw {secret}", here.name)
     for name in ("gitstate/damaged/old", "gitstate/tmp-pack", "objects/pack/tmp_pack_1"):
         (here.path / name).parent.mkdir(exist_ok=True)
         (here.path / name).write_text(secret)
@@ -194,7 +194,7 @@ def test_a_purge_reaches_the_saves_that_carried_the_text_forward(
     here.push(remote)
     there.pull(remote)
     save(there, "c")
-    events.record(there.store.path, "note", there.name, f"saw {secret}")
+    there.store.record_event("note", f"saw {secret}", there.name)
     marker, second_marker = here.purge(secret).replacement, here.purge(other).replacement
     first, second = (here, there) if purger_pushes_first else (there, here)
     first.push()
@@ -215,7 +215,7 @@ def test_a_purge_reaches_the_saves_that_carried_the_text_forward(
 def test_retired_files_and_logs_are_purged(here):
     for number in range(6):
         here.save("a", [number, SECRET])
-    with here._writing("fold") as (repository, _):
+    with handle_of(here).writing("fold") as (repository, _):
         compaction.compact(repository)
     assert any((here.path / "gitstate/spares").iterdir())
     (here.store.path / "logs").mkdir()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from gitstate.errors import InvalidInputError
+from gitstate import InvalidInputError
 
 # A project key starts with a dash, and a command line would take such a name for an option.
 _PREFIX = "claude"

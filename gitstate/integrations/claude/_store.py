@@ -1,13 +1,13 @@
 """The SDK's `SessionStore` protocol, over one agent for each transcript."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import anyio.to_thread
+from cachetools import LRUCache
 from claude_agent_sdk import (
     SessionKey,
     SessionListSubkeysKey,
@@ -16,20 +16,16 @@ from claude_agent_sdk import (
     SessionSummaryEntry,
 )
 
-from gitstate._util.files import explaining_failures
-from gitstate.agent import Agent
-from gitstate.core.checkpoint import Checkpoint
-from gitstate.errors import AgentNotFoundError, InvalidInputError
+from gitstate import Agent, AgentNotFoundError, Checkpoint, InvalidInputError
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations.claude import _keys
 from gitstate.integrations.claude._queue import JobQueue
 from gitstate.integrations.claude._transcript import Transcript, milliseconds, summary
-from gitstate.repo import layout
 
 T = TypeVar("T")
 
-# A transcript that is forgotten is read once more at its next append.
-_MOST_REMEMBERED = 256
+# A transcript that leaves the cache is read again at its next append.
+_MAX_CACHED = 256
 
 
 class GitSessionStore:
@@ -38,7 +34,7 @@ class GitSessionStore:
     def __init__(self, store: StoreOrPath = None) -> None:
         self.store = as_store(store)
         self._mutex = threading.Lock()
-        self._transcripts: OrderedDict[str, Transcript] = OrderedDict()
+        self._transcripts: LRUCache[str, Transcript] = LRUCache(_MAX_CACHED)
         self._queues: WeakValueDictionary[str, JobQueue] = WeakValueDictionary()
 
     def __repr__(self) -> str:
@@ -90,10 +86,7 @@ class GitSessionStore:
     async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:
         """The subpaths of a session, such as its subagents' transcripts."""
         session = _keys.session_name(key)
-        return await self._in_order(
-            key,
-            lambda: [path for path in self._below(session) if f"{session}/{path}" in self.store],
-        )
+        return await self._in_order(key, lambda: self._below(session))
 
     async def delete(self, key: SessionKey) -> None:
         """Removes a transcript and all its checkpoints for good; a main one takes its subpaths."""
@@ -120,17 +113,10 @@ class GitSessionStore:
     def _transcript(self, key: SessionKey) -> Transcript:
         agent = self.agent(key)
         with self._mutex:
-            transcript = self._transcripts.pop(agent.name, None) or Transcript(agent, key.copy())
-            self._transcripts[agent.name] = transcript
-            if len(self._transcripts) > _MOST_REMEMBERED:
-                self._transcripts.popitem(last=False)
-        return transcript
+            return self._transcripts.setdefault(agent.name, Transcript(agent, key.copy()))
 
     def _below(self, name: str) -> list[str]:
-        # `Store.agents` would open every other project's repositories too.
-        with explaining_failures(f"list the sessions in {self.store.path}"):
-            names = layout.agent_names(str(self.store.path))
-        return [other[len(name) + 1 :] for other in names if other.startswith(f"{name}/")]
+        return [other.removeprefix(f"{name}/") for other in self.store.agents(f"{name}/")]
 
     def _sessions(self, project_key: str) -> Iterator[tuple[SessionKey, Checkpoint]]:
         for rest in self._below(_keys.project_name(project_key)):

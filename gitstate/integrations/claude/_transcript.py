@@ -6,12 +6,9 @@ from typing import Any
 
 from claude_agent_sdk import SessionKey, SessionSummaryEntry, fold_session_summary
 
-from gitstate.agent import Agent
-from gitstate.core.checkpoint import Checkpoint
-from gitstate.core.saving import OMITTED
-from gitstate.errors import NotFoundError
-from gitstate.integrations._conversations import KEY, read, retrying, step_name
-from gitstate.integrations.claude._ledger import Ledger
+from gitstate import Agent, Checkpoint, NotFoundError
+from gitstate.integrations._conversations import KEY, read, step_name
+from gitstate.integrations.claude._seen_entries import SeenEntries
 
 _SUMMARY = "summary"
 
@@ -22,29 +19,29 @@ class Transcript:
     def __init__(self, agent: Agent, key: SessionKey) -> None:
         self._agent = agent
         self._key = key
-        self._known: tuple[Ledger, Checkpoint | None] = Ledger(), None
+        self._known: tuple[SeenEntries, Checkpoint | None] = SeenEntries(), None
 
     def load(self) -> list[Any] | None:
         entries, checkpoint = read(self._agent)
-        self._known = Ledger(entries), checkpoint
+        self._known = SeenEntries(entries), checkpoint
         return entries if checkpoint else None
 
     def append(self, batch: list[Any]) -> None:
-        retrying(self._agent, lambda: self._append(batch))
+        self._agent.retry(lambda: self._append(batch))
 
     def _append(self, batch: list[Any]) -> None:
-        ledger, head = self._catch_up()
-        fresh = ledger.unseen(batch)
+        seen, head = self._catch_up()
+        fresh = seen.unseen(batch)
         if not fresh:
             return
-        extra: Any = OMITTED
+        options: dict[str, Any] = {}
         if self._key.get("subpath") is None:
             before = summary(self._agent, self._key, head) if head else None
-            extra = {_SUMMARY: fold_session_summary(before, self._key, fresh)["data"]}
-        saved = self._agent.append(_step_of(fresh), {KEY: fresh}, extra=extra, expect=head or 0)
+            options["extra"] = {_SUMMARY: fold_session_summary(before, self._key, fresh)["data"]}
+        saved = self._agent.append(_step_of(fresh), {KEY: fresh}, expect=head or 0, **options)
         self._advance(fresh, saved)
 
-    def _catch_up(self) -> tuple[Ledger, Checkpoint | None]:
+    def _catch_up(self) -> tuple[SeenEntries, Checkpoint | None]:
         head, known = self._agent.head, self._known[1]
         if head != known:
             added = self._added(known, head) if known and head else None
@@ -55,10 +52,10 @@ class Transcript:
         return self._known
 
     def _advance(self, added: list[Any], checkpoint: Checkpoint | None) -> None:
-        # Taken out meanwhile, so that a failure can't leave it ahead of its checkpoint.
-        (ledger, _), self._known = self._known, (Ledger(), None)
-        ledger.extend(added)
-        self._known = ledger, checkpoint
+        # Forget it first, so that a failure can't leave it ahead of its checkpoint.
+        (seen, _), self._known = self._known, (SeenEntries(), None)
+        seen.extend(added)
+        self._known = seen, checkpoint
 
     def _added(self, old: Checkpoint, new: Checkpoint) -> list[Any] | None:
         """What others appended, at the cost of the change. None if they did anything else."""

@@ -8,10 +8,8 @@ from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver
 
-from gitstate.agent import Agent
-from gitstate.errors import ConflictError
-from gitstate.integrations.langgraph.history import CommitInfo
-from gitstate.integrations.langgraph.internals import NEEDS, keep_record
+from gitstate import Agent, ConflictError
+from gitstate.integrations.langgraph.history import NEEDS, CommitInfo
 from gitstate.integrations.langgraph.pending import Write
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import config_of
@@ -60,7 +58,7 @@ def _copy_commit(
         return [numbers[number] for number in old if number in numbers]
 
     commit = source.checkpoint(entry.number)
-    state = source.load(commit, plain=True, unknown=keep_record)
+    state = source.load(commit, plain=True, unknown=lambda record: record)
     lasting = {ns: numbers[number] for ns, number in entry.lasting.items() if number in numbers}
     meta = replace(entry, left=renumbered(entry.left), lasting=lasting).as_meta()
     if needs := renumbered(commit.meta.get(NEEDS, ())):

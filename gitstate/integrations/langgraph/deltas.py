@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import convert_to_messages
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from gitstate.encoding import Record
+from gitstate import Record
 from gitstate.integrations.langgraph.values import Codec
 
 _REMOVE_ALL = "__remove_all__"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from gitstate.encoding import Record
+from gitstate import Record
 from gitstate.integrations.langgraph.pending import Write
 
 SENDS = "__pregel_tasks"

@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from gitstate.errors import InvalidInputError
+from gitstate import InvalidInputError
 from gitstate.integrations.langgraph import deltas, display
 from gitstate.integrations.langgraph.history import CommitInfo
 from gitstate.integrations.langgraph.lists import ListEncoder

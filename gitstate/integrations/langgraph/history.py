@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from gitstate.agent import Agent
-from gitstate.core.checkpoint import Checkpoint
-from gitstate.errors import CheckpointNotFoundError, UnsupportedFormatError
+from gitstate import Agent, Checkpoint, CheckpointNotFoundError, UnsupportedFormatError
 from gitstate.integrations.langgraph.pending import Key
 
 META_KEY = "langgraph"
+NEEDS = "gitstate.needs"
+"""The key in `meta` that lists the checkpoints that a prune must keep with this one."""
 FORMAT = 1
 ROOT = ""
 

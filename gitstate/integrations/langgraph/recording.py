@@ -13,9 +13,8 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
-from gitstate.agent import Agent
-from gitstate.core.checkpoint import Checkpoint as Commit
-from gitstate.errors import ConflictError, NotFoundError
+from gitstate import Agent, ConflictError, NotFoundError
+from gitstate import Checkpoint as Commit
 from gitstate.integrations.langgraph import display, repairs
 from gitstate.integrations.langgraph.forms import (
     Saved,
@@ -30,12 +29,12 @@ from gitstate.integrations.langgraph.history import (
     CHECKPOINT,
     FOREIGN,
     LINK,
+    NEEDS,
     ROOT,
     WRITES,
     CommitInfo,
     History,
 )
-from gitstate.integrations.langgraph.internals import NEEDS
 from gitstate.integrations.langgraph.lists import ListEncoder
 from gitstate.integrations.langgraph.pending import Key, Write, settled
 from gitstate.integrations.langgraph.thread import Thread

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import messages_from_dict
 
-from gitstate.core.checkpoint import Checkpoint
+from gitstate import Checkpoint
 from gitstate.integrations.langgraph.deltas import is_message
 from gitstate.integrations.langgraph.history import FOREIGN, CommitInfo
 from gitstate.integrations.langgraph.values import Codec

@@ -5,12 +5,12 @@ from __future__ import annotations
 import builtins
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, Self
 
+from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     BaseCheckpointSaver,
@@ -24,8 +24,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from gitstate._util.threads import in_thread
-from gitstate.errors import AgentNotFoundError, InvalidInputError
+from gitstate import AgentNotFoundError, InvalidInputError, Store, in_thread
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations.langgraph import copying, upkeep
 from gitstate.integrations.langgraph.history import ROOT, CommitInfo, History
@@ -33,10 +32,9 @@ from gitstate.integrations.langgraph.pending import Key
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import Thread, config_of
 from gitstate.integrations.langgraph.values import Codec
-from gitstate.store import Store
 
-# What is remembered of a thread only saves time, and includes its last state.
-_MOST_THREADS_REMEMBERED = 128
+# The cache only saves time. Each thread in it holds its last state in memory.
+_MAX_CACHED_THREADS = 128
 
 
 class GitSaver(BaseCheckpointSaver[Any]):
@@ -189,7 +187,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
 
     def close(self) -> None:
         """Packs what was written, and frees memory. Optional, and the saver stays usable."""
-        self._threads.start_afresh()
+        self._threads.clear()
         self.store.close()
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -283,14 +281,14 @@ class _Threads:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.start_afresh()
+        self.clear()
 
     def __reduce__(self) -> tuple[type[Self], tuple[Store]]:
         return type(self), (self._store,)
 
-    def start_afresh(self) -> None:
+    def clear(self) -> None:
         self._mutex = threading.Lock()
-        self._recent: OrderedDict[str, Recorder] = OrderedDict()
+        self._recent: LRUCache[str, Recorder] = LRUCache(_MAX_CACHED_THREADS)
         self._pid = os.getpid()
 
     def get(self, thread_id: object) -> Recorder:
@@ -299,14 +297,12 @@ class _Threads:
                 'GitSaver needs a thread_id: pass {"configurable": {"thread_id": "some-name"}}.'
             )
         if self._pid != os.getpid():
-            self.start_afresh()  # The parent's threads may have held our locks at the fork.
+            self.clear()  # The parent's threads may have held our locks at the fork.
         name = str(thread_id)
         with self._mutex:
-            thread = self._recent.pop(name, None) or Recorder(self._store.agent(name))
-            self._recent[name] = thread
-            if len(self._recent) > _MOST_THREADS_REMEMBERED:
-                self._recent.popitem(last=False)
-            return thread
+            if name not in self._recent:
+                self._recent[name] = Recorder(self._store.agent(name))
+            return self._recent[name]
 
     def forget(self, name: str) -> None:
         with self._mutex:

@@ -14,15 +14,14 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from gitstate.agent import Agent
-from gitstate.errors import (
+from gitstate import (
+    Agent,
     CheckpointNotFoundError,
     ConflictError,
     NotFoundError,
     PrunedError,
 )
 from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, ROOT, CommitInfo, History
-from gitstate.integrations.langgraph.internals import SideFile, keep_record
 from gitstate.integrations.langgraph.pending import Key, Pending, Write, settled
 from gitstate.integrations.langgraph.values import Codec
 
@@ -44,8 +43,8 @@ class Thread:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self._mutex = threading.RLock()
-        self._file = SideFile(agent, "langgraph-writes")
-        self.pending = Pending(self._file)
+        self._log = agent.side_log("langgraph")
+        self.pending = Pending(self._log)
         self.history = History(agent, None)
 
     @property
@@ -66,7 +65,7 @@ class Thread:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        with self._mutex, self._file.locked():
+        with self._mutex, self._log.locked():
             self.refresh()
             yield
 
@@ -116,7 +115,7 @@ class Thread:
         return None
 
     def stored(self, path: tuple[str, ...], number: int) -> Any:
-        return self.agent.get(path, number, plain=True, unknown=keep_record)
+        return self.agent.get(path, number, plain=True, unknown=lambda record: record)
 
     def stored_values(self, entry: CommitInfo) -> tuple[dict[str, Any], dict[str, Any]]:
         """A checkpoint's channels, with the readable views of those it replays, and its `extra`."""

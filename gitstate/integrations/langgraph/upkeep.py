@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Collection
 
-from gitstate.core.checkpoint import Checkpoint
+from gitstate import Checkpoint
 from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, CommitInfo, History
-from gitstate.integrations.langgraph.internals import drop_exactly
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.repairs import below_repairs, is_repair
 from gitstate.integrations.langgraph.values import Codec
@@ -97,7 +96,7 @@ def _drop(thread: Recorder, doomed: set[int]) -> None:
             thread.link([], empty=True)
     gone = {e.key for e in entries if e.kind == CHECKPOINT} - {entry.key for entry in left}
     thread.pending.remove(gone)
-    drop_exactly(agent, doomed)
+    agent.prune(drop=doomed, force=True)
 
     # The commit that tied a fork to the line that it left may be among those dropped.
     thread.forget()

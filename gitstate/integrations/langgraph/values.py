@@ -13,7 +13,7 @@ import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from gitstate.encoding import Record
+from gitstate import Record
 
 _EXTENSION = "langgraph:extension"
 _SERIALIZED = "langgraph:serialized"

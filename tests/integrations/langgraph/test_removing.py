@@ -9,7 +9,6 @@ from gitstate.errors import (
     PrunedError,
 )
 from gitstate.integrations.langgraph import GitSaver
-from gitstate.integrations.langgraph.internals import drop_exactly
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, ask, chain, history_of, question, say
 from tests.integrations.langgraph.support import command, in_run, put, steps
@@ -58,7 +57,7 @@ def test_a_prune_keeps_what_subgraphs_need(saver, agent, by, durability):
 def test_a_broken_delta_chain_is_an_error_not_an_empty_list(saver, agent):
     graph = graphs.abc(saver, graphs.DeltaLog)
     graph.invoke({"log": []}, THREAD)
-    drop_exactly(agent, {3})
+    agent.prune(drop={3}, force=True)
     with pytest.raises(PrunedError, match="'log' of thread 't' can't be rebuilt"):
         graph.get_state(THREAD)
 

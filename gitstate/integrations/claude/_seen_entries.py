@@ -5,26 +5,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from gitstate import encoding
-
-_Mark = str | bytes
+_Identity = str | bytes
 """An entry's uuid; where it has none, a digest of it."""
 
 
-class Ledger:
+class SeenEntries:
     def __init__(self, entries: Iterable[Any] = ()) -> None:
-        self._marks: list[_Mark] = []
-        self._places: dict[_Mark | None, int] = {}
+        self._identities: list[_Identity] = []
+        self._positions: dict[_Identity | None, int] = {}
         self.extend(entries)
 
     def __len__(self) -> int:
-        return len(self._marks)
+        return len(self._identities)
 
     def extend(self, entries: Iterable[Any]) -> None:
         for entry in entries:
             if uuid := _uuid(entry):
-                self._places.setdefault(uuid, len(self._marks))
-            self._marks.append(uuid or _digest(entry))
+                self._positions.setdefault(uuid, len(self._identities))
+            self._identities.append(uuid or _digest(entry))
 
     def unseen(self, batch: Sequence[Any]) -> list[Any]:
         """The entries of the batch that are not stored yet."""
@@ -36,7 +34,7 @@ class Ledger:
             start, end = end, end + len(run)
             if has_uuid:
                 for entry in run:
-                    if (uuid := _uuid(entry)) not in self._places and uuid not in taken:
+                    if (uuid := _uuid(entry)) not in self._positions and uuid not in taken:
                         taken.add(uuid)
                         fresh.append(entry)
             else:
@@ -51,14 +49,14 @@ class Ledger:
         Such an entry (a title, a tag) may rightly recur. It is a replay only if it comes beside
         a stored entry, and the transcript already has it on that side of that entry.
         """
-        left, right = self._places.get(before), self._places.get(after)
+        left, right = self._positions.get(before), self._positions.get(after)
         if left is None and right is None:
             return 0
-        marks = [_digest(entry) for entry in run]
-        if right is not None and self._marks[max(right - len(run), 0) : right] == marks:
+        digests = [_digest(entry) for entry in run]
+        if right is not None and self._identities[max(right - len(run), 0) : right] == digests:
             return len(run)
-        stored = [] if left is None else self._marks[left + 1 : left + 1 + len(run)]
-        pairs = enumerate(zip(marks, stored, strict=False))
+        stored = [] if left is None else self._identities[left + 1 : left + 1 + len(run)]
+        pairs = enumerate(zip(digests, stored, strict=False))
         return next((count for count, (new, old) in pairs if new != old), len(stored))
 
 
@@ -68,4 +66,4 @@ def _uuid(entry: Any) -> str | None:
 
 
 def _digest(entry: Any) -> bytes:
-    return hashlib.sha256(encoding.dumps(entry, root="entry")).digest()
+    return hashlib.sha256(ascii(entry).encode()).digest()

@@ -1,26 +1,19 @@
-"""The read-only half of `Agent`: a thin face on `history/`."""
+"""The read-only half of `Agent`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
-from gitstate import encoding
-from gitstate._util.files import explaining_failures
-from gitstate._util.paths import format_path
 from gitstate._util.threads import in_thread
 from gitstate._util.times import parse_time
-from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
-from gitstate.core.parts import StatePath, full_path, parts_of
-from gitstate.core.saving import checked_name
+from gitstate.core import reading
+from gitstate.core.checkpoint import Checkpoint, Ref, find
+from gitstate.core.handle import Handle, checked_name
+from gitstate.core.parts import MEMORY, StatePath, full_path
 from gitstate.encoding.deserializing import Unknown
-from gitstate.errors import (
-    CorruptedStoreError,
-    NotFoundError,
-)
 from gitstate.history import log
 from gitstate.history.diff import Diff
 from gitstate.history.log import LogEntry
@@ -33,7 +26,6 @@ if TYPE_CHECKING:
     from gitstate.history.bisect import BisectResult, OnProbe, Predicate
     from gitstate.history.blame import Origin, Revision
     from gitstate.history.divergence import Divergence
-    from gitstate.store import Store
 
 T = TypeVar("T")
 When = datetime | timedelta | str
@@ -47,29 +39,25 @@ class LogFilters(TypedDict, total=False):
     path: StatePath | None
 
 
-class AgentHistory:
+class AgentQueries:
     """The questions that an agent answers. None of them writes, or waits for a writer.
 
     The rarer ones import their modules when asked, so that a command starts quickly.
     """
 
-    def __init__(self, store: Store, name: str) -> None:
-        self.store = store
-        self.name = name
-
-    def __repr__(self) -> str:
-        return f"<Agent {self.name!r} in {self.store.path}>"
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self.name = handle.name
 
     @property
     def path(self) -> Path:
         """The bare repository, for `git --git-dir`."""
-        return Path(self._repository.disk.root)
+        return Path(self._handle.repository.disk.root)
 
     @property
     def head(self) -> Checkpoint | None:
         """The newest checkpoint of the live line, if there is one."""
-        head = self._read(lambda repository, view: view.head, may_be_missing=True)
-        return describe(head) if head else None
+        return self._handle.head()
 
     def get(
         self,
@@ -78,30 +66,17 @@ class AgentHistory:
         *,
         plain: bool = False,
         unknown: Unknown | None = None,
+        last: int | None = None,
     ) -> Any:
-        """One value of a state, such as `memory.plan.budget`, without reading the rest."""
-        keys = full_path(path) or ("memory",)
+        """One value of a state, such as `memory.plan.budget`, without reading the rest.
 
-        def read(repository: Repository, view: ReadView) -> Any:
-            commit = find(repository, view, ref)
-            entry = parts_of(view.objects, commit).get(keys[0])
-            try:
-                if entry:
-                    return encoding.decode_at(
-                        entry, view.objects, keys[1:], plain=plain, unknown=unknown
-                    )
-            except NotFoundError:
-                pass
-            raise NotFoundError(
-                f"Checkpoint @{commit.number} of {self.name!r} has nothing at {format_path(keys)}. "
-                "`gitstate show` prints what it holds."
-            )
-
-        return self._read(read)
+        With `last` the value is a list, and only that many items are read from its end.
+        """
+        return reading.get(self._handle, path, ref, plain, unknown, last)
 
     def checkpoint(self, ref: Ref | None = None) -> Checkpoint:
         """The checkpoint that `ref` means, without its state."""
-        return self._read(lambda repository, view: describe(find(repository, view, ref)))
+        return self._handle.checkpoint(ref)
 
     def has(self, step: str) -> bool:
         """Whether a checkpoint on the live line has this step name."""
@@ -110,7 +85,7 @@ class AgentHistory:
         def read(repository: Repository, view: ReadView) -> Commit | None:
             return lookup.newest_with_step(repository.commit_index(view), view.objects, step)
 
-        return self._read(read, may_be_missing=True) is not None
+        return self._handle.read(read, may_be_missing=True) is not None
 
     def log(
         self, ref: Ref | None = None, *, all: bool = False, **filters: Unpack[LogFilters]
@@ -122,23 +97,25 @@ class AgentHistory:
         text entered or left the state, or the value at `path`.
         """
         self.checkpoint(ref)
-        with self._explaining("read"):
-            return self._lazily(log.checkpoints(self._repository, ref, all, _filter(**filters)))
+        with self._handle.explaining("read"):
+            return self._lazily(
+                log.checkpoints(self._handle.repository, ref, all, _filter(**filters))
+            )
 
     def log_entries(
         self, ref: Ref | None = None, *, all: bool = False, **filters: Unpack[LogFilters]
     ) -> Iterator[LogEntry]:
         """`log`, with what each step changed in a few words."""
         self.checkpoint(ref)
-        with self._explaining("read"):
-            return self._lazily(log.entries(self._repository, ref, all, _filter(**filters)))
+        with self._handle.explaining("read"):
+            return self._lazily(log.entries(self._handle.repository, ref, all, _filter(**filters)))
 
     def diff(
         self,
         a: Ref | None = None,
         b: Ref | None = None,
         *,
-        against: AgentHistory | str | None = None,
+        against: AgentQueries | str | None = None,
         path: StatePath | None = None,
         ignore: str | Sequence[StatePath] = (),
     ) -> Diff:
@@ -162,11 +139,11 @@ class AgentHistory:
                 view.objects, old, new, new_source=its.objects, path=keys, ignore=ignored
             )
 
-        return self._read(read) if against is None else self._read_with(against, read_both)
+        return self._handle.read(read) if against is None else self._read_with(against, read_both)
 
     def divergence(
         self,
-        other: AgentHistory | str,
+        other: AgentQueries | str,
         *,
         path: StatePath | None = None,
         ignore: str | Sequence[StatePath] = (),
@@ -191,10 +168,10 @@ class AgentHistory:
         """Each checkpoint up to `ref` that changed the value at `path`, newest first."""
         from gitstate.history.blame import revisions
 
-        keys = full_path(path) or ("memory",)
+        keys = full_path(path) or (MEMORY,)
         self.checkpoint(ref)
-        with self._explaining("read"):
-            return revisions(self._repository, keys, ref, self.get)
+        with self._handle.explaining("read"):
+            return revisions(self._handle.repository, keys, ref, self.get)
 
     def blame_entries(self, path: StatePath, ref: Ref | None = None) -> list[Origin]:
         """Each entry of a dict or a list, with the checkpoint that last wrote it.
@@ -203,8 +180,8 @@ class AgentHistory:
         """
         from gitstate.history.blame import origins
 
-        keys = full_path(path) or ("memory",)
-        return self._read(lambda repository, view: origins(repository, view, keys, ref))
+        keys = full_path(path) or (MEMORY,)
+        return self._handle.read(lambda repository, view: origins(repository, view, keys, ref))
 
     def bisect(
         self,
@@ -227,9 +204,9 @@ class AgentHistory:
         from gitstate.history.bisect import bisect
 
         self.checkpoint()
-        with self._explaining("read"):
+        with self._handle.explaining("read"):
             return bisect(
-                self._repository,
+                self._handle.repository,
                 predicate,
                 good,
                 bad,
@@ -251,46 +228,17 @@ class AgentHistory:
         """`log` as a list, read in a thread."""
         return await in_thread(lambda: list(self.log(ref, all=all, **filters)))()
 
-    @property
-    def _repository(self) -> Repository:
-        return self.store._saver(self.name).repository
-
-    @contextmanager
-    def _explaining(self, action: str) -> Iterator[None]:
-        try:
-            with explaining_failures(f"{action} {self.name!r}"):
-                yield
-        except CorruptedStoreError:
-            # Then the next save offers every object again, and so mends those that it holds.
-            self.store._saver(self.name).forget()
-            raise
-
-    def _read(
-        self,
-        read: Callable[[Repository, ReadView], T],
-        *,
-        may_be_missing: bool = False,
-        action: str = "read",
-    ) -> T:
-        def checked(view: ReadView) -> T:
-            if not (view.main or may_be_missing):
-                raise self.store._missing(self.name)
-            return read(repository, view)
-
-        with self._explaining(action):
-            repository = self._repository
-            return repository.reading(checked)
-
     def _read_with(
         self,
-        other: AgentHistory | str,
+        other: AgentQueries | str,
         read: Callable[[Repository, ReadView, Repository, ReadView], T],
     ) -> T:
-        second = other if isinstance(other, AgentHistory) else self.store.agent(other)
-        return self._read(lambda *ours: second._read(lambda *theirs: read(*ours, *theirs)))
+        first = self._handle
+        second = other._handle if isinstance(other, AgentQueries) else Handle(first.location, other)
+        return first.read(lambda *ours: second.read(lambda *theirs: read(*ours, *theirs)))
 
     def _lazily(self, items: Iterator[T]) -> Iterator[T]:
-        with self._explaining("read"):
+        with self._handle.explaining("read"):
             yield from items
 
 

@@ -1,0 +1,61 @@
+"""A store's agents as a whole: listing, deleting and packing them."""
+
+import logging
+
+from gitstate._util.files import explaining_failures
+from gitstate.core.handle import Handle
+from gitstate.core.location import Location, cache_of, clear_cache
+from gitstate.errors import GitStateError, InvalidInputError
+from gitstate.repo import compaction, layout, writer
+from gitstate.repo.disk import Disk
+from gitstate.repo.repository import Repository
+
+_logger = logging.getLogger("gitstate")
+
+
+def names(location: Location, prefix: str = "") -> list[str]:
+    """The agents that have a checkpoint, sorted. Only those with the prefix are opened."""
+    with explaining_failures(f"list the agents in {location.path}"):
+        found = layout.agent_names(str(location.path))
+        return [name for name in found if name.startswith(prefix) and exists(location, name)]
+
+
+def exists(location: Location, name: str) -> bool:
+    try:
+        return Handle(location, name).head() is not None
+    except InvalidInputError:
+        return False
+    except GitStateError:
+        return True  # It is there, and using it will say what is wrong.
+
+
+def delete(handle: Handle) -> None:
+    location = handle.location
+    with handle.explaining("delete"):
+        if not handle.repository.exists():
+            raise handle.missing()
+        layout.delete(Disk(str(location.path)), handle.name, location.lock_timeout)
+    cache_of(location).remove(handle.name)
+    handle.record("delete", "the agent was deleted")
+
+
+def close(location: Location) -> None:
+    """Empties the cache, and packs the agents that this process wrote to."""
+    agents = cache_of(location).agents()
+    clear_cache(location)
+    for agent in agents:
+        try:
+            _pack(agent.repository)
+        except (GitStateError, OSError) as error:
+            _logger.info("%s was left unpacked: %s", agent.repository.disk.root, error)
+
+
+def _pack(repository: Repository) -> None:
+    # It never waits for the lock: whoever holds it will pack in time.
+    if repository.recovered and repository.exists():
+        with writer.exclusive(repository, timeout=0):
+            view, journal = repository.view(), repository.journal
+            if view.generation == repository.recovered and view.main_file == view.main:
+                if compaction.is_worthwhile(journal) and not journal.is_torn:
+                    compaction.compact(repository)
+                compaction.remove_leftovers(repository)

@@ -1,0 +1,66 @@
+"""A checkpoint that is encoded in memory, and not yet written."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gitstate import encoding
+from gitstate._util.objects import Source, TreeEntry
+from gitstate.core.parts import PARTS, file_name
+from gitstate.encoding import Encoder, Stored
+from gitstate.repo.gitobjects import Batch, parse_tree
+
+
+class Draft:
+    """Starts from the `parts` that are carried forward. It can be read like a stored state."""
+
+    def __init__(
+        self,
+        source: Source,
+        parts: Mapping[str, Stored] = {},
+        encoders: Mapping[str, tuple[Encoder, TreeEntry]] = {},
+    ) -> None:
+        self._source = source
+        self.parts = dict(parts)
+        self.encoders = dict(encoders)
+        """For each part, its encoder and what that last produced."""
+        self.batch = Batch()
+
+    def replace(self, part: str, value: Any) -> None:
+        encoder = self.encoders[part][0] if part in self.encoders else Encoder(part)
+        self.parts[part] = encoder.encode(value, self.batch)
+        self.encoders[part] = (encoder, self.parts[part].entry)
+
+    def extend(self, part: str, items: Any, keys: Mapping[Any, Any] | None = None) -> None:
+        """Extends the part's lists with `items`, and replaces its `keys`."""
+        self.parts[part] = encoding.append(
+            self.parts.get(part), self._source, self.batch, root=part, extend=items, set=keys
+        )
+
+    def extend_unsaved(
+        self, part: str, start: Any, items: Any, keys: Mapping[Any, Any] | None
+    ) -> None:
+        """Like `extend`, from a value that is in no checkpoint. Only the result is stored."""
+        scratch = Draft(self._source)
+        scratch.replace(part, start)
+        stored = encoding.append(
+            scratch.parts[part], scratch, scratch.batch, root=part, extend=items, set=keys
+        )
+        self.replace(part, encoding.decode(stored.entry, scratch, plain=True, unknown=lambda r: r))
+
+    def write_tree(self) -> tuple[bytes, dict[str, int]]:
+        """Adds the commit's tree to the batch. Returns its id, and the size of each part."""
+        for name, part in PARTS.items():
+            if part.empty and name not in self.parts:
+                self.replace(name, part.empty())
+        parts = {name: self.parts[name] for name in PARTS if name in self.parts}
+        entries = {file_name(name, stored.entry): stored.entry for name, stored in parts.items()}
+        sizes = {name: stored.size for name, stored in parts.items()}
+        return self.batch.add_folder(entries).id, sizes
+
+    def read_file(self, id: bytes) -> bytes:
+        new = self.batch.objects.get(id)
+        return new[1] if new else self._source.read_file(id)
+
+    def read_folder(self, id: bytes) -> Mapping[str, TreeEntry]:
+        new = self.batch.objects.get(id)
+        return parse_tree(new[1]) if new else self._source.read_folder(id)

@@ -1,0 +1,129 @@
+"""A handle on one agent. Every read and every write transaction starts here."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, TypeVar
+
+from gitstate._util.files import explaining_failures
+from gitstate.core import events
+from gitstate.core.cache import OpenAgent
+from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
+from gitstate.core.location import Location, cache_of, make_folder
+from gitstate.errors import AgentNotFoundError, CorruptedStoreError, InvalidInputError
+from gitstate.repo import layout, writer
+from gitstate.repo.commits import Commit
+from gitstate.repo.disk import Disk
+from gitstate.repo.repository import ReadView, Repository
+
+T = TypeVar("T")
+
+_MAX_NAME_LENGTH = 65_536
+
+
+class Handle:
+    """Cheap to make, and holds no file open. Each `Agent` object has its own."""
+
+    def __init__(self, location: Location, name: str) -> None:
+        self.location = location
+        self.name = checked_name(name, "An agent's name")
+        self._seen: list[tuple[int, datetime] | None] = []
+
+    @property
+    def cached(self) -> OpenAgent:
+        return cache_of(self.location).get(self.name, self._open)
+
+    @property
+    def repository(self) -> Repository:
+        return self.cached.repository
+
+    def read(
+        self,
+        read: Callable[[Repository, ReadView], T],
+        *,
+        may_be_missing: bool = False,
+        action: str = "read",
+    ) -> T:
+        """Runs `read` on a consistent view, without a lock. A prune may make it run again."""
+
+        def checked(view: ReadView) -> T:
+            if not (view.main or may_be_missing):
+                raise self.missing()
+            return read(repository, view)
+
+        with self.explaining(action):
+            repository = self.repository
+            return repository.reading(checked)
+
+    def head(self) -> Checkpoint | None:
+        head = self.read(lambda repository, view: view.head, may_be_missing=True)
+        return describe(head) if head else None
+
+    def checkpoint(self, ref: Ref | None = None) -> Checkpoint:
+        return self.read(lambda repository, view: describe(find(repository, view, ref)))
+
+    @contextmanager
+    def writing(self, action: str) -> Iterator[tuple[Repository, ReadView]]:
+        """Holds the write lock of an agent that has a checkpoint."""
+        self.checkpoint()
+        with self.explaining(action):
+            repository = self.repository
+            with writer.writing(repository, self.location.lock_timeout) as view:
+                yield repository, view
+
+    def create(self, fill: Callable[[Disk], None] | None = None) -> bool:
+        """Creates the repository, and lets `fill` write to it first. False if it exists."""
+        location = self.location
+        return layout.create(make_folder(location), self.name, location.lock_timeout, fill)
+
+    def note_head(self, *candidates: Commit | None) -> None:
+        """Remembers which checkpoint is the newest, or which ones may be, for `has_seen`."""
+        self._seen = [commit and (commit.number, commit.time) for commit in candidates]
+
+    def has_seen(self, head: Commit | None) -> bool | None:
+        """Whether `head` is what this handle last read or wrote. None if it has done neither."""
+        return (head and (head.number, head.time)) in self._seen if self._seen else None
+
+    def record(self, kind: str, cause: str, checkpoint: int | None = None, **details: Any) -> None:
+        events.record(self.location.path, kind, self.name, cause, checkpoint, **details)
+
+    @contextmanager
+    def explaining(self, action: str) -> Iterator[None]:
+        """Turns the system's errors into ones that name this agent and the action."""
+        try:
+            with explaining_failures(f"{action} {self.name!r}"):
+                yield
+        except CorruptedStoreError:
+            # The next save then writes every object again, which replaces the damaged ones.
+            self.cached.encoders = {}
+            raise
+
+    def missing(self) -> AgentNotFoundError:
+        from difflib import get_close_matches
+
+        path = self.location.path
+        others = [other for other in layout.agent_names(str(path)) if other != self.name]
+        by_lower_case = {other.lower(): other for other in others}
+        if close := get_close_matches(self.name.lower(), by_lower_case, n=1):
+            hint = f"Did you mean {by_lower_case[close[0]]!r}?"
+        elif others:
+            hint = "`gitstate agents` lists those that are."
+        else:
+            hint = "Save a checkpoint first, or choose another store (--dir)."
+        return AgentNotFoundError(f"There is no agent {self.name!r} in {path}. {hint}")
+
+    def _open(self) -> Repository:
+        store = str(self.location.path)
+        return Repository(os.path.join(store, layout.folder_of(store, self.name)), self.name)
+
+
+def checked_name(name: str, what: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise InvalidInputError(f"{what} must be some text, not {name!r}. Any text will do.")
+    if len(name) > _MAX_NAME_LENGTH:
+        raise InvalidInputError(
+            f"{what} has {len(name):,} characters, and the limit is {_MAX_NAME_LENGTH:,}. Put long "
+            "text in the state instead."
+        )
+    return name if type(name) is str else "".join(name)  # A str enum's own text, not its repr.

@@ -1,0 +1,63 @@
+"""Getting an agent's conversation working again: going back to a healthy one, or repairing it."""
+
+from typing import Any, NamedTuple
+
+from gitstate.core import saving
+from gitstate.core.checkpoint import Checkpoint, State, describe, find
+from gitstate.core.conversation import StateRepair, newest_healthy, recovery_cost, repair_stored
+from gitstate.core.handle import Handle
+from gitstate.core.parts import EXTRA, StatePath
+from gitstate.core.restoring import check_out
+from gitstate.core.retention import NEEDS
+from gitstate.repo.commits import Commit
+from gitstate.repo.repository import ReadView, Repository
+from gitstate.transcripts import HistoryRepair
+
+
+class Rollback(NamedTuple):
+    """What `recover` would do."""
+
+    broken: Checkpoint
+    healthy: Checkpoint
+    messages_lost: int
+    repair_would_keep: int
+
+
+def plan(handle: Handle, path: StatePath | None) -> Rollback | None:
+    """None if the newest checkpoint is healthy."""
+
+    def read(repository: Repository, view: ReadView) -> Rollback | None:
+        head = find(repository, view, None)
+        healthy, report = newest_healthy(view.objects, view.objects.ancestry(head.id), path)
+        if report.ok:
+            return None
+        cost = recovery_cost(view.objects, head, healthy, path)
+        return Rollback(describe(head), describe(healthy), *cost)
+
+    return handle.read(read)
+
+
+def recover(handle: Handle, path: StatePath | None) -> State:
+    with handle.writing("recover") as (repository, view):
+        healthy, report = newest_healthy(view.objects, view.objects.ancestry(view.main), path)
+        cause = f"the conversation was broken: {report.errors[0]}" if report.errors else ""
+        return check_out(handle, repository, view, healthy, "rollback", cause)
+
+
+def repair(handle: Handle, path: StatePath | None, dry_run: bool, **options: Any) -> StateRepair:
+    head = handle.checkpoint()
+
+    def read(repository: Repository, view: ReadView) -> tuple[Commit, HistoryRepair, str, Any]:
+        commit = find(repository, view, head)
+        return commit, *repair_stored(view.objects, commit, path, **options)
+
+    commit, repaired, part, value = handle.read(read)
+    saved = None
+    if repaired.changes and not dry_run:
+        # A framework goes on from a repair with the bookkeeping of the checkpoint before it.
+        meta = {NEEDS: [head.number]} if EXTRA in commit.sizes else None
+        saved = saving.save(
+            handle, "repair", lambda draft: draft.replace(part, value), head, saving.Options(meta)
+        )
+        handle.record("repair", " ".join(map(str, repaired.changes[:5])), saved.number)
+    return StateRepair(saved, repaired.changes, repaired.invalidates_thinking)

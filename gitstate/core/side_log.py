@@ -1,0 +1,154 @@
+"""Durable records that belong to an agent, but are no part of its history.
+
+Each is a line with a checksum. A line that a crash tore was never acknowledged, and is skipped.
+"""
+
+import re
+import threading
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from gitstate import encoding
+from gitstate._util.files import explaining_failures
+from gitstate.core.handle import Handle
+from gitstate.encoding.deserializing import Deserializer, reporting_damage
+from gitstate.errors import InvalidInputError
+from gitstate.repo import layout
+from gitstate.repo.disk import Disk
+from gitstate.repo.lock import locked
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
+_FILE = re.compile(rf"({_NAME.pattern}-writes)(?:-lock|-new)?")
+_MAX_ZEROS = 32 << 10
+
+
+class SideLog:
+    """An append-only list of records. Get it from `Agent.side_log`.
+
+    Purge and delete reach it. Restore, prune, fork and push leave it alone.
+    """
+
+    def __init__(self, handle: Handle, name: str) -> None:
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise InvalidInputError(
+                f"{name!r} can't name a side log. Use up to 60 lower-case letters, digits and "
+                "dashes."
+            )
+        self._handle = handle
+        self._disk = Disk(handle.repository.disk.root)
+        self._file = f"gitstate/{name}-writes"
+        self._mutex = threading.RLock()
+        self._is_locked = False
+        self._cached: bytes | None = None
+        """The file's content, while the lock keeps others from changing it."""
+        self._seen: bytes | None = None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other writers of this log out. Take it before saving, never inside a save."""
+        handle, disk = self._handle, self._disk
+        with self._mutex:
+            if self._is_locked:
+                yield
+                return
+            with explaining_failures(f"save {handle.name!r}"):
+                if not disk.exists(self._file):
+                    if not layout.is_repository(disk):
+                        handle.create()
+                    layout.require_no_links(disk)
+                with locked(disk, f"{self._file}-lock", handle.location.lock_timeout):
+                    try:
+                        self._is_locked = True
+                        yield
+                    finally:
+                        self._is_locked, self._cached = False, None
+
+    def read(self) -> list[Any]:
+        """The records, oldest first. An instance of a class comes back as its `Record`."""
+        content, deserializer = self._content(), Deserializer(True, lambda record: record)
+        with reporting_damage():
+            records = [deserializer.lift_text(text) for text in parse(content)]
+        self._seen = content
+        return records
+
+    def changed(self) -> bool:
+        """Whether it holds anything but what this object last read, and has written since."""
+        return self._content() != self._seen
+
+    def append(self, record: Any, *, sync: bool = True) -> int:
+        """Adds a record, which may be any storable value. Returns the log's size in bytes."""
+        line = serialize([encoding.dumps(record, root="record")])
+        with self.locked():
+            old = self._content()
+            if old and not old.endswith(b"\n"):
+                line = b"\n" + line
+            with self._becoming(old + line, is_known=old == self._seen):
+                try:
+                    sync = sync and self._handle.location.durable
+                    self._disk.overwrite(self._file, len(old), line, sync=sync)
+                except FileNotFoundError:
+                    overwrite(self._disk, self._file, line, self._handle.location.durable)
+            return len(old) + len(line)
+
+    def replace(self, records: Iterable[Any]) -> int:
+        """Replaces all the records in one step. Returns the log's size in bytes."""
+        content = serialize(encoding.dumps(record, root="record") for record in records)
+        with self.locked(), self._becoming(content):
+            overwrite(self._disk, self._file, content, self._handle.location.durable)
+        return len(content)
+
+    def clear(self) -> None:
+        """Like `replace([])`, and much quicker. After a crash, records may come back."""
+        with self.locked():
+            size = len(self._content())
+            with self._becoming(b""):
+                if size > _MAX_ZEROS:
+                    self._disk.truncate(self._file, 0)
+                elif size:
+                    # A file that keeps its blocks is quicker to empty, and to sync next time.
+                    self._disk.overwrite(self._file, 0, bytes(size))
+
+    def _content(self) -> bytes:
+        with self._mutex, explaining_failures(f"read {self._handle.name!r}"):
+            content = self._cached
+            if content is None:
+                content = (self._disk.read(self._file) or b"").rstrip(b"\0")
+                self._cached = content if self._is_locked else None
+            return content
+
+    @contextmanager
+    def _becoming(self, content: bytes, *, is_known: bool = True) -> Iterator[None]:
+        """Around a write. If that fails, nothing is known of the file until it is read again."""
+        self._cached = self._seen = None
+        yield
+        self._cached, self._seen = content, content if is_known else None
+
+
+@contextmanager
+def lock_all(disk: Disk, timeout: float) -> Iterator[list[str]]:
+    """Locks each of an agent's side logs, and gives their files. Take it before the write lock."""
+    matches = map(_FILE.fullmatch, disk.names("gitstate"))
+    files = sorted({f"gitstate/{match[1]}" for match in matches if match})
+    with ExitStack() as stack:
+        if files:
+            layout.require_no_links(disk)
+        for file in files:
+            stack.enter_context(locked(disk, f"{file}-lock", timeout))
+        yield files
+
+
+def parse(content: bytes) -> list[bytes]:
+    """The JSON of each record that is intact."""
+    lines = [line.partition(b" ") for line in content.rstrip(b"\0").split(b"\n")]
+    return [text for checksum, _, text in lines if text and checksum == b"%08x" % zlib.crc32(text)]
+
+
+def serialize(texts: Iterable[bytes]) -> bytes:
+    return b"".join([b"%08x %s\n" % (zlib.crc32(text), text) for text in texts])
+
+
+def overwrite(disk: Disk, file: str, content: bytes, sync: bool = True) -> None:
+    """Replaces a log's file in one step. The caller holds its lock."""
+    disk.publish(file, content, sync=sync, temporary=f"{file}-new")
