@@ -12,10 +12,10 @@ from pathlib import Path
 
 from gitstate import check_history
 
-FINDINGS_SHOWN = 5
+MAX_FINDINGS_SHOWN = 5
 
 
-def objection() -> str | None:
+def reason_to_refuse() -> str | None:
     memory = json.loads(Path(os.environ["GITSTATE_STATE"]).read_bytes())["memory"]
     messages = memory.get("messages") if isinstance(memory, dict) else memory
     if not isinstance(messages, list):
@@ -23,10 +23,10 @@ def objection() -> str | None:
     report = check_history(messages)
     if report.ok or not report.recognised:
         return None
-    findings = [f"  {finding}" for finding in report.errors[:FINDINGS_SHOWN]]
+    findings = [f"  {finding}" for finding in report.errors[:MAX_FINDINGS_SHOWN]]
     advice = "Mend it with repair_history(), and save again."
     return "\n".join(["the conversation is broken.", *findings, advice])
 
 
 if __name__ == "__main__":
-    sys.exit(objection())
+    sys.exit(reason_to_refuse())

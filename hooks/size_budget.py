@@ -10,7 +10,7 @@ import sys
 from gitstate import Store
 
 
-def objection(budget: int) -> str | None:
+def reason_to_refuse(budget: int) -> str | None:
     size = int(os.environ["GITSTATE_SIZE"])
     if size <= budget:
         return None
@@ -24,4 +24,4 @@ def objection(budget: int) -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(objection(int(sys.argv[1])))
+    sys.exit(reason_to_refuse(int(sys.argv[1])))

@@ -4,8 +4,8 @@ import errno
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from gitstate.errors import GitStateError, StorageError
 
@@ -31,14 +31,15 @@ def explaining_failures(action: str) -> Iterator[None]:
     except GitStateError:
         raise
     except OSError as cause:
-        place = f" ({cause.filename})" if cause.filename else ""
+        where = f" ({cause.filename})" if cause.filename else ""
         next_step = _NEXT_STEPS.get(cause.errno or 0, "Check the disk and try again.")
-        error = StorageError(f"Could not {action}: {cause.strerror or cause}{place}. {next_step}")
+        error = StorageError(f"Could not {action}: {cause.strerror or cause}{where}. {next_step}")
         error.errno = cause.errno
         raise error from cause
 
 
 def flush(descriptor: int, *, folder: bool = False) -> None:
+    """Waits until what was written has reached the disk."""
     if sys.platform == "darwin":
         import fcntl
 
@@ -55,15 +56,64 @@ def flush(descriptor: int, *, folder: bool = False) -> None:
         os.fsync(descriptor)
 
 
-def replace(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
-    """Renames `source` over `target` atomically, as `os.replace` does.
+def sync_folder(path: str | os.PathLike[str]) -> None:
+    """Makes the folder's renames and removals survive a power cut. Windows has no way to."""
+    if sys.platform != "win32":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            flush(descriptor, folder=True)
+        finally:
+            os.close(descriptor)
 
-    Windows refuses while another process has either file open, so there it retries briefly.
+
+def retry_while_in_use(action: Callable[[], object]) -> None:
+    """Windows won't rename or remove a file that is open elsewhere, so there it retries briefly."""
+    for pause in _RETRY_SECONDS if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            action()
+            return
+        time.sleep(pause)
+    action()
+
+
+def replace(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
+    """`os.replace`, which on Windows waits briefly for a reader to close the file."""
+    retry_while_in_use(lambda: os.replace(source, target))
+
+
+def write_atomically(
+    path: str, data: bytes, mode: int | None = None, rename: Callable[[str, str], None] = replace
+) -> None:
+    """Writes and syncs a temporary file beside `path`, and has `rename` put it in place.
+
+    An existing file keeps its owner and permissions. A new one gets `mode`, or the usual ones.
     """
-    if sys.platform == "win32":
-        for pause in _RETRY_SECONDS:
-            try:
-                return os.replace(source, target)
-            except PermissionError:
-                time.sleep(pause)
-    os.replace(source, target)
+    draft = os.path.join(os.path.dirname(path), f".gitstate-{os.urandom(6).hex()}.tmp")
+    exists = os.path.exists(path)
+    first_mode = 0o666 if mode is None and not exists else 0o600
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
+            file.write(data)
+            file.flush()
+            if exists:
+                _copy_permissions(path, draft)
+            elif mode is not None:
+                os.chmod(draft, mode & 0o777)
+            flush(file.fileno())
+        rename(draft, path)
+    finally:
+        with suppress(OSError):
+            os.remove(draft)
+
+
+def _copy_permissions(original: str, draft: str) -> None:
+    import shutil
+
+    with suppress(FileNotFoundError):  # It was removed just now.
+        if sys.platform != "win32":
+            status = os.stat(original)
+            for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+                with suppress(OSError):  # Only root may give a file away.
+                    os.chown(draft, owner, group)
+        shutil.copystat(original, draft)  # The mode, and access lists too.
+        os.utime(draft)

@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 from gitstate.cli import dir_option
+from gitstate.cli.installer import hook_command, launchers, settings
+from gitstate.cli.installer.edit import Edit
 from gitstate.cli.options import chosen_dir, command, json_option, open_store, read_size
 from gitstate.cli.output import command_line, note, paint, safe, say, say_json
 from gitstate.errors import GitStateError, InvalidInputError
-from gitstate.integrations.hooks import catalogue, launchers, settings
-from gitstate.integrations.hooks.catalogue import CLAUDE_CODE, MOMENTS
-from gitstate.integrations.hooks.editing import Edit
+from gitstate.integrations.hooks import CLAUDE_CODE, TRIGGERS
 
-_OWNERS = {"--settings": CLAUDE_CODE, "--max-size": "size-budget", "--to": "backup"}
+_HOOK_OF_FLAG = {"--settings": CLAUDE_CODE, "--max-size": "size-budget", "--to": "backup"}
 _COLOURS = {"+": "green", "-": "red"}
 
 
@@ -37,7 +37,7 @@ def _remote(context: click.Context, parameter: click.Parameter, text: str | None
     return address.url if address else None
 
 
-_name_argument = click.argument("name", metavar="NAME", type=click.Choice(list(MOMENTS)))
+_name_argument = click.argument("name", metavar="NAME", type=click.Choice(list(TRIGGERS)))
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change, and make none.")
 _settings_option = click.option(
     "--settings",
@@ -75,18 +75,20 @@ def install_command(
       gitstate hooks install size-budget --max-size 5MB
       gitstate hooks install backup --to ../backup.git
     """
-    argument = _own_option(name, {"--settings": settings_file, "--max-size": max_size, "--to": to})
+    argument = _hook_argument(
+        name, {"--settings": settings_file, "--max-size": max_size, "--to": to}
+    )
     if name == CLAUDE_CODE:
         is_chosen = chosen_dir() or os.environ.get("GITSTATE_DIR")
         store = open_store().path if is_chosen else None
-        edit = settings.installing(_settings_path(settings_file), store)
+        edit = settings.plan_install(_settings_path(settings_file), store)
     else:
         store = open_store().path
-        edit = launchers.installing(store, name, *filter(None, [argument]))
+        edit = launchers.plan_install(store, name, *filter(None, [argument]))
         if not dry_run:
             launchers.make_folder(store)
-    _carry_out(name, edit, dry_run, as_json, "Installed {} in {}", "{} is already in {}")
-    if name == CLAUDE_CODE and edit.changes and not (dry_run or as_json):
+    _apply(name, edit, dry_run, as_json, "Installed {} in {}", "{} is already in {}")
+    if name == CLAUDE_CODE and edit.is_needed and not (dry_run or as_json):
         note(f"It takes effect when Claude Code next starts. Then see: {command_line('sessions')}")
 
 
@@ -102,12 +104,12 @@ def uninstall_command(name: str, settings_file: str | None, dry_run: bool, as_js
     Example:
       gitstate hooks uninstall claude-code
     """
-    _own_option(name, {"--settings": settings_file})
+    _hook_argument(name, {"--settings": settings_file})
     if name == CLAUDE_CODE:
-        edit = settings.uninstalling(_settings_path(settings_file))
+        edit = settings.plan_uninstall(_settings_path(settings_file))
     else:
-        edit = launchers.uninstalling(open_store().path, name)
-    _carry_out(name, edit, dry_run, as_json, "Removed {} from {}", "{} is not installed in {}")
+        edit = launchers.plan_uninstall(open_store().path, name)
+    _apply(name, edit, dry_run, as_json, "Removed {} from {}", "{} is not installed in {}")
 
 
 @command("list")
@@ -120,11 +122,11 @@ def list_command(settings_file: str | None, as_json: bool) -> None:
     Example:
       gitstate hooks list --json
     """
-    hooks = [_describe(name, _settings_path(settings_file), open_store().path) for name in MOMENTS]
+    hooks = [_describe(name, _settings_path(settings_file), open_store().path) for name in TRIGGERS]
     if as_json:
         say_json(hooks)
         return
-    width = max(map(len, MOMENTS)) + 2
+    width = max(map(len, TRIGGERS)) + 2
     for hook in hooks:
         say(paint(hook["name"].ljust(width), bold=True) + hook["description"])
         if hook["installed"]:
@@ -150,11 +152,14 @@ def hooks_command() -> None:
     """
 
 
-def _own_option(name: str, given: dict[str, str | None]) -> str | None:
+def _hook_argument(name: str, given: dict[str, str | None]) -> str | None:
+    """The value of the option that this hook takes. Another hook's option is refused."""
     for flag, value in given.items():
-        if value is not None and _OWNERS[flag] != name:
-            raise click.UsageError(f"{flag} is for {_OWNERS[flag]}, not {name}. Leave it out.")
-        if value is None and _OWNERS[flag] == name != CLAUDE_CODE:
+        if value is not None and _HOOK_OF_FLAG[flag] != name:
+            raise click.UsageError(
+                f"{flag} is for {_HOOK_OF_FLAG[flag]}, not {name}. Leave it out."
+            )
+        if value is None and _HOOK_OF_FLAG[flag] == name != CLAUDE_CODE:
             raise click.UsageError(f"{name} needs {flag}.")
     return next(filter(None, given.values()), None)
 
@@ -175,22 +180,22 @@ def _describe(name: str, settings_path: Path, store: Path) -> dict[str, Any]:
         installed, problem = False, str(error)
     return {
         "name": name,
-        "runs": MOMENTS[name],
-        "description": catalogue.description(name),
+        "runs": TRIGGERS[name],
+        "description": hook_command.description(name),
         "installed": installed,
         "path": str(settings_path if is_host else launchers.path_of(store, name)),
         "problem": problem,
     }
 
 
-def _carry_out(name: str, edit: Edit, dry_run: bool, as_json: bool, done: str, idle: str) -> None:
+def _apply(name: str, edit: Edit, dry_run: bool, as_json: bool, done: str, idle: str) -> None:
     if not dry_run:
         edit.apply()
     if as_json:
-        fields = {"name": name, "path": str(edit.path), "changed": edit.changes}
+        fields = {"name": name, "path": str(edit.path), "changed": edit.is_needed}
         say_json({**fields, "dry_run": dry_run, "diff": edit.diff()})
         return
     for line in edit.diff():
         say(paint(safe(line, multiline=True), _COLOURS.get(line[0]), dim=line[0] == "@"))
-    sentence = idle if not edit.changes else "Dry run: {1} was left as it is" if dry_run else done
+    sentence = idle if not edit.is_needed else "Dry run: {1} was left as it is" if dry_run else done
     say(sentence.format(name, safe(str(edit.path))) + ".")

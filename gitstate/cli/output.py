@@ -5,17 +5,17 @@ import logging
 import os
 import re
 import shlex
-import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
+from gitstate._util.files import write_atomically
 from gitstate.cli import COULD_NOT
 from gitstate.errors import InvalidInputError
 
@@ -65,21 +65,10 @@ def write_file(path: str, data: bytes) -> None:
         with open(path, "wb") as stream:
             stream.write(data)
         return
-    target = os.path.realpath(path)
-    draft = os.path.join(os.path.dirname(target), f".gitstate-{os.urandom(6).hex()}.tmp")
     try:
-        with open(draft, "xb") as file:
-            with suppress(FileNotFoundError):
-                os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    except OSError as error:
+        write_atomically(os.path.realpath(path), data)
+    except OSError as error:  # Name the user's file, not the temporary one.
         raise OSError(error.errno, error.strerror, path) from error
-    finally:
-        with suppress(OSError):
-            os.remove(draft)
 
 
 @contextmanager

@@ -5,18 +5,23 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from gitstate._util.files import explaining_failures, flush
+from gitstate._util.files import (
+    explaining_failures,
+    retry_while_in_use,
+    sync_folder,
+    write_atomically,
+)
 from gitstate.errors import ConflictError, InvalidInputError, StorageError
-from gitstate.repo.disk import Disk
 
 PRIVATE = 0o600
 
-# A file that was written this recently may be between two halves of one record.
+# If the file was written this recently, its writer may be halfway through a record.
 _SETTLE_SECONDS = 0.2
 
 
@@ -26,11 +31,11 @@ class Content(NamedTuple):
 
 
 Rescue = Callable[[Content], object]
-"""Is given what a writer put in the old file in the instant that it was replaced."""
+"""Receives the old file's content, if another program wrote to it while it was being replaced."""
 
 
 def read(path: Path) -> Content | None:
-    """None for a missing file."""
+    """The file's bytes and mode, or None if it is missing."""
     with explaining_failures(f"read {path}"):
         try:
             if not stat.S_ISREG(mode := os.stat(path).st_mode):
@@ -42,65 +47,40 @@ def read(path: Path) -> Content | None:
 
 
 def replace(path: Path, old: Content | None, new: Content, rescue: Rescue) -> None:
-    """Puts `new` in place in one step, provided that the file still holds `old`."""
+    """Replaces the file atomically, provided that it still holds `old`."""
+
+    def rename(draft: str, target: str) -> None:
+        if old is None:
+            _create(draft, path)
+        else:
+            # Each try checks the file again: what blocked the last one may have been a writer.
+            swap = partial(os.replace, draft, target)
+            retry_while_in_use(lambda: _if_unchanged(path, old, rescue, swap))
+
     with explaining_failures(f"write {path}"):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        draft = _temporary_beside(path)
-        try:
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, PRIVATE)) as out:
-                out.write(new.data)
-                out.flush()
-                _copy_permissions(path if old else None, draft, new.mode)
-                flush(out.fileno())
-            if old is None:
-                _create(draft, path)
-            else:
-                with _still_holding(path, old, rescue):
-                    os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
-        Disk(str(path.parent)).sync_folder()
+        write_atomically(str(path), new.data, new.mode, rename)
+        sync_folder(path.parent)
 
 
 def remove(path: Path, old: Content, rescue: Rescue) -> None:
     """Removes the file, provided that it still holds `old`."""
     with explaining_failures(f"remove {path}"):
-        with _still_holding(path, old, rescue):
-            path.unlink()
-        Disk(str(path.parent)).sync_folder()
+        retry_while_in_use(lambda: _if_unchanged(path, old, rescue, path.unlink))
+        sync_folder(path.parent)
 
 
-def _temporary_beside(path: Path) -> Path:
-    return path.with_name(f".gitstate-{os.urandom(6).hex()}.tmp")
-
-
-def _copy_permissions(original: Path | None, draft: Path, mode: int) -> None:
-    import shutil
-
-    if original is None:
-        os.chmod(draft, mode & 0o777)
-        return
-    with suppress(FileNotFoundError):  # It is reported as a change, a moment later.
-        if sys.platform != "win32":
-            status = os.stat(original)
-            for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
-                with suppress(PermissionError):
-                    os.chown(draft, owner, group)
-        shutil.copystat(original, draft)  # The mode, and access lists too.
-        os.utime(draft)
-
-
-def _create(draft: Path, path: Path) -> None:
+def _create(draft: str, path: Path) -> None:
     try:
         os.link(draft, path)  # Unlike a rename, it never overwrites.
     except OSError:
         if os.path.lexists(path):
-            raise _changed(path) from None
+            raise _changed_error(path) from None
         os.replace(draft, path)
 
 
-@contextmanager
-def _still_holding(path: Path, old: Content, rescue: Rescue) -> Iterator[None]:
+def _if_unchanged(path: Path, old: Content, rescue: Rescue, change: Callable[[], None]) -> None:
+    """Calls `change` if the file holds `old`, and then looks for a write that came in between."""
     from gitstate.sessions.processes import writer_of
 
     if writer := writer_of(path):
@@ -114,12 +94,11 @@ def _still_holding(path: Path, old: Content, rescue: Rescue) -> Iterator[None]:
             time.sleep(min(max(_SETTLE_SECONDS - age, 0), _SETTLE_SECONDS))
             file = stack.enter_context(open(path, "rb", buffering=0))
             if file.read() != old.data:
-                raise _changed(path)
+                raise _changed_error(path)
             if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                raise _changed(path)
+                raise _changed_error(path)
         except FileNotFoundError:
-            raise _changed(path) from None
-        second_name: Path | None = None
+            raise _changed_error(path) from None
         if sys.platform == "win32":
             # An open file can't be replaced there, so a second name keeps hold of it instead.
             file.close()
@@ -128,7 +107,7 @@ def _still_holding(path: Path, old: Content, rescue: Rescue) -> Iterator[None]:
                 stack.callback(link.unlink)
                 second_name = link
         try:
-            yield
+            change()
         except OSError as error:
             if error.errno != errno.EBUSY:
                 raise
@@ -147,7 +126,7 @@ def _still_holding(path: Path, old: Content, rescue: Rescue) -> Iterator[None]:
                 )
 
 
-def _changed(path: Path) -> ConflictError:
+def _changed_error(path: Path) -> ConflictError:
     return ConflictError(
         f"{path} changed after it was read, so it was left as it is. Quit the program that is "
         "writing it, and try again."

@@ -11,7 +11,7 @@ import pytest
 
 from gitstate import SessionManager, Store
 from gitstate.errors import SaveRefusedError
-from gitstate.integrations.hooks.catalogue import MOMENTS
+from gitstate.integrations.hooks import TRIGGERS
 from tests.support import ROOT, fsck, git, invoke
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
@@ -117,7 +117,7 @@ def test_wrong_usage(store, arguments, message):
 
 
 def test_every_script_is_offered():
-    assert {path.stem.replace("_", "-") for path in (ROOT / "hooks").glob("*.py")} == set(MOMENTS)
+    assert {path.stem.replace("_", "-") for path in (ROOT / "hooks").glob("*.py")} == set(TRIGGERS)
 
 
 def test_from_a_wheel(tmp_path, monkeypatch):

@@ -217,11 +217,11 @@ def test_a_file_that_a_process_holds_open_is_left(session):
 
 
 def test_a_full_disk_leaves_the_file_whole(session, monkeypatch):
-    def full(descriptor):
+    def full(descriptor, **options):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     put(session.path, GOOD + TORN)
-    monkeypatch.setattr("gitstate.sessions.files.flush", full)
+    monkeypatch.setattr("gitstate._util.files.flush", full)
     with pytest.raises(StorageError, match="Free some space"):
         session.repair()
     assert session.path.read_bytes() == GOOD + TORN

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 from gitstate._util.files import explaining_failures
+from gitstate.cli.installer import hook_command
+from gitstate.cli.installer.edit import Edit
 from gitstate.core import save_hooks
 from gitstate.errors import ConflictError, InvalidInputError
-from gitstate.integrations.hooks import catalogue
-from gitstate.integrations.hooks.editing import Edit
+from gitstate.integrations.hooks import TRIGGERS
 from gitstate.repo import layout
 from gitstate.sessions import files
 from gitstate.sessions.files import Content
@@ -18,17 +19,17 @@ _SIGNATURE = "# Written by `gitstate hooks install`, which will overwrite any ch
 
 
 def path_of(store: Path, name: str) -> Path:
-    return store / save_hooks.FOLDER / f"{catalogue.MOMENTS[name]}.{name}"
+    return store / save_hooks.FOLDER / f"{TRIGGERS[name]}.{name}"
 
 
 def make_folder(store: Path) -> None:
-    """As the store makes its own, so that a shared store's other users may still look inside."""
+    """Makes the hooks folder with the store's permissions, which matter in a shared store."""
     with explaining_failures(f"make {store / save_hooks.FOLDER}"):
         disk = layout.make_store(str(store))
         disk.make_folder(save_hooks.FOLDER)
 
 
-def installing(store: Path, name: str, *arguments: str) -> Edit:
+def plan_install(store: Path, name: str, *arguments: str) -> Edit:
     if sys.platform == "win32":
         raise InvalidInputError(
             "The ready-made save hooks are shell scripts, which Windows can't run. Pass a "
@@ -40,13 +41,13 @@ def installing(store: Path, name: str, *arguments: str) -> Edit:
         raise ConflictError(
             f"{path} is a hook of your own, so it was left as it is. Rename it, and try again."
         )
-    lines = ["#!/bin/sh", f"# {catalogue.description(name)}", _SIGNATURE]
-    # With exec, ending a hook that has overrun its time ends the work, and not only its shell.
-    text = "\n".join([*lines, catalogue.command(name, *arguments, with_exec=True), ""])
+    lines = ["#!/bin/sh", f"# {hook_command.description(name)}", _SIGNATURE]
+    # With exec, killing a hook that has timed out kills Python, and not only its shell.
+    text = "\n".join([*lines, hook_command.build(name, *arguments, with_exec=True), ""])
     return Edit(path, old, Content(os.fsencode(text), (old.mode if old else 0) | stat.S_IRWXU))
 
 
-def uninstalling(store: Path, name: str) -> Edit:
+def plan_uninstall(store: Path, name: str) -> Edit:
     path = path_of(store, name)
     old = files.read(path)
     return Edit(path, old, None if old and _is_ours(old) else old)
@@ -59,7 +60,7 @@ def status(store: Path, name: str) -> tuple[bool, str | None]:
         return False, None
     if not content.mode & stat.S_IXUSR:
         return True, "it is not executable. Install the hook again."
-    return True, catalogue.trouble(os.fsdecode(content.data))
+    return True, hook_command.problem(os.fsdecode(content.data))
 
 
 def _is_ours(content: Content) -> bool:

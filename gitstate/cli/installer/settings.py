@@ -8,16 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from gitstate.cli.installer import hook_command
+from gitstate.cli.installer.edit import Edit
 from gitstate.errors import InvalidInputError
-from gitstate.integrations.hooks import catalogue
-from gitstate.integrations.hooks.catalogue import CLAUDE_CODE
-from gitstate.integrations.hooks.editing import Edit
+from gitstate.integrations.hooks import CLAUDE_CODE
 from gitstate.sessions import files
 from gitstate.sessions.files import Content
 
 EVENTS = ("Stop", "SubagentStop", "PreCompact", "SessionEnd")
 
-# Without one of its own, a SessionEnd hook is given too little time for a first snapshot.
+# The default timeout of a SessionEnd hook is too short for a first snapshot.
 _TIMEOUT_SECONDS = 20
 
 _Settings = dict[str, Any]
@@ -27,9 +27,9 @@ def default_path() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude", "settings.json")
 
 
-def installing(path: Path, store: Path | None) -> Edit:
-    command = catalogue.command(CLAUDE_CODE, *([str(store)] if store else []))
-    # The shell keeps the promise of silence even once gitstate or its Python has been removed.
+def plan_install(path: Path, store: Path | None) -> Edit:
+    command = hook_command.build(CLAUDE_CODE, *([str(store)] if store else []))
+    # The hook must stay silent and succeed, even after gitstate or its Python is removed.
     guarded = f"{{ {command}; }} >/dev/null 2>&1 || true"
 
     def add(settings: _Settings) -> None:
@@ -37,34 +37,34 @@ def installing(path: Path, store: Path | None) -> Edit:
             groups = settings.setdefault("hooks", {}).setdefault(event, [])
             if not isinstance(groups, list):
                 raise _unusable(path, f"hooks.{event} is not a list")
-            ours = _ours_in(groups)
+            ours = _our_handlers(groups)
             for handler in ours:
                 handler["command"] = guarded
             if not ours:
                 handler = {"type": "command", "command": guarded, "timeout": _TIMEOUT_SECONDS}
                 groups.append({"hooks": [handler]})
 
-    return _editing(path, add)
+    return _plan_edit(path, add)
 
 
-def uninstalling(path: Path) -> Edit:
+def plan_uninstall(path: Path) -> Edit:
     def remove(settings: _Settings) -> None:
-        # What held only ours goes with it. What was empty before is the user's.
+        # A container that this empties is removed too. One that was already empty stays.
         hooks = settings.get("hooks", {})
-        for event in [event for event, groups in hooks.items() if _ours_in(groups)]:
-            hooks[event] = [group for group in hooks[event] if _outlasts_ours(group)]
+        for event in [event for event, groups in hooks.items() if _our_handlers(groups)]:
+            hooks[event] = [group for group in hooks[event] if _remove_ours(group)]
             if not hooks[event]:
                 del hooks[event]
             if not hooks:
                 del settings["hooks"]
 
-    return _editing(path, remove)
+    return _plan_edit(path, remove)
 
 
 def status(path: Path) -> tuple[bool, str | None]:
     """Whether the hook is installed, and what keeps it from working."""
     settings = _parse(path, files.read(path))
-    ours = {event: _ours_in(groups) for event, groups in settings.get("hooks", {}).items()}
+    ours = {event: _our_handlers(groups) for event, groups in settings.get("hooks", {}).items()}
     handlers = [handler for found in ours.values() for handler in found]
     if not handlers:
         return False, None
@@ -72,28 +72,28 @@ def status(path: Path) -> tuple[bool, str | None]:
         return True, "these settings have disableAllHooks on."
     if missing := [event for event in EVENTS if not ours.get(event)]:
         return True, f"it is missing from {', '.join(missing)}. Install the hook again."
-    return True, catalogue.trouble(handlers[0]["command"])
+    return True, hook_command.problem(handlers[0]["command"])
 
 
-def _ours_in(groups: Any) -> list[dict[str, Any]]:
+def _our_handlers(groups: Any) -> list[dict[str, Any]]:
     return [
         handler
         for group in (groups if isinstance(groups, list) else ())
         if isinstance(group, dict) and isinstance(group.get("hooks"), list)
         for handler in group["hooks"]
         if isinstance(handler, dict) and isinstance(handler.get("command"), str)
-        if catalogue.runs(CLAUDE_CODE, handler["command"])
+        if hook_command.is_in(CLAUDE_CODE, handler["command"])
     ]
 
 
-def _outlasts_ours(group: Any) -> bool:
-    """Takes our handlers out of the group, and says whether there is reason to keep it."""
-    if ours := _ours_in([group]):
+def _remove_ours(group: Any) -> bool:
+    """Takes our handlers out of the group. Returns False if that left it empty."""
+    if ours := _our_handlers([group]):
         group["hooks"] = [handler for handler in group["hooks"] if handler not in ours]
     return not ours or bool(group["hooks"])
 
 
-def _editing(path: Path, change: Callable[[_Settings], None]) -> Edit:
+def _plan_edit(path: Path, change: Callable[[_Settings], None]) -> Edit:
     old = files.read(path)
     settings = _parse(path, old)
     before = json.dumps(settings)
@@ -107,7 +107,9 @@ def _editing(path: Path, change: Callable[[_Settings], None]) -> Edit:
 def _parse(path: Path, content: Content | None) -> _Settings:
     try:
         text = content.data.decode("utf-8-sig") if content else ""
-        settings = json.loads(text, object_pairs_hook=_each_key_once) if text.strip() else {}
+        settings = (
+            json.loads(text, object_pairs_hook=_refuse_duplicate_keys) if text.strip() else {}
+        )
         json.dumps(settings, allow_nan=False)
     except (ValueError, RecursionError) as error:
         raise _unusable(path, f"it is not plain JSON ({error})") from None
@@ -118,7 +120,7 @@ def _parse(path: Path, content: Content | None) -> _Settings:
     return settings
 
 
-def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Writing the file back would drop all but the last value of a key."""
     found: dict[str, Any] = {}
     for key, value in pairs:
@@ -129,7 +131,7 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _render(settings: _Settings, original: bytes) -> bytes:
-    """In the original's indentation and line endings."""
+    """The settings as JSON, with the original's indentation and line endings."""
     indent = re.search(rb"\n([ \t]+)\S", original)
     text = json.dumps(settings, indent=indent[1].decode() if indent else 2, ensure_ascii=False)
     if original.endswith(b"\n") or not original.strip():

@@ -12,18 +12,18 @@ from gitstate.sessions.files import Content
 
 @dataclass(frozen=True)
 class Edit:
-    """None stands for no file."""
+    """A file's content before and after. None means that there is no file."""
 
     path: Path
     old: Content | None
     new: Content | None
 
     @property
-    def changes(self) -> bool:
+    def is_needed(self) -> bool:
         return self.old != self.new
 
     def diff(self) -> list[str]:
-        """With no context: the lines around ours may hold the user's keys."""
+        """A unified diff with no context lines, since those may hold the user's keys."""
         old, new = (
             [line.decode(errors="replace") for line in content.data.splitlines()] if content else []
             for content in (self.old, self.new)
@@ -31,14 +31,14 @@ class Edit:
         return list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
 
     def apply(self) -> None:
-        """All or nothing, and only if nobody has changed the file since it was read."""
+        """Makes the change atomically, unless the file has changed since it was read."""
         path = Path(os.path.realpath(self.path))  # A link into a dotfiles folder stays a link.
 
         def put_back(late: Content) -> None:
             files.replace(path, files.read(path), late, put_back)
             raise ConflictError(f"{path} changed just now, so it was left as it is. Try again.")
 
-        if not self.changes:
+        if not self.is_needed:
             return
         if self.old and not os.access(path, os.W_OK):
             raise StorageError(f"{path} is read-only. Make it writable, and try again.")

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from gitstate import ConflictError
-from gitstate.integrations.hooks import settings
+from gitstate.cli.installer import settings
 from tests.support import invoke
 
 THEIRS = {
@@ -124,7 +124,7 @@ def test_a_link_stays_a_link_and_the_mode_stays(file, tmp_path):
 
 def test_a_change_that_the_host_makes_meanwhile_is_not_overwritten(file):
     file.write_text("{}")
-    edit = settings.installing(file, None)
+    edit = settings.plan_install(file, None)
     file.write_text('{"model": "new"}')
     with pytest.raises(ConflictError):
         edit.apply()

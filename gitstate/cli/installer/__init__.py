@@ -1,0 +1,1 @@
+"""Installs and removes the ready-made hooks, for `gitstate hooks`. See docs/hooks.md."""
