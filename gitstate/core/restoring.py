@@ -43,7 +43,7 @@ def move_main(repository: Repository, view: ReadView, target: Commit) -> None:
 def fork(source: Handle, ref: Ref | None, target: Handle) -> None:
     def copy(repository: Repository, view: ReadView) -> bool:
         tip = find(repository, view, ref)
-        return target.create(lambda disk: forking.copy_line(view.objects, tip, disk))
+        return target.create(lambda disk: forking.copy_history(view.objects, tip, disk))
 
     if not source.read(copy, action="fork"):
         raise ConflictError(

@@ -6,7 +6,7 @@ from gitstate._util.files import explaining_failures
 from gitstate.core.handle import Handle
 from gitstate.errors import StorageError
 from gitstate.repo import fsck_repair, layout
-from gitstate.repo.fsck import Problem, survey
+from gitstate.repo.fsck import Problem, check
 from gitstate.repo.lock import locked
 from gitstate.repo.repository import Repository
 
@@ -75,5 +75,5 @@ def _check(repository: Repository, timeout: float) -> VerifyReport:
 
 
 def _scan(repository: Repository) -> VerifyReport:
-    found = survey(Repository(repository.disk.root, repository.name))  # With nothing cached.
-    return VerifyReport(len(found.whole), tuple(found.problems))
+    found = check(Repository(repository.disk.root, repository.name))  # With nothing cached.
+    return VerifyReport(len(found.valid), tuple(found.problems))

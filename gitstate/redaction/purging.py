@@ -78,7 +78,7 @@ def purge(
         in_events = sum(log.count(known) for log in logs for known in text.spellings)
     else:
         quarantine.sweep(top.root)
-        in_events = sum(rewriting.blot(top, file, text.spellings) for file in _logs(top))
+        in_events = sum(rewriting.mask_in_place(top, file, text.spellings) for file in _logs(top))
         if numbers:
             handle.record("purge", f"rewrote {len(numbers)} checkpoints")
     return PurgeReport(tuple(numbers), text.replacement, in_events, damaged, left_in, dry_run)

@@ -22,8 +22,8 @@ from gitstate.remotes.transport import RaceError, Remote
 from gitstate.repo import branches, refs, remote_state, writer
 from gitstate.repo.commits import NotACheckpointError
 from gitstate.repo.disk import Disk
+from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.lock import locked
-from gitstate.repo.quarantine import Arrived
 from gitstate.repo.remote_state import RemoteState
 from gitstate.repo.repository import ReadView, Repository, highest_of
 
@@ -84,7 +84,7 @@ class Local:
     def merged(self, ours: Side, theirs: Side) -> Merged:
         return merge(ours, theirs, self.seen, we_were_damaged=self.was_damaged)
 
-    def sighting(self, theirs: Side, listing: Listing) -> RemoteState:
+    def observed_state(self, theirs: Side, listing: Listing) -> RemoteState:
         tags = {} if self.prefix else listing.tags
         objects = theirs.view.objects
         steps = {
@@ -92,7 +92,7 @@ class Local:
             for name, id in tags.items()
             if self.seen.has_tag(name) or branches.is_step_tag(objects, name, id)
         }
-        seen = remote_state.sighting(self.repository.disk, theirs.view, theirs.commits, steps)
+        seen = remote_state.from_view(self.repository.disk, theirs.view, theirs.commits, steps)
         return seen._replace(prefix=self.prefix)
 
 
@@ -108,7 +108,7 @@ def _is_origin(disk: Disk, url: str) -> bool:
     return False
 
 
-def remote_side(objects: Arrived, fetched: Listing, local: Local, url: str) -> Side:
+def remote_side(objects: FetchedObjects, fetched: Listing, local: Local, url: str) -> Side:
     lines = fetched.branches(local.prefix)
     with judging(local.name, url):
         if refs.MAIN not in lines:

@@ -16,7 +16,7 @@ _MOST_KEPT = 10_000
 
 
 class Dropped:
-    """The start of each one's mark, oldest drop first."""
+    """The start of each one's fingerprint, oldest drop first."""
 
     def __init__(self, starts: Iterable[bytes] = ()) -> None:
         self._starts = dict.fromkeys(starts)
@@ -30,10 +30,12 @@ class Dropped:
         except (CorruptedStoreError, ValueError):
             return cls()
 
-    def __contains__(self, mark: bytes) -> bool:
-        return mark[:_LENGTH] in self._starts
+    def __contains__(self, fingerprint: bytes) -> bool:
+        return fingerprint[:_LENGTH] in self._starts
 
     def write(self, batch: Batch, more: Iterable[bytes]) -> bytes:
-        starts = [*self._starts, *sorted(mark[:_LENGTH] for mark in more)][-_MOST_KEPT:]
+        starts = [*self._starts, *sorted(fingerprint[:_LENGTH] for fingerprint in more)][
+            -_MOST_KEPT:
+        ]
         rows = "\n".join(start.hex() for start in starts)
         return naming.write_message(batch, f"Dropped checkpoints\n\n{rows}")

@@ -1,6 +1,6 @@
 """One history from two copies of it, given what the remote held when it was last seen.
 
-Commit ids say little here, since a prune changes them all, so checkpoints are matched by mark.
+A prune changes every commit id, so checkpoints are matched by fingerprint instead.
 One that a side had and no longer has was pruned there, and goes. In any doubt it stays.
 """
 
@@ -13,27 +13,31 @@ from gitstate.repo import branches
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.pruning import Rewritten, reparent
-from gitstate.repo.remote_state import RemoteState, lasting_part, mark, position
+from gitstate.repo.remote_state import RemoteState, fingerprint, position, position_hash
 from gitstate.repo.repository import ReadView
 
-Mark = bytes
+Fingerprint = bytes
 
 
 class Side:
-    """One copy's checkpoints, by mark."""
+    """One copy's checkpoints, by fingerprint."""
 
     def __init__(self, view: ReadView) -> None:
         by_id = view.commits()
-        marks: dict[bytes | None, Mark] = {id: mark(commit) for id, commit in by_id.items()}
+        fingerprints: dict[bytes | None, Fingerprint] = {
+            id: fingerprint(commit) for id, commit in by_id.items()
+        }
         self.view = view
         self.by_id = by_id
-        self.commits = {marks[id]: commit for id, commit in by_id.items()}
-        self.parents = {key: marks.get(commit.parent) for key, commit in self.commits.items()}
-        self.head = marks.get(view.main)
+        self.commits = {fingerprints[id]: commit for id, commit in by_id.items()}
+        self.parents = {
+            key: fingerprints.get(commit.parent) for key, commit in self.commits.items()
+        }
+        self.head = fingerprints.get(view.main)
         self.dropped = Dropped()
 
-    def ancestors_of(self, keys: set[Mark]) -> set[Mark]:
-        found: set[Mark] = set()
+    def ancestors_of(self, keys: set[Fingerprint]) -> set[Fingerprint]:
+        found: set[Fingerprint] = set()
         for key in keys:
             parent = self.parents[key]
             while parent and parent not in found:
@@ -61,14 +65,14 @@ def merge(ours: Side, theirs: Side, seen: RemoteState, *, we_were_damaged: bool)
     gone |= {key for key in ours.commits.keys() - theirs.commits.keys() if key in theirs.dropped}
     if we_were_damaged:
         # Damage rewrites nothing, so a checkpoint that has a twin here was purged all the same.
-        unsent = ours.commits.keys() - theirs.commits.keys() - seen.marks
+        unsent = ours.commits.keys() - theirs.commits.keys() - seen.fingerprints
         taken = {position(ours.commits[key]) for key in unsent}
-        lacking = (theirs.commits.keys() - ours.commits.keys()) & seen.marks
+        lacking = (theirs.commits.keys() - ours.commits.keys()) & seen.fingerprints
         gone |= {key for key in lacking if position(theirs.commits[key]) in taken}
     else:
         gone |= _dropped(theirs, by=ours, seen=seen)
     everything = {**theirs.commits, **ours.commits}
-    new = {position(everything[key]): key for key in everything.keys() - gone - seen.marks}
+    new = {position(everything[key]): key for key in everything.keys() - gone - seen.fingerprints}
     purged = {key: new[at] for key in gone if (at := position(everything[key])) in new}
 
     head, rival = _heads(ours, theirs, seen, purged, we_were_damaged)
@@ -83,14 +87,16 @@ def merge(ours: Side, theirs: Side, seen: RemoteState, *, we_were_damaged: bool)
     commits = {commit.id: commit for commit in written.values()}
     lines = branches.name_branches(commits, written[head].id, commits)
     history = reparent(batch, commits, commits, lines, highest)
-    their_tip = next((c for c in history.commits.values() if rival and mark(c) == rival), None)
+    their_tip = next(
+        (c for c in history.commits.values() if rival and fingerprint(c) == rival), None
+    )
     received, dropped = kept - ours.commits.keys(), ours.commits.keys() - kept
     twins = [(everything[old], everything[twin]) for old, twin in purged.items()]
     twins.sort(key=lambda pair: pair[0].number)
     return Merged(history, batch, highest, len(received), len(dropped), their_tip, twins)
 
 
-def _dropped(side: Side, *, by: Side, seen: RemoteState) -> set[Mark]:
+def _dropped(side: Side, *, by: Side, seen: RemoteState) -> set[Fingerprint]:
     """The side's checkpoints that the other one has pruned or purged."""
     lacking = side.commits.keys() - by.commits.keys()
     if not lacking:
@@ -99,22 +105,23 @@ def _dropped(side: Side, *, by: Side, seen: RemoteState) -> set[Mark]:
     implied = side.ancestors_of(side.commits.keys() & by.commits.keys())
     numbers = {commit.number for commit in by.commits.values()}
     # What this side has only purged since is no new save, if the other has no version of it.
-    vanished = set(map(lasting_part, seen.marks - side.commits.keys()))
-    vanished -= set(map(lasting_part, by.commits))
-    had = {key for key in lacking if key in seen.marks or lasting_part(key) in vanished}
+    vanished = set(map(position_hash, seen.fingerprints - side.commits.keys()))
+    vanished -= set(map(position_hash, by.commits))
+    had = {key for key in lacking if key in seen.fingerprints or position_hash(key) in vanished}
     # A prune never lowers the highest number. A copy where it fell is an old backup.
     known = had if by.view.highest >= seen.highest else set()
-    unseen = (lacking & implied) - seen.marks
+    unseen = (lacking & implied) - seen.fingerprints
     return known | {key for key in unseen if side.commits[key].number not in numbers}
 
 
-def _overwritten(ours: Side, theirs: Side, seen: RemoteState) -> set[Mark]:
+def _overwritten(ours: Side, theirs: Side, seen: RemoteState) -> set[Fingerprint]:
     """Our checkpoints whose numbers the remote now has on other saves.
 
     It may have been put back from a backup, or started afresh, and have dropped none on purpose.
     """
     fresh = [
-        theirs.commits[key] for key in theirs.commits.keys() - ours.commits.keys() - seen.marks
+        theirs.commits[key]
+        for key in theirs.commits.keys() - ours.commits.keys() - seen.fingerprints
     ]
     numbers, positions = {commit.number for commit in fresh}, set(map(position, fresh))
     return {
@@ -125,15 +132,19 @@ def _overwritten(ours: Side, theirs: Side, seen: RemoteState) -> set[Mark]:
 
 
 def _heads(
-    ours: Side, theirs: Side, seen: RemoteState, purged: Mapping[Mark, Mark], we_were_damaged: bool
-) -> tuple[Mark, Mark | None]:
+    ours: Side,
+    theirs: Side,
+    seen: RemoteState,
+    purged: Mapping[Fingerprint, Fingerprint],
+    we_were_damaged: bool,
+) -> tuple[Fingerprint, Fingerprint | None]:
     """The live tip; and the remote's, if neither side's move follows from the other's."""
     assert theirs.head
     their_head = purged.get(theirs.head, theirs.head)
     if not ours.head or (our_head := purged.get(ours.head, ours.head)) == their_head:
         return their_head, None
     # Falling back, through damage here or an old backup there, is no move that anyone chose.
-    if we_were_damaged and our_head in seen.marks and their_head not in ours.commits:
+    if we_were_damaged and our_head in seen.fingerprints and their_head not in ours.commits:
         return their_head, None
     if theirs.view.highest < seen.highest and their_head in ours.commits:
         return our_head, None
@@ -142,20 +153,23 @@ def _heads(
     if we_moved != they_moved:
         return our_head if we_moved else their_head, None
     # A side that already has the other's new tip made its move knowing of it.
-    we_knew = their_head in ours.commits and their_head not in seen.marks
-    they_knew = our_head in theirs.commits and our_head not in seen.marks
+    we_knew = their_head in ours.commits and their_head not in seen.fingerprints
+    they_knew = our_head in theirs.commits and our_head not in seen.fingerprints
     if we_knew != they_knew:
         return our_head if we_knew else their_head, None
     return our_head, their_head
 
 
 def _relinked(
-    batch: Batch, sides: tuple[Side, Side], kept: set[Mark], purged: Mapping[Mark, Mark]
-) -> dict[Mark, Commit]:
+    batch: Batch,
+    sides: tuple[Side, Side],
+    kept: set[Fingerprint],
+    purged: Mapping[Fingerprint, Fingerprint],
+) -> dict[Fingerprint, Commit]:
     """Each kept checkpoint on its nearest kept ancestor. Both sides would get the same ids."""
-    parents: dict[Mark, list[Mark]] = {key: [] for key in kept}
+    parents: dict[Fingerprint, list[Fingerprint]] = {key: [] for key in kept}
     for side in sides:
-        nearest: dict[Mark | None, Mark | None] = {None: None}
+        nearest: dict[Fingerprint | None, Fingerprint | None] = {None: None}
         for key in sorted(side.commits, key=lambda key: side.commits[key].number):
             parent = nearest[side.parents[key]]
             nearest[key] = key if key in kept else purged.get(key, parent)
@@ -163,7 +177,7 @@ def _relinked(
                 parents[key].append(parent)
 
     versions = {key: [side.commits[key] for side in sides if key in side.commits] for key in kept}
-    written: dict[Mark, Commit] = {}
+    written: dict[Fingerprint, Commit] = {}
     for key in sorted(kept, key=lambda key: versions[key][0].number):
         candidates = [written[parent] for parent in parents[key]]
         parent = max(candidates, key=lambda c: (c.number, c.id)).id if candidates else None

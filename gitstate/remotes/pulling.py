@@ -19,7 +19,8 @@ from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PullReport
 from gitstate.remotes.transport import RaceError, Remote
 from gitstate.repo import packing, refs, remote_state, rewriting, writer
-from gitstate.repo.quarantine import Arrived, Quarantine, quarantine
+from gitstate.repo.fetched_objects import FetchedObjects
+from gitstate.repo.quarantine import Quarantine, quarantine
 
 _logger = logging.getLogger("gitstate")
 
@@ -51,16 +52,16 @@ def pull(store: Location, name: str | None, remote: Remote, missing_ok: bool) ->
             return
         make_folder(store)
         with quarantine(str(store.path)) as place:
-            lenders = {a.repository.disk: a.view.objects for a in behind if a.view.main}
-            place.borrow(lenders)
+            alternates = {a.repository.disk: a.view.objects for a in behind if a.view.main}
+            place.borrow(alternates)
             patterns = [pattern for local in behind for pattern in naming.patterns(local.prefix)]
             fetched = Listing(remote.fetch(place, patterns))
             fetched.tags = listing.tags
             for local in behind:
                 remote.progress(f"Checking {local.name}")
-                own = lenders.get(local.repository.disk)
-                arrived = Arrived(place, own, list(lenders.values()))
-                done[local.name] = _take_in(store, local, remote.url, arrived, fetched, purged)
+                own = alternates.get(local.repository.disk)
+                incoming = FetchedObjects(place, own, list(alternates.values()))
+                done[local.name] = _take_in(store, local, remote.url, incoming, fetched, purged)
 
     copies.retrying(attempt)
     if name is None and store.path.is_dir():
@@ -75,7 +76,7 @@ def _agents(remote: Remote, place: Quarantine, listing: Listing) -> list[str]:
             prefix + naming.NAME_BRANCH for prefix in hashed if prefix in listing.name_commits
         ]
         commits = Listing(remote.fetch(place, wanted) if wanted else {}).name_commits
-        objects = Arrived(place)
+        objects = FetchedObjects(place)
         for prefix in hashed:
             names[prefix] = naming.read_name(objects, prefix, commits.get(prefix))
             if names[prefix] is None:
@@ -109,30 +110,30 @@ def _take_in(
     store: Location,
     local: Local,
     url: str,
-    arrived: Arrived,
+    incoming: FetchedObjects,
     fetched: Listing,
     purged: Counter[str],
 ) -> PullReport:
     """`purged` counts, by agent, the checkpoints that an earlier attempt has already replaced."""
     repository, name = local.repository, local.name
     ours = Side(local.view)
-    arrived.parsed = ours.by_id
-    theirs = copies.remote_side(arrived, fetched, local, url)
+    incoming.parsed = ours.by_id
+    theirs = copies.remote_side(incoming, fetched, local, url)
     merged = local.merged(ours, theirs)
     with copies.judging(name, url):
-        texts = purge_replay.purged_texts(arrived, merged.twins)
+        texts = purge_replay.purged_texts(incoming, merged.twins)
     # Our own saves come first: once the pull is in, nothing here tells the texts any more.
     # Not beside a prune, though, whose checkpoints would pass for new saves once rewritten.
     is_only_purged = 0 < merged.dropped == sum(old.id in ours.by_id for old, _ in merged.twins)
-    unsent = ours.commits.keys() - theirs.commits.keys() - local.seen.marks
+    unsent = ours.commits.keys() - theirs.commits.keys() - local.seen.fingerprints
     if unsent and is_only_purged and _purge(store, name, texts):
         purged[name] += merged.dropped
         raise RaceError(f"{name!r} was purged as the remote was. Pull again.")
     with copies.judging(name, url):
-        wanted = _wanted(arrived, ours, merged, set())
+        wanted = _wanted(incoming, ours, merged, set())
         commits = sorted(merged.history.commits.values(), key=lambda commit: -commit.number)
-        staged = arrived.stage(wanted, [commit.id for commit in commits if commit.id in wanted])
-    seen = local.sighting(theirs, fetched)
+        staged = incoming.stage(wanted, [commit.id for commit in commits if commit.id in wanted])
+    seen = local.observed_state(theirs, fetched)
 
     if not repository.exists():
         Handle(store, name).create()
@@ -143,17 +144,20 @@ def _take_in(
         if view.branches != local.view.branches or view.highest != local.view.highest:
             ours = Side(view)  # Saves went on meanwhile.
             merged = local.merged(ours, theirs)
-            objects = {id: arrived.read(id) for id in _wanted(arrived, ours, merged, wanted)}
+            objects = {id: incoming.read(id) for id in _wanted(incoming, ours, merged, wanted)}
         history = merged.history
         is_changed = _ends(history.branches) != _ends(view.branches)
         if is_changed:
             if staged:
-                arrived.admit(staged, repository.disk)
+                incoming.copy_staged(staged, repository.disk)
                 repository.objects.packs(rescan=True)
             objects |= merged.batch.objects
             rewriting.replace(repository, view, ours.by_id, history, objects, merged.highest)
         # The second test is for a pull that was cut short here: what was purged must still go.
-        if ours.by_id.keys() <= history.commits.keys() and local.seen.marks <= seen.marks:
+        if (
+            ours.by_id.keys() <= history.commits.keys()
+            and local.seen.fingerprints <= seen.fingerprints
+        ):
             packing.merge_small_packs(repository.disk, repository.objects.packs(rescan=True))
         else:
             rewriting.drop_unreachable(repository)
@@ -188,16 +192,16 @@ def _purge(store: Location, name: str, texts: list[str]) -> bool:
     return bool(rewritten)
 
 
-def _wanted(arrived: Arrived, ours: Side, merged: Merged, staged: set[bytes]) -> set[bytes]:
+def _wanted(incoming: FetchedObjects, ours: Side, merged: Merged, staged: set[bytes]) -> set[bytes]:
     """The objects of the remote's that the merged history needs, each one read and checked."""
     commits = [c for c in merged.history.commits.values() if c.id not in ours.by_id]
     known = staged | {commit.tree for commit in ours.commits.values()}
     for commit in commits:
         if commit.tree not in known:
-            parts_of(arrived, commit)
+            parts_of(incoming, commit)
             describe(commit)
     fetched = {commit.id for commit in commits} - merged.batch.objects.keys() - staged
-    return fetched | arrived.checked([commit.tree for commit in commits], known)
+    return fetched | incoming.verify_trees([commit.tree for commit in commits], known)
 
 
 def _ends(lines: dict[str, bytes]) -> tuple[bytes | None, set[bytes]]:

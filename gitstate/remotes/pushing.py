@@ -21,9 +21,10 @@ from gitstate.remotes.reports import PushReport
 from gitstate.remotes.transport import Remote, Update
 from gitstate.repo import branches, journal, refs, remote_state, writer
 from gitstate.repo.commits import Commit
+from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
-from gitstate.repo.quarantine import Arrived, Quarantine, quarantine
-from gitstate.repo.remote_state import RemoteState, mark
+from gitstate.repo.quarantine import Quarantine, quarantine
+from gitstate.repo.remote_state import RemoteState, fingerprint
 from gitstate.repo.repository import ReadView
 
 # A server lists and walks all its refs on every push. Tags can be rebuilt, so it gets only some.
@@ -85,7 +86,7 @@ def _require_not_one_agents(remote: Remote, place: Quarantine, listing: Listing)
     """The agent would be there twice, and no save or purge would reach the first copy again."""
     if listing.prefixes or refs.MAIN not in listing.branches(""):
         return
-    if branches.is_checkpoint(Arrived(place), remote.fetch(place, [refs.MAIN])[refs.MAIN]):
+    if branches.is_checkpoint(FetchedObjects(place), remote.fetch(place, [refs.MAIN])[refs.MAIN]):
         raise InvalidInputError(
             f"{remote.url} holds one agent, not a store, so nothing was pushed. Push that agent "
             "by its name, or give --all an empty repository."
@@ -99,13 +100,13 @@ def _note_drops(
     dropping = {
         naming.dropped_ref(plan.local.prefix): plan
         for plan in plans
-        if not plan.before.marks <= plan.after.marks
+        if not plan.before.fingerprints <= plan.after.fingerprints
     }
     present = [ref for ref in dropping if ref in listing.notes]
     notes = remote.fetch(place, present) if present else {}
     for ref, plan in dropping.items():
-        earlier = Dropped.read(Arrived(place), notes.get(ref))
-        note = earlier.write(batch, plan.before.marks - plan.after.marks)
+        earlier = Dropped.read(FetchedObjects(place), notes.get(ref))
+        note = earlier.write(batch, plan.before.fingerprints - plan.after.fingerprints)
         plan.updates.append(Update(ref, note, is_forced=True))
 
 
@@ -121,9 +122,9 @@ def _held_by_remote(
     patterns = [pattern for local in moved for pattern in naming.patterns(local.prefix)]
     fetched, conflicts = Listing(remote.fetch(place, patterns)), []
     for local in moved:
-        objects = Arrived(place, local.view.objects, [other.view.objects for other in moved])
+        objects = FetchedObjects(place, local.view.objects, [other.view.objects for other in moved])
         theirs = copies.remote_side(objects, fetched, local, remote.url)
-        held[local.name] = local.sighting(theirs, listing)
+        held[local.name] = local.observed_state(theirs, listing)
         if reason := _conflict(local, Side(local.view), theirs):
             conflicts.append(f"{local.name!r} {reason}")
     if conflicts:
@@ -137,7 +138,7 @@ def _held_by_remote(
 
 def _conflict(local: Local, ours: Side, theirs: Side) -> str | None:
     merged = local.merged(ours, theirs)
-    is_related = not theirs.commits.keys().isdisjoint({*ours.commits, *local.seen.marks})
+    is_related = not theirs.commits.keys().isdisjoint({*ours.commits, *local.seen.fingerprints})
     if not (is_related or local.seen.branches):
         return "shares no checkpoint with this copy (if it is another agent, use another remote)"
     if merged.received:
@@ -148,10 +149,10 @@ def _conflict(local: Local, ours: Side, theirs: Side) -> str | None:
         return "was pruned or purged"
     if (
         merged.theirs
-        or mark(merged.history.commits[merged.history.branches[refs.MAIN]]) != ours.head
+        or fingerprint(merged.history.commits[merged.history.branches[refs.MAIN]]) != ours.head
     ):
         return "was restored to another checkpoint"
-    if not theirs.commits.keys() - ours.commits.keys() <= local.seen.marks:
+    if not theirs.commits.keys() - ours.commits.keys() <= local.seen.fingerprints:
         return "has checkpoints that this copy has pruned, and never saw there"
     return None
 
@@ -159,12 +160,12 @@ def _conflict(local: Local, ours: Side, theirs: Side) -> str | None:
 def _plan(local: Local, before: RemoteState, listing: Listing, batch: Batch) -> _Plan:
     view, prefix = local.view, local.prefix
     if only_grew := _holds_all(view, before):
-        new = _beyond(view, before.marks)
-        marks = before.marks.union(map(mark, new))
+        new = _beyond(view, before.fingerprints)
+        fingerprints = before.fingerprints.union(map(fingerprint, new))
     else:
-        commits = {mark(commit): commit for commit in view.commits().values()}
-        new = [commit for key, commit in commits.items() if key not in before.marks]
-        marks = frozenset(commits)
+        commits = {fingerprint(commit): commit for commit in view.commits().values()}
+        new = [commit for key, commit in commits.items() if key not in before.fingerprints]
+        fingerprints = frozenset(commits)
 
     changes = branches.differences(before.branches, view.branches)
     tags = {} if prefix else _tags(view, before, listing, only_grew, new)
@@ -180,7 +181,7 @@ def _plan(local: Local, before: RemoteState, listing: Listing, batch: Batch) -> 
         for ref, id in {**changes, refs.MAIN: view.main}.items():
             updates.append(Update(naming.remote_ref(prefix, ref), id, before.branches.get(ref)))
     step_tags = [name for name, id in tags.items() if id]
-    after = remote_state.sighting(local.repository.disk, view, marks, step_tags)
+    after = remote_state.from_view(local.repository.disk, view, fingerprints, step_tags)
     return _Plan(local, before, after._replace(prefix=prefix), new, updates)
 
 
@@ -197,7 +198,7 @@ def _beyond(view: ReadView, known: frozenset[bytes]) -> list[Commit]:
     found: dict[bytes, Commit] = {}
     for tip in view.branches.values():
         for commit in view.objects.ancestry(tip):
-            if commit.id in found or mark(commit) in known:
+            if commit.id in found or fingerprint(commit) in known:
                 break
             found[commit.id] = commit
     return list(found.values())
@@ -232,7 +233,7 @@ def _record(store: Location, url: str, plan: _Plan) -> PushReport:
                 remote_state.remember_url(repository.disk, url)
     assert local.view.head
     head, sent = describe(local.view.head), len(plan.new)
-    dropped = len(plan.before.marks) + sent - len(plan.after.marks)
+    dropped = len(plan.before.fingerprints) + sent - len(plan.after.fingerprints)
     # A backup after every save would crowd out the events that matter.
     if plan.updates and INSIDE_A_HOOK not in os.environ:
         cause = f"sent {sent} to {url}"

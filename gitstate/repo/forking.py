@@ -9,7 +9,7 @@ from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.repository import highest_of
 
 
-def copy_line(objects: ObjectStore, tip: Commit, target: Disk) -> None:
+def copy_history(objects: ObjectStore, tip: Commit, target: Disk) -> None:
     """Copies `tip` and its ancestors. No file is shared, so either can be pruned or deleted."""
     wanted = objects.reachable([tip.id], check_files=False)
     commits = [id for id, kind in wanted.items() if kind == COMMIT]

@@ -26,12 +26,12 @@ class Problem:
 
 
 @dataclass
-class Survey:
+class Findings:
     problems: list[Problem] = field(default_factory=list)
     commits: dict[bytes, Commit] = field(default_factory=dict)
     """Each readable commit. If its parent is lost, `parent` is the likeliest ancestor left."""
     reparented: set[bytes] = field(default_factory=set)
-    whole: set[bytes] = field(default_factory=set)
+    valid: set[bytes] = field(default_factory=set)
     """The commits whose state can be read in full."""
     branches: dict[str, bytes] = field(default_factory=dict)
     highest: int = 0
@@ -44,12 +44,12 @@ class Survey:
         self.problems.append(Problem(code, message, checkpoints))
 
 
-def survey(repository: Repository) -> Survey:
+def check(repository: Repository) -> Findings:
     """Checks files, history and refs. Pass a repository with empty caches, so that all is read."""
-    found = Survey()
+    found = Findings()
     _check_files(repository, found)
     _HistoryWalker(repository, found).walk_branches()
-    damaged = [commit.number for id, commit in found.commits.items() if id not in found.whole]
+    damaged = [commit.number for id, commit in found.commits.items() if id not in found.valid]
     if damaged:
         message = f"Part of the state of {_format_numbers(damaged)} is missing or damaged."
         found.report("state", message, tuple(sorted(damaged)))
@@ -61,7 +61,7 @@ def _is_new_clone(repository: Repository) -> bool:
     return not (repository.disk.exists(journal.FILE) or repository.disk.exists(commit_index.FILE))
 
 
-def _check_files(repository: Repository, found: Survey) -> None:
+def _check_files(repository: Repository, found: Findings) -> None:
     disk, log = repository.disk, repository.refresh()
     head = disk.read("HEAD") or b""
     if head != layout.HEAD and not (_is_new_clone(repository) and head.startswith(b"ref: refs/")):
@@ -96,7 +96,7 @@ def _check_files(repository: Repository, found: Survey) -> None:
             found.report("object", f"Stock git lacks {lacking} of the objects in the journal.")
 
 
-def _check_refs(repository: Repository, found: Survey) -> None:
+def _check_refs(repository: Repository, found: Findings) -> None:
     disk, log, objects = repository.disk, repository.journal, repository.objects
     tags = branches.tags_of(ancestry_in(found.commits, found.branches.get(MAIN)))
     expected = found.branches | tags
@@ -134,7 +134,7 @@ def _format_names(names: list[str]) -> str:
 class _HistoryWalker:
     """Walks each branch back to its root, skipping the commits that can't be read."""
 
-    def __init__(self, repository: Repository, found: Survey) -> None:
+    def __init__(self, repository: Repository, found: Findings) -> None:
         self._repository, self._found = repository, found
         self._index = CommitIndex.load(repository.disk) or CommitIndex()
         self._valid_objects: dict[bytes, bool] = {}
@@ -171,7 +171,7 @@ class _HistoryWalker:
                 found.reparented.add(commit.id)
             found.commits[commit.id] = commit
             if self._tree_is_valid(commit.tree):
-                found.whole.add(commit.id)
+                found.valid.add(commit.id)
             commit = parent
 
     def _read(self, id: bytes) -> Commit | None:

@@ -4,24 +4,24 @@ from gitstate.errors import CorruptedStoreError
 from gitstate.repo import branches, compaction, gc_roots, layout, packing, packs, recovery, refs
 from gitstate.repo.commits import write_commit
 from gitstate.repo.disk import DAMAGED
-from gitstate.repo.fsck import Survey, survey
+from gitstate.repo.fsck import Findings, check
 from gitstate.repo.gitobjects import COMMIT, Batch
 from gitstate.repo.pruning import reparent
 from gitstate.repo.repository import Repository
 from gitstate.repo.writer import exclusive
 
 
-def fix(repository: Repository, timeout: float) -> Survey:
+def fix(repository: Repository, timeout: float) -> Findings:
     """Returns what was wrong. Afterwards every checkpoint on a branch can be read in full."""
     disk = repository.disk
     with exclusive(repository, timeout):
         repository.forget()
-        found = survey(repository)
+        found = check(repository)
         present = [packs.Pack(disk, stem) for stem in packs.stems(disk, ".pack")]
         if sum(packing.reindex(disk, pack) for pack in present if not pack.index_is_valid()):
             # Checkpoints that only a damaged index hid can be read again.
             repository.forget()
-            earlier, found = found.problems, survey(repository)
+            earlier, found = found.problems, check(repository)
             found.problems += [problem for problem in earlier if problem.code == "pack-index"]
         _replace_bad_files(repository, found)
         recovery.clean_up_packs(repository)
@@ -34,7 +34,7 @@ def fix(repository: Repository, timeout: float) -> Survey:
         return found
 
 
-def _replace_bad_files(repository: Repository, found: Survey) -> None:
+def _replace_bad_files(repository: Repository, found: Findings) -> None:
     disk = repository.disk
     for name in found.bad_files:
         if content := disk.read(name):
@@ -51,15 +51,15 @@ def _replace_bad_files(repository: Repository, found: Survey) -> None:
             disk.remove(f"{packs.FOLDER}/{name}")
 
 
-def _keep_moved_main(repository: Repository, found: Survey) -> None:
+def _keep_moved_main(repository: Repository, found: Findings) -> None:
     """If another program moved `main`, keeps that commit on a branch of its own."""
     moved = refs.read(repository.disk, refs.MAIN)
-    unknown = moved not in found.commits and repository.complete_checkpoint(moved, set(found.whole))
+    unknown = moved not in found.commits and repository.complete_checkpoint(moved, set(found.valid))
     if moved and (found.foreign_main or unknown):
         refs.pack(repository.disk, {branches.MOVED + moved.hex()[:12]: moved})
 
 
-def _store_valid_branches(repository: Repository, found: Survey) -> tuple[dict[str, bytes], bool]:
+def _store_valid_branches(repository: Repository, found: Findings) -> tuple[dict[str, bytes], bool]:
     """Rewrites history without damaged checkpoints. Returns the tips, and whether any is lost."""
     batch = Batch()
     # A commit whose parent is lost must be rewritten, and so must its descendants.
@@ -69,7 +69,7 @@ def _store_valid_branches(repository: Repository, found: Survey) -> tuple[dict[s
         if old.id in found.reparented or commit.parent != old.parent:
             commit = write_commit(batch, commit)
         commits[commit.id], renamed[old.id] = commit, commit.id
-        if old.id in found.whole:
+        if old.id in found.valid:
             keep.add(commit.id)
     tips = {name: tip for name, old_tip in found.branches.items() if (tip := renamed[old_tip])}
     new = reparent(batch, commits, keep, tips, found.highest)
@@ -83,7 +83,7 @@ def _store_valid_branches(repository: Repository, found: Survey) -> tuple[dict[s
     return rebuilt, any(problem.code in ("state", "commit", "held") for problem in found.problems)
 
 
-def _set_aside_damage(repository: Repository, found: Survey) -> None:
+def _set_aside_damage(repository: Repository, found: Findings) -> None:
     """Moves damaged packs, and what is left of damaged checkpoints, into `DAMAGED`."""
     disk, view = repository.disk, repository.view()
     objects = view.objects

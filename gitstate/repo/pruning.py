@@ -21,7 +21,7 @@ class Rewritten(NamedTuple):
     branches: dict[str, bytes]
 
 
-class Outcome(NamedTuple):
+class PruneResult(NamedTuple):
     kept: list[Commit]
     dropped: list[Commit]
     abandoned: list[Commit]
@@ -39,7 +39,7 @@ def prune(
     *,
     dry_run: bool = False,
     thorough: bool = False,
-) -> Outcome:
+) -> PruneResult:
     """Drops the checkpoints that `choose` does not keep. `thorough` also recompresses all packs."""
     if dry_run:
         return repository.reading(lambda view: _prune(repository, view, choose, True, False))
@@ -93,7 +93,7 @@ def _record_highest(
 
 def _prune(
     repository: Repository, view: ReadView, choose: Chooser, dry_run: bool, thorough: bool
-) -> Outcome:
+) -> PruneResult:
     if not view.main:
         raise repository.missing()
     objects, commits = view.objects, view.commits()
@@ -139,7 +139,7 @@ def _prune(
     only_abandoned = live.keys() - reachable([new.branches[MAIN]]).keys() if abandoned else ()
     dropped = [commit for commit in commits.values() if commit.id not in keep]
     still_held = any(commit.id in live for commit in dropped)
-    return Outcome(
+    return PruneResult(
         kept=[commits[id] for id in keep] if dry_run else list(new.commits.values()),
         dropped=dropped,
         abandoned=abandoned,

@@ -21,7 +21,7 @@ ORIGIN = "origin"
 
 _LAST_URL = "gitstate/remote"
 _PAST_DAMAGE = "gitstate/past-damage"
-_MARK_LENGTH = 16
+_FINGERPRINT_LENGTH = 16
 _POSITION_LENGTH = 6
 
 
@@ -29,8 +29,8 @@ class RemoteState(NamedTuple):
     """A remote's copy of one agent. Refs have the names that they have locally."""
 
     branches: Mapping[str, bytes] = {}
-    marks: frozenset[bytes] = frozenset()
-    """The mark of each checkpoint."""
+    fingerprints: frozenset[bytes] = frozenset()
+    """The fingerprint of each checkpoint."""
     head: str = ""
     """The `position` of the tip of `main`."""
     highest: int = 0
@@ -50,25 +50,30 @@ def position(commit: Commit) -> str:
     return f"{commit.number} {commit.time.isoformat()}"
 
 
-def mark(commit: Commit) -> bytes:
+def fingerprint(commit: Commit) -> bytes:
     """Identifies a checkpoint as a commit id does, but stays the same after a prune."""
     at = position(commit).encode()
     full = hashlib.sha256(at + f" {commit.step!a} ".encode() + commit.tree + commit.meta).digest()
-    return full[: _MARK_LENGTH - _POSITION_LENGTH] + hashlib.sha256(at).digest()[:_POSITION_LENGTH]
+    return (
+        full[: _FINGERPRINT_LENGTH - _POSITION_LENGTH]
+        + hashlib.sha256(at).digest()[:_POSITION_LENGTH]
+    )
 
 
-def lasting_part(mark: bytes) -> bytes:
-    """The part of a mark that stays the same after a purge too."""
-    return mark[-_POSITION_LENGTH:]
+def position_hash(fingerprint: bytes) -> bytes:
+    """The part of a fingerprint that stays the same after a purge too."""
+    return fingerprint[-_POSITION_LENGTH:]
 
 
-def sighting(
-    disk: Disk, view: ReadView, marks: Iterable[bytes], tags: Iterable[str]
+def from_view(
+    disk: Disk, view: ReadView, fingerprints: Iterable[bytes], tags: Iterable[str]
 ) -> RemoteState:
     """The state of a remote that holds this view."""
     head = position(view.head) if view.head else ""
     digests = frozenset(map(_digest, tags))
-    return RemoteState(view.branches, frozenset(marks), head, view.highest, digests, damage(disk))
+    return RemoteState(
+        view.branches, frozenset(fingerprints), head, view.highest, digests, damage(disk)
+    )
 
 
 def damage(disk: Disk) -> frozenset[str]:
@@ -88,12 +93,17 @@ def read(disk: Disk, url: str) -> RemoteState | None:
     content = disk.read(_file(url)) or b""
     if content[:4] != zlib.crc32(content[4:]).to_bytes(4):
         return None
-    header, _, marks = content[4:].partition(b"\n")
+    header, _, fingerprints = content[4:].partition(b"\n")
     try:
         fields = json.loads(header)
         return RemoteState(
             {name: bytes.fromhex(id) for name, id in fields["lines"].items()},
-            frozenset([marks[at : at + _MARK_LENGTH] for at in range(0, len(marks), _MARK_LENGTH)]),
+            frozenset(
+                [
+                    fingerprints[at : at + _FINGERPRINT_LENGTH]
+                    for at in range(0, len(fingerprints), _FINGERPRINT_LENGTH)
+                ]
+            ),
             str(fields["head"]),
             int(fields["highest"]),
             frozenset(fields["tags"]),
@@ -114,7 +124,7 @@ def write(disk: Disk, url: str, seen: RemoteState) -> None:
         "damaged": sorted(seen.damaged),
         "prefix": seen.prefix,
     }
-    content = json.dumps(fields).encode() + b"\n" + b"".join(seen.marks)
+    content = json.dumps(fields).encode() + b"\n" + b"".join(seen.fingerprints)
     disk.publish(_file(url), zlib.crc32(content).to_bytes(4) + content, sync=True)
 
 
@@ -148,7 +158,7 @@ def note_clone(repository: Repository, view: ReadView) -> None:
     if not was_written and view.main and origin_url(disk):
         found = refs.read_all(disk, refs.TAGS.rstrip("/"))
         tags = [name for name, id in found.items() if branches.is_step_tag(view.objects, name, id)]
-        write(disk, ORIGIN, sighting(disk, view, map(mark, view.commits().values()), tags))
+        write(disk, ORIGIN, from_view(disk, view, map(fingerprint, view.commits().values()), tags))
 
 
 def _file(url: str) -> str:

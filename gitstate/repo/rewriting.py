@@ -64,7 +64,7 @@ def remove_traces(repository: Repository) -> None:
         disk.sync_folder(folder)
 
 
-def blot(disk: Disk, name: str, texts: Iterable[bytes]) -> int:
+def mask_in_place(disk: Disk, name: str, texts: Iterable[bytes]) -> int:
     """Overwrites the texts with stars, in place so no concurrent append is lost. Counts them."""
     content, count = disk.read(name) or b"", 0
     for text in texts:

@@ -1,0 +1,73 @@
+"""Reading and verifying what git fetched into a quarantine, and handing it to an agent."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from gitstate.errors import CorruptedStoreError
+from gitstate.repo import packing, packs
+from gitstate.repo.commits import Commit
+from gitstate.repo.disk import Disk
+from gitstate.repo.gitobjects import BLOB, TREE, GitObject, tree_rows
+from gitstate.repo.objectstore import ObjectStore
+from gitstate.repo.quarantine import Quarantine
+
+_STAGED = "staged"
+_KINDS = {b"40000": TREE, b"100644": BLOB}
+
+
+class FetchedObjects(ObjectStore):
+    """The fetched objects, laid over the agent's own.
+
+    Git does not fetch what it can borrow, so an object may also be in any of the `alternates`.
+    """
+
+    def __init__(
+        self,
+        quarantine: Quarantine,
+        own: ObjectStore | None = None,
+        alternates: Sequence[ObjectStore] = (),
+    ) -> None:
+        super().__init__(quarantine.disk, {})
+        self._own, self._alternates = own, alternates
+        self.parsed: Mapping[bytes, Commit] = {}
+        """The agent's own commits, which need not be read twice."""
+
+    def commit(self, id: bytes) -> Commit:
+        return self.parsed.get(id) or super().commit(id)
+
+    def find(self, id: bytes) -> GitObject | None:
+        if found := self.find_packed(id) or (self._own and self._own.find(id)) or super().find(id):
+            return found
+        return next(filter(None, (other.find(id) for other in self._alternates)), None)
+
+    def verify_trees(self, trees: Iterable[bytes], known: Iterable[bytes] = ()) -> set[bytes]:
+        """The ids in these trees, except `known`. Verifies each object's hash and type."""
+        found = set(known)
+        had, stack = set(found), [(tree, TREE) for tree in trees]
+        while stack:
+            id, kind = stack.pop()
+            if id in found:
+                continue
+            found.add(id)
+            data = self.read(id, kind)[1]
+            if kind == TREE:
+                for mode, _, child in tree_rows(data):
+                    if mode not in _KINDS:
+                        raise CorruptedStoreError(
+                            f"Tree {id.hex()[:12]} holds a link or a program."
+                        )
+                    if child not in found:
+                        stack.append((child, _KINDS[mode]))
+        return found - had
+
+    def stage(self, wanted: set[bytes], commits: list[bytes]) -> str | None:
+        """Finds or writes a pack of the wanted objects that the agent lacks. Returns its path."""
+        lacking = {id for id in wanted if not (self._own and self._own.find(id))}
+        for pack in self.packs():
+            if 0 < len(lacking) <= pack.count() <= len(wanted) and lacking <= pack.ids() <= wanted:
+                return f"{packs.FOLDER}/{pack.stem}"
+        stem = packing.write_pack(self._disk, lacking, self.read, commits, folder=_STAGED)
+        return stem and f"{_STAGED}/{stem}"
+
+    def copy_staged(self, staged: str, target: Disk) -> None:
+        """Durably copies a staged pack to an agent. The caller holds its write lock."""
+        packing.copy_pack(self._disk, staged, target)
