@@ -81,6 +81,10 @@ def replace(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> N
     retry_while_in_use(lambda: os.replace(source, target))
 
 
+def temporary_beside(path: str | os.PathLike[str]) -> str:
+    return os.path.join(os.path.dirname(path), f".gitstate-{os.urandom(6).hex()}.tmp")
+
+
 def write_atomically(
     path: str, data: bytes, mode: int | None = None, rename: Callable[[str, str], None] = replace
 ) -> None:
@@ -88,7 +92,7 @@ def write_atomically(
 
     An existing file keeps its owner and permissions. A new one gets `mode`, or the usual ones.
     """
-    draft = os.path.join(os.path.dirname(path), f".gitstate-{os.urandom(6).hex()}.tmp")
+    draft = temporary_beside(path)
     exists = os.path.exists(path)
     first_mode = 0o666 if mode is None and not exists else 0o600
     try:

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from gitstate._util.files import (
     explaining_failures,
     retry_while_in_use,
     sync_folder,
+    temporary_beside,
     write_atomically,
 )
 from gitstate.errors import ConflictError, InvalidInputError, StorageError
@@ -53,9 +53,7 @@ def replace(path: Path, old: Content | None, new: Content, rescue: Rescue) -> No
         if old is None:
             _create(draft, path)
         else:
-            # Each try checks the file again: what blocked the last one may have been a writer.
-            swap = partial(os.replace, draft, target)
-            retry_while_in_use(lambda: _if_unchanged(path, old, rescue, swap))
+            _if_unchanged(path, old, rescue, lambda: os.replace(draft, target))
 
     with explaining_failures(f"write {path}"):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -66,7 +64,7 @@ def replace(path: Path, old: Content | None, new: Content, rescue: Rescue) -> No
 def remove(path: Path, old: Content, rescue: Rescue) -> None:
     """Removes the file, provided that it still holds `old`."""
     with explaining_failures(f"remove {path}"):
-        retry_while_in_use(lambda: _if_unchanged(path, old, rescue, path.unlink))
+        _if_unchanged(path, old, rescue, path.unlink)
         sync_folder(path.parent)
 
 
@@ -99,15 +97,19 @@ def _if_unchanged(path: Path, old: Content, rescue: Rescue, change: Callable[[],
                 raise _changed_error(path)
         except FileNotFoundError:
             raise _changed_error(path) from None
+        second_name: str | None = None
         if sys.platform == "win32":
             # An open file can't be replaced there, so a second name keeps hold of it instead.
             file.close()
             with suppress(OSError):  # FAT has no links.
-                os.link(path, link := _temporary_beside(path))
-                stack.callback(link.unlink)
+                os.link(path, link := temporary_beside(path))
+                stack.callback(os.remove, link)
                 second_name = link
         try:
-            change()
+            if second_name:  # Waiting is safe only if a write made meanwhile can be rescued.
+                retry_while_in_use(change)
+            else:
+                change()
         except OSError as error:
             if error.errno != errno.EBUSY:
                 raise
