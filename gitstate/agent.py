@@ -130,7 +130,7 @@ class Agent(AgentQueries, Generic[StoreT]):
         return State({} if default is OMITTED else copy.deepcopy(default), [], None)
 
     def restore(self, ref: Ref) -> State:
-        """Makes `ref` the newest checkpoint. Those after it stay, on an abandoned line."""
+        """Makes `ref` the newest checkpoint. Those after it stay, on an abandoned branch."""
         return restoring.restore(self._handle, ref)
 
     def check(
@@ -190,9 +190,9 @@ class Agent(AgentQueries, Generic[StoreT]):
     ) -> PruneReport:
         """Removes checkpoints from the disk for good. The newest always stays.
 
-        On the live line a checkpoint stays if it is among the last `keep_last`, is newer than
-        `older_than`, or is named in `keep`. Abandoned lines stay, but for `abandoned` and
-        `older_than`. `drop` names single checkpoints to take. With `force` it takes them even
+        On `main` a checkpoint stays if it is among the last `keep_last`, is newer than
+        `older_than`, or is named in `keep`. Abandoned branches stay, unless `abandoned` or
+        `older_than` removes them. `drop` names checkpoints to remove. With `force` they go even
         if a kept checkpoint needs them, and a number that is already gone is no error.
         """
         rules = retention.Retention(keep_last, older_than, keep, abandoned, drop, force)
@@ -205,7 +205,7 @@ class Agent(AgentQueries, Generic[StoreT]):
     def verify(self, *, fix: bool = False) -> VerifyReport:
         """Checks every stored byte.
 
-        `fix` rebuilds what can be rebuilt and takes damaged checkpoints off their lines, so that
+        `fix` rebuilds what can be rebuilt and takes damaged checkpoints off their branches, so that
         the agent goes on from its newest intact one. What can't be read is set aside, not deleted.
         """
         return verifying.verify(self._handle, fix)
@@ -243,7 +243,7 @@ class Agent(AgentQueries, Generic[StoreT]):
     ) -> PullReport:
         """Takes in a remote's saves, restores and prunes.
 
-        If both sides have moved on, both lines are kept and this one stays live. With
+        If both sides have moved on, both branches are kept and this one stays live. With
         `missing_ok`, a remote that lacks the agent is no error.
         """
         from gitstate.remotes import copies, pulling

@@ -8,8 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from gitstate.agent import Agent
-from gitstate.core.checkpoint import Checkpoint, State
+from gitstate.agent import Agent, Checkpoint, State
 from gitstate.errors import (
     CheckpointNotFoundError,
     GitStateError,
@@ -70,7 +69,7 @@ class AgentCheckpoint:
 
     def _current(self) -> "_Steps":
         # Callers may assign to either attribute, as they could before.
-        if self._steps.place != (self.agent_id, self.checkpoint_dir):
+        if self._steps.key != (self.agent_id, self.checkpoint_dir):
             self._steps = _Steps(self.agent_id, self.checkpoint_dir)
         return self._steps
 
@@ -79,14 +78,14 @@ class _Steps:
     """One agent's steps in one folder."""
 
     def __init__(self, agent_id: str, folder: str | os.PathLike[str]) -> None:
-        self.place = (agent_id, folder)
+        self.key = (agent_id, folder)
         self._agent: Agent = Store(folder or ".").agent(str(agent_id))
         self._writer: StepWriter | None = None
         self._unreadable: dict[str, GitStateError] = {}
         self._mutex = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Steps, (self.place[0], self._agent.store.path), {"place": self.place}
+        return _Steps, (self.key[0], self._agent.store.path), {"key": self.key}
 
     def save(self, step: str, memory: Any, decisions: Any) -> Checkpoint:
         with self._mutex:
@@ -98,7 +97,7 @@ class _Steps:
         with suppress(NotFoundError):
             if step and (agent.has(step) or re.fullmatch("@[0-9]+", step)):
                 state = agent.load(step)
-            else:  # `gitstate restore` may have left it on an abandoned line.
+            else:  # `gitstate restore` may have left it on an abandoned branch.
                 saves = [found for found in agent.log(all=True) if found.step == step]
                 state = agent.load(max((found.number for found in saves), default=0))
             if (found := state.checkpoint) and step in (found.step, f"@{found.number}"):
@@ -121,7 +120,7 @@ class _Steps:
                         dropped.append(checkpoint)
                     else:
                         kept.add(checkpoint.step)
-                # Naming what goes, not what stays, spares whatever is saved meanwhile.
+                # Name what to drop, not what to keep, so that a concurrent save is kept.
                 if dropped:
                     self._agent.prune(drop=dropped)
                 return

@@ -29,7 +29,7 @@ class AgentNotFoundError(NotFoundError):
 
 
 class CheckpointNotFoundError(NotFoundError):
-    """No checkpoint answers to this ref."""
+    """No checkpoint matches this ref."""
 
 
 class PrunedError(CheckpointNotFoundError):
@@ -61,7 +61,7 @@ class UnsupportedFormatError(GitStateError):
 
 
 class RemoteError(GitStateError):
-    """A remote could not be reached, refused, or holds no sound history. Both sides are whole."""
+    """A remote could not be reached, refused, or holds no valid history. Nothing is lost."""
 
 
 class SecretsFoundError(GitStateError):
@@ -73,7 +73,7 @@ class SecretsFoundError(GitStateError):
 
 
 class BisectError(GitStateError):
-    """The judge failed, so the search stopped at `checkpoint`."""
+    """The predicate failed, so the search stopped at `checkpoint`."""
 
     def __init__(self, message: str, checkpoint: Any = None) -> None:
         super().__init__(message)

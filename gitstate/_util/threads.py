@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def in_thread(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """The function as a coroutine that runs it in a thread.
+    """Wraps a blocking function as an async one that runs it in a thread.
 
     A cancelled call waits for the thread: otherwise the caller could change its state while the
     thread was still saving it.

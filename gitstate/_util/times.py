@@ -23,7 +23,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def parse_time(when: timedelta | datetime | str) -> datetime:
-    """A point in time, given as itself or as an age. One with no zone is local time."""
+    """Reads a date and time, or an age such as `30d`. One with no zone is local time."""
     if isinstance(when, str):
         try:
             when = datetime.fromisoformat(when) if "-" in when[1:] else parse_duration(when)

@@ -17,7 +17,7 @@ from gitstate.repo.repository import ReadView, Repository
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One save. Its number outlives a prune; its commit id does not."""
+    """One save. A prune keeps its number, but may change its commit id."""
 
     number: int
     step: str
@@ -62,7 +62,7 @@ def find(repository: Repository, view: ReadView, ref: Ref | None) -> Commit:
 
 
 def require_ref(ref: Ref | None, action: str) -> Ref:
-    """Where None, as from a search that found nothing, must not pass for the newest checkpoint."""
+    """Refuses None, which may come from a failed search and would mean the newest checkpoint."""
     if ref is None:
         raise InvalidInputError(
             f"None is no checkpoint to {action}. Give a step name, a number or a Checkpoint."
@@ -111,7 +111,7 @@ def _find_again(repository: Repository, view: ReadView, wanted: Checkpoint) -> C
     commit = lookup.by_number(repository, view, wanted.number)
     if commit.time == wanted.time and commit.step == wanted.step:
         return commit
-    # After a pull, an abandoned line may have the same number as the live one.
+    # After a pull, an abandoned branch may have the same number as `main`.
     for commit in repository.abandoned_commits(view):
         if (commit.number, commit.time) == (wanted.number, wanted.time):
             return commit

@@ -15,7 +15,7 @@ FILES = ("events.old.jsonl", "events.jsonl")
 _ROTATE_AT_BYTES = 4 << 20
 
 _logger = logging.getLogger("gitstate")
-_logger.addHandler(logging.NullHandler())  # Or Python itself would print our warnings.
+_logger.addHandler(logging.NullHandler())  # Without it, Python would print our warnings.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def record(
     checkpoint: int | None = None,
     **details: Any,
 ) -> None:
-    """Never raises: what it tells of has already happened."""
+    """Appends an event. It never raises, because the action itself has already succeeded."""
     _logger.info("%s %r: %s", kind, agent, cause)
     fields = {
         "time": datetime.now(UTC).isoformat(),
@@ -53,7 +53,7 @@ def record(
 
 
 def read(store: Path) -> Iterator[Event]:
-    """Oldest first. A line that a crash tore is passed over."""
+    """Oldest first. A line that a crash tore is skipped."""
     for name in FILES:
         with suppress(FileNotFoundError), open(store / name, "rb") as lines:
             for line in lines:

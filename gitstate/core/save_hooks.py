@@ -15,16 +15,16 @@ from gitstate.errors import InvalidInputError, SaveRefusedError
 FOLDER = "hooks"
 
 INSIDE_A_HOOK = "GITSTATE_HOOK"
-_SECONDS_ALLOWED = {"pre-save": 20, "post-save": 600}
+_TIMEOUT_SECONDS = {"pre-save": 20, "post-save": 600}
 _IGNORED_ENDINGS = ("~", ".sample", ".bak", ".swp")
-_OUTPUT_SHOWN = 2000
+_MAX_OUTPUT_BYTES = 2000
 
 _logger = logging.getLogger("gitstate")
 
 
 @dataclass(frozen=True)
 class Save:
-    """What a hook is told."""
+    """The save that a hook is called for."""
 
     agent: str
     checkpoint: Checkpoint
@@ -44,7 +44,7 @@ def as_hooks(given: Hook | Iterable[Hook] | None) -> tuple[Hook, ...]:
 
 
 def executables(store: str) -> list[str]:
-    """Usually none, at the cost of one look at the disk."""
+    """The hook programs to run. A store without any costs one system call."""
     folder = os.path.join(store, FOLDER)
     if (
         not os.access(folder, os.R_OK | os.X_OK)
@@ -55,13 +55,13 @@ def executables(store: str) -> list[str]:
     return [
         path
         for name in sorted(os.listdir(folder))
-        if _moment(name) in _SECONDS_ALLOWED and not name.endswith(_IGNORED_ENDINGS)
+        if _stage(name) in _TIMEOUT_SECONDS and not name.endswith(_IGNORED_ENDINGS)
         if _may_run(path := os.path.join(folder, name))
     ]
 
 
 def before(store: Path, callables: Sequence[Hook], programs: Sequence[str], save: Save) -> None:
-    """A hook refuses by raising, by returning False, or by exiting with anything but 0."""
+    """Runs the pre-save hooks. One refuses by raising, returning False or exiting non-zero."""
 
     def refusal(hook: str, reason: str) -> SaveRefusedError:
         return SaveRefusedError(
@@ -76,7 +76,7 @@ def before(store: Path, callables: Sequence[Hook], programs: Sequence[str], save
             raise refusal(_name(hook), str(error) or type(error).__name__) from error
         if is_refused:
             raise refusal(_name(hook), "it returned False.")
-    if programs := [path for path in programs if _moment(path) == "pre-save"]:
+    if programs := [path for path in programs if _stage(path) == "pre-save"]:
         import tempfile
 
         with tempfile.TemporaryDirectory(prefix="gitstate-") as folder:
@@ -88,7 +88,7 @@ def before(store: Path, callables: Sequence[Hook], programs: Sequence[str], save
 
 
 def after(store: Path, callables: Sequence[Hook], programs: Sequence[str], save: Save) -> None:
-    """The save is made, so a hook that fails is recorded and not raised."""
+    """Runs the post-save hooks. The save has succeeded, so a failure is only recorded."""
     failures = []
     for hook in callables:
         try:
@@ -96,7 +96,7 @@ def after(store: Path, callables: Sequence[Hook], programs: Sequence[str], save:
         except Exception as error:
             failures.append((_name(hook), f"{type(error).__name__}: {error}"))
     for path in programs:
-        if _moment(path) == "post-save" and (reason := _run(path, store, save, {})):
+        if _stage(path) == "post-save" and (reason := _run(path, store, save, {})):
             failures.append((path, reason))
     for name, reason in failures:
         cause = f"the post-save hook {name} failed: {reason}"
@@ -105,7 +105,7 @@ def after(store: Path, callables: Sequence[Hook], programs: Sequence[str], save:
 
 
 def _call(hook: Hook, save: Save) -> object:
-    """A check that nobody awaits would let every save through."""
+    """Refuses an async hook: it would never be awaited, and so would allow every save."""
     result = hook(save)
     if isinstance(result, Coroutine):
         result.close()
@@ -113,7 +113,7 @@ def _call(hook: Hook, save: Save) -> object:
     return result
 
 
-def _moment(path: str) -> str:
+def _stage(path: str) -> str:
     return os.path.basename(path).partition(".")[0]
 
 
@@ -127,14 +127,14 @@ def _run(path: str, store: Path, save: Save, more: Mapping[str, str]) -> str | N
     import tempfile
 
     variables = {
-        INSIDE_A_HOOK: _moment(path),  # So that a hook that saves does not start itself again.
+        INSIDE_A_HOOK: _stage(path),  # So that a hook that saves does not start itself again.
         "GITSTATE_DIR": str(store),
         "GITSTATE_AGENT": _for_environment(save.agent),
         "GITSTATE_STEP": _for_environment(save.checkpoint.step),
         "GITSTATE_NUMBER": str(save.checkpoint.number),
         "GITSTATE_SIZE": str(save.checkpoint.size),
     }
-    seconds = _SECONDS_ALLOWED[_moment(path)]
+    seconds = _TIMEOUT_SECONDS[_stage(path)]
     # A file, not a pipe: a hook may leave work running in the background.
     with tempfile.TemporaryFile() as output:
         try:
@@ -150,7 +150,7 @@ def _run(path: str, store: Path, save: Save, more: Mapping[str, str]) -> str | N
             return f"it did not finish in {seconds} s."
         except OSError as error:
             return f"it could not be started ({error.strerror})."
-        output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_SHOWN))
+        output.seek(max(0, output.seek(0, os.SEEK_END) - _MAX_OUTPUT_BYTES))
         said = output.read().decode(errors="replace").strip()
     return (said or f"it exited with status {status}.") if status else None
 
@@ -183,7 +183,7 @@ def _is_trusted(path: str, owner: int, *version: int) -> bool:
 
 
 def _came_with_a_clone(path: str) -> bool:
-    """A stranger's project can hold a `.gitstate` folder, which we would find and use."""
+    """Whether git tracks the hook. A cloned project could otherwise get its own code run."""
     import subprocess
 
     real = Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path))

@@ -7,7 +7,7 @@ from gitstate import Agent, Checkpoint, InvalidInputError, NotFoundError
 
 KEY = "messages"
 
-_MOST_TOOLS_NAMED, _LONGEST_WORD = 3, 64
+_MAX_TOOLS_NAMED, _MAX_WORD_LENGTH = 3, 64
 
 
 def read(agent: Agent) -> tuple[list[Any], Checkpoint | None]:
@@ -37,9 +37,9 @@ def step_name(tools: Iterable[object], otherwise: object) -> str:
     names = list(dict.fromkeys(filter(None, map(_word, tools))))
     if not names:
         return _word(otherwise) or "message"
-    more = len(names) - _MOST_TOOLS_NAMED
-    return "tool:" + ",".join(names[:_MOST_TOOLS_NAMED]) + (f",+{more}" if more > 0 else "")
+    more = len(names) - _MAX_TOOLS_NAMED
+    return "tool:" + ",".join(names[:_MAX_TOOLS_NAMED]) + (f",+{more}" if more > 0 else "")
 
 
 def _word(value: object) -> str:
-    return value[:_LONGEST_WORD] if isinstance(value, str) else ""
+    return value[:_MAX_WORD_LENGTH] if isinstance(value, str) else ""

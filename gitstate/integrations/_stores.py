@@ -8,7 +8,7 @@ StoreOrPath = Store | str | os.PathLike[str] | None
 
 
 def as_store(store: StoreOrPath) -> Store:
-    """Refuses the database that the line named before: it would read as an empty store."""
+    """Opens the store. A SQLite path is refused, since it would look like an empty store."""
     if store == ":memory:":
         raise InvalidInputError("A gitstate store is always on disk. Give it a folder.")
     opened = store if isinstance(store, Store) else Store(store)

@@ -28,9 +28,9 @@ def purge(
     *,
     keep_damaged: bool = False,
 ) -> PurgeReport:
-    """Running it again finishes one that was cut short."""
+    """Rewrites every commit and side log without the text. A rerun finishes an interrupted one."""
     text, store, name = PurgedText(secret), handle.location, handle.name
-    if text.out_of(name) != name:
+    if text.redact(name) != name:
         raise InvalidInputError(
             "That text is in the agent's own name. Fork the agent to another name, purge the "
             "fork, and delete this one."
@@ -70,7 +70,7 @@ def purge(
                 remote_state.remove_damaged(disk)
             rewriting.remove_traces(repository)
         others = () if dry_run else rewriting.other_files(disk)
-        left_in = tuple(text.out_of(file) for file in others if text.is_in(disk.read(file) or b""))
+        left_in = tuple(text.redact(file) for file in others if text.is_in(disk.read(file) or b""))
 
     top = Disk(str(store.path))
     if dry_run:
@@ -87,7 +87,7 @@ def purge(
 def _rewritten(
     view: ReadView, commits: dict[bytes, Commit], text: PurgedText, batch: Batch, progress: Progress
 ) -> tuple[dict[bytes, Commit], list[int]]:
-    """Each commit's successor by its old id, and the numbers of those that held the text."""
+    """Each commit's new version by its old id, and the numbers of those that held the text."""
     scrubber = Scrubber(text, view.objects, batch)
     new: dict[bytes, Commit] = {}
     numbers = []
@@ -98,7 +98,7 @@ def _rewritten(
         growth = {part_name(name): scrubber.entry(part)[1] for name, part in parts.items()}
         commit = old._replace(
             tree=scrubber.entry(TreeEntry(old.tree, True))[0].id,
-            step=text.out_of(old.step),
+            step=text.redact(old.step),
             meta=scrubber.json(old.meta),
             sizes={part: size + growth.get(part, 0) for part, size in old.sizes.items()},
         )
@@ -125,9 +125,9 @@ def _require_not_held(
     for ref, id in foreign.items():
         own = () if ref in movable else objects.reachable([id], clean.keys() - replaced)
         holds_it = any(held in replaced or text.is_in(objects.read(held)[1]) for held in own)
-        if holds_it or text.out_of(ref) != ref:
+        if holds_it or text.redact(ref) != ref:
             raise ConflictError(
-                f"{text.out_of(ref)}, which was made with stock git, would keep that text. "
+                f"{text.redact(ref)}, which was made with stock git, would keep that text. "
                 "Nothing was changed. Delete it (`git update-ref -d`), and purge again."
             )
 

@@ -15,12 +15,12 @@ _PRIVATE_KEY, _URL_PASSWORD = "private key", "password in a URL"
 
 class Rule(NamedTuple):
     kind: str
-    clues: tuple[bytes, ...]
-    """One is in every match. Looking for these is far quicker than trying the pattern."""
+    keywords: tuple[bytes, ...]
+    """Every match contains one. Searching for these is much quicker than trying the pattern."""
     pattern: str = ""
     plugin: str = ""
     is_word: bool = False
-    """Whether it is so short a form that it only counts with no letter or digit beside it."""
+    """Whether a match counts only as a whole word, because the pattern is short."""
 
 
 _RULES = (
@@ -56,7 +56,7 @@ _RULES = (
     Rule(_PRIVATE_KEY, (b"PRIVATE KEY",), r"BEGIN ENCRYPTED PRIVATE KEY"),
     Rule(_URL_PASSWORD, (b"://",), plugin="basic_auth.BasicAuthDetector"),
 )
-_CLUES = tuple({clue: None for rule in _RULES for clue in rule.clues})
+_KEYWORDS = tuple({keyword: None for rule in _RULES for keyword in rule.keywords})
 
 # State holds JSON, often JSON within JSON, and what terminals printed.
 _SEPARATORS = re.compile(r"(?:\\+u001b|\x1b)\[[0-9;]*m|\\+(?:[nrt]|u[0-9a-f]{4})")
@@ -71,14 +71,14 @@ _UNMISTAKABLE = ("sk-ant-", "sk-proj-", "sk-svcacct-", "github_pat_", "pypi-AgE"
 def find(data: bytes, start: int = 0) -> Iterator[tuple[str, str]]:
     """The kind and the text of each credential. Before `start` there is known to be none."""
     fresh = data[start:]
-    clues = {clue for clue in _CLUES if clue in fresh}
-    if b"://" in clues and not _URL_WITH_PASSWORD.search(fresh):
-        clues.remove(b"://")
-    if not clues:
+    keywords = {keyword for keyword in _KEYWORDS if keyword in fresh}
+    if b"://" in keywords and not _URL_WITH_PASSWORD.search(fresh):
+        keywords.remove(b"://")
+    if not keywords:
         return
     text = _SEPARATORS.sub(" ", data.decode("latin-1")).replace("\\", "")
     for rule in _RULES:
-        if not clues.isdisjoint(rule.clues):
+        if not keywords.isdisjoint(rule.keywords):
             for pattern in _patterns(rule):
                 for match in pattern.finditer(text):
                     if secret := _confirmed(rule, match):

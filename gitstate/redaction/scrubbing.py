@@ -23,17 +23,17 @@ from gitstate.errors import InvalidInputError
 from gitstate.repo.gitobjects import Batch
 
 _FILE_OPTIONS = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
-_SHORTEST = 6
-_MOST_CACHED_BYTES = 128 << 20
+_MIN_LENGTH = 6
+_MAX_CACHED_BYTES = 128 << 20
 
 
 class PurgedText:
     """The text to purge, as it is and as JSON spells it, since state holds JSON as text too."""
 
     def __init__(self, text: str) -> None:
-        if not isinstance(text, str) or len(text.strip()) < _SHORTEST:
+        if not isinstance(text, str) or len(text.strip()) < _MIN_LENGTH:
             raise InvalidInputError(
-                f"The text to purge must have at least {_SHORTEST} characters: a shorter one "
+                f"The text to purge must have at least {_MIN_LENGTH} characters: a shorter one "
                 "would be found in much that is no secret. Give all of it."
             )
         spellings = {text}
@@ -51,12 +51,12 @@ class PurgedText:
     def is_in(self, data: bytes) -> bool:
         return any(known in data for known in self.spellings)
 
-    def out_of(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         for known in self._spellings:
             text = text.replace(known, self.replacement)
         return text
 
-    def out_of_bytes(self, data: bytes) -> bytes:
+    def redact_bytes(self, data: bytes) -> bytes:
         for known in self.spellings:
             data = data.replace(known, self.replacement.encode())
         return data
@@ -71,7 +71,7 @@ class PurgedText:
 
 
 class Scrubber:
-    """Gives each entry's purged twin, and by how many bytes its files grew."""
+    """Maps each tree entry to its purged version, and the bytes that this adds."""
 
     def __init__(self, text: PurgedText, source: Source, batch: Batch) -> None:
         self._text, self._source, self._batch = text, source, batch
@@ -104,9 +104,9 @@ class Scrubber:
         new, growth = {}, 0
         for name, child in entries.items():
             child, grown = self.entry(child)
-            place, _, key = name.partition("-")
-            if key != (purged := self._text.out_of(key)):
-                name = place + (key_suffix(purged) or SUFFIXES["dict", "pair"])
+            index, _, key = name.partition("-")
+            if key != (purged := self._text.redact(key)):
+                name = index + (key_suffix(purged) or SUFFIXES["dict", "pair"])
                 if not key_suffix(purged):
                     label = orjson.dumps(purged, option=_FILE_OPTIONS)
                     pair = {KEY_FILE: self._batch.add_file(label), VALUE_FOLDER: child}
@@ -119,7 +119,7 @@ class Scrubber:
         content = b"".join(map(self._chunk, raw_text.chunks(self._source, old)))
         if not self._text.is_in(content):
             return old, 0
-        new = self._text.require_gone(self._text.out_of_bytes(content))
+        new = self._text.require_gone(self._text.redact_bytes(content))
         folder = FolderWriter(kind, self._batch)
         for chunk in chunks_of(new):
             folder.add(SUFFIXES[kind, "run"], self._batch.add_file(chunk))
@@ -127,7 +127,7 @@ class Scrubber:
 
     def _chunk(self, id: bytes) -> bytes:
         if id not in self._chunks:
-            if self._cached_bytes > _MOST_CACHED_BYTES:
+            if self._cached_bytes > _MAX_CACHED_BYTES:
                 self._chunks, self._cached_bytes = {}, 0
             self._chunks[id] = self._source.read_file(id)
             self._cached_bytes += len(self._chunks[id])
@@ -135,13 +135,13 @@ class Scrubber:
 
     def _value(self, data: Any) -> Any:
         if type(data) is str:
-            return self._text.out_of(data)
+            return self._text.redact(data)
         if type(data) is list:
             return [self._value(item) for item in data]
         if type(data) is not dict:
             return self._as_text(data, orjson.dumps(data).decode())
         if TAG not in data:
-            purged = {self._text.out_of(key): self._value(item) for key, item in data.items()}
+            purged = {self._text.redact(key): self._value(item) for key, item in data.items()}
             if len(purged) < len(data):
                 raise InvalidInputError(
                     "Purging that text would make two keys of one dict equal, and lose a value. "
@@ -155,18 +155,18 @@ class Scrubber:
     def _scalar(self, tagged: dict[str, Any]) -> Any:
         tag = tagged[TAG]
         if tag == "str":
-            return lower_text(self._text.out_of(LIFT_SCALAR[tag](tagged)))
+            return lower_text(self._text.redact(LIFT_SCALAR[tag](tagged)))
         if tag == "bytes":
             lower = scalar_lowering(bytes)
             assert lower is not None
-            return lower(self._text.out_of_bytes(LIFT_SCALAR[tag](tagged)))
+            return lower(self._text.redact_bytes(LIFT_SCALAR[tag](tagged)))
         if tag.endswith("Path"):
             return {**tagged, "value": self._value(tagged["value"])}
         return self._as_text(tagged, str(tagged["value"]))
 
     def _as_text(self, data: Any, spelled: str) -> Any:
         """A number, a UUID or a date with a piece taken out is no longer one, so it is text."""
-        purged = self._text.out_of(spelled)
+        purged = self._text.redact(spelled)
         return data if purged == spelled else purged
 
 

@@ -17,8 +17,8 @@ from gitstate.repo.gitobjects import TREE, tree_rows
 from gitstate.repo.objectstore import ObjectStore
 
 _OVERLAP = 400  # Longer than the part of any credential that a rule needs.
-_MOST_LISTED = 20
-_MOST_PATHS_REMEMBERED = 1024
+_MAX_LISTED = 20
+_MAX_PATHS_REMEMBERED = 1024
 
 Path = tuple[Any, ...]
 
@@ -31,10 +31,10 @@ def require_no_secrets(
         return
     rows = [
         f"\n  {find.agent!r} @{find.checkpoint} {format_path(find.path)}: {find.kind} {find.masked}"
-        for find in finds[:_MOST_LISTED]
+        for find in finds[:_MAX_LISTED]
     ]
-    if len(finds) > _MOST_LISTED:
-        rows.append(f"\n  and {len(finds) - _MOST_LISTED:,} more")
+    if len(finds) > _MAX_LISTED:
+        rows.append(f"\n  and {len(finds) - _MAX_LISTED:,} more")
     raise SecretsFoundError(
         f"Nothing was pushed, because this looks like a secret:{''.join(rows)}\n"
         "Take it out with `gitstate purge`, or push it all the same with --allow-secrets.",
@@ -45,35 +45,35 @@ def require_no_secrets(
 def _scan(agent: str, objects: ObjectStore, new: list[Commit], progress: Progress) -> list[Secret]:
     ids = {commit.id for commit in new}
     sent = [objects.commit(id) for id in {commit.parent for commit in new} - ids if id]
-    screen = _Screen(objects, [commit.tree for commit in sent])
+    scanner = _Scanner(objects, [commit.tree for commit in sent])
     known: dict[str, str] = {}
     finds = []
     for count, commit in enumerate(sorted(new, key=lambda commit: commit.number)):
         if count % 100 == 0:
             progress(f"Looking for secrets: {count:,}/{len(new):,}")
-        found = {text: kind for kind, text in screen.finds(commit) if text not in known}
+        found = {text: kind for kind, text in scanner.finds(commit) if text not in known}
         if not found:
             continue
         known |= found
         # A segment is sent anew as it grows, with any secret that was let through before.
-        left_before = {text for earlier in sent for text in _places(objects, earlier, found)}
-        places = _places(objects, commit, found)
+        left_before = {text for earlier in sent for text in _first_paths(objects, earlier, found)}
+        paths = _first_paths(objects, commit, found)
         for text in sorted(found, key=len, reverse=True):
             is_part_of_another = any(text in other and text != other for other in found)
             if text not in left_before and not is_part_of_another:
-                path = tuple(_masked_key(key, known) for key in places.get(text, ("memory",)))
+                path = tuple(_masked_key(key, known) for key in paths.get(text, ("memory",)))
                 kind = found[text]
                 finds.append(Secret(agent, commit.number, path, kind, rules.masked(kind, text)))
     return finds
 
 
-class _Screen:
+class _Scanner:
     """Reads each stored file once, as bytes, which is quick but does not give a path."""
 
     def __init__(self, objects: ObjectStore, sent_trees: list[bytes]) -> None:
         self._objects = objects
         self._seen = set(objects.reachable(sent_trees, check_files=False))
-        self._seams: set[tuple[bytes, bytes]] = set()
+        self._scanned_pairs: set[tuple[bytes, bytes]] = set()
         self._sent = frozenset(self._seen)
         self._last_versions: dict[bytes, bytes] = {}
         self._names: set[bytes] = set()
@@ -105,7 +105,7 @@ class _Screen:
                     stack.append((b"%s/%s" % (path, name), mode, child))
 
     def _in_file(self, path: bytes, data: bytes) -> Iterator[tuple[str, str]]:
-        if len(self._last_versions) > _MOST_PATHS_REMEMBERED:
+        if len(self._last_versions) > _MAX_PATHS_REMEMBERED:
             self._last_versions.clear()
         # Mostly a file is its last version with more before the closing bracket.
         start = self._last_versions.get(path, b"")[:-16]
@@ -118,28 +118,30 @@ class _Screen:
         """Each run of new chunks as one text, with a chunk on either side for what spans a cut."""
         pairs = list(zip([b"", *ids], ids, strict=False))
         run: list[bytes] = []
-        for place, pair in enumerate([*pairs, None]):
+        for index, pair in enumerate([*pairs, None]):
             is_old = (
-                pair is None or pair in self._seams or self._sent.issuperset(filter(None, pair))
+                pair is None
+                or pair in self._scanned_pairs
+                or self._sent.issuperset(filter(None, pair))
             )
             if pair and not is_old:
-                self._seams.add(pair)
+                self._scanned_pairs.add(pair)
                 run += pair[1:] if run else filter(None, pair)
             elif run:
-                run += ids[place : place + 1]
+                run += ids[index : index + 1]
                 yield from rules.find(b"".join(map(self._objects.read_file, run)))
                 run = []
 
 
-def _places(objects: ObjectStore, commit: Commit, texts: Iterable[str]) -> dict[str, Path]:
+def _first_paths(objects: ObjectStore, commit: Commit, texts: Iterable[str]) -> dict[str, Path]:
     """The first path at which each text is."""
     parts = parts_of(objects, commit)
     values = {part: encoding.decode(entry, objects, plain=True) for part, entry in parts.items()}
     values |= {"meta": encoding.loads(commit.meta or b"{}", plain=True), "step": commit.step}
-    places: dict[str, Path] = {}
+    paths: dict[str, Path] = {}
     for path, held in _texts(values):
-        places |= {text: path for text in texts if text not in places and text in held}
-    return places
+        paths |= {text: path for text in texts if text not in paths and text in held}
+    return paths
 
 
 def _texts(root: Any) -> Iterator[tuple[Path, str]]:
@@ -152,7 +154,7 @@ def _texts(root: Any) -> Iterator[tuple[Path, str]]:
             for key, item in reversed(value.items()):
                 stack += [((*path, key), item), ((*path, key), key)]
         elif isinstance(value, Iterable) and not isinstance(value, str):
-            stack += reversed([((*path, place), item) for place, item in enumerate(value)])
+            stack += reversed([((*path, index), item) for index, item in enumerate(value)])
         elif not isinstance(value, int | float):
             yield path, str(value)
 

@@ -11,7 +11,7 @@ _SCHEMES = ("https", "http", "ssh", "git", "file")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:([^/]*)@)?([^/]*)(.*)")
 _HOST_AND_PATH = re.compile(r"[^/\\]{2,}:")  # One letter is a drive on Windows.
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|(?<=://)[^/\s@]{20,}@")
-_SHORTEST_TOKEN = 20
+_MIN_TOKEN_LENGTH = 20
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _with_scheme(scheme: str, credentials: str, host: str, path: str) -> Address
 
 def _may_be_token(user: str) -> bool:
     """Some hosts take a token in the place of the user's name."""
-    return len(user) >= _SHORTEST_TOKEN and "@" not in user
+    return len(user) >= _MIN_TOKEN_LENGTH and "@" not in user
 
 
 def _refused(reason: str) -> InvalidInputError:

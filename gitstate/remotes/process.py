@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-_MOST_LINES_KEPT = 200
+_MAX_LINES_KEPT = 200
 _GRACE_SECONDS = 2
 _POLL_SECONDS = 0.25
 
@@ -74,7 +74,7 @@ def run(
             *lines, partial = re.split(rb"[\r\n]", partial[-4096:] + (data or b"\n"))
             texts = [line.decode(errors="replace").strip() for line in lines]
             messages += [text for text in texts if text and on_line(text)]
-            del messages[_MOST_LINES_KEPT // 2 : -_MOST_LINES_KEPT // 2]
+            del messages[_MAX_LINES_KEPT // 2 : -_MAX_LINES_KEPT // 2]
         with suppress(subprocess.TimeoutExpired):
             process.wait(max(0, patience - silence))
         return Finished(process.poll(), bytes(output), messages)

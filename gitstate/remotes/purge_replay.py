@@ -20,7 +20,7 @@ from gitstate.repo.gitobjects import TREE, tree_rows
 from gitstate.repo.objectstore import ObjectStore
 
 _MARKER = re.compile(r"(PURGED-[0-9a-f]{4})")
-_MOST_ENDS_TRIED = 256
+_MAX_ENDS_TRIED = 256
 
 
 def purged_texts(objects: ObjectStore, twins: Iterable[tuple[Commit, Commit]]) -> list[str]:
@@ -80,7 +80,7 @@ def _taken(before: str, after: str) -> dict[str, str]:
             continue
         is_last = 2 * place + 2 == len(rest)
         end = len(before) - len(following) - 1 if is_last else at
-        for _ in range(_MOST_ENDS_TRIED):
+        for _ in range(_MAX_ENDS_TRIED):
             if (end := before.find(following, end + 1)) < 0:
                 return texts
             if text := _behind(marker, before[at:end]):

@@ -28,7 +28,7 @@ from gitstate.repo.remote_state import RemoteState, fingerprint
 from gitstate.repo.repository import ReadView
 
 # A server lists and walks all its refs on every push. Tags can be rebuilt, so it gets only some.
-_MOST_TAGS = 100
+_MAX_TAGS = 100
 
 
 @dataclass
@@ -217,7 +217,7 @@ def _tags(
         tip = walked[-1].parent
     current = (ours if tip else {}) | branches.tags_of(walked)
     tags = {name: current.get(name) for name in ours}
-    room = max(0, _MOST_TAGS - len(current.keys() & ours.keys()))
+    room = max(0, _MAX_TAGS - len(current.keys() & ours.keys()))
     added = [name for name in current if name not in listing.tags][:room]
     return tags | {name: current[name] for name in added}
 

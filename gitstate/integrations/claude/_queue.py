@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class JobQueue:
-    """An async lock would tie its callers to one event loop, and a thread lock has no order."""
+    """Not a lock: an async lock works in one event loop only, and a thread lock has no order."""
 
     def __init__(self) -> None:
         self._waiting: deque[tuple[Callable[[], Any], Future[Any]]] = deque()

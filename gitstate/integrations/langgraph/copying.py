@@ -18,30 +18,30 @@ _logger = logging.getLogger("gitstate")
 
 
 def copy(source: Recorder, target: Recorder) -> None:
-    """Builds no object, so a class that the serializer would not load is copied all the same."""
+    """Copies the stored values, so it works even for classes that the serializer won't load."""
 
     def read() -> tuple[list[CommitInfo], list[list[Write]]]:
         pending, head = source.pending, source.head_number
         waiting = [pending.of(key, head) for key in pending.checkpoints()]
-        return source.history.entries()[::-1], waiting
+        return source.history.commits()[::-1], waiting
 
-    entries, waiting = source.reading(read)
-    if not entries:
+    infos, waiting = source.reading(read)
+    if not infos:
         return
     if target.agent.head:
         raise ConflictError(
             f"There is already a thread {target.agent.name!r}. Copy to another thread_id, or "
             "delete that one first."
         )
-    # An agent's fork takes one line. What follows the first branching is saved commit by commit.
-    parents = [_parent_of(source.agent, entry.number) for entry in entries]
+    # An agent's fork takes one branch. What follows the first branching is saved commit by commit.
+    parents = [_parent_of(source.agent, info.number) for info in infos]
     shared = 1
-    while shared < len(entries) and parents[shared] == entries[shared - 1].number:
+    while shared < len(infos) and parents[shared] == infos[shared - 1].number:
         shared += 1
-    source.agent.fork(entries[shared - 1].number, target.agent.name)
-    numbers = {entry.number: entry.number for entry in entries[:shared]}
-    for entry, parent in zip(entries[shared:], parents[shared:], strict=True):
-        numbers[entry.number] = _copy_commit(source.agent, target.agent, entry, parent, numbers)
+    source.agent.fork(infos[shared - 1].number, target.agent.name)
+    numbers = {info.number: info.number for info in infos[:shared]}
+    for info, parent in zip(infos[shared:], parents[shared:], strict=True):
+        numbers[info.number] = _copy_commit(source.agent, target.agent, info, parent, numbers)
     for writes in waiting:
         target.add_writes(writes)
 
@@ -52,15 +52,15 @@ def _parent_of(agent: Agent, number: int) -> int:
 
 
 def _copy_commit(
-    source: Agent, target: Agent, entry: CommitInfo, parent: int, numbers: dict[int, int]
+    source: Agent, target: Agent, info: CommitInfo, parent: int, numbers: dict[int, int]
 ) -> int:
     def renumbered(old: Iterable[int]) -> list[int]:
         return [numbers[number] for number in old if number in numbers]
 
-    commit = source.checkpoint(entry.number)
+    commit = source.checkpoint(info.number)
     state = source.load(commit, plain=True, unknown=lambda record: record)
-    lasting = {ns: numbers[number] for ns, number in entry.lasting.items() if number in numbers}
-    meta = replace(entry, left=renumbered(entry.left), lasting=lasting).as_meta()
+    lasting = {ns: numbers[number] for ns, number in info.lasting.items() if number in numbers}
+    meta = replace(info, left=renumbered(info.left), lasting=lasting).as_meta()
     if needs := renumbered(commit.meta.get(NEEDS, ())):
         meta[NEEDS] = needs
     place: dict[str, Any] = {"parent": numbers.get(parent), "time": commit.time}
@@ -76,7 +76,7 @@ def transfer(
 ) -> int:
     """Saves the checkpoints that follow the target's, oldest first, and says how many."""
     name, count = target.agent.name, 0
-    present = target.reading(lambda: {entry.key for entry in target.history.checkpoints()})
+    present = target.reading(lambda: {info.key for info in target.history.checkpoints()})
     # What is saved last is the thread's state, so an older checkpoint would turn it back.
     commits = target.agent.log(all=True) if target.agent.head else ()
     newest = max((CommitInfo.read(commit).id for commit in commits), default="")
@@ -89,7 +89,7 @@ def transfer(
             name,
         )
     if all(id < newest for _, id in wanted):
-        return 0  # It has gone its own way, and the source's writes would move it.
+        return 0  # The target has moved on, and the source's writes would change it.
     for ns, id in sorted(wanted, key=lambda key: key[1]):
         found = source.get_tuple(config_of(source_id, ns, id))
         if found is None:
@@ -105,7 +105,7 @@ def transfer(
         elif not writes or len(writes) <= _count_writes(target, (ns, id)):
             continue
         # A saver returns writes in order but without their paths, so the order stands in.
-        tasks = {task: place for place, task in enumerate(dict.fromkeys(w[0] for w in writes))}
+        tasks = {task: index for index, task in enumerate(dict.fromkeys(w[0] for w in writes))}
         for task, group in groupby(sorted(writes, key=lambda w: tasks[w[0]]), lambda w: w[0]):
             pairs = [(channel, value) for _, channel, value in group]
             pairs.sort(key=lambda pair: pair[0] in WRITES_IDX_MAP)

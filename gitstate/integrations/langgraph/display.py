@@ -11,7 +11,7 @@ SENDS = "__pregel_tasks"
 _ROUTING_PREFIXES = ("__", "branch:", "join:", "start:")
 _STATE_CHANNELS = ("__root__", "__previous__")
 _PULL_PATH = "~__pregel_pull, "
-_MOST_NODES_NAMED = 8
+_MAX_NODES_NAMED = 8
 
 
 def is_state(channel: str) -> bool:
@@ -24,7 +24,7 @@ def nodes_that_ran(
     seen_before: Mapping[str, Mapping[str, Any]],
     snapshots: Collection[str],
 ) -> list[str]:
-    """A node that runs sees a new version of its trigger. A snapshot moves versions for all."""
+    """The nodes that saw a new version of a channel. Snapshots don't count: all nodes see those."""
     return [
         node
         for node, versions in seen.items()
@@ -51,8 +51,8 @@ def checkpoint_step(ns: str, source: object, nodes: Iterable[str]) -> str:
     names = sorted(set(nodes))
     if len(names) > 1 and "__start__" in names:
         names.remove("__start__")
-    if len(names) > _MOST_NODES_NAMED:
-        names[_MOST_NODES_NAMED:] = ["..."]
+    if len(names) > _MAX_NODES_NAMED:
+        names[_MAX_NODES_NAMED:] = ["..."]
     return _within(ns, "+".join(names) or "__step__")
 
 

@@ -1,4 +1,4 @@
-"""What each commit of a thread is to LangGraph, and an index of them that is read on demand."""
+"""An index from LangGraph's checkpoint ids to a thread's commits, built on demand."""
 
 import heapq
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ CHECKPOINT, WRITES, LINK, FOREIGN = "checkpoint", "writes", "link", "foreign"
 
 @dataclass
 class CommitInfo:
-    """A commit's `meta["langgraph"]`, and its number. docs/langgraph.md explains each field."""
+    """A commit's `meta["langgraph"]`, and its number. See docs/internals/langgraph.md."""
 
     kind: str
     ns: str = ROOT
@@ -60,8 +60,8 @@ class CommitInfo:
         return self.kind == CHECKPOINT and self.ns == ROOT
 
     @property
-    def is_lasting(self) -> bool:
-        """Whether it is of a subgraph that remembers between calls: its name has no task id."""
+    def is_stateful_subgraph(self) -> bool:
+        """Whether its subgraph keeps state between calls. Such a namespace has no task id."""
         return self.kind == CHECKPOINT and self.ns != ROOT and ":" not in self.ns
 
 
@@ -69,9 +69,9 @@ _STORED_FIELDS = [each.name for each in fields(CommitInfo) if each.name != "numb
 
 
 class History:
-    """The thread as of one commit: its line, and the lines that forks on it left behind.
+    """The thread as of one commit: its ancestors, and the branches that LangGraph's forks left.
 
-    Lines that a restore left are no part of it. Each commit is read at most once, newest first,
+    Branches that a restore abandoned are left out. Each commit is read at most once, newest first,
     and only when a question reaches that far back.
     """
 
@@ -79,10 +79,10 @@ class History:
         self._agent = agent
         self.tip = tip
         self.head: CommitInfo | None = CommitInfo.read(tip) if tip else None
-        self._entries: dict[int, CommitInfo] = {}
+        self._infos: dict[int, CommitInfo] = {}
         self._checkpoints: dict[Key, CommitInfo] = {}
         self._by_namespace: dict[str, list[CommitInfo]] = {}
-        self._carriers: dict[Key, list[int]] = {}
+        self._write_holders: dict[Key, list[int]] = {}
         self._unread = _walk(agent, tip.number) if tip else iter(())
 
     def caught_up(self) -> "History":
@@ -96,16 +96,16 @@ class History:
                 for new in reversed(added):
                     self.add(*new)
                 return self
-            entry = CommitInfo.read(commit)
-            if commit.number <= self.tip.number or entry.left:
+            info = CommitInfo.read(commit)
+            if commit.number <= self.tip.number or info.left:
                 break
-            added.append((commit, entry))
+            added.append((commit, info))
         return History(self._agent, head)
 
-    def add(self, commit: Checkpoint, entry: CommitInfo) -> None:
+    def add(self, commit: Checkpoint, info: CommitInfo) -> None:
         """Notes a commit that was made on the tip."""
-        self.tip, self.head = commit, entry
-        self._note(entry, is_newest=True)
+        self.tip, self.head = commit, info
+        self._note(info, is_newest=True)
 
     def find(self, key: Key) -> CommitInfo | None:
         while key not in self._checkpoints and self._read_one():
@@ -113,70 +113,70 @@ class History:
         return self._checkpoints.get(key)
 
     def newest(self, ns: str) -> Iterator[CommitInfo]:
-        """The checkpoints of a namespace, in the reverse of the order that they were saved."""
-        known, place = self._by_namespace.setdefault(ns, []), 0
-        while place < len(known) or self._read_one():
-            if place < len(known):
-                yield known[place]
-                place += 1
+        """The checkpoints of a namespace, the last saved first."""
+        known, index = self._by_namespace.setdefault(ns, []), 0
+        while index < len(known) or self._read_one():
+            if index < len(known):
+                yield known[index]
+                index += 1
 
-    def entries(self) -> list[CommitInfo]:
+    def commits(self) -> list[CommitInfo]:
         while self._read_one():
             pass
-        return sorted(self._entries.values(), key=lambda entry: entry.number, reverse=True)
+        return sorted(self._infos.values(), key=lambda info: info.number, reverse=True)
 
     def checkpoints(self) -> list[CommitInfo]:
-        self.entries()
+        self.commits()
         return list(self._checkpoints.values())
 
-    def carriers(self, key: Key) -> list[int]:
-        """The commits that hold a checkpoint's writes, oldest first. `find` it beforehand."""
-        return sorted(self._carriers.get(key, ()))
+    def write_holders(self, key: Key) -> list[int]:
+        """The commits that hold a checkpoint's writes, oldest first. Call `find` first."""
+        return sorted(self._write_holders.get(key, ()))
 
     def _read_one(self) -> bool:
         try:
-            entry = next(self._unread, None)
+            info = next(self._unread, None)
         except BaseException:
-            # A generator that has raised is spent, and would pass for the end of the history.
+            # A generator that has raised yields no more, which would look like the history's end.
             self.tip = None
             raise
-        if entry:
-            self._note(entry, is_newest=False)
-        return entry is not None
+        if info:
+            self._note(info, is_newest=False)
+        return info is not None
 
-    def _note(self, entry: CommitInfo, *, is_newest: bool) -> None:
-        self._entries[entry.number] = entry
-        keys = {(ns, id) for ns, id in entry.carries}
-        if entry.kind == WRITES:
-            keys.add(entry.key)
-        elif entry.kind == CHECKPOINT:
-            keys.add((entry.ns, entry.parent))
-            if is_newest or entry.key not in self._checkpoints:
-                self._checkpoints[entry.key] = entry
-            known = self._by_namespace.setdefault(entry.ns, [])
-            known.insert(0 if is_newest else len(known), entry)
+    def _note(self, info: CommitInfo, *, is_newest: bool) -> None:
+        self._infos[info.number] = info
+        keys = {(ns, id) for ns, id in info.carries}
+        if info.kind == WRITES:
+            keys.add(info.key)
+        elif info.kind == CHECKPOINT:
+            keys.add((info.ns, info.parent))
+            if is_newest or info.key not in self._checkpoints:
+                self._checkpoints[info.key] = info
+            known = self._by_namespace.setdefault(info.ns, [])
+            known.insert(0 if is_newest else len(known), info)
         for key in keys:
-            self._carriers.setdefault(key, []).append(entry.number)
+            self._write_holders.setdefault(key, []).append(info.number)
 
 
 def _walk(agent: Agent, tip: int) -> Iterator[CommitInfo]:
-    lines: list[tuple[int, int, Checkpoint, Iterator[Checkpoint]]] = []
+    branches: list[tuple[int, int, Checkpoint, Iterator[Checkpoint]]] = []
 
-    def follow(line: Iterator[Checkpoint]) -> None:
-        if commit := next(line, None):
-            heapq.heappush(lines, (-commit.number, id(line), commit, line))
+    def follow(branch: Iterator[Checkpoint]) -> None:
+        if commit := next(branch, None):
+            heapq.heappush(branches, (-commit.number, id(branch), commit, branch))
 
     follow(agent.log(tip))
     last = None
-    while lines:
-        _, _, commit, line = heapq.heappop(lines)
+    while branches:
+        _, _, commit, branch = heapq.heappop(branches)
         if commit.number == last:
-            continue  # This line has met another.
+            continue  # This branch has met another.
         last = commit.number
-        entry = CommitInfo.read(commit)
-        yield entry
-        follow(line)
-        for number in entry.left:
+        info = CommitInfo.read(commit)
+        yield info
+        follow(branch)
+        for number in info.left:
             try:
                 follow(agent.log(number))
             except CheckpointNotFoundError:

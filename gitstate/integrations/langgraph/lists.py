@@ -12,7 +12,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from gitstate.integrations.langgraph.values import Codec
+from gitstate.integrations.langgraph.codec import Codec
 
 MAX_DEPTH = 64
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})

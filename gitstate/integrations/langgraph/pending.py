@@ -22,7 +22,7 @@ class Write(NamedTuple):
     task: str
     path: str
     place: int
-    """Its place among the task's writes; negative for an error, an interrupt or a resume."""
+    """Its position among the task's writes; negative for an error, an interrupt or a resume."""
     channel: str
     value: Any
 
@@ -31,8 +31,8 @@ class Write(NamedTuple):
         return self.ns, self.checkpoint
 
 
-def settled(writes: Iterable[Write]) -> list[Write]:
-    """One checkpoint's writes, given oldest first, as LangGraph reads them."""
+def deduplicated(writes: Iterable[Write]) -> list[Write]:
+    """One checkpoint's writes without repeats, in LangGraph's order. Give them oldest first."""
     kept: dict[tuple[str, int], Write] = {}
     for write in writes:
         if write.place < 0 or (write.task, write.place) not in kept:

@@ -16,15 +16,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 from gitstate import Agent, ConflictError, NotFoundError
 from gitstate import Checkpoint as Commit
 from gitstate.integrations.langgraph import display, repairs
-from gitstate.integrations.langgraph.forms import (
-    Saved,
-    add_views,
-    change_from,
-    copied,
-    encoded,
-    step_of,
-    time_of,
-)
+from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.history import (
     CHECKPOINT,
     FOREIGN,
@@ -36,17 +28,25 @@ from gitstate.integrations.langgraph.history import (
     History,
 )
 from gitstate.integrations.langgraph.lists import ListEncoder
-from gitstate.integrations.langgraph.pending import Key, Write, settled
+from gitstate.integrations.langgraph.pending import Key, Write, deduplicated
+from gitstate.integrations.langgraph.stored_checkpoint import (
+    StoredCheckpoint,
+    add_previews,
+    change_from,
+    copy_dicts,
+    encode_checkpoint,
+    step_of,
+    time_of,
+)
 from gitstate.integrations.langgraph.thread import Thread
-from gitstate.integrations.langgraph.values import Codec
 
-_MOST_WRITE_ATTEMPTS = 5
+_MAX_WRITE_ATTEMPTS = 5
 
 
 class Recorder(Thread):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self._last: dict[str, Saved] = {}
+        self._last: dict[str, StoredCheckpoint] = {}
 
     def refresh(self) -> None:
         known = self.history
@@ -64,17 +64,19 @@ class Recorder(Thread):
                 self._retrying(lambda: self._adopt_repair(codec))
 
     def load_latest(self, ns: str, codec: Codec) -> CheckpointTuple | None:
-        """Every run starts here, so note what it is given: then its first save is cheap too."""
-        entry = self.latest(ns)
-        if entry is None:
+        """The newest checkpoint. Its values are cached, so that a run's first save is cheap."""
+        info = self.latest(ns)
+        if info is None:
             return None
         saved = self._last.get(ns)
-        if saved and saved.entry == entry:
-            extra = self.stored(("extra",), entry.number)
+        if saved and saved.info == info:
+            extra = self.stored(("extra",), info.number)
         else:
-            values, extra = self.stored_values(entry)
-            saved = Saved(entry, values, copied(extra["checkpoint"]), extra["snapshots"])
-        found = self._as_tuple(self.history, entry, saved.values, extra, codec)
+            values, extra = self.stored_values(info)
+            saved = StoredCheckpoint(
+                info, values, copy_dicts(extra["checkpoint"]), extra["snapshots"]
+            )
+        found = self._as_tuple(self.history, info, saved.values, extra, codec)
         saved.loaded = {
             name: ListEncoder.knowing(value, saved.values[name])
             for name, value in found.checkpoint["channel_values"].items()
@@ -101,8 +103,8 @@ class Recorder(Thread):
     ) -> None:
         self.add_writes(
             [
-                Write(*key, task, path, WRITES_IDX_MAP.get(name, place), name, codec.encode(value))
-                for place, (name, value) in enumerate(writes)
+                Write(*key, task, path, WRITES_IDX_MAP.get(name, index), name, codec.encode(value))
+                for index, (name, value) in enumerate(writes)
             ]
         )
 
@@ -110,19 +112,19 @@ class Recorder(Thread):
         if not writes:
             return
         with self.writing():
-            self.require_ours()
+            self.require_saved_by_graph()
             self.pending.add(writes, self.head_number)
             self._retrying(lambda: self._commit_if_stopped(writes[0].key))
 
     def link(self, tips: list[int], *, empty: bool = False) -> None:
-        """Commits only a tie to these lines, or with `empty` the lack of any state."""
-        entry = CommitInfo(LINK, left=tips)
+        """Adds a commit that keeps these branches in the history. `empty` clears the state."""
+        info = CommitInfo(LINK, left=tips)
         state: dict[str, Any] = {"memory": {}} if empty else {}
-        self._commit(entry, [], lambda **given: self.agent.save("__delete__", **state, **given))
+        self._commit(info, [], lambda **given: self.agent.save("__delete__", **state, **given))
 
     def _retrying(self, write: Callable[[], None]) -> None:
-        """Other savers wait for our lock, but a restore or a prune does not."""
-        for _ in range(_MOST_WRITE_ATTEMPTS - 1):
+        """Tries again after a restore or a prune, which don't wait for the side log's lock."""
+        for _ in range(_MAX_WRITE_ATTEMPTS - 1):
             try:
                 return write()
             except (ConflictError, NotFoundError):
@@ -146,22 +148,22 @@ class Recorder(Thread):
         memory = self.stored(("memory",), self.head_number)
         if type(memory) is not dict or not memory.keys() <= before.keys():
             return  # Someone's own save, which only has a repair's name.
-        mended = [name for name, value in memory.items() if value != before.get(name)]
-        for name in mended:
+        repaired = [name for name, value in memory.items() if value != before.get(name)]
+        for name in repaired:
             memory[name] = repairs.with_classes(
                 memory[name], before.get(name), self.head_number, codec
             )
-        extra["snapshots"] += [name for name in mended if name in damaged.replays]
+        extra["snapshots"] += [name for name in repaired if name in damaged.replays]
         # A reader looks for a checkpoint's writes no further back than its newest commit.
-        writes = settled(self.committed_writes(self.history, damaged.key))
+        writes = deduplicated(self.committed_writes(self.history, damaged.key))
         extra["writes"] = [write._asdict() for write in writes]
-        replays = [name for name in damaged.replays if name not in mended]
-        entry = replace(damaged, replays=replays, carries=[list(damaged.key)], left=[])
+        replays = [name for name in damaged.replays if name not in repaired]
+        info = replace(damaged, replays=replays, carries=[list(damaged.key)], left=[])
 
         def save(**given: Any) -> Commit:
             return self.agent.save("__repair__", memory, extra=extra, **given)
 
-        self._commit(entry, [damaged.number, last.number], save, after=last)
+        self._commit(info, [damaged.number, last.number], save, after=last)
 
     def _put(
         self,
@@ -172,25 +174,25 @@ class Recorder(Thread):
         new_versions: ChannelVersions,
         codec: Codec,
     ) -> None:
-        self.require_ours()
-        entry = CommitInfo(CHECKPOINT, ns, checkpoint["id"], parent_id)
-        entry.run = str(metadata.get("run_id") or "")
-        entry.within = (metadata.get("parents") or {}).get(ROOT, "") if ns != ROOT else ""
-        history, parent = self._parent(entry)
-        saved = encoded(entry, checkpoint, metadata, new_versions, parent, codec)
+        self.require_saved_by_graph()
+        info = CommitInfo(CHECKPOINT, ns, checkpoint["id"], parent_id)
+        info.run = str(metadata.get("run_id") or "")
+        info.within = (metadata.get("parents") or {}).get(ROOT, "") if ns != ROOT else ""
+        history, parent = self._parent(info)
+        saved = encode_checkpoint(info, checkpoint, metadata, new_versions, parent, codec)
 
-        taken = self._keys_to_take(entry)
+        taken = self._keys_to_take(info)
         writes = [write for key in taken for write in self.pending.of(key, self.head_number)]
         # Another run on this thread may have taken them before their checkpoint was saved.
-        writes += self.committed_writes(self.history, entry.key)
+        writes += self.committed_writes(self.history, info.key)
         keys = dict.fromkeys(write.key for write in writes)
-        entry.carries = [list(key) for key in keys if key != (ns, parent_id)]
+        info.carries = [list(key) for key in keys if key != (ns, parent_id)]
 
         needs = []
-        if entry.replays and parent.entry.number:
-            needs = [parent.entry.number, *history.carriers(parent.entry.key)]
-        if entry.replays and ns == ROOT:
-            add_views(saved, parent, self.writes(history, (ns, parent_id)))
+        if info.replays and parent.info.number:
+            needs = [parent.info.number, *history.write_holders(parent.info.key)]
+        if info.replays and ns == ROOT:
+            add_previews(saved, parent, self.writes(history, (ns, parent_id)))
 
         memory = {k: v for k, v in saved.values.items() if ns == ROOT and display.is_state(k)}
         extra = {
@@ -206,78 +208,82 @@ class Recorder(Thread):
             given |= {"extra": extra, "time": time_of(checkpoint)}
             if ns != ROOT:
                 return self.agent.save(step, **given)
-            if entry.left:
-                return self.agent.save(step, memory, parent=parent.entry.number, **given)
-            is_next = 0 < parent.entry.number == self.head_number
+            if info.left:
+                return self.agent.save(step, memory, parent=parent.info.number, **given)
+            is_next = 0 < parent.info.number == self.head_number
             if is_next and (change := change_from(parent.values, memory)):
                 return self.agent.append(step, change[0], set=change[1], **given)
             return self.agent.save(step, memory, **given)
 
-        if ns == ROOT and parent.entry.number:
+        if ns == ROOT and parent.info.number:
             latest = next(self.history.newest(ROOT), None)
-            if not latest or latest.number != parent.entry.number:
-                entry.left = [self.head_number]
-        self._commit(entry, needs, save)
+            if not latest or latest.number != parent.info.number:
+                info.left = [self.head_number]
+        self._commit(info, needs, save)
         self.pending.remove(taken)
         if ns == ROOT:
-            self._last = {k: last for k, last in self._last.items() if last.entry.is_lasting}
+            self._last = {
+                k: last for k, last in self._last.items() if last.info.is_stateful_subgraph
+            }
         self._last[ns] = saved
 
-    def _parent(self, entry: CommitInfo) -> tuple[History, Saved]:
-        last = self._last.pop(entry.ns, None)
-        found = self.locate((entry.ns, entry.parent)) if entry.parent else None
+    def _parent(self, info: CommitInfo) -> tuple[History, StoredCheckpoint]:
+        last = self._last.pop(info.ns, None)
+        found = self.locate((info.ns, info.parent)) if info.parent else None
         if found is None:
-            return self.history, Saved(CommitInfo(CHECKPOINT))
+            return self.history, StoredCheckpoint(CommitInfo(CHECKPOINT))
         history, parent = found
-        if last and last.entry == parent:
+        if last and last.info == parent:
             return history, last
         values, extra = self.stored_values(parent)
-        return history, Saved(parent, values, extra["checkpoint"], extra["snapshots"])
+        return history, StoredCheckpoint(parent, values, extra["checkpoint"], extra["snapshots"])
 
-    def _keys_to_take(self, entry: CommitInfo) -> list[Key]:
+    def _keys_to_take(self, info: CommitInfo) -> list[Key]:
         """The waiting writes of the steps that are over once this checkpoint is saved."""
         return [
             (ns, id)
             for ns, id in self.pending.checkpoints()
-            if (ns, id) == (entry.ns, entry.parent) or (entry.ns in (ns, ROOT) and id < entry.id)
+            if (ns, id) == (info.ns, info.parent) or (info.ns in (ns, ROOT) and id < info.id)
         ]
 
     def _commit_if_stopped(self, key: Key) -> None:
-        """A run may rest at an interrupt or an error for good, so those go into the history."""
+        """Commits an interrupt or an error at once, since no checkpoint may ever follow it."""
         writes = self.pending.of(key, self.head_number)
         stops = [write for write in writes if write.channel in (INTERRUPT, ERROR)]
         if not stops or not (stopped := self.history.find(key)):
             return
-        entry = CommitInfo(WRITES, *key, run=stopped.run)
-        extra = {"writes": [write._asdict() for write in settled(writes)]}
+        info = CommitInfo(WRITES, *key, run=stopped.run)
+        extra = {"writes": [write._asdict() for write in deduplicated(writes)]}
         step = display.stop_step(stops[-1])
-        self._commit(entry, [], lambda **given: self.agent.save(step, extra=extra, **given))
+        self._commit(info, [], lambda **given: self.agent.save(step, extra=extra, **given))
         self.pending.remove([key])
 
     def _commit(
         self,
-        entry: CommitInfo,
+        info: CommitInfo,
         needs: list[int],
         save: Callable[..., Commit],
         after: CommitInfo | None = None,
     ) -> None:
-        """Adds what a prune must keep for a graph to go on from here, and saves."""
+        """Saves, and lists in `meta` the commits that a prune must keep with this one."""
         if head := after or self.history.head:
-            entry.lasting = head.lasting | ({head.ns: head.number} if head.is_lasting else {})
-            entry.ahead = max(head.ahead, entry.within)
-            if entry.is_root and entry.ahead < entry.id:
-                entry.ahead = ""
-            if entry.ahead or not entry.is_root:
+            info.lasting = head.lasting | (
+                {head.ns: head.number} if head.is_stateful_subgraph else {}
+            )
+            info.ahead = max(head.ahead, info.within)
+            if info.is_root and info.ahead < info.id:
+                info.ahead = ""
+            if info.ahead or not info.is_root:
                 needs = [*needs, head.number]
         else:
-            entry.ahead = entry.within
-        meta = entry.as_meta()
-        if needs := sorted({*needs, *entry.lasting.values()}):
+            info.ahead = info.within
+        meta = info.as_meta()
+        if needs := sorted({*needs, *info.lasting.values()}):
             meta[NEEDS] = needs
         self.pending.drop_undone(self.head_number)
         commit = save(meta=meta, expect=self.history.tip or 0)
-        entry.number = commit.number
-        if entry.left:
+        info.number = commit.number
+        if info.left:
             self.history = History(self.agent, commit)
         else:
-            self.history.add(commit, entry)
+            self.history.add(commit, info)

@@ -26,12 +26,12 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from gitstate import AgentNotFoundError, InvalidInputError, Store, in_thread
 from gitstate.integrations._stores import StoreOrPath, as_store
-from gitstate.integrations.langgraph import copying, upkeep
+from gitstate.integrations.langgraph import copying, pruning
+from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.history import ROOT, CommitInfo, History
 from gitstate.integrations.langgraph.pending import Key
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import Thread, config_of
-from gitstate.integrations.langgraph.values import Codec
 
 # The cache only saves time. Each thread in it holds its last state in memory.
 _MAX_CACHED_THREADS = 128
@@ -144,7 +144,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
         """Removes the runs' checkpoints, but for those that a `DeltaChannel` still replays."""
         if runs := set(_ids(run_ids, "run_ids")) - {""}:
             for name in self.store.agents():
-                upkeep.delete_runs(self._threads.get(name), runs)
+                pruning.delete_runs(self._threads.get(name), runs)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copies a thread as it is stored, with its forks, to one that does not exist yet."""
@@ -160,7 +160,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
             if strategy == "delete":
                 self.delete_thread(name)
             elif name in self.store:
-                upkeep.keep_latest(self._threads.get(name), Codec(self.serde))
+                pruning.keep_latest(self._threads.get(name), Codec(self.serde))
 
     def import_threads(
         self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
@@ -267,13 +267,13 @@ class GitSaver(BaseCheckpointSaver[Any]):
     def _if_matching(
         self, thread: Thread, key: Key, filter: Mapping[str, Any] | None
     ) -> CheckpointTuple | None:
-        codec, entry = Codec(self.serde), thread.history.find(key)
-        if entry is None:
+        codec, info = Codec(self.serde), thread.history.find(key)
+        if info is None:
             return None  # Pruned since it was listed.
-        metadata = thread.metadata(entry, codec) if filter else {}
+        metadata = thread.metadata(info, codec) if filter else {}
         if any(metadata.get(name) != value for name, value in (filter or {}).items()):
             return None
-        return thread.load(thread.history, entry, codec)
+        return thread.load(thread.history, info, codec)
 
 
 class _Threads:
@@ -317,13 +317,13 @@ def _addressed(thread: Thread, config: RunnableConfig) -> tuple[History, CommitI
     ns, id = _key_of(config)
     if id:
         return thread.locate((ns, id))
-    entry = thread.latest(ns)
-    return (thread.history, entry) if entry else None
+    info = thread.latest(ns)
+    return (thread.history, info) if info else None
 
 
 def _keys(thread: Thread, ns: str | None, id: str | None) -> list[Key]:
-    entries = thread.reading(lambda: thread.history.checkpoints())
-    keys = [entry.key for entry in entries if ns in (None, entry.ns) and (not id or id == entry.id)]
+    infos = thread.reading(lambda: thread.history.checkpoints())
+    keys = [info.key for info in infos if ns in (None, info.ns) and (not id or id == info.id)]
     return sorted(keys, key=lambda key: key[1], reverse=True)
 
 

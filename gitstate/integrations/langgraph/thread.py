@@ -21,16 +21,16 @@ from gitstate import (
     NotFoundError,
     PrunedError,
 )
+from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, ROOT, CommitInfo, History
-from gitstate.integrations.langgraph.pending import Key, Pending, Write, settled
-from gitstate.integrations.langgraph.values import Codec
+from gitstate.integrations.langgraph.pending import Key, Pending, Write, deduplicated
 
 T = TypeVar("T")
 
 PLAIN_FIELDS = ("v", "id", "ts", "channel_versions", "versions_seen", "updated_channels")
 """The fields of a checkpoint that are stored without the serializer: the saver reads them too."""
 
-_MOST_READ_ATTEMPTS = 5
+_MAX_READ_ATTEMPTS = 5
 
 
 def config_of(thread: str, ns: str, checkpoint: str) -> RunnableConfig:
@@ -54,7 +54,7 @@ class Thread:
     def reading(self, read: Callable[[], T]) -> T:
         """Runs `read` on the present state, and again if a prune got in its way."""
         with self._mutex:
-            for _ in range(_MOST_READ_ATTEMPTS - 1):
+            for _ in range(_MAX_READ_ATTEMPTS - 1):
                 self.refresh()
                 try:
                     return read()
@@ -77,7 +77,7 @@ class Thread:
     def forget(self) -> None:
         self.history = History(self.agent, None)
 
-    def require_ours(self) -> None:
+    def require_saved_by_graph(self) -> None:
         head = self.history.head
         if head and head.kind == FOREIGN:
             raise ConflictError(
@@ -87,62 +87,64 @@ class Thread:
             )
 
     def require_a_thread(self) -> None:
-        """Before deleting: the store may hold other agents, and their names are no thread ids."""
+        """Refuses an agent that no graph wrote, so that a delete can't remove one by mistake."""
         if self.history.head and next(self.history.newest(ROOT), None) is None:
-            self.require_ours()
+            self.require_saved_by_graph()
 
     def latest(self, ns: str) -> CommitInfo | None:
-        self.require_ours()
+        self.require_saved_by_graph()
         head, found = self.history.head, self.history.newest(ns)
-        for entry in found:
+        for info in found:
             # A subgraph's checkpoints can be saved before the one that starts it. After a restore
             # to that one they belong to the future.
-            if head and head.is_root and entry.within >= head.id and self._was_restored():
+            if head and head.is_root and info.within >= head.id and self._was_restored():
                 continue
-            return entry
+            return info
         return None
 
     def locate(self, key: Key) -> tuple[History, CommitInfo] | None:
         """A checkpoint and a history that holds it, even if a restore has undone it."""
-        if entry := self.history.find(key):
-            return self.history, entry
+        if info := self.history.find(key):
+            return self.history, info
         for commit in self.agent.log(all=True) if self.history.head else ():
-            entry = CommitInfo.read(commit)
-            if entry.kind == CHECKPOINT and entry.key == key:
+            info = CommitInfo.read(commit)
+            if info.kind == CHECKPOINT and info.key == key:
                 history = History(self.agent, commit)
                 history.find(key)
-                return history, entry
+                return history, info
         return None
 
     def stored(self, path: tuple[str, ...], number: int) -> Any:
         return self.agent.get(path, number, plain=True, unknown=lambda record: record)
 
-    def stored_values(self, entry: CommitInfo) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A checkpoint's channels, with the readable views of those it replays, and its `extra`."""
-        extra = self.stored(("extra",), entry.number)
-        memory = self.stored(("memory",), entry.number) if entry.ns == ROOT else {}
+    def stored_values(self, info: CommitInfo) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A checkpoint's channels, with the previews of its delta channels, and its `extra`."""
+        extra = self.stored(("extra",), info.number)
+        memory = self.stored(("memory",), info.number) if info.ns == ROOT else {}
         return {**memory, **extra["channels"]}, extra
 
     def committed_writes(self, history: History, key: Key) -> list[Write]:
-        carried = (self.stored(("extra", "writes"), number) for number in history.carriers(key))
+        carried = (
+            self.stored(("extra", "writes"), number) for number in history.write_holders(key)
+        )
         writes = (Write(**fields) for batch in carried for fields in batch)
         return [write for write in writes if write.key == key]
 
     def writes(self, history: History, key: Key) -> list[Write]:
         waiting = self.pending.of(key, self.head_number)
-        return settled([*self.committed_writes(history, key), *waiting])
+        return deduplicated([*self.committed_writes(history, key), *waiting])
 
-    def metadata(self, entry: CommitInfo, codec: Codec) -> CheckpointMetadata:
-        stored = self.stored(("extra", "metadata"), entry.number)
+    def metadata(self, info: CommitInfo, codec: Codec) -> CheckpointMetadata:
+        stored = self.stored(("extra", "metadata"), info.number)
         return cast(CheckpointMetadata, codec.decode(stored))
 
-    def load(self, history: History, entry: CommitInfo, codec: Codec) -> CheckpointTuple:
-        return self._as_tuple(history, entry, *self.stored_values(entry), codec)
+    def load(self, history: History, info: CommitInfo, codec: Codec) -> CheckpointTuple:
+        return self._as_tuple(history, info, *self.stored_values(info), codec)
 
     def _as_tuple(
         self,
         history: History,
-        entry: CommitInfo,
+        info: CommitInfo,
         stored: dict[str, Any],
         extra: dict[str, Any],
         codec: Codec,
@@ -150,7 +152,7 @@ class Thread:
         values = {
             channel: _decoded(channel, value, extra, codec)
             for channel, value in stored.items()
-            if channel not in entry.replays
+            if channel not in info.replays
         }
         rest = {
             field: value if field in PLAIN_FIELDS else codec.decode(value)
@@ -158,36 +160,36 @@ class Thread:
         }
         name = self.agent.name
         return CheckpointTuple(
-            config_of(name, entry.ns, entry.id),
+            config_of(name, info.ns, info.id),
             cast(Checkpoint, {**rest, "channel_values": values}),
             codec.decode(extra["metadata"]),
-            config_of(name, entry.ns, entry.parent) if entry.parent else None,
-            [(w.task, w.channel, codec.decode(w.value)) for w in self.writes(history, entry.key)],
+            config_of(name, info.ns, info.parent) if info.parent else None,
+            [(w.task, w.channel, codec.decode(w.value)) for w in self.writes(history, info.key)],
         )
 
     def replay(
-        self, history: History, entry: CommitInfo, channels: Sequence[str], codec: Codec
+        self, history: History, info: CommitInfo, channels: Sequence[str], codec: Codec
     ) -> dict[str, DeltaChannelHistory]:
         """Each channel's last full value before a checkpoint, and the writes since."""
         found: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
         remaining = set(channels)
-        while remaining and entry.parent:
-            parent = history.find((entry.ns, entry.parent))
+        while remaining and info.parent:
+            parent = history.find((info.ns, info.parent))
             if parent is None:
-                if lost := sorted(remaining.intersection(entry.replays)):
+                if lost := sorted(remaining.intersection(info.replays)):
                     raise PrunedError(
                         f"Channel {lost[0]!r} of thread {self.agent.name!r} can't be rebuilt: the "
-                        f"checkpoint before @{entry.number} is gone. Restore a checkpoint that "
+                        f"checkpoint before @{info.number} is gone. Restore a checkpoint that "
                         "holds a snapshot of it, or bring the thread back from a copy."
                     )
                 break
-            entry = parent
-            for write in reversed(self.writes(history, entry.key)):
+            info = parent
+            for write in reversed(self.writes(history, info.key)):
                 if write.channel in remaining:
                     value = codec.decode(write.value)
                     found[write.channel]["writes"].append((write.task, write.channel, value))
-            if ending := remaining.difference(entry.replays):
-                stored, extra = self.stored_values(entry)
+            if ending := remaining.difference(info.replays):
+                stored, extra = self.stored_values(info)
                 for channel in ending & stored.keys():
                     found[channel]["seed"] = _decoded(channel, stored[channel], extra, codec)
                 unwritten = ending - extra["checkpoint"]["channel_versions"].keys()

@@ -14,25 +14,25 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from gitstate import InvalidInputError
-from gitstate.integrations.langgraph import deltas, display
+from gitstate.integrations.langgraph import delta_previews, display
+from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.history import CommitInfo
 from gitstate.integrations.langgraph.lists import ListEncoder
 from gitstate.integrations.langgraph.pending import Write
 from gitstate.integrations.langgraph.thread import PLAIN_FIELDS
-from gitstate.integrations.langgraph.values import Codec
 
 
 @dataclass
-class Saved:
+class StoredCheckpoint:
     """A checkpoint in its stored form, kept so that its child costs only the change."""
 
-    entry: CommitInfo
+    info: CommitInfo
     values: dict[str, Any] = field(default_factory=dict)
     checkpoint: Mapping[str, Any] = field(default_factory=dict)
     snapshots: Sequence[str] = ()
     encoders: dict[str, ListEncoder] = field(default_factory=dict)
     loaded: dict[str, ListEncoder] = field(default_factory=dict)
-    """For the lists as a reader last got them. It may be the next run, or only look."""
+    """Encoders for the lists that the last read returned, in case a run goes on from them."""
 
     def encoder_for(self, name: str, items: list[Any]) -> ListEncoder:
         if name in self.loaded and self.loaded[name].has_seen(items):
@@ -40,23 +40,23 @@ class Saved:
         return self.encoders.get(name) or ListEncoder()
 
 
-def encoded(
-    entry: CommitInfo,
+def encode_checkpoint(
+    info: CommitInfo,
     checkpoint: Checkpoint,
     metadata: CheckpointMetadata,
     new_versions: ChannelVersions,
-    parent: Saved,
+    parent: StoredCheckpoint,
     codec: Codec,
-) -> Saved:
+) -> StoredCheckpoint:
     values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
     old_versions = parent.checkpoint.get("channel_versions", {})
     snapshots = [name for name, value in values.items() if isinstance(value, _DeltaSnapshot)]
     rest = {
-        name: copied(value) if name in PLAIN_FIELDS else codec.encode(value)
+        name: copy_dicts(value) if name in PLAIN_FIELDS else codec.encode(value)
         for name, value in checkpoint.items()
         if name != "channel_values"
     }
-    saved = Saved(entry, {}, rest, snapshots)
+    saved = StoredCheckpoint(info, {}, rest, snapshots)
     for name, value in values.items():
         if type(value).__name__ in ("_TranscriptWrite", "_TranscriptRef"):
             raise InvalidInputError(
@@ -66,7 +66,7 @@ def encoded(
         value = value.value if name in snapshots else value
         if type(value) is list:
             saved.encoders[name] = parent.encoder_for(name, value)
-        is_stored = name in parent.values and name not in parent.entry.replays
+        is_stored = name in parent.values and name not in parent.info.replays
         is_same = name not in new_versions and versions.get(name, 0) == old_versions.get(name)
         if is_stored and is_same:
             saved.values[name] = parent.values[name]
@@ -74,29 +74,31 @@ def encoded(
             saved.values[name] = saved.encoders[name].encode(value, codec)
         else:
             saved.values[name] = codec.encode(value)
-    known = {*metadata.get("counters_since_delta_snapshot", ()), *parent.entry.replays}
+    known = {*metadata.get("counters_since_delta_snapshot", ()), *parent.info.replays}
     known.update(parent.snapshots)
-    entry.replays = sorted(name for name in known if name in versions and name not in values)
-    saved.encoders |= {k: parent.encoders[k] for k in entry.replays if k in parent.encoders}
+    info.replays = sorted(name for name in known if name in versions and name not in values)
+    saved.encoders |= {k: parent.encoders[k] for k in info.replays if k in parent.encoders}
     return saved
 
 
-def copied(value: Any) -> Any:
-    """LangGraph goes on changing a checkpoint's dicts after it has handed them over."""
-    return {key: copied(item) for key, item in value.items()} if isinstance(value, dict) else value
+def copy_dicts(value: Any) -> Any:
+    """Copies nested dicts, which LangGraph goes on changing after it has handed them over."""
+    return (
+        {key: copy_dicts(item) for key, item in value.items()} if isinstance(value, dict) else value
+    )
 
 
-def add_views(saved: Saved, parent: Saved, writes: list[Write]) -> None:
-    for name in saved.entry.replays:
+def add_previews(saved: StoredCheckpoint, parent: StoredCheckpoint, writes: list[Write]) -> None:
+    for name in saved.info.replays:
         updates = [write.value for write in writes if write.channel == name]
-        saved.values[name] = deltas.updated_view(name, parent.values.get(name), updates)
+        saved.values[name] = delta_previews.updated_preview(name, parent.values.get(name), updates)
 
 
-def step_of(saved: Saved, parent: Saved, metadata: CheckpointMetadata) -> str:
+def step_of(saved: StoredCheckpoint, parent: StoredCheckpoint, metadata: CheckpointMetadata) -> str:
     seen, seen_before = (each.checkpoint.get("versions_seen", {}) for each in (saved, parent))
     nodes = display.nodes_that_ran(seen, seen_before, saved.snapshots)
     nodes += display.nodes_sent_to(parent.values.get(display.SENDS))
-    return display.checkpoint_step(saved.entry.ns, metadata.get("source"), nodes)
+    return display.checkpoint_step(saved.info.ns, metadata.get("source"), nodes)
 
 
 def time_of(checkpoint: Checkpoint) -> datetime | None:
@@ -109,7 +111,7 @@ def time_of(checkpoint: Checkpoint) -> datetime | None:
 def change_from(
     before: Mapping[str, Any], memory: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """The lists to extend and the keys to set, unless a key has gone."""
+    """The lists to extend and the keys to set. None if a key was removed."""
     if any(display.is_state(name) and name not in memory for name in before):
         return None
     extended, replaced = {}, {}

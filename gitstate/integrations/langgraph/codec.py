@@ -1,4 +1,4 @@
-"""Between a graph's values and readable stored ones, by way of LangGraph's own serializer.
+"""Converts a graph's values to readable stored ones and back, through its own serializer.
 
 Its MessagePack is rewritten as values that the store takes, and back. So the serializer alone
 decides what can be saved, and which classes may be built on loading.

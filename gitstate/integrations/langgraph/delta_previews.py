@@ -1,6 +1,6 @@
-"""A `DeltaChannel` between snapshots, as far as it can be known without its reducer.
+"""A preview of a `DeltaChannel` between snapshots, worked out without its reducer.
 
-This view is for people and for `gitstate diff`. The graph reads it only after a repair.
+It is for people and for `gitstate diff`. The graph reads it only after a repair.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from langchain_core.messages import convert_to_messages
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from gitstate import Record
-from gitstate.integrations.langgraph.values import Codec
+from gitstate.integrations.langgraph.codec import Codec
 
 _REMOVE_ALL = "__remove_all__"
 _ROLES = ("human", "user", "ai", "assistant", "system", "developer", "tool")
@@ -17,7 +17,7 @@ _MESSAGE_FIELDS = {"content", "type", "id", "additional_kwargs"}
 _CODEC = Codec(JsonPlusSerializer())
 
 
-def updated_view(channel: str, before: Any, updates: list[Any]) -> Any:
+def updated_preview(channel: str, before: Any, updates: list[Any]) -> Any:
     """Messages are merged by id, as LangGraph's own reducers do.
 
     Anything else is shown as the last snapshot and the updates since.
@@ -68,10 +68,10 @@ def _merged(before: list[Any], messages: list[Record]) -> list[Any]:
         if is_removal and id == _REMOVE_ALL:
             merged, ids = [], []
         elif id is not None and id in ids:
-            place = ids.index(id)
-            merged[place] = message
+            index = ids.index(id)
+            merged[index] = message
             if is_removal:
-                del merged[place], ids[place]
+                del merged[index], ids[index]
         elif not is_removal:
             merged.append(message)
             ids.append(id)

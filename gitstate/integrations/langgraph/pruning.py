@@ -1,0 +1,116 @@
+"""Pruning a thread and deleting runs. Both keep the commits that a `DeltaChannel` replays."""
+
+import logging
+from collections.abc import Collection
+
+from gitstate import Checkpoint
+from gitstate.integrations.langgraph.codec import Codec
+from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, CommitInfo, History
+from gitstate.integrations.langgraph.recording import Recorder
+from gitstate.integrations.langgraph.repairs import below_repairs, is_repair
+
+_logger = logging.getLogger("gitstate")
+
+
+def keep_latest(thread: Recorder, codec: Codec) -> None:
+    thread.reading(lambda: thread.adopt_repair(codec))
+    with thread.writing():
+        thread.require_saved_by_graph()
+        history = thread.history
+        namespaces = {info.ns for info in history.checkpoints()}
+        latest = [info for ns in namespaces if (info := thread.latest(ns))]
+        kept = _with_replayed(history, latest) | {thread.head_number}
+        kept.update(number for info in latest for number in history.write_holders(info.key))
+        _drop(thread, {commit.number for commit in thread.agent.log(all=True)} - kept)
+
+
+def delete_runs(thread: Recorder, runs: Collection[str]) -> None:
+    def run_of(commit: Checkpoint) -> str:
+        # A repair holds the state of the run that it repaired.
+        info = (
+            below_repairs(thread.agent.log(commit))
+            if is_repair(commit)
+            else CommitInfo.read(commit)
+        )
+        return info.run if info else ""
+
+    def of_runs() -> set[int]:
+        return {commit.number for commit in thread.agent.log(all=True) if run_of(commit) in runs}
+
+    if not of_runs():
+        return
+    with thread.writing():
+        dropped, history = of_runs(), thread.history
+        others = [info for info in history.checkpoints() if info.number not in dropped]
+        if held := dropped & _with_replayed(history, others):
+            _logger.warning(
+                "%d checkpoints of the deleted runs stay in thread %r: a later run's DeltaChannel "
+                "is rebuilt from them. Prune the thread after its next snapshot.",
+                len(held),
+                thread.agent.name,
+            )
+        _return_late_writes(thread, dropped - held)
+        _drop(thread, dropped - held)
+
+
+def _return_late_writes(thread: Recorder, dropped: set[int]) -> None:
+    """Puts back in the side log a kept run's writes that only a dropped commit holds.
+
+    A run's last writes can arrive after its last checkpoint, and so go into the next run's commit.
+    """
+    history = thread.history
+    infos = history.checkpoints()
+    children = {(e.ns, e.parent): e.number for e in infos if e.number not in dropped}
+    for info in infos:
+        if info.number in dropped:
+            children.pop((info.ns, info.parent), None)  # Those writes may be a dropped run's own.
+    for key, child in children.items():
+        if dropped.intersection(history.write_holders(key)) and (
+            writes := thread.writes(history, key)
+        ):
+            thread.pending.add(writes, child)
+
+
+def _with_replayed(history: History, infos: list[CommitInfo]) -> set[int]:
+    """These checkpoints, and the commits that their delta channels are rebuilt from."""
+    kept = {info.number for info in infos}
+    visited = set()
+    for info in infos:
+        channels = frozenset(info.replays)
+        while channels and (parent := history.find((info.ns, info.parent))):
+            if (info.number, channels) in visited:
+                break
+            visited.add((info.number, channels))
+            kept.update((parent.number, *history.write_holders(parent.key)))
+            info, channels = parent, channels.intersection(parent.replays)
+    return kept
+
+
+def _drop(thread: Recorder, dropped: set[int]) -> None:
+    if not dropped:
+        return
+    agent, infos = thread.agent, thread.history.commits()
+    left = [info for info in infos if info.number not in dropped]
+    if thread.head_number in dropped:  # A prune always keeps the head.
+        if left:
+            agent.restore(left[0].number)
+        elif all(commit.number in dropped for commit in agent.log(all=True)):
+            agent.store.delete(agent.name)
+            return
+        else:
+            thread.link([], empty=True)
+    gone = {e.key for e in infos if e.kind == CHECKPOINT} - {info.key for info in left}
+    thread.pending.remove(gone)
+    agent.prune(drop=dropped, force=True)
+
+    # The commit that tied a fork to the branch that it left may be among those dropped.
+    thread.forget()
+    thread.refresh()
+    cut_off = {info.number for info in left if info.kind != FOREIGN}
+    cut_off -= {info.number for info in thread.history.commits()}
+    tips = []
+    while cut_off:
+        tips.append(max(cut_off))
+        cut_off -= {commit.number for commit in agent.log(tips[-1])}
+    if tips:
+        thread.link(tips)
