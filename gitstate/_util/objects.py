@@ -1,4 +1,4 @@
-"""The words that `encoding/` and `repo/` share, so that neither has to know the other."""
+"""The types that `encoding/` and `repo/` share, so that neither imports the other."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
@@ -12,7 +12,7 @@ class TreeEntry(NamedTuple):
 
 
 class Source(Protocol):
-    """Gives back stored content, checked against its id, or raises `CorruptedStoreError`."""
+    """Reads stored content, checked against its id, or raises `CorruptedStoreError`."""
 
     def read_file(self, id: bytes) -> bytes: ...
 

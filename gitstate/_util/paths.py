@@ -13,19 +13,19 @@ _STEP = re.compile(
     rf"""(?P<dot>\.?)(?P<name>[^.\[\]]+)|\[(?P<literal>(?:{_QUOTED}|[^\]"'])+)\]""", re.DOTALL
 )
 # Python refuses to write much longer integers in decimal.
-_DECIMAL_BITS = 2000
+_MAX_DECIMAL_BITS = 2000
 
 
 @dataclass(frozen=True)
 class KeyText:
-    """Stands for a key that has no literal, such as a date, by the way it is printed."""
+    """A key that has no literal, such as a date, identified by how it is printed."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Wildcard:
-    """A step of a pattern, in which `*` stands for any text. Alone, it fits any key or index."""
+    """A step of a pattern, in which `*` stands for any text. Alone, it matches any key or index."""
 
     pattern: str
 
@@ -80,7 +80,7 @@ def _literal(key: Any) -> str | None:
     if kind is str:
         return _quote(key)
     if kind is int:
-        return str(key) if key.bit_length() <= _DECIMAL_BITS else hex(key)
+        return str(key) if key.bit_length() <= _MAX_DECIMAL_BITS else hex(key)
     if key is None or kind in (bool, bytes) or (kind is float and key - key == 0):
         return repr(key)
     if kind is tuple:

@@ -69,7 +69,7 @@ class SideLog:
         """The records, oldest first. An instance of a class comes back as its `Record`."""
         content, deserializer = self._content(), Deserializer(True, lambda record: record)
         with reporting_damage():
-            records = [deserializer.lift_text(text) for text in parse(content)]
+            records = [deserializer.loads(text) for text in parse(content)]
         self._seen = content
         return records
 

@@ -1,6 +1,8 @@
 """Python values to and from a tree of JSON files, without I/O. See docs/state-format.md.
 
-A value is *lowered* to JSON data, in which tags mark what JSON lacks, and *lifted* back.
+A value is serialized to JSON data, in which a *tag* (`{"$type": ...}`) marks what JSON lacks. A
+small value is one file. A large one is a folder of *pieces*: *segments* of a list's or a dict's
+small items, *chunks* of a str or bytes, and a folder for each large item.
 """
 
 from gitstate.encoding.appending import append

@@ -1,4 +1,4 @@
-"""Instances of users' classes: taking them apart, and rebuilding those that are registered."""
+"""Turns instances of users' classes into fields, and rebuilds those that are registered."""
 
 import dataclasses
 from collections.abc import Callable
@@ -7,13 +7,14 @@ from enum import Enum
 from typing import Any, NamedTuple, TypeVar, overload
 
 from gitstate.encoding import models
-from gitstate.encoding.limits import Refusal
+from gitstate.encoding.limits import Unstorable
 from gitstate.encoding.mutation_tracker import MutationTracker
-from gitstate.encoding.scalars import TAG, Tagged, is_unicode, scalar_lowering
+from gitstate.encoding.scalars import TAG, Tagged, is_unicode, scalar_serializer
 from gitstate.errors import InvalidInputError
 
 RECORD_KINDS = frozenset({"dataclass", "enum", "namedtuple", "model", "object"})
 _Class = TypeVar("_Class", bound=type)
+_HASHED_TYPES = (str, bytes, int, float, bool)
 _BUILTIN_CONTAINERS = (dict, list, tuple, set, frozenset)
 
 
@@ -31,7 +32,7 @@ class Record:
 
     def __hash__(self) -> int:
         members = self.fields.values() if type(self.fields) is dict else [self.fields]
-        return hash((self.name, *(member for member in members if type(member) in _FLAT)))
+        return hash((self.name, *(member for member in members if type(member) in _HASHED_TYPES)))
 
     def build(self, cls: type) -> Any:
         """An instance of `cls`, which must be the same kind of class as the one stored."""
@@ -45,9 +46,6 @@ class Record:
         if self.kind == "dataclass":
             return _build_dataclass(cls, self.fields)
         return cls(self.fields) if self.kind == "enum" else cls(**self.fields)
-
-
-_FLAT = (str, bytes, int, float, bool)
 
 
 class _Registration(NamedTuple):
@@ -114,7 +112,7 @@ def register(
         raise InvalidInputError(f"register takes a class, not a {type(cls).__name__} instance.")
     if name is not None and not (type(name) is str and name and is_unicode(name)):
         raise InvalidInputError(f"The name of a class must be non-empty text, not {name!r}.")
-    if cls in _BUILTIN_CONTAINERS or scalar_lowering(cls):
+    if cls in _BUILTIN_CONTAINERS or scalar_serializer(cls):
         raise InvalidInputError(f"{cls.__name__} is stored exactly as it is. Don't register it.")
     if not (encode and decode) and (encode or _kind_of(cls) is None):
         raise InvalidInputError(
@@ -129,12 +127,12 @@ def register(
     return cls
 
 
-def take_apart(value: Any, tracker: MutationTracker) -> tuple[Tagged, Any, bool]:
+def decompose(value: Any, tracker: MutationTracker) -> tuple[Tagged, Any, bool]:
     """The tag and the content of an instance, and whether that content is a private copy."""
     cls = type(value)
     if cls is Record:
         if value.kind not in RECORD_KINDS or type(value.name) is not str:
-            raise Refusal(f"a Record needs a name, and a kind out of {sorted(RECORD_KINDS)}")
+            raise Unstorable(f"a Record needs a name, and a kind out of {sorted(RECORD_KINDS)}")
         return {TAG: value.kind, "class": value.name, **value.notes}, value.fields, False
     known = registry.by_class.get(cls) or registry.by_class.get(models.generic_origin(cls))
     name = known.name if known else _default_name(cls)
@@ -143,7 +141,7 @@ def take_apart(value: Any, tracker: MutationTracker) -> tuple[Tagged, Any, bool]
         return {TAG: "object", "class": name}, _encode_with(known.encode, value), False
     kind = _kind_of(cls)
     if kind is None:
-        raise Refusal(
+        raise Unstorable(
             f"{name.removeprefix('builtins.')} is not a storable type. Convert it, or call "
             f"gitstate.register({cls.__name__}, encode=..., decode=...)"
         )
@@ -153,7 +151,7 @@ def take_apart(value: Any, tracker: MutationTracker) -> tuple[Tagged, Any, bool]
     if kind == "namedtuple":
         return header, dict(zip(value._fields, value, strict=True)), True
     if kind == "model":
-        notes, fields = models.take_apart(value, tracker)
+        notes, fields = models.decompose(value, tracker)
         return {**header, **notes}, fields, not value.__pydantic_root_model__
     names = [field.name for field in dataclasses.fields(value)]
     tracker.watch_attributes(value, ["__class__", *names])
@@ -178,7 +176,7 @@ def _encode_with(encode: Callable[[Any], Any], value: Any) -> Any:
     try:
         return encode(value)
     except Exception as error:
-        raise Refusal(f"its registered `encode` function raised {error!r}") from error
+        raise Unstorable(f"its registered `encode` function raised {error!r}") from error
 
 
 def _default_name(cls: type) -> str:
@@ -198,8 +196,8 @@ def _kind_of(cls: type) -> str | None:
 
 def _build_dataclass(cls: Any, stored: dict[str, Any]) -> Any:
     declared = {field.name: field for field in dataclasses.fields(cls)}
-    if strays := [name for name in stored if name not in declared]:
-        raise TypeError(f"it has no field {strays[0]!r}")
+    if unknown := [name for name in stored if name not in declared]:
+        raise TypeError(f"it has no field {unknown[0]!r}")
     values = {}
     for name, field in declared.items():
         if name in stored:
@@ -212,11 +210,11 @@ def _build_dataclass(cls: Any, stored: dict[str, Any]) -> Any:
             raise TypeError(f"the field {name!r} was not stored and has no default")
     instance = object.__new__(cls)
     if hasattr(cls, "__post_init__"):
-        # It may set attributes that are no fields. What it does to the fields, or its refusal of
-        # values that it has already converted once, must not count.
+        # Run it for the other attributes that it sets. It has converted the fields once already,
+        # so its changes to them are overwritten below, and its errors ignored.
         for name, value in values.items():
-            spare = value.copy() if type(value) in (list, dict, set) else value
-            object.__setattr__(instance, name, spare)
+            copy = value.copy() if type(value) in (list, dict, set) else value
+            object.__setattr__(instance, name, copy)
         with suppress(Exception):
             instance.__post_init__()
     for name, value in values.items():

@@ -9,21 +9,16 @@ import orjson
 
 from gitstate.encoding.classes import RECORD_KINDS, Record, rebuild
 from gitstate.encoding.limits import malformed, unsupported
-from gitstate.encoding.scalars import LIFT_SCALAR, TAG, Tagged
+from gitstate.encoding.scalars import SCALAR_DESERIALIZERS, TAG, Tagged
 from gitstate.errors import GitStateError
 
 Unknown = Callable[[Record], Any]
 _MARKER = orjson.dumps(TAG)
-_CONTENT_TYPES = {
-    "tuple": list,
-    "set": list,
-    "frozenset": list,
-    "deque": list,
-    "OrderedDict": dict,
-    "Counter": dict,
-    "dataclass": dict,
-    "namedtuple": dict,
+_CONTAINERS: dict[str, Any] = {
+    cls.__name__: cls for cls in (tuple, set, frozenset, deque, OrderedDict, Counter)
 }
+_CONTENT_TYPES: dict[str, Any] = dict.fromkeys(("tuple", "set", "frozenset", "deque"), list)
+_CONTENT_TYPES |= dict.fromkeys(("OrderedDict", "Counter", "dataclass", "namedtuple"), dict)
 WRAPPERS = frozenset(_CONTENT_TYPES.keys() | RECORD_KINDS)
 
 
@@ -61,7 +56,7 @@ def pairs_of(data: Any) -> Sequence[Sequence[Any]]:
 
 @contextmanager
 def reporting_damage() -> Iterator[None]:
-    """Stored data may be a stranger's: whatever it makes Python raise is reported as damage."""
+    """Stored data is untrusted: reports any exception that it causes as a corrupt store."""
     try:
         yield
     except GitStateError:
@@ -81,12 +76,8 @@ class _CallbackFailed(Exception):
         self.error = error
 
 
-def _fields(record: Record) -> Any:
-    return record.fields
-
-
-def _as_key(record: Record) -> Any:
-    """An instance without its class, where it must be hashable."""
+def _hashable(record: Record) -> Any:
+    """A hashable form of an instance whose class is unknown, for a dict key or set member."""
     key = tuple(record.fields.values()) if record.kind == "namedtuple" else record.fields
     try:
         hash(key)
@@ -106,27 +97,27 @@ class Deserializer:
         self._plain = plain
         self._unknown = unknown
 
-    def lift_text(self, text: bytes) -> Any:
-        return self.lift(parse(text)) if has_tags(text) else parse(text)
+    def loads(self, text: bytes) -> Any:
+        return self.deserialize(parse(text)) if has_tags(text) else parse(text)
 
-    def lift(self, data: Any) -> Any:
+    def deserialize(self, data: Any) -> Any:
         kind = type(data)
         if kind is not dict and kind is not list:
             return data
         if kind is dict and TAG in data:
-            return self._lift_tagged(data)
+            return self._deserialize_tagged(data)
         copy = data.copy()
         for key, item in data.items() if kind is dict else enumerate(data):
             kind = type(item)
             if kind is dict or kind is list:
-                copy[key] = self.lift(item)
+                copy[key] = self.deserialize(item)
         return copy
 
-    def lift_keys(self, keys: Sequence[Any]) -> list[Any]:
-        return self._distinct(lambda lifting: [lifting.lift(key) for key in keys])
+    def deserialize_keys(self, keys: Sequence[Any]) -> list[Any]:
+        return self._distinct(lambda deserializer: [deserializer.deserialize(key) for key in keys])
 
     def wrap(self, header: Tagged, read_content: Callable[["Deserializer"], Any]) -> Any:
-        """The value that a tag makes of its content."""
+        """Builds the container or instance that a tag names, around its content."""
         tag = header[TAG]
         if tag not in WRAPPERS:
             raise unsupported(f"a value of type {tag!r:.80}")
@@ -141,15 +132,15 @@ class Deserializer:
             return deque(content, header.get("maxlen"))
         return _CONTAINERS[tag](content)
 
-    def _lift_tagged(self, tagged: Tagged) -> Any:
+    def _deserialize_tagged(self, tagged: Tagged) -> Any:
         tag = tag_of(tagged)
-        if tag in LIFT_SCALAR:
-            return LIFT_SCALAR[tag](tagged)
+        if tag in SCALAR_DESERIALIZERS:
+            return SCALAR_DESERIALIZERS[tag](tagged)
         if tag != "dict":
-            return self.wrap(tagged, lambda lifting: lifting.lift(tagged["value"]))
+            return self.wrap(tagged, lambda deserializer: deserializer.deserialize(tagged["value"]))
         pairs = pairs_of(tagged)
-        keys = self.lift_keys([pair[0] for pair in pairs])
-        return dict(zip(keys, [self.lift(pair[1]) for pair in pairs], strict=True))
+        keys = self.deserialize_keys([pair[0] for pair in pairs])
+        return dict(zip(keys, [self.deserialize(pair[1]) for pair in pairs], strict=True))
 
     def _instance(self, header: Tagged, fields: Any) -> Any:
         if type(header["class"]) is not str:
@@ -162,15 +153,15 @@ class Deserializer:
         if value is not record:
             return value
         try:
-            return (self._unknown or _fields)(record)
+            return self._unknown(record) if self._unknown else record.fields
         except Exception as error:
             raise _CallbackFailed(error) from None
 
     def _distinct(self, read: Callable[["Deserializer"], list[Any]]) -> list[Any]:
-        """Keys or set members. Instances stay records where their fields alone would collide."""
-        if self._unknown in (_as_key, keep_record):
+        """Reads keys or set members. Instances stay records if their fields would collide."""
+        if self._unknown in (_hashable, keep_record):
             return read(self)
-        for unknown in filter(None, (self._unknown, _as_key)):
+        for unknown in filter(None, (self._unknown, _hashable)):
             members = read(Deserializer(self._plain, unknown))
             try:
                 if len(set(members)) == len(members):
@@ -180,11 +171,4 @@ class Deserializer:
         return read(Deserializer(self._plain, keep_record))
 
 
-_CONTAINERS: dict[str, Callable[[Any], Any]] = {
-    "tuple": tuple,
-    "set": set,
-    "frozenset": frozenset,
-    "OrderedDict": OrderedDict,
-    "Counter": Counter,
-}
 PLAIN = Deserializer(plain=True)

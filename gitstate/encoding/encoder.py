@@ -1,4 +1,4 @@
-"""Saves whole values, offering the sink only what the last save did not hold."""
+"""Saves whole values, writing only the files and folders that the last save did not have."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,10 +14,16 @@ from gitstate.encoding.layout import (
     Kind,
     key_suffix,
 )
-from gitstate.encoding.limits import MAX_ENTRIES, MAX_SIZE, TOO_LARGE, Refusal, refusing
+from gitstate.encoding.limits import (
+    MAX_ENTRIES,
+    MAX_SIZE,
+    TOO_LARGE,
+    Unstorable,
+    reporting_unstorable,
+)
 from gitstate.encoding.planning import Planner
-from gitstate.encoding.plans import Chunks, LargeItem, Plan, Segment, Typed
-from gitstate.encoding.serializing import Kept
+from gitstate.encoding.plans import LargeItem, Plan, Segment, TaggedPlan, TextPlan
+from gitstate.encoding.serializing import StoredFolder
 
 
 class Stored(NamedTuple):
@@ -30,7 +36,7 @@ class Stored(NamedTuple):
 class Encoder:
     """Encodes the successive values of one part. `root` starts the path in an error.
 
-    Drop it when what it gave a sink may not have been stored.
+    Discard it after a failed save: it assumes that all it gave to a sink was stored.
     """
 
     def __init__(self, root: str) -> None:
@@ -38,28 +44,24 @@ class Encoder:
         self._plan: Plan | None = None
         self._known: dict[Any, TreeEntry] = {}
         self._registry_version = registry.version
-        self._weight = 0
-
-    @property
-    def weight(self) -> int:
-        """About how many bytes this keeps alive: the files, and the objects that they came from."""
-        return self._weight
+        self.weight = 0
+        """About how many bytes this keeps alive: the files, and the objects they came from."""
 
     def encode(self, value: Any, sink: Sink) -> Stored:
         version = registry.version
         previous = self._plan if version == self._registry_version else None
-        writer = Writer(sink, self._known)
-        with refusing(self._root, value):
+        writer = PlanWriter(sink, self._known)
+        with reporting_unstorable(self._root, value):
             plan = Planner(value).plan_part(value, previous)
             entry = writer.write(plan)
         self._plan = None if isinstance(plan, bytes) else plan
         self._known, self._registry_version = writer.written, version
-        self._weight = writer.size * (1 if self._plan is None else 3)
+        self.weight = writer.size * (1 if self._plan is None else 3)
         return Stored(entry, writer.size)
 
 
-class Writer:
-    """Gives plans to a sink, leaving out the content in `known` and any that repeats."""
+class PlanWriter:
+    """Writes a plan's files to a sink, skipping duplicates and the content in `known`."""
 
     def __init__(self, sink: Sink, known: Mapping[Any, TreeEntry]) -> None:
         self._sink = sink
@@ -71,7 +73,7 @@ class Writer:
     def add_file(self, data: bytes) -> TreeEntry:
         self.size += len(data)
         if self.size > MAX_SIZE:
-            raise Refusal(TOO_LARGE)
+            raise Unstorable(TOO_LARGE)
         entry = self._known.get(data) or self.written.get(data) or self._sink.add_file(data)
         self.written[data] = entry
         return entry
@@ -79,7 +81,7 @@ class Writer:
     def add_folder(self, entries: Mapping[str, TreeEntry]) -> TreeEntry:
         self._entries += len(entries)
         if self._entries > MAX_ENTRIES:
-            raise Refusal(TOO_LARGE)
+            raise Unstorable(TOO_LARGE)
         content = tuple(entries.items())
         entry = self._known.get(content) or self.written.get(content)
         self.written[content] = entry = entry or self._sink.add_folder(entries)
@@ -88,15 +90,15 @@ class Writer:
     def write(self, plan: Plan | bytes) -> TreeEntry:
         if isinstance(plan, bytes):
             return self.add_file(plan)
-        if isinstance(plan, Kept):
+        if isinstance(plan, StoredFolder):
             return plan.entry
-        if isinstance(plan, Typed):
+        if isinstance(plan, TaggedPlan):
             return self._write_labelled(TYPE_FILE, plan.type_file, plan.content)
-        if isinstance(plan, Chunks):
+        if isinstance(plan, TextPlan):
             kind: Kind = "str" if isinstance(plan.value, str) else "bytes"
             folder = FolderWriter(kind, self)
             for chunk in plan.chunks:
-                folder.add(SUFFIXES[kind, "run"], self.add_file(chunk))
+                folder.add(SUFFIXES[kind, "file"], self.add_file(chunk))
         else:
             folder = FolderWriter(plan.kind, self)
             for piece in plan.pieces:
@@ -105,7 +107,7 @@ class Writer:
 
     def write_piece(self, piece: Segment | LargeItem, kind: Kind, folder: FolderWriter) -> None:
         if isinstance(piece, Segment):
-            folder.add(SUFFIXES[kind, "run"], self.add_file(piece.text), len(piece.values))
+            folder.add(SUFFIXES[kind, "file"], self.add_file(piece.text), len(piece.values))
         elif piece.key_file:
             pair = self._write_labelled(KEY_FILE, piece.key_file, piece.plan)
             folder.add(SUFFIXES[kind, "pair"], pair)

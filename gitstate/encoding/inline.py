@@ -1,41 +1,38 @@
-"""A whole value as one piece of JSON, outside any tree."""
+"""A whole value as one JSON document, for metadata, side data and `--json` output."""
 
 from typing import Any
 
 import orjson
 
 from gitstate.encoding.deserializing import PLAIN, Deserializer, reporting_damage
-from gitstate.encoding.limits import refusing
+from gitstate.encoding.limits import reporting_unstorable
 from gitstate.encoding.scalars import TAG
-from gitstate.encoding.serializing import lower
+from gitstate.encoding.serializing import serialize
 
 # Python's json module refuses integers of more than 4,300 digits.
-_PRINTABLE_BITS = 14_000
-# Room for the envelope that a command puts around a value of the greatest depth.
+_MAX_PRINTABLE_BITS = 14_000
+# A command's output wraps a value in a few more levels, even if it is at `MAX_DEPTH`.
 _ENVELOPE_DEPTH = 8
 
 
 def dumps(value: Any, *, root: str) -> bytes:
     """One line of tagged JSON, without a newline. `root` starts the path in an error."""
-    return orjson.dumps(_lower(value, root, 0))
+    with reporting_unstorable(root, value):
+        return orjson.dumps(serialize(value))
 
 
 def loads(text: bytes, *, plain: bool = False) -> Any:
     with reporting_damage():
-        return Deserializer(plain).lift_text(text)
+        return Deserializer(plain).loads(text)
 
 
 def to_json(value: Any) -> Any:
-    """Data for Python's `json.dumps`, with tags only on what JSON can't say. Not for storage.
+    """Data for Python's `json.dumps`, with tags only on what JSON can't express. Not for storage.
 
     Long integers and lone surrogates stay as they are, so keep `ensure_ascii` on.
     """
-    return _untag(_lower(value, "value", -_ENVELOPE_DEPTH))
-
-
-def _lower(value: Any, root: str, depth: int) -> Any:
-    with refusing(root, value):
-        return lower(value, depth)
+    with reporting_unstorable("value", value):
+        return _untag(serialize(value, -_ENVELOPE_DEPTH))
 
 
 def _untag(data: Any) -> Any:
@@ -44,8 +41,8 @@ def _untag(data: Any) -> Any:
         return data
     tag = data.get(TAG) if kind is dict else None
     if tag in ("str", "int"):
-        value = PLAIN.lift(data)
-        return data if tag == "int" and value.bit_length() > _PRINTABLE_BITS else value
+        value = PLAIN.deserialize(data)
+        return data if tag == "int" and value.bit_length() > _MAX_PRINTABLE_BITS else value
     for key, item in data.items() if kind is dict else enumerate(data):
         data[key] = _untag(item)
     if tag == "dict" and all(type(key) is str for key, _ in data["value"]):

@@ -7,38 +7,44 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from gitstate._util.objects import Sink, TreeEntry
-from gitstate.encoding.cuts import ends_folder
+from gitstate.encoding.chunking import ends_folder
 from gitstate.encoding.limits import malformed, unsupported
 
 Kind = Literal["list", "dict", "str", "bytes"]
-# A run of items or bytes in a file; one large item; the same with its key in a file; more links.
-Role = Literal["run", "item", "pair", "group"]
+# What an entry is: a file with a segment or chunk; a large item's folder; a folder with a large
+# item and its key; or a subfolder of further entries.
+Role = Literal["file", "item", "pair", "group"]
 
 TYPE_FILE, KEY_FILE, VALUE_FOLDER = "type.json", "key.json", "value"
 SUFFIXES: dict[tuple[Kind, Role], str] = {
-    ("list", "run"): ".json",
+    ("list", "file"): ".json",
     ("list", "item"): ".item",
     ("list", "group"): ".items",
-    ("dict", "run"): ".keys.json",
+    ("dict", "file"): ".keys.json",
     ("dict", "pair"): ".pair",
     ("dict", "group"): ".keys",
-    ("str", "run"): ".txt",
+    ("str", "file"): ".txt",
     ("str", "group"): ".text",
-    ("bytes", "run"): ".bin",
+    ("bytes", "file"): ".bin",
     ("bytes", "group"): ".bytes",
 }
 _MEANINGS = {suffix: meaning for meaning, suffix in SUFFIXES.items()}
-# Safe on every file system behind a number, which also keeps `a` and `A` apart.
+# Keys that are safe in a file name. The number before one keeps `a` and `A` from colliding.
 _KEY = "[A-Za-z0-9_-]{1,64}"
 _NAME = re.compile(rf"([0-9]{{3,12}})(?:-({_KEY})|(\.[a-z.]+))")
 _KEY_IN_NAME = re.compile(_KEY)
 
 
 class Name(NamedTuple):
-    place: int
+    """An entry's name, parsed. `position` counts items in a list, and entries elsewhere."""
+
+    position: int
     kind: Kind
     role: Role
     key: str | None
+
+
+Link = tuple[Name, TreeEntry]
 
 
 def key_suffix(key: Any) -> str | None:
@@ -56,27 +62,25 @@ def parse_name(name: str) -> Name:
     return Name(int(match[1]), *_MEANINGS[match[3]], None)
 
 
-def links_of(
-    entries: Mapping[str, TreeEntry], kind: Kind | None = None
-) -> list[tuple[Name, TreeEntry]]:
+def links_of(entries: Mapping[str, TreeEntry], kind: Kind | None = None) -> list[Link]:
     """A folder's entries in order, checked to be of one kind."""
     links = [(parse_name(name), entry) for name, entry in entries.items()]
-    links.sort(key=lambda link: link[0].place)
-    if not links or links[0][0].place != 0:
+    links.sort(key=lambda link: link[0].position)
+    if not links or links[0][0].position != 0:
         raise malformed("a folder lacks its first entry")
     kind, previous = kind or links[0][0].kind, -1
     for name, entry in links:
-        in_order = name.place > previous if kind == "list" else name.place == previous + 1
-        if name.kind != kind or entry.is_folder == (name.role == "run") or not in_order:
+        in_order = name.position > previous if kind == "list" else name.position == previous + 1
+        if name.kind != kind or entry.is_folder == (name.role == "file") or not in_order:
             raise malformed("a folder's entries don't belong together")
-        previous = name.place
+        previous = name.position
     return links
 
 
 @dataclass
 class OpenFolder:
     entries: dict[str, TreeEntry] = field(default_factory=dict)
-    next_place: int = 0
+    next_position: int = 0
     full: bool = False
 
 
@@ -98,11 +102,11 @@ class FolderWriter:
             self._close(level)
         folder = self._levels[level]
         if self._kind == "list":
-            folder.entries[f"{folder.next_place:06}{suffix}"] = entry
-            folder.next_place += count
+            folder.entries[f"{folder.next_position:06}{suffix}"] = entry
+            folder.next_position += count
         else:
-            folder.entries[f"{folder.next_place:03}{suffix}"] = entry
-            folder.next_place += 1
+            folder.entries[f"{folder.next_position:03}{suffix}"] = entry
+            folder.next_position += 1
         folder.full = ends_folder(len(folder.entries), entry.id)
 
     def finish(self) -> TreeEntry:
@@ -115,4 +119,4 @@ class FolderWriter:
     def _close(self, level: int) -> None:
         folder, self._levels[level] = self._levels[level], OpenFolder()
         group = self._sink.add_folder(folder.entries)
-        self.add(SUFFIXES[self._kind, "group"], group, folder.next_place, level + 1)
+        self.add(SUFFIXES[self._kind, "group"], group, folder.next_position, level + 1)

@@ -1,4 +1,4 @@
-"""A stored value that is read only as far as it is looked at."""
+"""Reads a stored value on demand, one piece at a time."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -20,10 +20,10 @@ from gitstate.encoding.deserializing import (
     tag_of,
 )
 from gitstate.encoding.layout import Name, links_of
-from gitstate.encoding.limits import Refusal, malformed
-from gitstate.encoding.reading import Reader, run_of
-from gitstate.encoding.scalars import TAG, Tagged
-from gitstate.encoding.serializing import lower
+from gitstate.encoding.limits import Unstorable, malformed
+from gitstate.encoding.reading import Reader, segment_items
+from gitstate.encoding.scalars import TAG, Tagged, as_bytes
+from gitstate.encoding.serializing import serialize
 from gitstate.errors import NotFoundError
 
 Shape = Literal["list", "dict", "str", "bytes", "scalar"]
@@ -63,12 +63,12 @@ def decode_at(
 
 
 def plain_key(key: Any) -> Any:
-    """A caller's key as a view gives it: an enum as its value, for one."""
+    """A caller's key in the form that `LazyValue.children` gives: an enum as its value, say."""
     if type(key) in (str, int, KeyText):
         return key
     try:
-        return PLAIN.lift_keys([lower(key)])[0]
-    except Refusal:
+        return PLAIN.deserialize_keys([serialize(key)])[0]
+    except Unstorable:
         return key
 
 
@@ -83,7 +83,7 @@ def _compact(data: Any) -> bytes:
 class LazyValue:
     """A value with a file or folder of its own (`entry`), or a small one inside a file.
 
-    Tags are looked through: a tuple has the shape of a list, and an instance that of its fields.
+    `shape` and `children` ignore tags: a tuple is like a list, and an instance like its fields.
     """
 
     def __init__(
@@ -139,11 +139,11 @@ class LazyValue:
         return _SHAPES.get(tag or type(content.data), "scalar")
 
     def value(self, *, plain: bool = False, unknown: Unknown | None = None) -> Any:
-        lifting = Deserializer(plain, unknown)
+        deserializer = Deserializer(plain, unknown)
         with reporting_damage():
             if self.entry is None:
-                return lifting.lift(self._data)
-            return self._reader.value(self.entry, lifting)
+                return deserializer.deserialize(self._data)
+            return self._reader.value(self.entry, deserializer)
 
     def pieces(self) -> list["Piece"]:
         """The stored pieces of a list, dict, str or bytes in order. A small value is one piece."""
@@ -154,18 +154,18 @@ class LazyValue:
         shape = self.shape
         if shape == "scalar":
             return []
-        return [Piece(self._reader, Name(0, shape, "run", None), None, content.data)]
+        return [Piece(self._reader, Name(0, shape, "file", None), None, content.data)]
 
-    def pieces_apart(self, other: "LazyValue") -> tuple[list["Piece"], list["Piece"]]:
-        """The pieces of two lists, less those that both start with."""
-        ours, its = self._unwrapped[1].entry, other._unwrapped[1].entry
-        if not (ours and its and ours.is_folder and its.is_folder):
+    def unshared_pieces(self, other: "LazyValue") -> tuple[list["Piece"], list["Piece"]]:
+        """The pieces of two lists, without their common prefix."""
+        ours, theirs = self._unwrapped[1].entry, other._unwrapped[1].entry
+        if not (ours and theirs and ours.is_folder and theirs.is_folder):
             return self.pieces(), other.pieces()
         with reporting_damage():
-            links, its_links = self._reader.links_apart(ours, other._reader, its)
+            links, other_links = self._reader.unshared_links(ours, other._reader, theirs)
         return (
             [Piece(self._reader, *link) for link in links],
-            [Piece(other._reader, *link) for link in its_links],
+            [Piece(other._reader, *link) for link in other_links],
         )
 
     def children(self) -> list[tuple[Any, "LazyValue"]]:
@@ -173,13 +173,13 @@ class LazyValue:
         return [child for piece in self.pieces() for child in piece.children()]
 
     def at(self, path: Sequence[Any]) -> "LazyValue":
-        view = self
+        value = self
         for depth, step in enumerate(path):
-            child = view.child(step)
+            child = value.child(step)
             if child is None:
                 raise NotFoundError(f"The state has nothing at {format_path(path[: depth + 1])}.")
-            view = child[1]
-        return view
+            value = child[1]
+        return value
 
     def child(self, step: Any) -> tuple[Any, "LazyValue"] | None:
         """The key or index that a step of a path names, and the value there."""
@@ -191,9 +191,9 @@ class LazyValue:
         step = plain_key(step)
         # A large value's key is in its name, so those are tried before any file is read.
         for piece in sorted(self.pieces(), key=lambda piece: not piece.is_large_item):
-            for key, view in piece.children():
+            for key, value in piece.children():
                 if key == step if type(step) is str else step_matches(step, key):
-                    return key, view
+                    return key, value
         return None
 
     def _item(self, index: int) -> tuple[int, "LazyValue"] | None:
@@ -234,7 +234,7 @@ class LazyValue:
         return str(tags[0]["class"]) if tags and "class" in tags[0] else None
 
     def as_loaded(self) -> "LazyValue":
-        """What a load makes of it: the fields, for an instance of an unregistered class."""
+        """The value as a load returns it: an instance of an unregistered class is its fields."""
         if self.class_name is None or self.class_name in registry.by_name:
             return self
         with reporting_damage():
@@ -248,7 +248,7 @@ class LazyValue:
 
 
 class Piece:
-    """A segment, a chunk or one large item. Pieces with equal `id`s hold the same."""
+    """A segment, a chunk or one large item. Pieces with equal `id`s have equal content."""
 
     def __init__(
         self, reader: Reader, name: Name, entry: TreeEntry | None, data: Any = None
@@ -266,18 +266,17 @@ class Piece:
     @property
     def start(self) -> int:
         """In a list, the index of the first item."""
-        return self._name.place
+        return self._name.position
 
     @property
     def is_large_item(self) -> bool:
-        return self._name.role != "run"
+        return self._name.role != "file"
 
     def text(self) -> bytes:
         """The bytes of a piece of str (as UTF-8) or of bytes."""
         if self._entry is not None:
             return self._reader.file(self._entry)
-        value = LazyValue(self._reader, None, self._data).value()
-        return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
+        return as_bytes(LazyValue(self._reader, None, self._data).value())
 
     def children(self) -> list[tuple[Any, LazyValue]]:
         reader, name, entry = self._reader, self._name, self._entry
@@ -288,15 +287,15 @@ class Piece:
         with reporting_damage():
             if entry is not None and entry.is_folder:
                 if name.kind == "list":
-                    return [(name.place, LazyValue(reader, entry))]
+                    return [(name.position, LazyValue(reader, entry))]
                 key, folder = reader.large_pair(name, entry)
-                return [(PLAIN.lift_keys([key])[0], LazyValue(reader, folder, key=key))]
+                return [(PLAIN.deserialize_keys([key])[0], LazyValue(reader, folder, key=key))]
             data = self._data if entry is None else parse(reader.file(entry))
             if name.kind == "list":
-                items = enumerate(data if entry is None else run_of(data), name.place)
+                items = enumerate(data if entry is None else segment_items(data), name.position)
                 return [(index, LazyValue(reader, None, item)) for index, item in items]
             pairs = pairs_of(data)
-            keys = PLAIN.lift_keys([key for key, _ in pairs]) if TAG in data else data
+            keys = PLAIN.deserialize_keys([key for key, _ in pairs]) if TAG in data else data
             return [
                 (key, LazyValue(reader, None, pair[1], pair[0]))
                 for key, pair in zip(keys, pairs, strict=True)

@@ -1,4 +1,4 @@
-"""How much one value may hold, and how going too far is reported."""
+"""Limits on one value, and the errors for what can't be stored or read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,44 +16,45 @@ TOO_LARGE = "it would take more than 1 GiB. Keep bulk data in files, and store t
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep. Flatten it"
 CYCLIC = "it contains itself. Replace the inner reference with an id or a copy"
 _NO_STACK = "it is nested too deeply for what is left of Python's stack. Flatten it"
-_SHOWN_STEPS = 12
+_MAX_SHOWN_STEPS = 12
 
 
-class Refusal(Exception):
-    """A value can't be stored. Collects its path on the way up, so that success pays nothing."""
+class Unstorable(Exception):
+    """A value can't be stored. Its path is built while unwinding, so success pays nothing."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
-        self._trail: list[tuple[Any, Any]] = []
+        self._steps: list[tuple[Any, Any]] = []
 
-    def inside(self, key: Any, value: Any) -> "Refusal":
-        """Notes that the trouble lies in `value`, which its container holds at `key`."""
-        self._trail.append((key, value))
-        return self
+    def inside(self, key: Any, value: Any) -> None:
+        """Notes that the problem is in `value`, which its container holds at `key`."""
+        self._steps.append((key, value))
 
     def error(self, root: str, value: Any) -> UnstorableValueError:
         path, reason, seen = [root], self.reason, {id(value)}
-        for key, inner in reversed(self._trail):
+        for key, inner in reversed(self._steps):
             path.append(key)
             if reason in (TOO_DEEP, CYCLIC) and id(inner) in seen:
                 reason = CYCLIC
                 break
             seen.add(id(inner))
-        place = (
-            f"{format_path(path[:_SHOWN_STEPS])}..." if reason == TOO_DEEP else format_path(path)
+        shown = (
+            f"{format_path(path[:_MAX_SHOWN_STEPS])}..."
+            if reason == TOO_DEEP
+            else format_path(path)
         )
-        return UnstorableValueError(f"Can't store {place}: {reason}.", path)
+        return UnstorableValueError(f"Can't store {shown}: {reason}.", path)
 
 
 @contextmanager
-def refusing(root: str, value: Any = None) -> Iterator[None]:
-    """Turns a refusal of something in `value` into the public error, with its path."""
+def reporting_unstorable(root: str, value: Any = None) -> Iterator[None]:
+    """Turns an `Unstorable` from inside `value` into the public error, with its path."""
     try:
         yield
-    except Refusal as refusal:
-        raise refusal.error(root, value) from refusal.__cause__
+    except Unstorable as problem:
+        raise problem.error(root, value) from problem.__cause__
     except RecursionError:
-        raise Refusal(_NO_STACK).error(root, value) from None
+        raise Unstorable(_NO_STACK).error(root, value) from None
 
 
 def malformed(problem: str) -> CorruptedStoreError:

@@ -17,8 +17,7 @@ _TEXT_TYPE_MODULES = ("pydantic", "ipaddress", "re", "fractions", "zoneinfo")
 
 
 def is_model(cls: type) -> bool:
-    module = sys.modules.get("pydantic.main")
-    return module is not None and hasattr(cls, "__pydantic_fields_set__")
+    return "pydantic.main" in sys.modules and hasattr(cls, "__pydantic_fields_set__")
 
 
 def generic_origin(cls: type) -> type:
@@ -31,16 +30,18 @@ def member_classes(cls: Any) -> Iterator[type]:
     """The classes that a model's fields name."""
     if not cls.__pydantic_complete__:
         cls.model_rebuild(raise_errors=False)
-    pending = [field.annotation for field in cls.model_fields.values()]
-    while pending:
-        annotation = pending.pop()
-        if arguments := get_args(annotation):
-            pending += arguments
-        elif isinstance(annotation, type):
-            yield annotation
+    for field in cls.model_fields.values():
+        yield from _nested_types(field.annotation)
 
 
-def take_apart(model: Any, tracker: MutationTracker) -> tuple[dict[str, list[str]], Any]:
+def _nested_types(annotation: Any) -> Iterator[type]:
+    if isinstance(annotation, type):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _nested_types(argument)
+
+
+def decompose(model: Any, tracker: MutationTracker) -> tuple[dict[str, list[str]], Any]:
     """The notes for a model's tag, and its fields as its SDK would send them.
 
     A field that was never set is kept too where its default would not bring it back: a list that
@@ -103,9 +104,9 @@ def build(cls: Any, stored: Any, notes: Mapping[str, list[str]]) -> Any:
         object.__setattr__(model, "__pydantic_extra__", extra if allows_extra else None)
         object.__setattr__(model, "__pydantic_private__", None)
     if cls.__pydantic_post_init__:
-        # It sets the private attributes up. What it does to the fields must not count.
-        spares = {name: v.copy() for name, v in values.items() if type(v) in _EMPTY_FACTORIES}
-        model.__dict__.update(spares)
+        # Run it for the private attributes. Its changes to the fields are overwritten.
+        copies = {name: v.copy() for name, v in values.items() if type(v) in _EMPTY_FACTORIES}
+        model.__dict__.update(copies)
         model.model_post_init(None)
         model.__dict__.update(values)
     return model
@@ -120,15 +121,10 @@ def _declared(cls: Any) -> list[tuple[str, str, Any, bool]]:
 
 
 def _names_text_type(field: Any) -> bool:
-    pending = [field.annotation]
-    while pending:
-        annotation = pending.pop()
-        pending += get_args(annotation)
-        if isinstance(annotation, type) and not is_model(annotation):
-            package = annotation.__module__.partition(".")[0]
-            if package in _TEXT_TYPE_MODULES:
-                return True
-    return False
+    return any(
+        not is_model(cls) and cls.__module__.partition(".")[0] in _TEXT_TYPE_MODULES
+        for cls in _nested_types(field.annotation)
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -1,30 +1,38 @@
-"""Cuts a value into the files that will hold it, reusing what the last plan shows unchanged."""
+"""Splits a value into the files that will hold it, reusing the last save's unchanged ones."""
 
 from collections import defaultdict
 from typing import Any
 
 import orjson
 
-from gitstate.encoding.cuts import LARGE, chunks_of, ends_segment
+from gitstate.encoding.chunking import LARGE, chunks_of, ends_segment
 from gitstate.encoding.layout import Kind, key_suffix
-from gitstate.encoding.limits import CYCLIC, MAX_DEPTH, MAX_SIZE, TOO_DEEP, TOO_LARGE, Refusal
+from gitstate.encoding.limits import CYCLIC, MAX_DEPTH, MAX_SIZE, TOO_DEEP, TOO_LARGE, Unstorable
 from gitstate.encoding.mutation_tracker import MutationTracker
-from gitstate.encoding.plans import Chunks, Items, LargeItem, LastPlan, Plan, Segment, Typed
-from gitstate.encoding.scalars import MAX_INT, MIN_INT, TAG, scalar_lowering
+from gitstate.encoding.plans import (
+    ContainerPlan,
+    LargeItem,
+    Plan,
+    PreviousPlan,
+    Segment,
+    TaggedPlan,
+    TextPlan,
+)
+from gitstate.encoding.scalars import MAX_INT, MIN_INT, TAG, as_bytes, scalar_serializer
 from gitstate.encoding.serializing import (
     UNCHECKED_SIZE,
-    Kept,
-    Lowered,
-    Lowering,
     OverBudget,
+    RawJson,
+    Serializer,
+    StoredFolder,
     check_size,
-    lower,
     render,
+    serialize,
     sort_members,
     unwrap,
 )
 
-_MAX_BRIEF_TEXT = LARGE // 4
+_MAX_SHORT_TEXT = LARGE // 4
 
 
 class Planner:
@@ -41,34 +49,34 @@ class Planner:
         """A plan for a large value, or the one file of a small one."""
         if previous is None:
             try:
-                data = Lowering(LARGE).lower(value, 0)
+                data = Serializer(LARGE).serialize(value, 0)
             except OverBudget:
                 pass
             else:
                 text = render(data)
                 if len(text) <= LARGE or len(orjson.dumps(data)) <= LARGE:
                     return text
-        return self.split(value, 0, previous) or render(lower(value))
+        return self.split(value, 0, previous) or render(serialize(value))
 
     def split(self, value: Any, depth: int, previous: Plan | None) -> Plan | None:
         """The plan of a large value, or None if it turns out to be small."""
         kind = type(value)
-        if kind is Kept:
+        if kind is StoredFolder:
             return value  # type: ignore[no-any-return]
         if kind is str or kind is bytes:
             return self._split_text(value, previous)
-        if kind is Lowered or scalar_lowering(kind):
+        if kind is RawJson or scalar_serializer(kind):
             return None
         if (id(value), depth) in self._planned:
             return self._planned[id(value), depth][1]
         if id(value) in self._ancestors or depth >= MAX_DEPTH:
-            raise Refusal(TOO_DEEP if depth >= MAX_DEPTH else CYCLIC)
+            raise Unstorable(TOO_DEEP if depth >= MAX_DEPTH else CYCLIC)
         self._ancestors.add(id(value))
         plan: Plan | None
         if kind is list or kind is dict or kind is defaultdict:
-            cutter = Cutter(self, "list" if kind is list else "dict", depth)
-            cutter.add_all(value, previous)
-            plan = cutter.finish()
+            segmenter = Segmenter(self, "list" if kind is list else "dict", depth)
+            segmenter.add_all(value, previous)
+            plan = segmenter.finish()
         else:
             plan = self._split_tagged(value, depth, previous)
         self._ancestors.remove(id(value))
@@ -76,29 +84,32 @@ class Planner:
         return plan
 
     def spend(self, size: int) -> None:
+        """Counts bytes produced. Past `UNCHECKED_SIZE`, checks the whole value's size once."""
         self._unchecked -= size
         if self._unchecked < 0:
             self._unchecked = float("inf")
             check_size(self._root)
 
-    def _split_tagged(self, value: Any, depth: int, previous: Plan | None) -> Typed | None:
+    def _split_tagged(self, value: Any, depth: int, previous: Plan | None) -> TaggedPlan | None:
         wrapped = unwrap(value, MutationTracker())
         content = wrapped.content
         if type(value) in (set, frozenset):
             content = sort_members(content, depth + 2)
         plan = self.split(
-            content, depth + wrapped.levels, previous.content if type(previous) is Typed else None
+            content,
+            depth + wrapped.levels,
+            previous.content if type(previous) is TaggedPlan else None,
         )
         if plan is None:
             return None
         type_file = render(wrapped.header)
-        return Typed(type_file, plan, len(type_file) + plan.size)
+        return TaggedPlan(type_file, plan, len(type_file) + plan.size)
 
-    def _split_text(self, value: Any, previous: Plan | None) -> Chunks | None:
+    def _split_text(self, value: Any, previous: Plan | None) -> TextPlan | None:
         if len(value) > MAX_SIZE:
-            raise Refusal(TOO_LARGE)
+            raise Unstorable(TOO_LARGE)
         kept, start, rest = [], b"", value
-        if type(previous) is Chunks and type(previous.value) is type(value):
+        if type(previous) is TextPlan and type(previous.value) is type(value):
             if previous.value == value:
                 return previous._replace(value=value)
             if value.startswith(previous.value):
@@ -109,15 +120,11 @@ class Planner:
             return None
         self.spend(len(data))
         chunks = kept + chunks_of(data)
-        return Chunks(value, chunks, sum(map(len, chunks)))
+        return TextPlan(value, chunks, sum(map(len, chunks)))
 
 
-def as_bytes(text: str | bytes) -> bytes:
-    return text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text
-
-
-class Cutter:
-    """Takes the items of one list or dict in order, and cuts them into pieces."""
+class Segmenter:
+    """Takes the items of one list or dict in order, and groups them into pieces."""
 
     def __init__(self, planner: Planner, kind: Kind, depth: int) -> None:
         self._planner = planner
@@ -128,7 +135,7 @@ class Cutter:
         self.pieces: list[Segment | LargeItem] = []
 
     @property
-    def at_cut(self) -> bool:
+    def at_boundary(self) -> bool:
         return not self._open.values
 
     def add_all(self, container: Any, previous: Plan | None) -> None:
@@ -136,8 +143,11 @@ class Cutter:
         snapshot = container.copy()
         keys, values = ([], snapshot) if is_list else (list(snapshot), list(snapshot.values()))
         last = None
-        if type(previous) is Items and (previous.kind, previous.depth) == (self._kind, self._depth):
-            last = LastPlan(previous)
+        if type(previous) is ContainerPlan and (previous.kind, previous.depth) == (
+            self._kind,
+            self._depth,
+        ):
+            last = PreviousPlan(previous)
         position = 0
         while position < len(values):
             if last and not self._open.values and (segment := last.find(position, keys, values)):
@@ -147,52 +157,52 @@ class Cutter:
             key, value = position if is_list else keys[position], values[position]
             self.add(key, value, last.plans.get(id(value) if is_list else key) if last else None)
             position += 1
-            if last and self.at_cut and isinstance(made := self.pieces[-1], Segment):
+            if last and self.at_boundary and isinstance(made := self.pieces[-1], Segment):
                 last.replaced_by(made)
 
     def add(self, key: Any, value: Any, hint: Plan | None = None) -> None:
         segment, kind = self._open, type(value)
-        if (kind is str and len(value) <= _MAX_BRIEF_TEXT and value.isascii()) or (
+        if (kind is str and len(value) <= _MAX_SHORT_TEXT and value.isascii()) or (
             kind is int and MIN_INT <= value <= MAX_INT
         ):
             data, text = value, orjson.dumps(value)
         else:
             try:
-                if hint is None and (small := self._lower_if_small(value)):
+                if hint is None and (small := self._serialize_if_small(value)):
                     data, text = small
                 elif plan := self._planner.split(value, self._depth + 1, hint):
                     self._add_large(key, value, plan)
                     return
                 else:
-                    data = lower(value, self._depth + 1, segment.tracker)
+                    data = serialize(value, self._depth + 1, segment.tracker)
                     text = orjson.dumps(data)
-            except Refusal as refusal:
-                if refusal.reason != TOO_LARGE:
-                    refusal.inside(key, value)
+            except Unstorable as problem:
+                if problem.reason != TOO_LARGE:
+                    problem.inside(key, value)
                 raise
-        weight = len(text) + 1
+        json_size = len(text) + 1
         if self._kind == "dict":
             is_plain = type(key) is str and key.isascii()
-            lowered_key = key if is_plain else lower(key, self._depth + 3, segment.tracker)
+            json_key = key if is_plain else serialize(key, self._depth + 3, segment.tracker)
             segment.keys.append(key)
-            segment.lowered_keys.append(lowered_key)
-            text = orjson.dumps(lowered_key)
-            weight += len(text) + 1
+            segment.json_keys.append(json_key)
+            text = orjson.dumps(json_key)
+            json_size += len(text) + 1
         segment.values.append(value)
-        segment.lowered_values.append(data)
-        segment.weight += weight
+        segment.json_values.append(data)
+        segment.json_size += json_size
         segment.text = b""
-        if ends_segment(segment.weight, weight, text):
+        if ends_segment(segment.json_size, json_size, text):
             segment.closed = True
             self.flush()
 
     def resume(self, stored: list[Any]) -> None:
-        """Starts from the items of a list's last stored segment."""
+        """Reopens a list's last stored segment, so that new items can join it."""
         *before, last = stored
         if before:
-            weight = len(orjson.dumps(before)) - 1
-            self._open = Segment(values=before.copy(), lowered_values=before, weight=weight)
-        self.add(len(before), Lowered(last))
+            json_size = len(orjson.dumps(before)) - 1
+            self._open = Segment(values=before.copy(), json_values=before, json_size=json_size)
+        self.add(len(before), RawJson(last))
 
     def flush(self) -> None:
         segment = self._open
@@ -202,24 +212,24 @@ class Cutter:
             segment.text = render(self._content(segment))
             self._planner.spend(len(segment.text))
         if segment.closed:
-            segment.lowered_keys, segment.lowered_values = [], []
+            segment.json_keys, segment.json_values = [], []
         self._open = Segment()
         self._append(segment, len(segment.text))
 
-    def finish(self) -> Items | None:
+    def finish(self) -> ContainerPlan | None:
         """The plan, or None if the items are small enough to stay together."""
         self.flush()
-        weights = (piece.weight if type(piece) is Segment else LARGE + 1 for piece in self.pieces)
-        if sum(weights) <= LARGE:
+        sizes = (piece.json_size if type(piece) is Segment else LARGE + 1 for piece in self.pieces)
+        if sum(sizes) <= LARGE:
             return None
-        return Items(self._kind, self.pieces, self._depth, self._size)
+        return ContainerPlan(self._kind, self.pieces, self._depth, self._size)
 
-    def _lower_if_small(self, value: Any) -> tuple[Any, bytes] | None:
-        """The item as data and as text, if it is plainly small. Gives up early on a large one."""
+    def _serialize_if_small(self, value: Any) -> tuple[Any, bytes] | None:
+        """The item as data and as text, if it is small. Gives up early on a large one."""
         tracker = self._open.tracker
         savepoint = tracker.savepoint()
         try:
-            data = Lowering(LARGE, tracker).lower(value, self._depth + 1)
+            data = Serializer(LARGE, tracker).serialize(value, self._depth + 1)
         except OverBudget:
             pass
         else:
@@ -232,7 +242,7 @@ class Cutter:
     def _add_large(self, key: Any, value: Any, plan: Plan) -> None:
         self.flush()
         named = self._kind == "list" or key_suffix(key)
-        key_file = b"" if named else render(lower(key, self._depth + 3))
+        key_file = b"" if named else render(serialize(key, self._depth + 3))
         self._append(LargeItem(key, value, plan, key_file), plan.size + len(key_file))
 
     def _reuse(self, segment: Segment) -> None:
@@ -244,9 +254,9 @@ class Cutter:
             segment.keys.copy(),
             segment.values.copy(),
             MutationTracker(),
-            segment.lowered_keys.copy(),
-            segment.lowered_values.copy(),
-            segment.weight,
+            segment.json_keys.copy(),
+            segment.json_values.copy(),
+            segment.json_size,
             text=segment.text,
         )
         self._open.tracker.update(segment.tracker)
@@ -255,10 +265,10 @@ class Cutter:
         self.pieces.append(piece)
         self._size += size
         if self._size > MAX_SIZE:
-            raise Refusal(TOO_LARGE)
+            raise Unstorable(TOO_LARGE)
 
     def _content(self, segment: Segment) -> Any:
-        keys, values = segment.lowered_keys, segment.lowered_values
+        keys, values = segment.json_keys, segment.json_values
         if self._kind == "list":
             return values
         if set(map(type, keys)) == {str} and TAG not in keys:

@@ -1,4 +1,4 @@
-"""The two forms in which a text may be stored without appearing in any one file."""
+"""Finds text that a search of each file would miss: split into chunks, or inside base64."""
 
 import binascii
 import re
@@ -15,7 +15,7 @@ _BASE64_BYTES = re.compile(rb'"bytes",\s*"value":\s*"([A-Za-z0-9+/=]+)"')
 
 
 def chunked_kind(name: str) -> Kind | None:
-    """Which it is, if a folder with an entry of this name holds one long str or bytes."""
+    """Whether an entry of this name is part of a long "str", of long "bytes", or neither."""
     return _CHUNKED.get("." + name.partition(".")[2])
 
 

@@ -1,20 +1,18 @@
-"""Reads the files and folders of one stored value, and trusts none of them."""
+"""Reads and validates the files and folders of one stored value."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from gitstate._util.objects import Source, TreeEntry
 from gitstate.encoding.deserializing import Deserializer, has_tags, pairs_of, parse
-from gitstate.encoding.layout import KEY_FILE, TYPE_FILE, VALUE_FOLDER, Kind, Name, links_of
+from gitstate.encoding.layout import KEY_FILE, TYPE_FILE, VALUE_FOLDER, Kind, Link, Name, links_of
 from gitstate.encoding.limits import MAX_ENTRIES, MAX_SIZE, malformed
 from gitstate.encoding.scalars import TAG, Tagged
 
-# A few folders that name each other many times over can spell out to any size. Reading this much
-# a second time is the sign to add everything up first.
-_UNCHECKED_REPEATS = 8 << 20
-_COST_OF_A_READ = 1024
-
-Link = tuple[Name, TreeEntry]
+# A few folders that list the same entries many times can expand to any size, like a zip bomb.
+# After rereading this many bytes, check the total size before going on.
+_MAX_UNCHECKED_REREADS = 8 << 20
+_READ_COST = 1024
 
 
 class Reader:
@@ -23,7 +21,7 @@ class Reader:
         self._source = source
         self._folders: dict[bytes, Mapping[str, TreeEntry]] = {}
         self._seen: set[bytes] = set()
-        self._unchecked: float = _UNCHECKED_REPEATS
+        self._unchecked: float = _MAX_UNCHECKED_REREADS
 
     def file(self, entry: TreeEntry) -> bytes:
         text = self._source.read_file(entry.id)
@@ -58,7 +56,7 @@ class Reader:
         return measure(root)[0]
 
     def labelled(self, entry: TreeEntry, label: str) -> tuple[Any, TreeEntry]:
-        """The JSON data in a folder's `label` file, and the large value beside it."""
+        """For a folder of a tag or a key, in the file `label`, and a large value: both of them."""
         entries = self.folder(entry)
         shape = {name: child.is_folder for name, child in entries.items()}
         if shape != {label: False, VALUE_FOLDER: True}:
@@ -75,70 +73,73 @@ class Reader:
         return header, content
 
     def links(self, entry: TreeEntry, kind: Kind | None = None, start: int = 0) -> list[Link]:
-        """A value's pieces in order, out of their groups. A list's places become indexes."""
+        """A value's pieces in order, with groups flattened and indexes counted from `start`."""
         return self._ungrouped(links_of(self.folder(entry), kind), start)
 
-    def links_apart(
-        self, entry: TreeEntry, other: "Reader", its_entry: TreeEntry, start: int = 0
+    def unshared_links(
+        self, entry: TreeEntry, other: "Reader", other_entry: TreeEntry, start: int = 0
     ) -> tuple[list[Link], list[Link]]:
-        """`links` of two lists, less those that both start with. Shared groups stay unread."""
-        ours, its = links_of(self.folder(entry), "list"), links_of(other.folder(its_entry), "list")
+        """`links` of two lists, without their common prefix. Shared groups stay unread."""
+        ours, theirs = (
+            links_of(self.folder(entry), "list"),
+            links_of(other.folder(other_entry), "list"),
+        )
         shared = 0
-        while shared < min(len(ours), len(its)) and ours[shared] == its[shared]:
+        while shared < min(len(ours), len(theirs)) and ours[shared] == theirs[shared]:
             shared += 1
-        ours, its = ours[shared:], its[shared:]
+        ours, theirs = ours[shared:], theirs[shared:]
         first: tuple[list[Link], list[Link]] = [], []
-        if ours and its and ours[0][0] == its[0][0] and ours[0][0].role == "group":
-            (name, group), (_, its_group) = ours.pop(0), its.pop(0)
-            first = self.links_apart(group, other, its_group, start + name.place)
-        return first[0] + self._ungrouped(ours, start), first[1] + other._ungrouped(its, start)
+        if ours and theirs and ours[0][0] == theirs[0][0] and ours[0][0].role == "group":
+            (name, group), (_, other_group) = ours.pop(0), theirs.pop(0)
+            first = self.unshared_links(group, other, other_group, start + name.position)
+        return first[0] + self._ungrouped(ours, start), first[1] + other._ungrouped(theirs, start)
 
     def _ungrouped(self, grouped: list[Link], start: int) -> list[Link]:
         links: list[Link] = []
         for name, child in grouped:
             if name.role == "group":
-                links += self.links(child, name.kind, start + name.place)
+                links += self.links(child, name.kind, start + name.position)
             else:
-                links.append((Name(start + name.place, *name[1:]) if start else name, child))
+                links.append((Name(start + name.position, *name[1:]) if start else name, child))
         return links
 
     def large_pair(self, name: Name, entry: TreeEntry) -> tuple[Any, TreeEntry]:
         """The key, as JSON data, and the folder of a large value in a dict."""
         return (name.key, entry) if name.role == "item" else self.labelled(entry, KEY_FILE)
 
-    def value(self, entry: TreeEntry, lifting: Deserializer) -> Any:
+    def value(self, entry: TreeEntry, deserializer: Deserializer) -> Any:
         if not entry.is_folder:
-            return lifting.lift_text(self.file(entry))
+            return deserializer.loads(self.file(entry))
         if typed := self.typed(entry):
-            return lifting.wrap(typed[0], lambda inner: self.value(typed[1], inner))
+            return deserializer.wrap(typed[0], lambda inner: self.value(typed[1], inner))
         links = self.links(entry)
         kind = links[0][0].kind
         if kind == "list":
-            return self._list(links, lifting)
+            return self._list(links, deserializer)
         if kind == "dict":
-            return self._dict(links, lifting)
+            return self._dict(links, deserializer)
         data = b"".join([self.file(chunk) for _, chunk in links])
         return data if kind == "bytes" else data.decode("utf-8", "surrogatepass")
 
-    def _list(self, links: list[Link], lifting: Deserializer) -> list[Any]:
+    def _list(self, links: list[Link], deserializer: Deserializer) -> list[Any]:
         items: list[Any] = []
         for name, entry in links:
-            if name.place != len(items):
+            if name.position != len(items):
                 raise malformed("a list has a gap")
             if name.role == "item":
-                items.append(self.value(entry, lifting))
+                items.append(self.value(entry, deserializer))
             else:
-                items += run_of(self.value(entry, lifting))
+                items += segment_items(self.value(entry, deserializer))
         return items
 
-    def _dict(self, links: list[Link], lifting: Deserializer) -> dict[Any, Any]:
+    def _dict(self, links: list[Link], deserializer: Deserializer) -> dict[Any, Any]:
         keys: list[Any] = []
         values: list[Any] = []
         for name, entry in links:
-            if name.role != "run":
+            if name.role != "file":
                 key, folder = self.large_pair(name, entry)
                 keys.append(key)
-                values.append(self.value(folder, lifting))
+                values.append(self.value(folder, deserializer))
                 continue
             text = self.file(entry)
             data = parse(text)
@@ -148,22 +149,22 @@ class Reader:
             else:
                 for key, item in pairs_of(data):
                     keys.append(key)
-                    values.append(lifting.lift(item))
+                    values.append(deserializer.deserialize(item))
         if set(map(type, keys)) != {str}:
-            keys = lifting.lift_keys(keys)
+            keys = deserializer.deserialize_keys(keys)
         return dict(zip(keys, values, strict=True))
 
     def _count(self, entry: TreeEntry, size: int) -> None:
         if entry.id not in self._seen:
             self._seen.add(entry.id)
             return
-        self._unchecked -= size + _COST_OF_A_READ
+        self._unchecked -= size + _READ_COST
         if self._unchecked < 0:
             self.size_of(self._root)
             self._unchecked = float("inf")
 
 
-def run_of(data: Any) -> list[Any]:
+def segment_items(data: Any) -> list[Any]:
     """The items in a list's segment."""
     if type(data) is not list or not data:
         raise malformed("a segment of a list holds no list")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from gitstate._util.objects import TreeEntry
-from gitstate.encoding.classes import take_apart
-from gitstate.encoding.limits import MAX_DEPTH, MAX_SIZE, TOO_DEEP, TOO_LARGE, Refusal
+from gitstate.encoding.classes import decompose
+from gitstate.encoding.limits import MAX_DEPTH, MAX_SIZE, TOO_DEEP, TOO_LARGE, Unstorable
 from gitstate.encoding.mutation_tracker import MutationTracker
 from gitstate.encoding.scalars import (
     MAX_INT,
@@ -16,18 +16,18 @@ from gitstate.encoding.scalars import (
     TAG,
     Tagged,
     is_unicode,
-    lower_text,
-    scalar_lowering,
+    scalar_serializer,
+    serialize_text,
 )
 
-# Work on more bytes than this waits for `check_size`.
+# Before producing more bytes than this, run `check_size`.
 UNCHECKED_SIZE = 1 << 20
 _ITEM_COST = 5
 _FILE_OPTIONS = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
 
 
-class Lowered:
-    """JSON data that came out of the store, and goes back in as it is."""
+class RawJson:
+    """JSON data read from the store, to be written back unchanged."""
 
     __slots__ = ("data",)
 
@@ -35,7 +35,7 @@ class Lowered:
         self.data = data
 
 
-class Kept:
+class StoredFolder:
     """A large value that is stored already. Its size is not counted again."""
 
     size = 0
@@ -49,20 +49,20 @@ class Wrapped(NamedTuple):
 
     header: Tagged
     content: Any
-    # Nobody else can reach a copy, so it needs no watching.
+    # Only we hold a copy, so the mutation tracker need not watch it.
     is_copy: bool = True
 
     @property
     def levels(self) -> int:
-        """How much deeper the content lies. A tag right around a tag is as hard to read as two."""
+        """What the tag adds to the depth. A tag around a tag takes twice the stack to read."""
         return 1 if type(self.content) in (list, dict) else 2
 
 
 class OverBudget(Exception):
-    """The value is larger than the caller wanted to lower in one piece."""
+    """The value is larger than the caller wanted to serialize in one piece."""
 
 
-class Lowering:
+class Serializer:
     """Makes a private copy as JSON data, and gives up once about `budget` bytes are spent."""
 
     __slots__ = ("budget", "tracker")
@@ -71,19 +71,19 @@ class Lowering:
         self.budget = budget
         self.tracker = tracker
 
-    def lower(self, value: Any, depth: int, watch: bool = True) -> Any:
+    def serialize(self, value: Any, depth: int, watch: bool = True) -> Any:
         kind = type(value)
         if kind is not dict and kind is not list and kind is not defaultdict:
-            return self._lower_other(value, depth)
+            return self._serialize_other(value, depth)
         if depth >= MAX_DEPTH:
-            raise Refusal(TOO_DEEP)
+            raise Unstorable(TOO_DEEP)
         self.budget -= _ITEM_COST * len(value)
         if self.budget < 0:
             raise OverBudget
         if watch and self.tracker is not None:
             self.tracker.watch(value)
 
-        # This loop is most of a small save, so the commonest types are settled without a call.
+        # This loop is most of a small save, so the commonest types are handled without a call.
         copy: Any
         items: Iterable[tuple[Any, Any]]
         spent = 0
@@ -94,7 +94,7 @@ class Lowering:
             copy = dict(value)
             for key in copy:
                 if type(key) is not str or not (key.isascii() or is_unicode(key)) or key == TAG:
-                    return self._lower_pairs(copy, depth)
+                    return self._serialize_pairs(copy, depth)
                 spent += len(key)
             items = copy.items()
         for key, item in items:
@@ -108,45 +108,45 @@ class Lowering:
                 or (kind is float and item - item == 0)
             ):
                 try:
-                    copy[key] = self.lower(item, depth + 1)
-                except Refusal as refusal:
-                    refusal.inside(key, item)
+                    copy[key] = self.serialize(item, depth + 1)
+                except Unstorable as problem:
+                    problem.inside(key, item)
                     raise
         self.budget -= spent
         if self.budget < 0:
             raise OverBudget
         return copy
 
-    def _lower_pairs(self, mapping: dict[Any, Any], depth: int) -> Tagged:
+    def _serialize_pairs(self, mapping: dict[Any, Any], depth: int) -> Tagged:
         pairs = []
         for key, item in mapping.items():
-            lowered_key = self.lower(key, depth + 3)
+            json_key = self.serialize(key, depth + 3)
             try:
-                pairs.append([lowered_key, self.lower(item, depth + 3)])
-            except Refusal as refusal:
-                refusal.inside(key, item)
+                pairs.append([json_key, self.serialize(item, depth + 3)])
+            except Unstorable as problem:
+                problem.inside(key, item)
                 raise
         return {TAG: "dict", "value": pairs}
 
-    def _lower_other(self, value: Any, depth: int) -> Any:
+    def _serialize_other(self, value: Any, depth: int) -> Any:
         kind = type(value)
-        if kind is Lowered:
+        if kind is RawJson:
             return value.data
-        if kind is Kept:
+        if kind is StoredFolder:
             raise OverBudget
         if kind is str or kind is bytes:
             self.budget -= len(value)
             if self.budget < 0:
                 raise OverBudget
-        if lower_scalar := scalar_lowering(kind):
-            return lower_scalar(value)
+        if serialize_scalar := scalar_serializer(kind):
+            return serialize_scalar(value)
         if depth >= MAX_DEPTH:
-            raise Refusal(TOO_DEEP)
+            raise Unstorable(TOO_DEEP)
         wrapped = unwrap(value, self.tracker or MutationTracker())
-        content = self.lower(wrapped.content, depth + wrapped.levels, watch=not wrapped.is_copy)
+        content = self.serialize(wrapped.content, depth + wrapped.levels, watch=not wrapped.is_copy)
         if kind is set or kind is frozenset:
             pairs = zip(wrapped.content, content, strict=True)
-            content = [data for _, data in sorted(pairs, key=lambda pair: _rank(*pair))]
+            content = [data for _, data in sorted(pairs, key=lambda pair: _sort_key(*pair))]
         return {**wrapped.header, "value": content}
 
 
@@ -158,7 +158,7 @@ def unwrap(value: Any, tracker: MutationTracker) -> Wrapped:
     if kind is tuple or kind is frozenset:
         return Wrapped({TAG: kind.__name__}, list(value))
     if kind not in (set, deque, OrderedDict, Counter):
-        return Wrapped(*take_apart(value, tracker))
+        return Wrapped(*decompose(value, tracker))
     tracker.watch(value)
     header: Tagged = {TAG: kind.__name__}
     if kind is deque and value.maxlen is not None:
@@ -170,26 +170,26 @@ def sort_members(members: list[Any], depth: int) -> list[Any]:
     """The members of a set in their stored order."""
     if set(map(type, members)) in ({int}, {str}):
         return sorted(members)
-    return sorted(members, key=lambda member: _rank(member, lower(member, depth)))
+    return sorted(members, key=lambda member: _sort_key(member, serialize(member, depth)))
 
 
-def _rank(member: Any, data: Any) -> tuple[int, Any]:
+def _sort_key(member: Any, data: Any) -> tuple[int, Any]:
     kind = type(member)
     return (0, member) if kind is int else (1, member) if kind is str else (2, orjson.dumps(data))
 
 
-def lower(value: Any, depth: int = 0, tracker: MutationTracker | None = None) -> Any:
+def serialize(value: Any, depth: int = 0, tracker: MutationTracker | None = None) -> Any:
     """The whole value as JSON data, whatever its size within the limit."""
     if type(value) is str:
-        return lower_text(value)
+        return serialize_text(value)
     try:
-        return Lowering(UNCHECKED_SIZE, tracker).lower(value, depth)
+        return Serializer(UNCHECKED_SIZE, tracker).serialize(value, depth)
     except OverBudget:
         check_size(value)
     try:
-        return Lowering(MAX_SIZE, tracker).lower(value, depth)
+        return Serializer(MAX_SIZE, tracker).serialize(value, depth)
     except OverBudget:
-        raise Refusal(TOO_LARGE) from None
+        raise Unstorable(TOO_LARGE) from None
 
 
 def render(data: Any) -> bytes:
@@ -199,9 +199,9 @@ def render(data: Any) -> bytes:
 
 
 def check_size(root: Any) -> None:
-    """Refuses what is sure to be too large, in time that follows its size in memory.
+    """Refuses a value that is certainly too large. Takes time in proportion to its memory.
 
-    A few lists that share their members can spell out to more than any disk holds.
+    A few lists that share their members can expand to more than any disk holds.
     """
     # Holding each value keeps its id from being reused.
     sizes: dict[int, tuple[Any, int]] = {}
@@ -216,11 +216,11 @@ def check_size(root: Any) -> None:
         if kind is dict or kind is defaultdict:
             members = [*value, *value.values()]
         elif kind is not list:
-            if kind is Lowered or scalar_lowering(kind):
+            if kind is RawJson or scalar_serializer(kind):
                 return 0
             try:
                 members = [unwrap(value, MutationTracker()).content]
-            except Refusal:
+            except Unstorable:
                 return 0
         if depth > MAX_DEPTH:
             return 0
@@ -233,7 +233,7 @@ def check_size(root: Any) -> None:
             elif kind is not int and kind is not float:
                 size += measure(member, depth + 1)
             if size > MAX_SIZE:
-                raise Refusal(TOO_LARGE)
+                raise Unstorable(TOO_LARGE)
         # Remembering every small container of a large state would take more memory than saving it.
         if size > 4096 or len(sizes) < 50_000:
             sizes[id(value)] = (value, size)

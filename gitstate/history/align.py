@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 Match = tuple[int, int]
 Tokens = Sequence[Hashable]
@@ -10,21 +10,17 @@ _SEARCH_STEPS_PER_ITEM = 50
 
 
 def align(old: Tokens, new: Tokens) -> list[Match]:
-    """Positions of equal items, rising on both sides: as many as can be found quickly."""
-    head, tail = common_ends(old, new)
-    middle = _align_middle(old[head : len(old) - tail], new[head : len(new) - tail])
-    return _with_ends(middle, head, tail, len(old), len(new))
+    """Positions of equal items, increasing on both sides: as many as can be found quickly."""
+    return _match_ends(old, new, _align_middle)
 
 
 def anchors(old: Tokens, new: Tokens) -> list[Match]:
-    """Only the matches that are beyond doubt: the common ends, and items that occur once."""
-    head, tail = common_ends(old, new)
-    middle = _unique_matches(old[head : len(old) - tail], new[head : len(new) - tail])
-    return _with_ends(middle, head, tail, len(old), len(new))
+    """Only the certain matches: the common prefix and suffix, and items that occur once."""
+    return _match_ends(old, new, _unique_matches)
 
 
 def gaps(matches: Sequence[Match], old_count: int, new_count: int) -> Iterator[tuple[range, range]]:
-    """What lies unmatched before each match and after the last, where anything does."""
+    """The unmatched ranges of both sequences, before each match and after the last."""
     old_start = new_start = 0
     for old_end, new_end in [*matches, (old_count, new_count)]:
         if old_end > old_start or new_end > new_start:
@@ -32,23 +28,23 @@ def gaps(matches: Sequence[Match], old_count: int, new_count: int) -> Iterator[t
         old_start, new_start = old_end + 1, new_end + 1
 
 
-def longest_rising(matches: Sequence[Match]) -> list[Match]:
-    """The most matches that keep their order, out of some that are sorted by old position."""
+def longest_increasing(matches: Sequence[Match]) -> list[Match]:
+    """The longest subsequence whose new positions increase. `matches` is sorted by old ones."""
     ends: list[int] = []
     chains: list[int] = []
     before = []
-    for place, (_, position) in enumerate(matches):
+    for index, (_, position) in enumerate(matches):
         length = bisect_left(ends, position)
         before.append(chains[length - 1] if length else -1)
-        ends[length : length + 1], chains[length : length + 1] = [position], [place]
-    kept, place = [], chains[-1] if chains else -1
-    while place >= 0:
-        kept.append(matches[place])
-        place = before[place]
+        ends[length : length + 1], chains[length : length + 1] = [position], [index]
+    kept, index = [], chains[-1] if chains else -1
+    while index >= 0:
+        kept.append(matches[index])
+        index = before[index]
     return kept[::-1]
 
 
-def equal_in_turn(old: Tokens, new: Tokens) -> list[Match]:
+def match_occurrences(old: Tokens, new: Tokens) -> list[Match]:
     """Matches each item's first occurrences, then its second, and so on, in any order."""
     waiting: defaultdict[Hashable, deque[int]] = defaultdict(deque)
     for position, token in enumerate(new):
@@ -56,20 +52,20 @@ def equal_in_turn(old: Tokens, new: Tokens) -> list[Match]:
     return [(at, waiting[token].popleft()) for at, token in enumerate(old) if waiting.get(token)]
 
 
-def common_ends(old: Tokens, new: Tokens) -> tuple[int, int]:
+def _match_ends(
+    old: Tokens, new: Tokens, match_middle: Callable[[Tokens, Tokens], list[Match]]
+) -> list[Match]:
+    """Matches the common prefix and suffix, and leaves the rest to `match_middle`."""
     limit, head, tail = min(len(old), len(new)), 0, 0
     while head < limit and old[head] == new[head]:
         head += 1
     while head + tail < limit and old[-1 - tail] == new[-1 - tail]:
         tail += 1
-    return head, tail
-
-
-def _with_ends(middle: list[Match], head: int, tail: int, olds: int, news: int) -> list[Match]:
+    middle = match_middle(old[head : len(old) - tail], new[head : len(new) - tail])
     return [
         *((at, at) for at in range(head)),
         *((head + i, head + j) for i, j in middle),
-        *((olds - back, news - back) for back in range(tail, 0, -1)),
+        *((len(old) - back, len(new) - back) for back in range(tail, 0, -1)),
     ]
 
 
@@ -79,7 +75,9 @@ def _align_middle(old: Tokens, new: Tokens) -> list[Match]:
         matches = _unique_matches(old, new)
         for olds, news in gaps(matches.copy(), len(old), len(new)):
             left, right = old[olds.start : olds.stop], new[news.start : news.stop]
-            found = _shortest_edit(left, right) or longest_rising(equal_in_turn(left, right))
+            found = _shortest_edit(left, right) or longest_increasing(
+                match_occurrences(left, right)
+            )
             matches += [(olds[i], news[j]) for i, j in found]
         matches.sort()
     if len(old) == len(new):
@@ -93,7 +91,7 @@ def _align_middle(old: Tokens, new: Tokens) -> list[Match]:
 def _unique_matches(old: Tokens, new: Tokens) -> list[Match]:
     old_counts, new_counts = Counter(old), Counter(new)
     positions = {token: at for at, token in enumerate(new) if new_counts[token] == 1}
-    return longest_rising(
+    return longest_increasing(
         [(at, positions[t]) for at, t in enumerate(old) if old_counts[t] == 1 and t in positions]
     )
 
@@ -105,7 +103,7 @@ def _shortest_edit(old: Tokens, new: Tokens) -> list[Match] | None:
     news = [at for at, token in enumerate(new) if token in shared]
     left, right = [old[at] for at in olds], [new[at] for at in news]
     if len(left) == len(right) == len(shared):
-        matches: list[Match] | None = longest_rising(equal_in_turn(left, right))
+        matches: list[Match] | None = longest_increasing(match_occurrences(left, right))
     else:
         matches = _myers(left, right)
     return None if matches is None else [(olds[i], news[j]) for i, j in matches]

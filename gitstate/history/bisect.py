@@ -31,20 +31,21 @@ SKIP: Final = Skip.SKIP
 Predicate = Callable[[State], object]
 Shortcut = Callable[[Source, Commit], bool]
 Outcome = Literal["found", "never-bad", "bad-from-start", "inconclusive"]
-OnProbe = Callable[[Checkpoint, Literal["good", "bad", "skip"]], object]
+Verdict = Literal["good", "bad", "skip"]
+OnProbe = Callable[[Checkpoint, Verdict], object]
 
 
 @dataclass(frozen=True)
 class Judge:
-    """A predicate that tells the search what it needs."""
+    """A predicate, with how to load states for it and ways to speed the search up."""
 
     predicate: Predicate
     plain: bool = False
     unknown: Unknown | None = None
     start: Callable[[Source, Iterable[Commit]], int] | None = None
-    """Given the line, oldest first: the place before which a state is neither good nor bad."""
+    """Given the branch's commits, oldest first, finds the position at which the search begins."""
     shortcut: Callable[[], Shortcut] | None = None
-    """Makes, for one search, a function with the same answers that need not load each state."""
+    """Called once a search. Its result answers as the predicate does, without loading states."""
 
     def __call__(self, state: State) -> object:
         return self.predicate(state)
@@ -101,80 +102,80 @@ def bisect(
     judge = predicate if isinstance(predicate, Judge) else Judge(predicate)
 
     def span(view: ReadView) -> tuple[CommitIndex, int]:
-        line, start = _range(repository, view, good, bad)
+        branch, start = _range(repository, view, good, bad)
         if judge.start and good is None:
-            commits = (view.objects.commit(line.id(place)) for place in range(len(line)))
+            commits = (view.objects.commit(branch.id(position)) for position in range(len(branch)))
             start = judge.start(view.objects, commits)
-        return line, start
+        return branch, start
 
-    line, start = repository.reading(span)
+    branch, start = repository.reading(span)
     judge = replace(judge, plain=plain or judge.plain)
-    search = _Search(repository, line, judge, repeat, on_probe)
-    places = range(start, len(line))
-    return search.scan(places) if scan else search.halve(places)
+    search = _Bisection(repository, branch, judge, repeat, on_probe)
+    positions = range(start, len(branch))
+    return search.scan(positions) if scan else search.binary_search(positions)
 
 
 def _range(
     repository: Repository, view: ReadView, good: Ref | None, bad: Ref | None
 ) -> tuple[CommitIndex, int]:
     last = find(repository, view, bad)
-    line = repository.commit_index(view).leading_to(last.id, view.objects)
+    branch = repository.commit_index(view).leading_to(last.id, view.objects)
     if good is None:
-        return line, 0
+        return branch, 0
     first = find(repository, view, good)
-    start = line.position_of(first)
+    start = branch.position_of(first)
     if start is None or first.id == last.id:
         raise InvalidInputError(
             f"The good checkpoint, @{first.number}, does not come before the bad one, "
             f"@{last.number}, on one line. Swap them, or choose an earlier good one."
         )
-    return line, start
+    return branch, start
 
 
-class _Search:
+class _Bisection:
     def __init__(
         self,
         repository: Repository,
-        line: CommitIndex,
+        branch: CommitIndex,
         predicate: Judge,
         repeat: int,
         on_probe: OnProbe | None,
     ) -> None:
-        self._repository, self._line, self._on_probe = repository, line, on_probe
+        self._repository, self._branch, self._on_probe = repository, branch, on_probe
         self._predicate, self._repeat = predicate, repeat
         self._shortcut = predicate.shortcut() if predicate.shortcut else None
         self._verdicts: dict[int, bool | None] = {}
         self._checkpoints: dict[int, Checkpoint] = {}
 
-    def halve(self, places: range) -> BisectResult:
-        low, high = self._first_judged(places), self._first_judged(reversed(places))
+    def binary_search(self, positions: range) -> BisectResult:
+        low, high = self._first_judged(positions), self._first_judged(reversed(positions))
         if low is None or high is None:
-            return self._result(places, None, None)
+            return self._result(positions, None, None)
         if not self._verdicts[low]:
-            return self._result(places, None, low)
+            return self._result(positions, None, low)
         if self._verdicts[high]:
-            return self._result(places, high, None)
-        while (middle := self._first_judged(_outwards(low, high))) is not None:
+            return self._result(positions, high, None)
+        while (middle := self._first_judged(_middle_out(low, high))) is not None:
             low, high = (middle, high) if self._verdicts[middle] else (low, middle)
-        return self._result(places, low, high)
+        return self._result(positions, low, high)
 
-    def scan(self, places: range) -> BisectResult:
-        judged = [place for place in places if self._judge(place) is not None]
+    def scan(self, positions: range) -> BisectResult:
+        judged = [position for position in positions if self._judge(position) is not None]
         turns = tuple(
             Turn(self._checkpoints[a], self._checkpoints[b], "good" if self._verdicts[b] else "bad")
             for a, b in pairwise(judged)
             if self._verdicts[a] != self._verdicts[b]
         )
-        bad = next((place for place in judged if not self._verdicts[place]), None)
-        good = max((place for place in judged if bad is None or place < bad), default=None)
-        return self._result(places, good, bad, turns)
+        bad = next((position for position in judged if not self._verdicts[position]), None)
+        good = max((position for position in judged if bad is None or position < bad), default=None)
+        return self._result(positions, good, bad, turns)
 
     def _result(
-        self, places: range, good: int | None, bad: int | None, turns: tuple[Turn, ...] = ()
+        self, positions: range, good: int | None, bad: int | None, turns: tuple[Turn, ...] = ()
     ) -> BisectResult:
-        after_good = places.start if good is None else good + 1
-        between = range(after_good, places.stop if bad is None else bad)
-        skipped = tuple(self._checkpoints[place] for place in between)
+        after_good = positions.start if good is None else good + 1
+        between = range(after_good, positions.stop if bad is None else bad)
+        skipped = tuple(self._checkpoints[position] for position in between)
         outcome: Outcome = "found"
         if bad is None:
             outcome = "inconclusive" if good is None else "never-bad"
@@ -198,27 +199,26 @@ class _Search:
             turns,
         )
 
-    def _first_judged(self, places: Iterable[int]) -> int | None:
-        return next((place for place in places if self._judge(place) is not None), None)
+    def _first_judged(self, positions: Iterable[int]) -> int | None:
+        return next((position for position in positions if self._judge(position) is not None), None)
 
-    def _judge(self, place: int) -> bool | None:
-        if place not in self._verdicts:
+    def _judge(self, position: int) -> bool | None:
+        if position not in self._verdicts:
             votes: list[bool | None] = []
-            while len(votes) < self._repeat and not _has_majority(votes, self._repeat):
-                votes.append(self._ask(place))
-            good, bad = votes.count(True), votes.count(False)
-            self._verdicts[place] = None if good == bad else good > bad
+            good = bad = 0
+            while len(votes) < self._repeat and max(good, bad) <= self._repeat // 2:
+                votes.append(self._ask(position))
+                good, bad = votes.count(True), votes.count(False)
+            self._verdicts[position] = None if good == bad else good > bad
             if self._on_probe:
-                checkpoint = self._checkpoints[place]
-                self._on_probe(
-                    checkpoint, "skip" if good == bad else "good" if good > bad else "bad"
-                )
-        return self._verdicts[place]
+                verdict: Verdict = "skip" if good == bad else "good" if good > bad else "bad"
+                self._on_probe(self._checkpoints[position], verdict)
+        return self._verdicts[position]
 
-    def _ask(self, place: int) -> bool | None:
+    def _ask(self, position: int) -> bool | None:
         def load(view: ReadView) -> State | bool:
-            commit = self._commit(view, place)
-            self._checkpoints[place] = describe(commit)
+            commit = self._commit(view, position)
+            self._checkpoints[position] = describe(commit)
             if self._shortcut:
                 return self._shortcut(view.objects, commit)
             judge = self._predicate
@@ -227,7 +227,7 @@ class _Search:
         state = self._repository.reading(load)
         if isinstance(state, bool):
             return state
-        checkpoint = self._checkpoints[place]
+        checkpoint = self._checkpoints[position]
         try:
             answer = self._predicate(state)
             if hasattr(answer, "__await__"):
@@ -244,29 +244,27 @@ class _Search:
                 checkpoint,
             ) from error
 
-    def _commit(self, view: ReadView, place: int) -> Commit:
-        repository, id = self._repository, self._line.id(place)
-        number = self._line.number(place)
+    def _commit(self, view: ReadView, position: int) -> Commit:
+        repository, id = self._repository, self._branch.id(position)
+        number = self._branch.number(position)
         commit = lookup.by_number(repository, view, number)
-        # A prune since we began changes ids; two lines with one number are told apart by them.
+        # Two branches can have the same number, so prefer the id, unless a prune has changed it.
         return (
             commit if commit.id == id else lookup.by_commit_id(repository, view, id.hex()) or commit
         )
 
 
-def _has_majority(votes: list[bool | None], repeat: int) -> bool:
-    return any(votes.count(verdict) > repeat // 2 for verdict in (True, False))
+def _middle_out(low: int, high: int) -> Iterable[int]:
+    """The positions between the two, from the middle out, in ever finer steps.
 
-
-def _outwards(low: int, high: int) -> Iterable[int]:
-    """The places between the two, from the middle out, in ever finer steps.
-
-    Checkpoints that can't be judged come in runs, and this leaves a run in few probes.
+    Checkpoints that can't be judged tend to be adjacent, and this gets past them in few probes.
     """
     middle, step = (low + high) // 2, high - low
     while step:
         for distance in range(0, high - low, step):
             yield from (
-                place for place in (middle + distance, middle - distance) if low < place < high
+                position
+                for position in (middle + distance, middle - distance)
+                if low < position < high
             )
         step //= 2

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from gitstate import encoding
 from gitstate._util.paths import format_path
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
 from gitstate.core.parts import Keys, value_at
+from gitstate.encoding import LazyValue
 from gitstate.errors import InvalidInputError, NotFoundError
-from gitstate.history.differing import differing_items, differing_keys
 from gitstate.history.log import parent_of, walk
-from gitstate.history.steps import PathReader, are_equal
+from gitstate.history.shallow_diff import are_equal, differing_items, differing_keys
+from gitstate.history.steps import PathReader
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
 
-_ALWAYS_READ = 1024
+MAX_EAGER_BYTES = 1024
 
 
 class Revision:
@@ -75,10 +75,10 @@ class Origin:
 def revisions(
     repository: Repository, path: Keys, ref: Ref | None, get: Callable[[Keys, Checkpoint], Any]
 ) -> list[Revision]:
-    """`get` reads a value later, by a checkpoint, which a prune does not change."""
+    """`get` reads a large value on demand. It takes a checkpoint, which outlasts a prune."""
     reader = PathReader(path)
 
-    def later(value: encoding.LazyValue | None, commit: Commit | None) -> Callable[[], Any] | None:
+    def getter(value: LazyValue | None, commit: Commit | None) -> Callable[[], Any] | None:
         if value is None or commit is None:
             return None
         if not _is_large(value):
@@ -86,15 +86,15 @@ def revisions(
             return lambda: small
         return lambda: get(path, describe(commit))
 
-    def look(view: ReadView, commit: Commit) -> Revision | None:
+    def visit(view: ReadView, commit: Commit) -> Revision | None:
         parent = parent_of(view, commit)
-        old, new = reader.around(view.objects, commit, parent)
+        old, new = reader.before_and_after(view.objects, commit, parent)
         if are_equal(old, new):
             return None
         is_large = _is_large(old) or _is_large(new)
-        return Revision(describe(commit), path, later(old, parent), later(new, commit), is_large)
+        return Revision(describe(commit), path, getter(old, parent), getter(new, commit), is_large)
 
-    found = list(walk(repository, ref, look))
+    found = list(walk(repository, ref, visit))
     if not found:
         raise NotFoundError(
             f"No checkpoint of {repository.name!r} on this line has anything at "
@@ -112,54 +112,56 @@ def origins(repository: Repository, view: ReadView, path: Keys, ref: Ref | None)
     if value.shape not in ("list", "dict"):
         raise InvalidInputError(f"{where} has no dict or list at {format_path(path)}. Try blame().")
     children = value.children()
-    unexplained = _Items(len(children)) if value.shape == "list" else _Keys(children)
+    unexplained = _ListBlame(len(children)) if value.shape == "list" else _DictBlame(children)
     reader, writers = PathReader(path), dict[int, Checkpoint]()
     for commit in view.objects.ancestry(tip.id):
         if len(writers) == len(children):
             break
-        old, new = reader.around(view.objects, commit, parent_of(view, commit))
+        old, new = reader.before_and_after(view.objects, commit, parent_of(view, commit))
         if old is None or new is None or old.shape != new.shape:
-            written = [place for place in range(len(children)) if place not in writers]
+            written = [position for position in range(len(children)) if position not in writers]
         else:
             written = [] if are_equal(old, new) else unexplained.step_back(old, new)
         if written:
             writers.update(dict.fromkeys(written, describe(commit)))
     return [
-        Origin((*path, key), child.value(), writers[place])
-        for place, (key, child) in enumerate(children)
+        Origin((*path, key), child.value(), writers[position])
+        for position, (key, child) in enumerate(children)
     ]
 
 
-class _Items:
+class _ListBlame:
     """Follows the items of the newest list back through older ones."""
 
     def __init__(self, count: int) -> None:
-        # For each item of the list at hand: its place in the newest, until its writer is found.
-        self._places: list[int | None] = list(range(count))
+        # For each item of the current list: its position in the newest, or None once explained.
+        self._positions: list[int | None] = list(range(count))
 
-    def step_back(self, old: encoding.LazyValue, new: encoding.LazyValue) -> list[int]:
-        """The places of the items that this step wrote."""
+    def step_back(self, old: LazyValue, new: LazyValue) -> list[int]:
+        """The positions of the items that this step wrote."""
         found = differing_items(old, new)
-        taken = {index: self._places.pop(index) for index, _ in reversed(found.come)}
+        taken = {index: self._positions.pop(index) for index, _ in reversed(found.added)}
         carried = {origin: taken.pop(index) for index, origin in found.moved.items()}
-        for index, _ in found.gone:
-            self._places.insert(index, carried.get(index))
-        return [place for place in taken.values() if place is not None]
+        for index, _ in found.removed:
+            self._positions.insert(index, carried.get(index))
+        return [position for position in taken.values() if position is not None]
 
 
-class _Keys:
+class _DictBlame:
     """The same for the keys of a dict."""
 
-    def __init__(self, children: list[tuple[Any, encoding.LazyValue]]) -> None:
-        self._places = {child.key_fingerprint: place for place, (_, child) in enumerate(children)}
+    def __init__(self, children: list[tuple[Any, LazyValue]]) -> None:
+        self._positions = {
+            child.key_fingerprint: position for position, (_, child) in enumerate(children)
+        }
 
-    def step_back(self, old: encoding.LazyValue, new: encoding.LazyValue) -> list[int]:
+    def step_back(self, old: LazyValue, new: LazyValue) -> list[int]:
         keys = [after.key_fingerprint for _, _, after in differing_keys(old, new) if after]
-        return [self._places.pop(key) for key in keys if key in self._places]
+        return [self._positions.pop(key) for key in keys if key in self._positions]
 
 
-def _is_large(value: encoding.LazyValue | None) -> bool:
-    return value is not None and (value.is_large or len(value.fingerprint) > _ALWAYS_READ)
+def _is_large(value: LazyValue | None) -> bool:
+    return value is not None and (value.is_large or len(value.fingerprint) > MAX_EAGER_BYTES)
 
 
 def _brief(value: Any) -> str:

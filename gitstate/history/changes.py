@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 
 from gitstate._util.paths import format_path
 
-_SHOWN_CHANGES = 20
+MAX_SHOWN_CHANGES = 20
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 60
 _brief.maxlevel = 3
@@ -76,9 +76,9 @@ class Diff(Sequence[Change]):
         if not self:
             return "<Diff: no changes>"
         lines = [f"<Diff: {len(self)} change{'s' * (len(self) != 1)}"]
-        lines += map(str, self._changes[:_SHOWN_CHANGES])
-        if len(self) > _SHOWN_CHANGES:
-            lines.append(f"... and {len(self) - _SHOWN_CHANGES} more")
+        lines += map(str, self._changes[:MAX_SHOWN_CHANGES])
+        if len(self) > MAX_SHOWN_CHANGES:
+            lines.append(f"... and {len(self) - MAX_SHOWN_CHANGES} more")
         return "\n  ".join(lines) + ">"
 
 

@@ -1,20 +1,19 @@
-"""The first step at which two runs part."""
+"""The first step at which two runs differ."""
 
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
-from gitstate import encoding
 from gitstate.core.checkpoint import Checkpoint, describe
-from gitstate.core.parts import Keys, value_at
+from gitstate.core.parts import STATE_PARTS, Keys, value_at
+from gitstate.encoding import LazyValue, Piece
 from gitstate.encoding.deserializing import reporting_damage
 from gitstate.history.diff import Diff, is_ignored
 from gitstate.history.steps import diff_commits
 from gitstate.repo.commit_index import CommitIndex
-from gitstate.repo.commits import Commit
 from gitstate.repo.objectstore import ObjectStore
 
-_MOST_REMEMBERED = 20_000
+MAX_CACHE_ENTRIES = 20_000
 
 
 @dataclass(frozen=True)
@@ -40,64 +39,58 @@ def first_divergence(
     path: Keys,
     ignore: list[Keys],
 ) -> Divergence | None:
-    """Compares first with first, second with second, and so on: runs may part and meet again."""
+    """Compares first with first, second with second, and so on: runs may differ, then agree."""
     digests = _Digests(ignore)
-    for place in range(max(len(ours[1]), len(theirs[1]))):
+    for position in range(max(len(ours[1]), len(theirs[1]))):
         old, new = (
-            objects.commit(line.id(place)) if place < len(line) else None
-            for objects, line in (ours, theirs)
+            objects.commit(branch.id(position)) if position < len(branch) else None
+            for objects, branch in (ours, theirs)
         )
         if old is None or new is None:
-            return Divergence(place, _described(old), _described(new), Diff())
+            return Divergence(position, old and describe(old), new and describe(new), Diff())
         if old.tree == new.tree or all(
             digests.agree(value_at(ours[0], old, keys), value_at(theirs[0], new, keys), keys)
-            for keys in ([path] if path else [("memory",), ("decisions",)])
+            for keys in ([path] if path else [(part,) for part in STATE_PARTS])
         ):
             continue
         if diff := diff_commits(ours[0], old, new, new_source=theirs[0], path=path, ignore=ignore):
-            return Divergence(place, describe(old), describe(new), diff)
+            return Divergence(position, describe(old), describe(new), diff)
     return None
 
 
-def _described(commit: Commit | None) -> Checkpoint | None:
-    return describe(commit) if commit else None
-
-
 class _Digests:
-    """Digests of values less their ignored paths.
+    """Hashes values, leaving out their ignored paths.
 
-    Where every message has a time of its own, two runs share no stored piece, and a diff at each
+    If every message has its own timestamp, two runs share no stored piece, and a diff at each
     step would read both states whole. A digest reads only what the step changed.
     """
 
     def __init__(self, ignore: list[Keys]) -> None:
         self._ignore = ignore
-        self._known: dict[Any, bytes] = {}
+        self._cache: dict[Any, bytes] = {}
 
-    def agree(
-        self, old: encoding.LazyValue | None, new: encoding.LazyValue | None, path: Keys
-    ) -> bool:
+    def agree(self, old: LazyValue | None, new: LazyValue | None, path: Keys) -> bool:
         if old is None or new is None:
             return old is new
         if old.fingerprint == new.fingerprint:
             return True
-        if len(self._known) > _MOST_REMEMBERED:
-            self._known = {}
+        if len(self._cache) > MAX_CACHE_ENTRIES:
+            self._cache = {}
         with reporting_damage():
             return self._digest(old, path) == self._digest(new, path)
 
-    def _digest(self, view: encoding.LazyValue, path: Keys) -> bytes:
-        content = _hash(view.fingerprint)
-        if (path, content) not in self._known:
-            shape, digest = view.shape, content
+    def _digest(self, value: LazyValue, path: Keys) -> bytes:
+        content = _hash(value.fingerprint)
+        if (path, content) not in self._cache:
+            shape, digest = value.shape, content
             if shape in ("list", "dict"):
-                pieces = [self._of_piece(piece, shape, path) for piece in view.pieces()]
-                digest = _hash(repr((shape, view.tags)).encode() + b"".join(pieces))
-            self._known[path, content] = digest
-        return self._known[path, content]
+                pieces = [self._of_piece(piece, shape, path) for piece in value.pieces()]
+                digest = _hash(repr((shape, value.tags)).encode() + b"".join(pieces))
+            self._cache[path, content] = digest
+        return self._cache[path, content]
 
-    def _of_piece(self, piece: encoding.Piece, shape: str, path: Keys) -> bytes:
-        known = self._known.get((path, piece.id, piece.start))
+    def _of_piece(self, piece: Piece, shape: str, path: Keys) -> bytes:
+        known = self._cache.get((path, piece.id, piece.start))
         if known is None:
             known = b"".join(
                 (_hash(ascii(child.key_fingerprint).encode()) if shape == "dict" else b"")
@@ -106,7 +99,7 @@ class _Digests:
                 if not is_ignored((*path, key), self._ignore)
             )
             if piece.id:
-                self._known[path, piece.id, piece.start] = known
+                self._cache[path, piece.id, piece.start] = known
         return known
 
 

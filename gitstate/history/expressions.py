@@ -1,7 +1,7 @@
-"""A JMESPath expression as a verdict on a state.
+"""Evaluates a JMESPath expression on a state, as true, false or unknown.
 
-JMESPath reads a name that is not there as null, so a slip in an expression would give a confident
-wrong answer. The usual slips are refused here, before any state is judged.
+JMESPath reads a name that is not there as null, so a typo in an expression would give a confident
+wrong answer. The usual mistakes are refused here, before any state is judged.
 """
 
 import json
@@ -13,13 +13,14 @@ import jmespath
 from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from jmespath.parser import ParsedResult
 
+from gitstate.core.parts import STATE_PARTS
 from gitstate.errors import InvalidInputError
 
 Node = Any
 
-_FIELDS = ("memory", "decisions", "number", "step", "commit", "time", "size", "meta")
-_SPELLING = "Numbers go in backticks and text in single quotes: memory.budget >= `0`."
-# Of these, only the first child is worked out on the value that the node itself is given.
+_FIELDS = (*STATE_PARTS, "number", "step", "commit", "time", "size", "meta")
+_SYNTAX_HINT = "Numbers go in backticks and text in single quotes: memory.budget >= `0`."
+# In these nodes only the first child reads the node's input. The others read its result.
 _LOOKUPS = (
     "subexpression",
     "index_expression",
@@ -34,14 +35,14 @@ class Expression:
         self._text = text
         try:
             self._tree: Node = _with_wide_negation(jmespath.compile(text).parsed)
-            self._refuse_slips()
+            self._refuse_mistakes()
         except (JMESPathError, RecursionError) as error:
             raise InvalidInputError(
-                f"{text!r} is not a JMESPath expression. {error}\n{_SPELLING}"
+                f"{text!r} is not a JMESPath expression. {error}\n{_SYNTAX_HINT}"
             ) from None
 
     def is_true_of(self, document: dict[str, Any]) -> bool | None:
-        """None where the answer hangs on a value that is missing or of the wrong type."""
+        """None where the answer depends on a value that is missing or of the wrong type."""
         return self._truth(self._tree, document)
 
     def _truth(self, node: Node, document: dict[str, Any]) -> bool | None:
@@ -62,7 +63,7 @@ class Expression:
         # Unlike Python, JMESPath holds 0 to be true.
         return type(answer) in (int, float) or bool(answer)
 
-    def _refuse_slips(self) -> None:
+    def _refuse_mistakes(self) -> None:
         for name in _names_compared_with(self._tree):
             quoted = json.dumps(name, ensure_ascii=False)
             if re.search(rf"[=<>,]\s*{re.escape(quoted)}", self._text):
@@ -74,7 +75,7 @@ class Expression:
             if name not in _FIELDS:
                 raise InvalidInputError(
                     f"A state has no {name!r}: an expression starts from {', '.join(_FIELDS)}. "
-                    f"For a key of the memory, put memory. before it. {_SPELLING}"
+                    f"For a key of the memory, put memory. before it. {_SYNTAX_HINT}"
                 )
 
 
@@ -103,7 +104,7 @@ def _outermost_names(node: Node) -> Iterator[str]:
 
 
 def _names_compared_with(node: Node) -> Iterator[str]:
-    """The lone keys that stand where text is usual: after a comparison, or a first argument."""
+    """Bare keys where text is more likely meant: right of a comparison, or a later argument."""
     children = _children(node)
     if node["type"] in ("comparator", "function_expression"):
         yield from (child["value"] for child in children[1:] if child["type"] == "field")

@@ -10,7 +10,8 @@ from gitstate._util.paths import Wildcard, step_matches
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
 from gitstate.core.parts import Keys
 from gitstate.history.search import Search, SearchText
-from gitstate.history.steps import PathReader, are_equal
+from gitstate.history.shallow_diff import are_equal
+from gitstate.history.steps import PathReader
 from gitstate.history.summary import summarize
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
@@ -18,7 +19,7 @@ from gitstate.repo.repository import ReadView, Repository
 T = TypeVar("T")
 
 # Pages grow from one checkpoint, so that taking a few reads only a few.
-_LARGEST_PAGE = 16
+MAX_PAGE_SIZE = 16
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Filter:
         self._search = None if grep is None else Search(SearchText(grep), path)
         self._reader = PathReader(path) if path else None
 
-    def passes(self, view: ReadView, commit: Commit) -> bool:
+    def matches(self, view: ReadView, commit: Commit) -> bool:
         if (
             (self._step is not None and not step_matches(Wildcard(self._step), commit.step))
             or (self._since and commit.time < self._since)
@@ -62,43 +63,45 @@ class Filter:
             return False
         objects = view.objects
         if self._search:
-            after = self._search.holds(objects, commit)
-            return after != self._search.holds(objects, parent_of(view, commit))
+            after = self._search.contains(objects, commit)
+            return after != self._search.contains(objects, parent_of(view, commit))
         if self._reader:
-            return not are_equal(*self._reader.around(objects, commit, parent_of(view, commit)))
+            return not are_equal(
+                *self._reader.before_and_after(objects, commit, parent_of(view, commit))
+            )
         return True
 
-    def crossing(self, source: Source, commit: Commit) -> Literal["entered", "left"] | None:
+    def grep_change(self, source: Source, commit: Commit) -> Literal["entered", "left"] | None:
         if self._search is None:
             return None
-        return "entered" if self._search.holds(source, commit) else "left"
+        return "entered" if self._search.contains(source, commit) else "left"
 
 
 def checkpoints(
-    repository: Repository, ref: Ref | None, all: bool, chosen: Filter
+    repository: Repository, ref: Ref | None, all: bool, filter: Filter
 ) -> Iterator[Checkpoint]:
-    def look(view: ReadView, commit: Commit) -> Checkpoint | None:
-        return describe(commit) if chosen.passes(view, commit) else None
+    def visit(view: ReadView, commit: Commit) -> Checkpoint | None:
+        return describe(commit) if filter.matches(view, commit) else None
 
-    return walk(repository, ref, look, all=all)
+    return walk(repository, ref, visit, all=all)
 
 
 def entries(
-    repository: Repository, ref: Ref | None, all: bool, chosen: Filter
+    repository: Repository, ref: Ref | None, all: bool, filter: Filter
 ) -> Iterator[LogEntry]:
-    def look(view: ReadView, commit: Commit) -> LogEntry | None:
-        if not chosen.passes(view, commit):
+    def visit(view: ReadView, commit: Commit) -> LogEntry | None:
+        if not filter.matches(view, commit):
             return None
         parent = parent_of(view, commit)
         return LogEntry(
             describe(commit),
             describe(parent) if parent else None,
-            summarize(view.objects, parent, commit, chosen.path),
+            summarize(view.objects, parent, commit, filter.path),
             (all or ref is not None) and repository.commit_index(view).position_of(commit) is None,
-            chosen.crossing(view.objects, commit),
+            filter.grep_change(view.objects, commit),
         )
 
-    return walk(repository, ref, look, all=all)
+    return walk(repository, ref, visit, all=all)
 
 
 def parent_of(view: ReadView, commit: Commit) -> Commit | None:
@@ -108,11 +111,11 @@ def parent_of(view: ReadView, commit: Commit) -> Commit | None:
 def walk(
     repository: Repository,
     ref: Ref | None,
-    look: Callable[[ReadView, Commit], T | None],
+    visit: Callable[[ReadView, Commit], T | None],
     *,
     all: bool = False,
 ) -> Iterator[T]:
-    """What `look` finds in a checkpoint and those before it, or in those of every line.
+    """What `visit` returns, unless None, for `ref` and its ancestors, or for `all` branches.
 
     It reads a page at a time. After a prune it goes on with the checkpoints that are left.
     """
@@ -121,27 +124,27 @@ def walk(
         others = view.branches.values() if all else ()
         return [find(repository, view, ref), *map(view.objects.commit, others)]
 
-    return _pages(repository, repository.reading(start), look, all)
+    return _pages(repository, repository.reading(start), visit, all)
 
 
 def _pages(
     repository: Repository,
     waiting: list[Commit],
-    look: Callable[[ReadView, Commit], T | None],
-    every_line: bool,
+    visit: Callable[[ReadView, Commit], T | None],
+    all_branches: bool,
 ) -> Iterator[T]:
     size = 1
 
     def next_page(view: ReadView) -> tuple[list[T], list[Commit]]:
         tips = waiting
         if not all(view.objects.find(commit.id) for commit in tips):
-            tips = _left_by_prune(repository, view, max(c.number for c in tips), every_line)
+            tips = _tips_after_prune(repository, view, max(c.number for c in tips), all_branches)
         ahead, page = {commit.id: commit for commit in tips}, []
         for _ in range(size):
             if not ahead:
                 break
             commit = ahead.pop(max(ahead, key=lambda id: ahead[id].number))
-            if (found := look(view, commit)) is not None:
+            if (found := visit(view, commit)) is not None:
                 page.append(found)
             ancestors = view.objects.ancestry(commit.id)
             next(ancestors)
@@ -152,16 +155,16 @@ def _pages(
     while waiting:
         page, waiting = repository.reading(next_page)
         yield from page
-        size = min(2 * size, _LARGEST_PAGE)
+        size = min(2 * size, MAX_PAGE_SIZE)
 
 
-def _left_by_prune(
-    repository: Repository, view: ReadView, highest: int, every_line: bool
+def _tips_after_prune(
+    repository: Repository, view: ReadView, highest: int, all_branches: bool
 ) -> list[Commit]:
-    """The newest checkpoint of each line that is numbered `highest` or lower."""
+    """The newest checkpoint of each branch that is numbered `highest` or lower."""
     tips = []
-    for tip in view.branches.values() if every_line else [view.main]:
-        line = repository.commit_index(view).leading_to(tip, view.objects)
-        if count := line.count_below(highest + 1):
-            tips.append(view.objects.commit(line.id(count - 1)))
+    for tip in view.branches.values() if all_branches else [view.main]:
+        branch = repository.commit_index(view).leading_to(tip, view.objects)
+        if count := branch.count_below(highest + 1):
+            tips.append(view.objects.commit(branch.id(count - 1)))
     return tips

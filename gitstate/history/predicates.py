@@ -1,13 +1,14 @@
 """Ready-made predicates for `bisect`. Like any other, each is true for a good state."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from gitstate import encoding
 from gitstate._util.objects import Source
 from gitstate.core.checkpoint import State, describe
-from gitstate.core.parts import StatePath, full_path
+from gitstate.core.parts import MEMORY, STATE_PARTS, StatePath, full_path
 from gitstate.errors import BisectError, InvalidInputError, NotFoundError
 from gitstate.history.bisect import SKIP, Judge, Predicate, Shortcut
 from gitstate.history.search import Search, SearchText
@@ -39,32 +40,24 @@ def good_if(expression: str) -> Predicate:
 
 def bad_if_contains(text: str) -> Predicate:
     """Bad where the text is in the state, as `log(grep=text)` finds it."""
-    wanted = SearchText(text)
-    return Judge(
-        lambda state: not wanted.is_in([state.memory, state.decisions]),
-        shortcut=_holding(wanted, is_good=False),
-    )
+    return _text_judge(SearchText(text), is_good=False)
 
 
 def bad_if_lost(text: str) -> Predicate:
     """Bad where the text is not in the state. A search begins where it first appears."""
     wanted = SearchText(text)
 
-    def start(source: Source, line: Iterable[Commit]) -> int:
+    def start(source: Source, branch: Iterable[Commit]) -> int:
         search = Search(wanted)
-        for place, commit in enumerate(line):
-            if search.holds(source, commit):
-                return place
+        for position, commit in enumerate(branch):
+            if search.contains(source, commit):
+                return position
         raise NotFoundError(
             f"No checkpoint on this line holds {text!r}, so it was never lost. Check the spelling "
             "and the case."
         )
 
-    return Judge(
-        lambda state: wanted.is_in([state.memory, state.decisions]),
-        start=start,
-        shortcut=_holding(wanted, is_good=True),
-    )
+    return replace(_text_judge(wanted, is_good=True), start=start)
 
 
 def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
@@ -74,8 +67,8 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
     """
     from gitstate.core import conversation
 
-    part, *keys = full_path(path) or ("memory",)
-    inside = ("memory", *keys) if path else None
+    part, *keys = full_path(path) or (MEMORY,)
+    inside = (MEMORY, *keys) if path else None
 
     def judge(state: State) -> object:
         try:
@@ -83,12 +76,12 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
         except NotFoundError:
             return SKIP
 
-    def start(source: Source, line: Iterable[Commit]) -> int:
+    def start(source: Source, branch: Iterable[Commit]) -> int:
         # A session file begins empty, or with lines that show no format.
-        for place, commit in enumerate(line):
+        for position, commit in enumerate(branch):
             with suppress(NotFoundError):
                 if conversation.check_stored(source, commit, path).recognised:
-                    return place
+                    return position
         raise NotFoundError(
             "No checkpoint on this line holds a conversation that can be checked. Give the path "
             "of its messages (--path)."
@@ -107,17 +100,24 @@ def bad_if_larger(size: int) -> Predicate:
     )
 
 
-def _holding(wanted: SearchText, *, is_good: bool) -> Callable[[], Shortcut]:
-    def begin() -> Shortcut:
-        search = Search(wanted)
-        return lambda source, commit: search.holds(source, commit) == is_good
+def _text_judge(wanted: SearchText, *, is_good: bool) -> Judge:
+    """Answers `is_good` for a state that contains the text."""
 
-    return begin
+    def shortcut() -> Shortcut:
+        search = Search(wanted)
+        return lambda source, commit: search.contains(source, commit) == is_good
+
+    return Judge(
+        lambda state: wanted.is_in([*_parts(state).values()]) == is_good, shortcut=shortcut
+    )
+
+
+def _parts(state: State) -> dict[str, Any]:
+    return {part: getattr(state, part) for part in STATE_PARTS}
 
 
 def _document(state: State) -> dict[str, Any]:
     fields = vars(state.checkpoint).copy() if state.checkpoint else {}
     if fields:
         fields["time"] = fields["time"].isoformat()
-    fields |= {"memory": state.memory, "decisions": state.decisions}
-    return {name: encoding.to_json(value) for name, value in fields.items()}
+    return {name: encoding.to_json(value) for name, value in (fields | _parts(state)).items()}

@@ -1,4 +1,4 @@
-"""Whether a state holds some text. A stored file or folder is looked at only once."""
+"""Whether a state contains some text. Each stored file or folder is searched only once."""
 
 import json
 from collections import deque
@@ -11,14 +11,15 @@ from gitstate.core.parts import Keys, state_parts_of, value_at
 from gitstate.encoding import LazyValue, Record
 from gitstate.encoding.deserializing import has_tags, reporting_damage
 from gitstate.encoding.layout import TYPE_FILE, links_of, parse_name
+from gitstate.encoding.scalars import as_bytes
 from gitstate.errors import InvalidInputError
 from gitstate.repo.commits import Commit
 
-_MOST_REMEMBERED = 200_000
+MAX_CACHE_ENTRIES = 200_000
 
 
 class SearchText:
-    """Text to look for in keys and values: as it is, or as JSON inside a string would spell it."""
+    """Text to look for in keys and values: as it is, or escaped as in a string of JSON."""
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str) or not text:
@@ -26,7 +27,7 @@ class SearchText:
         self.text = text
         escaped = (json.dumps(text, ensure_ascii=only)[1:-1] for only in (False, True))
         self.spellings = {text, *escaped}
-        self.encoded = {_utf8(spelling) for spelling in self.spellings}
+        self.encoded = {as_bytes(spelling) for spelling in self.spellings}
 
     def is_in_bytes(self, data: bytes) -> bool:
         return any(spelling in data for spelling in self.encoded)
@@ -64,9 +65,9 @@ def _contents(value: Any) -> list[Any]:
 
 
 class _Span(NamedTuple):
-    """Some chunks of a long text, with enough of each end to find what lies across a cut."""
+    """The result for some chunks of a long text, and their ends, for a match across chunks."""
 
-    holds: bool
+    contains: bool
     head: bytes
     tail: bytes
 
@@ -77,17 +78,17 @@ class Search:
     def __init__(self, text: SearchText, path: Keys = ()) -> None:
         self._text, self._path = text, path
         self._overlap = max(map(len, text.encoded))
-        self._in_files = {_utf8(json.dumps(s, ensure_ascii=False)[1:-1]) for s in text.spellings}
-        self._known: dict[TreeEntry, bool] = {}
+        self._in_files = {as_bytes(json.dumps(s, ensure_ascii=False)[1:-1]) for s in text.spellings}
+        self._cache: dict[TreeEntry, bool] = {}
         self._spans: dict[TreeEntry, _Span] = {}
         self._last: tuple[bytes, bool] = (b"", False)
 
-    def holds(self, source: Source, commit: Commit | None) -> bool:
+    def contains(self, source: Source, commit: Commit | None) -> bool:
         if commit is None:
             return False
         if self._last[0] != commit.tree:
-            if len(self._known) + len(self._spans) > _MOST_REMEMBERED:
-                self._known, self._spans = {}, {}
+            if len(self._cache) + len(self._spans) > MAX_CACHE_ENTRIES:
+                self._cache, self._spans = {}, {}
             with reporting_damage():
                 self._last = (commit.tree, self._in_state(source, commit))
         return self._last[1]
@@ -95,19 +96,19 @@ class Search:
     def _in_state(self, source: Source, commit: Commit) -> bool:
         if not self._path:
             return any(self._in(source, part) for part in state_parts_of(source, commit).values())
-        view = value_at(source, commit, self._path)
-        if view is None:
+        value = value_at(source, commit, self._path)
+        if value is None:
             return False
-        return self._in(source, view.entry) if view.entry else self._in_small(view)
+        return self._in(source, value.entry) if value.entry else self._in_small(value)
 
-    def _in_small(self, view: LazyValue) -> bool:
-        return self._may_be_in(view.fingerprint) and self._text.is_in(view.value(plain=True))
+    def _in_small(self, value: LazyValue) -> bool:
+        return self._may_be_in(value.fingerprint) and self._text.is_in(value.value(plain=True))
 
     def _may_be_in(self, stored: bytes) -> bool:
         return has_tags(stored) or any(spelling in stored for spelling in self._in_files)
 
     def _in(self, source: Source, entry: TreeEntry) -> bool:
-        known = self._known.get(entry)
+        known = self._cache.get(entry)
         if known is None:
             if entry.is_folder:
                 known = self._in_folder(source, entry)
@@ -116,7 +117,7 @@ class Search:
                 known = self._may_be_in(stored) and self._text.is_in(
                     encoding.loads(stored, plain=True)
                 )
-            self._known[entry] = known
+            self._cache[entry] = known
         return known
 
     def _in_folder(self, source: Source, folder: TreeEntry) -> bool:
@@ -126,10 +127,10 @@ class Search:
             return any(self._in(source, entries[name]) for name in entries if name != TYPE_FILE)
         kind = parse_name(first).kind
         if kind in ("str", "bytes"):
-            return self._span(source, folder).holds
+            return self._span(source, folder).contains
         if kind == "dict" and self._text.is_in([parse_name(name).key or "" for name in entries]):
             return True
-        answers = list(map(self._known.get, entries.values()))
+        answers = list(map(self._cache.get, entries.values()))
         return True in answers or any(
             self._in(source, entry)
             for entry, answer in zip(entries.values(), answers, strict=True)
@@ -140,17 +141,13 @@ class Search:
         if entry not in self._spans:
             overlap = self._overlap
             if entry.is_folder:
-                holds, head, tail = False, b"", b""
+                contains, head, tail = False, b"", b""
                 for _, child in links_of(source.read_folder(entry.id)):
                     span = self._span(source, child)
-                    holds = holds or span.holds or self._text.is_in_bytes(tail + span.head)
+                    contains = contains or span.contains or self._text.is_in_bytes(tail + span.head)
                     head, tail = (head + span.head)[:overlap], (tail + span.tail)[-overlap:]
             else:
                 data = source.read_file(entry.id)
-                holds, head, tail = self._text.is_in_bytes(data), data[:overlap], data[-overlap:]
-            self._spans[entry] = _Span(holds, head, tail)
+                contains, head, tail = self._text.is_in_bytes(data), data[:overlap], data[-overlap:]
+            self._spans[entry] = _Span(contains, head, tail)
         return self._spans[entry]
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")

@@ -4,23 +4,23 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 from gitstate.encoding import LazyValue
-from gitstate.history.align import Match, gaps, longest_rising
+from gitstate.history.align import Match, gaps, longest_increasing
 
-_SIMILAR = 0.5
-_MAX_TRAITS = 400
+_MIN_SIMILARITY = 0.5
+_MAX_FEATURES = 400
 _MAX_WORDS = 100
-_ALL_PAIRS = 400
-# A trait that more items share says little about which of them is meant.
-_RARE = 8
-_CANDIDATES = 3
+_MAX_PAIRS = 400
+# A feature shared by more items than this doesn't help to tell them apart.
+_MAX_SHARING = 8
+_MAX_CANDIDATES = 3
 
 
 def pair_similar(old: Sequence[LazyValue], new: Sequence[LazyValue]) -> list[Match]:
-    """Positions of the items to compare with each other, rising on both sides."""
+    """Positions of the items to compare with each other, increasing on both sides."""
     if not old or not new:
         return []
     matches = [] if len(old) == len(new) == 1 else _best_matches(old, new)
-    # As many items in the very place of others have replaced them, however unlike they are.
+    # Where a gap has as many old items as new, pair them by position, however different.
     for olds, news in gaps(matches.copy(), len(old), len(new)):
         if len(olds) == len(news):
             matches += zip(olds, news, strict=True)
@@ -28,21 +28,25 @@ def pair_similar(old: Sequence[LazyValue], new: Sequence[LazyValue]) -> list[Mat
 
 
 def _best_matches(old: Sequence[LazyValue], new: Sequence[LazyValue]) -> list[Match]:
-    old_traits, new_traits = list(map(_traits, old)), list(map(_traits, new))
-    holders = defaultdict(list)
-    for j, traits in enumerate(new_traits):
-        for trait in traits:
-            holders[trait].append(j)
+    old_features, new_features = list(map(_features, old)), list(map(_features, new))
+    items_with = defaultdict(list)
+    for j, features in enumerate(new_features):
+        for feature in features:
+            items_with[feature].append(j)
     scored = []
-    for i, traits in enumerate(old_traits):
+    for i, features in enumerate(old_features):
         candidates: Sequence[int] = range(len(new))
-        if len(old) * len(new) > _ALL_PAIRS:
-            votes = Counter(j for t in traits if len(holders[t]) <= _RARE for j in holders[t])
-            candidates = [j for j, _ in votes.most_common(_CANDIDATES)]
+        if len(old) * len(new) > _MAX_PAIRS:
+            votes = Counter(
+                j for t in features if len(items_with[t]) <= _MAX_SHARING for j in items_with[t]
+            )
+            candidates = [j for j, _ in votes.most_common(_MAX_CANDIDATES)]
         for j in candidates:
-            score = 2 * len(traits & new_traits[j]) / (len(traits) + len(new_traits[j]) or 1)
+            score = (
+                2 * len(features & new_features[j]) / (len(features) + len(new_features[j]) or 1)
+            )
             score += _same_id(old[i], new[j])
-            if score >= _SIMILAR:
+            if score >= _MIN_SIMILARITY:
                 scored.append((-score, abs(i - j), i, j))
     partners: dict[int, int] = {}
     taken = set()
@@ -50,7 +54,7 @@ def _best_matches(old: Sequence[LazyValue], new: Sequence[LazyValue]) -> list[Ma
         if i not in partners and j not in taken:
             partners[i] = j
             taken.add(j)
-    return longest_rising(sorted(partners.items()))
+    return longest_increasing(sorted(partners.items()))
 
 
 def _same_id(old: LazyValue, new: LazyValue) -> bool:
@@ -60,25 +64,25 @@ def _same_id(old: LazyValue, new: LazyValue) -> bool:
     return bool(before and after and before[1].fingerprint == after[1].fingerprint != b"null")
 
 
-def _traits(item: LazyValue) -> set[Hashable]:
+def _features(item: LazyValue) -> set[Hashable]:
     """A bounded sample of an item's keys, values and words, the outermost first."""
-    traits: set[Hashable] = set()
+    features: set[Hashable] = set()
     queue: list[tuple[Hashable, LazyValue]] = [(None, item)]
-    for key, view in queue:
-        if len(traits) >= _MAX_TRAITS:
+    for key, value in queue:
+        if len(features) >= _MAX_FEATURES:
             break
-        shape = view.shape
-        if view.is_large and shape != "dict":
-            traits.update(piece.id for piece in view.pieces()[:_MAX_WORDS])
+        shape = value.shape
+        if value.is_large and shape != "dict":
+            features.update(piece.id for piece in value.pieces()[:_MAX_WORDS])
         elif shape == "str":
-            words = view.value(plain=True).split(maxsplit=_MAX_WORDS)
-            traits.update((key, word) for word in words)
+            words = value.value(plain=True).split(maxsplit=_MAX_WORDS)
+            features.update((key, word) for word in words)
         elif shape in ("scalar", "bytes"):
-            traits.add((key, view.fingerprint))
-        if shape in ("list", "dict") and len(queue) < _MAX_TRAITS:
-            for piece in view.pieces()[: 1 if shape == "list" else _RARE]:
-                for _, child in piece.children()[:_MAX_TRAITS]:
+            features.add((key, value.fingerprint))
+        if shape in ("list", "dict") and len(queue) < _MAX_FEATURES:
+            for piece in value.pieces()[: 1 if shape == "list" else _MAX_SHARING]:
+                for _, child in piece.children()[:_MAX_FEATURES]:
                     inner = child.key_fingerprint if shape == "dict" else key
-                    traits.add(inner)
+                    features.add(inner)
                     queue.append((inner, child))
-    return traits
+    return features

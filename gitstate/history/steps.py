@@ -31,20 +31,14 @@ def ignored_paths(ignore: str | Sequence[StatePath]) -> list[Keys]:
     ]
 
 
-def are_equal(old: LazyValue | None, new: LazyValue | None) -> bool:
-    if old is None or new is None:
-        return old is new
-    return bool(old.entry and old.entry == new.entry) or old.fingerprint == new.fingerprint
-
-
 class PathReader:
-    """Reads one path on both sides of each step, once for each checkpoint of a backward walk."""
+    """Reads one path on both sides of each step, reusing each parent's in a backward walk."""
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
         self._last: tuple[bytes | None, Source | None, LazyValue | None] = (None, None, None)
 
-    def around(
+    def before_and_after(
         self, source: Source, commit: Commit, parent: Commit | None
     ) -> list[LazyValue | None]:
         """The value before the step, and after it."""

@@ -10,8 +10,7 @@ from gitstate._util.objects import Source
 from gitstate._util.paths import format_path
 from gitstate.core.parts import Keys, value_at
 from gitstate.encoding import LazyValue
-from gitstate.history.differing import differing_items, differing_keys
-from gitstate.history.steps import are_equal
+from gitstate.history.shallow_diff import are_equal, differing_items, differing_keys
 from gitstate.repo.commits import Commit
 
 _MOST_PHRASES, _DEEPEST = 4, 4
@@ -80,8 +79,8 @@ def _list_change(old: LazyValue | None, new: LazyValue) -> tuple[str, LazyValue 
     else:
         found = differing_items(old, new)
         moved, edited = len(found.moved), len(found.edited)
-        added, removed = len(found.come) - moved - edited, len(found.gone) - moved - edited
-        fresh = [c for c in found.come if c[0] not in found.moved and c[0] not in found.edited]
+        added, removed = len(found.added) - moved - edited, len(found.removed) - moved - edited
+        fresh = [c for c in found.added if c[0] not in found.moved and c[0] not in found.edited]
         last = fresh[-1] if fresh else None
     counts = ((added, "+{}"), (removed, "-{}"), (edited, "~{}"), (moved, "({} moved)"))
     text = " ".join(form.format(f"{count:,}") for count, form in counts if count)

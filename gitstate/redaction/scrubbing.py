@@ -8,7 +8,7 @@ import orjson
 
 from gitstate._util.objects import Source, TreeEntry
 from gitstate.encoding import raw_text
-from gitstate.encoding.cuts import chunks_of
+from gitstate.encoding.chunking import chunks_of
 from gitstate.encoding.deserializing import parse
 from gitstate.encoding.layout import (
     KEY_FILE,
@@ -18,7 +18,7 @@ from gitstate.encoding.layout import (
     Kind,
     key_suffix,
 )
-from gitstate.encoding.scalars import LIFT_SCALAR, TAG, lower_text, scalar_lowering
+from gitstate.encoding.scalars import SCALAR_DESERIALIZERS, TAG, scalar_serializer, serialize_text
 from gitstate.errors import InvalidInputError
 from gitstate.repo.gitobjects import Batch
 
@@ -122,7 +122,7 @@ class Scrubber:
         new = self._text.require_gone(self._text.redact_bytes(content))
         folder = FolderWriter(kind, self._batch)
         for chunk in chunks_of(new):
-            folder.add(SUFFIXES[kind, "run"], self._batch.add_file(chunk))
+            folder.add(SUFFIXES[kind, "file"], self._batch.add_file(chunk))
         return folder.finish(), len(new) - len(content)
 
     def _chunk(self, id: bytes) -> bytes:
@@ -148,18 +148,18 @@ class Scrubber:
                     "Nothing was changed. Give more of the secret, or less."
                 )
             return purged
-        if data[TAG] in LIFT_SCALAR:
+        if data[TAG] in SCALAR_DESERIALIZERS:
             return self._scalar(data)
         return {key: item if key == TAG else self._value(item) for key, item in data.items()}
 
     def _scalar(self, tagged: dict[str, Any]) -> Any:
         tag = tagged[TAG]
         if tag == "str":
-            return lower_text(self._text.redact(LIFT_SCALAR[tag](tagged)))
+            return serialize_text(self._text.redact(SCALAR_DESERIALIZERS[tag](tagged)))
         if tag == "bytes":
-            lower = scalar_lowering(bytes)
-            assert lower is not None
-            return lower(self._text.redact_bytes(LIFT_SCALAR[tag](tagged)))
+            serialize = scalar_serializer(bytes)
+            assert serialize is not None
+            return serialize(self._text.redact_bytes(SCALAR_DESERIALIZERS[tag](tagged)))
         if tag.endswith("Path"):
             return {**tagged, "value": self._value(tagged["value"])}
         return self._as_text(tagged, str(tagged["value"]))

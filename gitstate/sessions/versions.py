@@ -16,7 +16,7 @@ from gitstate.core.checkpoint import Checkpoint, Ref, find
 from gitstate.core.draft import Draft
 from gitstate.core.parts import parts_of
 from gitstate.encoding import raw_text
-from gitstate.encoding.cuts import chunks_of
+from gitstate.encoding.chunking import chunks_of
 from gitstate.errors import InvalidInputError, NotFoundError
 from gitstate.repo.gitobjects import BLOB, object_id
 from gitstate.repo.repository import ReadView, Repository

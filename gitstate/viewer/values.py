@@ -48,13 +48,15 @@ def from_stored(data: Any) -> Any:
         return _tagged(data, from_stored(data["value"]))
     if tag == "dict":
         pairs = pairs_of(data)
-        keys = map(page_key, PLAIN.lift_keys([key for key, _ in pairs]))
+        keys = map(page_key, PLAIN.deserialize_keys([key for key, _ in pairs]))
         return {"keys": list(keys), "items": [from_stored(item) for _, item in pairs]}
     if tag in ("str", "bytes"):
-        return _scalar(PLAIN.lift(data))
+        return _scalar(PLAIN.deserialize(data))
     is_written_out = type(data["value"]) is str
-    words = [data["value"] if is_written_out else str(PLAIN.lift(data))]
-    words += [f"{note}={PLAIN.lift(data[note])}" for note in data if note not in (TAG, "value")]
+    words = [data["value"] if is_written_out else str(PLAIN.deserialize(data))]
+    words += [
+        f"{note}={PLAIN.deserialize(data[note])}" for note in data if note not in (TAG, "value")
+    ]
     return {"type": tag, "text": " ".join(words)}
 
 

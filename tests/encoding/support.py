@@ -11,7 +11,7 @@ import pytest
 from hypothesis import strategies as st
 
 from gitstate._util.objects import TreeEntry
-from gitstate.encoding import Encoder, appending, cuts, decode, planning
+from gitstate.encoding import Encoder, appending, chunking, decode, planning
 
 
 class Objects:
@@ -79,9 +79,9 @@ class Objects:
 @pytest.fixture
 def tiny_pieces(monkeypatch):
     """Shrinks the cut rule, so that small generated values reach every part of the layout."""
-    sizes = {"LARGE": 64, "MIN_PIECE": 8, "MAX_PIECE": 64, "SPACING": 23, "_MAX_BRIEF_TEXT": 16}
+    sizes = {"LARGE": 64, "MIN_PIECE": 8, "MAX_PIECE": 64, "SPACING": 23, "_MAX_SHORT_TEXT": 16}
     sizes |= {"MIN_FOLDER": 2, "MAX_FOLDER": 4, "FOLDER_SPACING": 2}
-    for module in (cuts, planning, appending):
+    for module in (chunking, planning, appending):
         for name in sizes.keys() & vars(module).keys():
             monkeypatch.setattr(module, name, sizes[name])
 

@@ -9,7 +9,7 @@ import orjson
 import pytest
 
 from gitstate.encoding import Encoder, append, decode, decode_at
-from gitstate.encoding.serializing import Lowering
+from gitstate.encoding.serializing import Serializer
 from gitstate.errors import InvalidInputError, UnstorableValueError
 from tests.encoding.support import Objects, conversation, exact, message
 
@@ -83,8 +83,10 @@ def test_a_change_writes_and_walks_only_the_segments_near_it(change, monkeypatch
     encoder.encode({"messages": items}, objects)
     objects.reset_counts()
     change(items)
-    walked, lower = [], Lowering.lower
-    monkeypatch.setattr(Lowering, "lower", lambda *a, **k: walked.append(1) or lower(*a, **k))
+    walked, original = [], Serializer.serialize
+    monkeypatch.setattr(
+        Serializer, "serialize", lambda *a, **k: walked.append(1) or original(*a, **k)
+    )
     stored = encoder.encode({"messages": items}, objects)
     assert 0 < written(objects) < stored.size / 10
     assert 0 < len(walked) < 600
@@ -150,8 +152,10 @@ def test_fresh_copies_are_recognised_without_a_walk_but_a_buffer_is_not_bytes(mo
 
     for _ in range(2):
         encoder.encode(state(bytes([97, 98])), objects)
-    walked, lower = [], Lowering.lower
-    monkeypatch.setattr(Lowering, "lower", lambda *a, **k: walked.append(1) or lower(*a, **k))
+    walked, original = [], Serializer.serialize
+    monkeypatch.setattr(
+        Serializer, "serialize", lambda *a, **k: walked.append(1) or original(*a, **k)
+    )
     encoder.encode(state(bytes([97, 98])), objects)
     assert len(walked) < 600
     with pytest.raises(UnstorableValueError, match="bytearray"):

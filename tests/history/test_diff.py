@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gitstate._util.paths import format_path, parse_path
+from gitstate.core.parts import path_keys
 from gitstate.encoding import Record, decode_at, register
 from gitstate.errors import CorruptedStoreError, NotFoundError
 from gitstate.history.align import align
@@ -30,10 +31,12 @@ from tests.support import ROOT
 __all__ = ["tiny_pieces"]
 
 
-def diff(old, new, objects=None, **options):
+def diff(old, new, objects=None, path="", ignore=()):
     objects = objects or Objects()
     parts = [{"memory": objects.save(value).entry} for value in (old, new)]
-    return diff_parts(*parts, objects, objects, **options)
+    patterns = [ignore] if isinstance(ignore, str) else ignore
+    ignored = [path_keys(pattern, wildcards=True) for pattern in patterns]
+    return diff_parts(*parts, objects, objects, path=path_keys(path), ignore=ignored)
 
 
 def summary(old, new, **options):

@@ -12,7 +12,7 @@ import pytest
 from gitstate import InvalidInputError, NotFoundError, Store
 from gitstate._util.paths import format_path
 from gitstate.agent import handle_of
-from gitstate.encoding.cuts import chunks_of
+from gitstate.encoding.chunking import chunks_of
 from gitstate.history.predicates import bad_if_contains
 from gitstate.repo.objectstore import ObjectStore
 

@@ -4,7 +4,7 @@ import random
 import string
 import subprocess
 
-from gitstate.encoding import cuts
+from gitstate.encoding import chunking
 from tests.support import fsck, git
 
 
@@ -57,11 +57,13 @@ def fake_key(seed=0):
 
 def across_a_cut(text):
     """A long string in which the first cut between chunks falls in the text."""
-    return "." * (cuts.MIN_PIECE - 3) + text + "." * 40_000
+    return "." * (chunking.MIN_PIECE - 3) + text + "." * 40_000
 
 
 def is_cut(text):
-    return not any(text.encode() in chunk for chunk in cuts.chunks_of(across_a_cut(text).encode()))
+    return not any(
+        text.encode() in chunk for chunk in chunking.chunks_of(across_a_cut(text).encode())
+    )
 
 
 def every_byte(store):

@@ -1,35 +1,35 @@
 """Finds where two small nested dicts differ, with deepdiff.
 
-deepdiff gets only their outlines. It would compare lists by position and miss `0.0` against `-0.0`,
-so everything but a dict is reduced to a number that stands for its exact content.
+deepdiff would compare lists by position and miss `0.0` against `-0.0`. So it gets an outline, in
+which every value but a dict is replaced by a number that identifies its exact content.
 """
 
 from typing import Any
 
+from gitstate.core.parts import Keys
 from gitstate.encoding import LazyValue
 
-Path = tuple[Any, ...]
 # deepdiff takes tens of microseconds a key, and several stack frames a level.
 _MAX_KEYS = 64
 _MAX_LEVELS = 8
 
 
-def is_outlined(view: LazyValue) -> bool:
+def is_small_dict(value: LazyValue) -> bool:
     """Whether this is a small dict of text keys with no tag of its own."""
-    if view.is_large or view.shape != "dict" or view.tags:
+    if value.is_large or value.shape != "dict" or value.tags:
         return False
-    return len(view.data) <= _MAX_KEYS and all(type(key) is str for key, _ in view.children())
+    return len(value.data) <= _MAX_KEYS and all(type(key) is str for key, _ in value.children())
 
 
-def differing_places(
+def differing_paths(
     old: LazyValue, new: LazyValue
-) -> list[tuple[Path, LazyValue | None, LazyValue | None]] | None:
+) -> list[tuple[Keys, LazyValue | None, LazyValue | None]] | None:
     """Each path at which the dicts differ, with what is there. None if shared keys have moved."""
     from deepdiff import DeepDiff
 
     numbers: dict[bytes, int] = {}
-    olds: dict[Path, LazyValue] = {}
-    news: dict[Path, LazyValue] = {}
+    olds: dict[Keys, LazyValue] = {}
+    news: dict[Keys, LazyValue] = {}
     outlines = _outline(old, (), olds, numbers), _outline(new, (), news, numbers)
     if [path for path in olds if path in news] != [path for path in news if path in olds]:
         return None
@@ -41,9 +41,9 @@ def differing_places(
 
 
 def _outline(
-    view: LazyValue, path: Path, views: dict[Path, LazyValue], numbers: dict[bytes, int]
+    value: LazyValue, path: Keys, values: dict[Keys, LazyValue], numbers: dict[bytes, int]
 ) -> Any:
-    views[path] = view
-    if len(path) >= _MAX_LEVELS or not is_outlined(view):
-        return numbers.setdefault(view.fingerprint, len(numbers))
-    return {key: _outline(child, (*path, key), views, numbers) for key, child in view.children()}
+    values[path] = value
+    if len(path) >= _MAX_LEVELS or not is_small_dict(value):
+        return numbers.setdefault(value.fingerprint, len(numbers))
+    return {key: _outline(child, (*path, key), values, numbers) for key, child in value.children()}

@@ -1,4 +1,4 @@
-"""Where large values are cut. These numbers are part of the stored format."""
+"""Content-defined chunking of large values. These numbers are part of the stored format."""
 
 from zlib import crc32
 
@@ -9,15 +9,15 @@ MAX_PIECE = 32 * 1024
 SPACING = 12_289
 MIN_FOLDER, MAX_FOLDER, FOLDER_SPACING = 32, 192, 32
 
-# Data without line ends is cut where the classes of its bytes spell most of the anchor. Repetitive
-# text may never spell all of it.
+# For data without newlines, each byte is hashed to 0-3, and the cut goes at the longest match for
+# a prefix of `_ANCHOR`. Repetitive text may never match all of it.
 _BYTE_CLASSES = bytes(crc32(bytes([byte])) % SPACING % 4 for byte in range(256))
 _ANCHOR = bytes([0, 1, 2, 3, 1, 0, 2])
 
 
-def ends_segment(total: int, weight: int, content: bytes) -> bool:
+def ends_segment(total: int, json_size: int, content: bytes) -> bool:
     """Whether to cut after an item that brought its segment to `total`."""
-    return total >= MIN_PIECE and (total >= MAX_PIECE or crc32(content) % SPACING < weight)
+    return total >= MIN_PIECE and (total >= MAX_PIECE or crc32(content) % SPACING < json_size)
 
 
 def ends_folder(count: int, last_id: bytes) -> bool:
