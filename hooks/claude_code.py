@@ -13,7 +13,6 @@ import sys
 from contextlib import suppress
 
 from gitstate import GitStateError, SessionManager, Store
-from gitstate.sessions.manager import session_store
 
 STEPS = {
     "Stop": "turn",
@@ -61,6 +60,7 @@ if __name__ == "__main__":
         os.dup2(silence, 1)
         os.dup2(silence, 2)
         # Left unclosed: closing may pack the repository, and the host should not wait for that.
-        store = session_store(*sys.argv[1:2])
+        # The default store is the same for every file, so any path will do to find it.
+        store = SessionManager(__file__, sys.argv[1] if sys.argv[1:] else None).store
         store.lock_timeout = LOCK_SECONDS
         snapshot(store)

@@ -8,10 +8,8 @@ from typing import Any, NoReturn
 
 import click
 
+from gitstate.cli import output
 from gitstate.errors import GitStateError
-
-ANSWER_IS_NO, WRONG_USAGE, COULD_NOT = 1, 2, 3
-CLOSED_PIPE, _INTERRUPTED = 141, 130
 
 # Each command's module, and its line in the help. The module has it as `<name>_command`.
 COMMANDS = {
@@ -83,9 +81,7 @@ class _Commands(click.Group):
                 formatter.write_dl([(name.ljust(8), line) for name, (_, line) in group.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
-        from gitstate.cli.output import showing_warnings
-
-        ctx.with_resource(showing_warnings())
+        ctx.with_resource(output.showing_warnings())
         try:
             try:
                 return super().invoke(ctx)
@@ -93,30 +89,29 @@ class _Commands(click.Group):
                 sys.stdout.flush()
         except BrokenPipeError:
             _discard_output()
-            sys.exit(CLOSED_PIPE)
+            sys.exit(output.CLOSED_PIPE)
         except (KeyboardInterrupt, click.Abort):
-            sys.exit(_INTERRUPTED)
+            sys.exit(output.INTERRUPTED)
         except GitStateError as error:
             _fail(str(error))
         except MemoryError:
             _fail("There is not enough memory for this. Free some, and try again.")
         except OSError as error:
-            place = f": {error.filename}" if error.filename else ""
-            _fail(f"{error.strerror or error}{place}. Check the path and the disk, and try again.")
+            where = f": {error.filename}" if error.filename else ""
+            _fail(f"{error.strerror or error}{where}. Check the path and the disk, and try again.")
 
 
 def _fail(message: str) -> NoReturn:
-    from gitstate.cli.output import fail
-
     try:
         sys.stdout.flush()
     except OSError:
         _discard_output()
-    fail(message)
+    output.note_error(message)
+    sys.exit(output.COULD_NOT)
 
 
 def _discard_output() -> None:
-    """Or Python would fail again as it flushes on exit."""
+    """Drops unwritten output, which Python would otherwise fail to flush again at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -1,10 +1,13 @@
 """Whole agents: agents, fork and delete."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from gitstate import Agent, Checkpoint
+from gitstate._util import shell
 from gitstate.cli import output
+from gitstate.cli.columns import padded, width
 from gitstate.cli.options import (
     agent_argument,
     command,
@@ -17,10 +20,7 @@ from gitstate.cli.output import checkpoint_json, label, note, safe, say, say_jso
 from gitstate.cli.targets import open_agent
 from gitstate.errors import GitStateError
 
-if TYPE_CHECKING:
-    from gitstate import Agent, Checkpoint
-
-_WIDEST_COLUMN = 40
+_MAX_NAME_WIDTH = 40
 
 
 @command("agents")
@@ -38,9 +38,10 @@ def agents_command(as_json: bool) -> None:
     if as_json:
         say_json([{**_agent_json(agent, head), "error": error} for agent, head, error in rows])
     elif rows:
-        width = min(_WIDEST_COLUMN, max(len(safe(agent.name)) for agent, _, _ in rows))
+        cells = min(_MAX_NAME_WIDTH, max(width(safe(agent.name)) for agent, _, _ in rows))
         output.page(
-            f"{safe(agent.name):{width}}  {_summary(head, error)}" for agent, head, error in rows
+            f"{padded(safe(agent.name), cells)}  {_summary(head, error)}"
+            for agent, head, error in rows
         )
     else:
         note(f"There are no agents in {safe(str(store.path))}. `gitstate demo` makes one.")
@@ -67,7 +68,7 @@ def fork_command(name: str, ref: str, new_name: str, as_json: bool) -> None:
         return
     say(f"Forked {safe(name)} at {label(head)} as {safe(new_name)}.")
     if fork.store.path != open_store().path:
-        note(f"It is in the sessions' store: use --dir {safe(str(fork.store.path))}")
+        note(f"It is in the sessions' store: use --dir {shell.quote(str(fork.store.path))}")
 
 
 @command("delete")
@@ -96,19 +97,19 @@ def delete_command(name: str, yes: bool, as_json: bool) -> None:
         say(f"Deleted every checkpoint of {safe(name)}.")
 
 
-def _head_or_error(agent: "Agent") -> tuple["Checkpoint | None", str | None]:
-    """One damaged agent must not hide the others, or resist being deleted."""
+def _head_or_error(agent: Agent) -> tuple[Checkpoint | None, str | None]:
+    """The head, or why it can't be read: a damaged agent must still be listed and deleted."""
     try:
         return agent.head, None
     except GitStateError as error:
         return None, str(error)
 
 
-def _agent_json(agent: "Agent", head: "Checkpoint | None") -> dict[str, Any]:
+def _agent_json(agent: Agent, head: Checkpoint | None) -> dict[str, Any]:
     return {"name": agent.name, "path": str(agent.path), "head": checkpoint_json(head)}
 
 
-def _summary(head: "Checkpoint | None", error: str | None) -> str:
+def _summary(head: Checkpoint | None, error: str | None) -> str:
     if head is None:
         return output.paint(safe(error or "no checkpoints"), "red")
     return f"{output.human_time(head.time)}  {output.human_size(head.size):>8}  {label(head)}"

@@ -1,19 +1,26 @@
 """`gitstate bisect`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gitstate.cli import ANSWER_IS_NO
+from gitstate import Agent, BisectResult, Checkpoint
+from gitstate.cli.bisect_run import good_if_succeeds
 from gitstate.cli.changes import change_json, diff_lines
-from gitstate.cli.options import agent_argument, command, complete_ref, json_option, read_size
+from gitstate.cli.hints import agent_command, ref_of
+from gitstate.cli.options import (
+    agent_argument,
+    command,
+    complete_ref,
+    full_option,
+    json_option,
+    read_size,
+)
 from gitstate.cli.output import (
-    agent_command,
+    ANSWER_IS_NO,
     checkpoint_json,
     label,
     note,
@@ -21,20 +28,14 @@ from gitstate.cli.output import (
     paint,
     plural,
     progress,
-    ref_of,
     say_json,
 )
-from gitstate.cli.probing import good_if_succeeds
-from gitstate.cli.runs import open_run
-from gitstate.cli.targets import session_of
+from gitstate.cli.targets import open_run, session_of
 from gitstate.history import predicates
-
-if TYPE_CHECKING:
-    from gitstate import Agent, BisectResult, Checkpoint
-    from gitstate.history.bisect import Predicate
+from gitstate.history.bisect import Predicate
 
 _COLOURS = {"good": "green", "bad": "red", "skip": "yellow"}
-_LONGEST_TIMEOUT = 30 * 86_400
+_MAX_TIMEOUT_SECONDS = 30 * 86_400
 
 
 @command("bisect")
@@ -53,7 +54,7 @@ _LONGEST_TIMEOUT = 30 * 86_400
 @click.option("--scan", is_flag=True, help="Judge every checkpoint, and list every turn.")
 @click.option("--repeat", default=1, metavar="N", help="Take the majority of N answers (odd).")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Skip where --run takes longer.")
-@click.option("--full", is_flag=True, help="Don't cut long values short.")
+@full_option
 @json_option
 def bisect_command(
     name: str,
@@ -116,7 +117,7 @@ def _predicate(judges: dict[str, Any], path: str | None, timeout: float | None) 
     kind, value = given[0], judges[given[0]]
     if isinstance(value, str) and not (value if kind in ("contains", "lost") else value.strip()):
         raise click.UsageError(f"--{kind.replace('_', '-')} is empty. Give it some text.")
-    if timeout is not None and not (kind == "run" and 0 < timeout <= _LONGEST_TIMEOUT):
+    if timeout is not None and not (kind == "run" and 0 < timeout <= _MAX_TIMEOUT_SECONDS):
         raise click.UsageError("--timeout bounds --run: give both, with seconds above 0.")
     if path is not None and kind != "corrupt":
         raise click.UsageError("--path tells --corrupt where the messages are: give both.")

@@ -1,17 +1,16 @@
 """`gitstate blame`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from gitstate import Agent, Checkpoint, Origin, Revision
 from gitstate._util.paths import format_path
 from gitstate.cli.changes import diff_lines, path_json
 from gitstate.cli.columns import cut, padded, width
-from gitstate.cli.options import agent_argument, command, complete_ref, json_option
+from gitstate.cli.options import agent_argument, command, complete_ref, full_option, json_option
 from gitstate.cli.output import (
     checkpoint_json,
     human_time,
@@ -23,17 +22,13 @@ from gitstate.cli.output import (
     say_bytes,
     say_json,
 )
-from gitstate.cli.runs import open_run
-from gitstate.cli.values import block, fits, glance, inline
+from gitstate.cli.targets import open_run
+from gitstate.cli.values import block, fits, inline, preview
 from gitstate.core.parts import full_path
 from gitstate.encoding import to_json
 from gitstate.errors import InvalidInputError, NotFoundError
 
-if TYPE_CHECKING:
-    from gitstate import Agent, Checkpoint
-    from gitstate.history.blame import Origin, Revision
-
-_WIDEST_STEP, _SHORT_VALUE, _ENTRY_WIDTH = 28, 40, 80
+_MAX_STEP_WIDTH, _SHORT_VALUE, _ENTRY_WIDTH = 28, 40, 80
 
 
 @command("blame")
@@ -41,7 +36,7 @@ _WIDEST_STEP, _SHORT_VALUE, _ENTRY_WIDTH = 28, 40, 80
 @click.argument("path")
 @click.argument("ref", required=False, shell_complete=complete_ref)
 @click.option("--changes", is_flag=True, help="List the changes of a dict or a list too.")
-@click.option("--full", is_flag=True, help="Don't cut long values short.")
+@full_option
 @json_option
 def blame_command(
     name: str, path: str, ref: str | None, changes: bool, full: bool, as_json: bool
@@ -73,7 +68,7 @@ def blame_command(
 
 
 def _say_revisions(revisions: list[Revision]) -> None:
-    """Lets go of each as it is printed: together they may be as large as steps times state."""
+    """Prints a JSON list, freeing each revision as it goes: each may be as large as the state."""
     revisions.reverse()
     opening = "[\n  "
     while revisions:
@@ -102,19 +97,19 @@ def _revision_json(revision: Revision) -> dict[str, Any]:
 
 
 def _origin_lines(origins: list[Origin], full: bool) -> Iterator[str]:
-    for origin, start in zip(origins, _starts([o.checkpoint for o in origins]), strict=True):
+    for origin, start in zip(origins, _row_prefixes([o.checkpoint for o in origins]), strict=True):
         start += paint(format_path(origin.path[-1:]), "cyan")
         if full and not fits(origin.value, _ENTRY_WIDTH):
             yield start
             yield from (f"    {line}" for line in block(origin.value, full=True))
         else:
-            yield f"{start}: {glance(origin.value, _ENTRY_WIDTH)}"
+            yield f"{start}: {preview(origin.value, _ENTRY_WIDTH)}"
 
 
 def _revision_lines(agent: Agent, revisions: list[Revision], full: bool) -> Iterator[str]:
-    starts = _starts([revision.checkpoint for revision in revisions])
+    starts = _row_prefixes([revision.checkpoint for revision in revisions])
     for revision, start in zip(revisions, starts, strict=True):
-        if not _reads_well_in_a_line(revision):
+        if not _fits_one_line(revision):
             yield start.rstrip()
             changes = agent.diff(revision.checkpoint, path=revision.path)
             yield from (f"    {line}" for line in diff_lines(changes, full=full))
@@ -124,16 +119,16 @@ def _revision_lines(agent: Agent, revisions: list[Revision], full: bool) -> Iter
             yield f"{start}{paint(old, 'red')} → {paint(new, 'green')}"
 
 
-def _reads_well_in_a_line(revision: Revision) -> bool:
+def _fits_one_line(revision: Revision) -> bool:
     if revision.is_large or not all(fits(v, _SHORT_VALUE) for v in (revision.old, revision.new)):
         return False
     # Instances of two classes can have the same fields. A diff names the classes.
     return revision.op != "change" or inline(revision.old) != inline(revision.new)
 
 
-def _starts(checkpoints: Sequence[Checkpoint]) -> Iterator[str]:
+def _row_prefixes(checkpoints: Sequence[Checkpoint]) -> Iterator[str]:
     """The columns that name each checkpoint."""
-    steps = [cut(safe(checkpoint.step), _WIDEST_STEP) for checkpoint in checkpoints]
+    steps = [cut(safe(checkpoint.step), _MAX_STEP_WIDTH) for checkpoint in checkpoints]
     step_width = max(map(width, steps))
     number_width = len(str(max(checkpoint.number for checkpoint in checkpoints)))
     for checkpoint, step in zip(checkpoints, steps, strict=True):

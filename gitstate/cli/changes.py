@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from gitstate import Change
 from gitstate._util.paths import format_path
+from gitstate.cli.columns import padded, width
 from gitstate.cli.output import paint, plural
 from gitstate.cli.text_diff import text_diff
-from gitstate.cli.values import LINE_WIDTH, as_text, block, cut_note, fits, glance, inline
+from gitstate.cli.values import LINE_WIDTH, as_text, block, cut_note, fits, inline, preview
+from gitstate.core.parts import MEMORY
 from gitstate.encoding import to_json
-from gitstate.history.changes import Change
 
 _MARKS = {
     "add": ("+", "green", "added"),
@@ -19,8 +21,8 @@ _MARKS = {
     "move": (">", "cyan", "moved"),
 }
 _SHORT_VALUE = 40
-# Of many like changes in one place, as when a conversation is compacted.
-_MOST_SPELLED_OUT, _MOST_LISTED = 4, 20
+# Limits on a run of similar changes under one parent, as when a conversation is compacted.
+_MAX_SHOWN_IN_FULL, _MAX_LISTED = 4, 20
 
 
 def change_json(change: Change) -> dict[str, Any]:
@@ -40,12 +42,12 @@ def path_json(path: tuple[Any, ...]) -> dict[str, Any]:
 def diff_lines(changes: Sequence[Change], *, full: bool = False) -> Iterator[str]:
     for (op, parent), group in groupby(changes, lambda change: (change.op, change.path[:-1])):
         alike = list(group)
-        if full or op == "change" or len(alike) <= _MOST_SPELLED_OUT:
+        if full or op == "change" or len(alike) <= _MAX_SHOWN_IN_FULL:
             for change in alike:
                 yield from change_lines(change, full=full)
             continue
-        left_out = max(0, len(alike) - _MOST_LISTED)
-        for change in alike[: _MOST_LISTED - 1] if left_out else alike[:-1]:
+        left_out = max(0, len(alike) - _MAX_LISTED)
+        for change in alike[: _MAX_LISTED - 1] if left_out else alike[:-1]:
             yield _one_line(change)
         if left_out:
             yield "  " + cut_note(f"{left_out:,} more {_MARKS[op][2]} in {format_path(parent)}")
@@ -89,12 +91,12 @@ def stat_lines(changes: Sequence[Change]) -> Iterator[str]:
     """A line for each key of the memory that changed, and for the decisions."""
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for change in changes:
-        is_key = change.path[0] == "memory" and type(change.path[1:2] and change.path[1]) is not int
+        is_key = change.path[0] == MEMORY and type(change.path[1:2] and change.path[1]) is not int
         counts[format_path(change.path[: 2 if is_key else 1])][change.op] += 1
-    width = min(max(map(len, counts), default=0), LINE_WIDTH // 2)
-    for place, count in counts.items():
+    cells = min(max(map(width, counts), default=0), LINE_WIDTH // 2)
+    for path, count in counts.items():
         parts = (paint(f"{count[op]:,} {w}", c) for op, (_, c, w) in _MARKS.items() if count[op])
-        yield f"{place:{width}}  {', '.join(parts)}"
+        yield f"{padded(path, cells)}  {', '.join(parts)}"
 
 
 def count_of(changes: Sequence[Change]) -> str:
@@ -114,8 +116,8 @@ def _one_line(change: Change) -> str:
         )
     if change.op != "move":
         value = change.new if change.op == "add" else change.old
-        return f"{heading}: {paint(glance(value), _MARKS[change.op][1])}"
+        return f"{heading}: {paint(preview(value), _MARKS[change.op][1])}"
     if change.from_path == change.path and change.old is not change.new:
         return f"{heading} moved from position {change.old} to {change.new}"
     origin = format_path(change.from_path or ())
-    return f"{heading} moved from {origin}: {glance(change.new, _SHORT_VALUE)}"
+    return f"{heading} moved from {origin}: {preview(change.new, _SHORT_VALUE)}"

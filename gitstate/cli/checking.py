@@ -2,20 +2,28 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
+from gitstate import Agent
 from gitstate._util.files import explaining_failures
-from gitstate.cli import ANSWER_IS_NO, COULD_NOT
-from gitstate.cli.advice import argument, note_how_to_resume
-from gitstate.cli.options import command, json_option, open_store
+from gitstate.cli import output
+from gitstate.cli.hints import agent_command, command_line, path_argument
+from gitstate.cli.options import (
+    command,
+    dry_run_option,
+    json_option,
+    messages_path_option,
+    open_store,
+)
 from gitstate.cli.output import (
+    ANSWER_IS_NO,
+    COULD_NOT,
     checkpoint_json,
-    command_line,
     label,
     note,
     paint,
@@ -26,29 +34,24 @@ from gitstate.cli.output import (
     say_json,
     shorten,
 )
+from gitstate.cli.sessions import note_how_to_resume
 from gitstate.cli.targets import chosen_name, last_option, open_target
 from gitstate.errors import CorruptedSessionError, GitStateError, NotFoundError
-from gitstate.sessions import SessionManager, SessionRepair
-from gitstate.sessions.mending import recovery_keeps_more
+from gitstate.sessions import SessionManager, SessionRepair, remedies
+from gitstate.sessions.manager import file_of
 from gitstate.transcripts import FORMATS, Finding, HistoryReport, RepairChange, check_bytes
 
-if TYPE_CHECKING:
-    from gitstate import Agent
-
-_MOST_SHOWN = 50
-_MOST_DIFF_LINES = 200
-_WIDEST_DIFF_LINE = 240
+_MAX_SHOWN = 50
+_MAX_DIFF_LINES = 200
+_MAX_DIFF_WIDTH = 240
 _CONVERSATION_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 
 _format_option = click.option(
     "--format", type=click.Choice(FORMATS), metavar="NAME", help=f"One of {', '.join(FORMATS)}."
 )
-_path_option = click.option(
-    "--path", help="For an agent: where its messages are. Default: memory.messages."
-)
 
 
-class _Question(NamedTuple):
+class _CheckOptions(NamedTuple):
     format: str | None
     ready: bool
     path: str | None
@@ -59,10 +62,10 @@ class _Question(NamedTuple):
         return format + ["--ready"] * self.ready + (["--path", self.path] if self.path else [])
 
 
-class _Answer(NamedTuple):
+class _Result(NamedTuple):
     name: str
     report: HistoryReport
-    fix: tuple[str, ...] = ()
+    fix: str | None = None
 
 
 @command("check")
@@ -70,7 +73,7 @@ class _Answer(NamedTuple):
 @last_option
 @_format_option
 @click.option("--ready", is_flag=True, help="Ask whether it can be sent now, with no call pending.")
-@_path_option
+@messages_path_option
 @json_option
 def check_command(names: tuple[str, ...], last: bool, as_json: bool, **asked: Any) -> None:
     """Find what is broken in a conversation.
@@ -85,34 +88,34 @@ def check_command(names: tuple[str, ...], last: bool, as_json: bool, **asked: An
     """
     if bool(names) == last:
         raise click.UsageError("Give files, folders, session ids or agents, or --last.")
-    question, status = _Question(**asked), 0
+    options, status = _CheckOptions(**asked), 0
     for given in names or [chosen_name(None, last)]:
-        for name in _files_below(given) or [given]:
+        for name in _conversation_files(given) or [given]:
             try:
                 with progress(f"Checking {name}"):
-                    answer = _check(name, question)
+                    result = _check(name, options)
             except GitStateError as error:
-                note(f"{paint('Error:', 'red')} {safe(str(error), multiline=True)}")
+                output.note_error(error)
                 status = COULD_NOT
                 failure = Finding("unreadable", "error", str(error))
                 if as_json:
-                    _say_answer_json(_Answer(name, HistoryReport(None, (failure,))))
+                    _say_result_json(_Result(name, HistoryReport(None, (failure,))))
                 continue
-            (_say_answer_json if as_json else _say_answer)(answer)
-            status = max(status, 0 if answer.report.ok else ANSWER_IS_NO)
+            (_say_result_json if as_json else _say_result)(result)
+            status = max(status, 0 if result.report.ok else ANSWER_IS_NO)
     sys.exit(status)
 
 
 @command("repair")
 @click.argument("name", metavar="[FILE]", required=False)
 @last_option
-@click.option("--dry-run", is_flag=True, help="Show the change, and make none.")
+@dry_run_option
 @click.option(
     "--drop-thinking", is_flag=True, help="Also drop signed thinking that the edits invalidate."
 )
 @_format_option
 @click.option("--ready", is_flag=True, help="Also answer pending calls, so it can be sent now.")
-@_path_option
+@messages_path_option
 @json_option
 def repair_command(
     name: str | None, last: bool, path: str | None, as_json: bool, **options: Any
@@ -132,7 +135,7 @@ def repair_command(
         raise click.UsageError("--path is only for an agent of the store.")
     with progress("Repairing"):
         if isinstance(target, SessionManager):
-            shown, word = str(target.path), argument(target.agent.name)
+            shown, word = str(target.path), path_argument(target.agent.name)
             repair = _repair_file(target, options)
         else:
             shown = word = target.name
@@ -144,7 +147,7 @@ def repair_command(
                 "file": shown,
                 "changed": repair.checkpoint is not None,
                 "dry_run": dry_run,
-                "changes": [_placed_json(change) for change in repair.changes],
+                "changes": [_finding_json(change) for change in repair.changes],
                 "invalidates_thinking": repair.invalidates_thinking,
                 "checkpoint": checkpoint_json(repair.checkpoint),
                 "saved": checkpoint_json(repair.saved),
@@ -158,13 +161,13 @@ def repair_command(
     say(f"{'Would repair' if dry_run else 'Repaired'} {safe(shown)}{done}:")
     _say_some([safe(str(change)) for change in repair.changes])
     if session and dry_run:
-        for line in _differences(session._require_content().data, repair.data):
+        for line in _differences(file_of(session).require_content().data, repair.data):
             say(line)
     if repair.saved:
-        note(f"To undo: {command_line('restore', word, f'@{repair.saved.number}')}")
+        note(f"To undo: {agent_command('restore', word, f'@{repair.saved.number}')}")
     if repair.invalidates_thinking:
-        flags = _Question(options["format"], options["ready"], path).flags
-        again = command_line("repair", word, *flags, "--drop-thinking")
+        flags = _CheckOptions(options["format"], options["ready"], path).flags
+        again = agent_command("repair", word, flags=[*flags, "--drop-thinking"])
         note("Signed thinking follows an edit, and newer Claude models may refuse it.")
         note(f"To drop it{'' if dry_run else ', undo and run'}: {again}")
     if session and not dry_run:
@@ -175,18 +178,18 @@ def _repair_file(session: SessionManager, options: dict[str, Any]) -> SessionRep
     try:
         return session.repair(**options)
     except CorruptedSessionError as error:
-        fix = _other_than_repair(session, error.findings)
-        advice = f"\nTry: {command_line(*fix)}" if fix else ""
+        fix = _fix_command(remedies.instead_of_repair(session, error.findings), session.path)
+        advice = f"\nTry: {fix}" if fix else ""
         raise CorruptedSessionError(f"{session.path}: {error}{advice}", error.findings) from None
 
 
-def _repair_agent(agent: "Agent", path: str | None, options: dict[str, Any]) -> SessionRepair:
+def _repair_agent(agent: Agent, path: str | None, options: dict[str, Any]) -> SessionRepair:
     damaged, repair = agent.checkpoint(), agent.repair(path, **options)
     saved = damaged if repair.checkpoint else None
     return SessionRepair(b"", repair.changes, repair.invalidates_thinking, repair.checkpoint, saved)
 
 
-def _files_below(name: str) -> list[str]:
+def _conversation_files(name: str) -> list[str]:
     if not os.path.isdir(name) or name in open_store():
         return []
     found = []
@@ -200,92 +203,82 @@ def _files_below(name: str) -> list[str]:
     return found
 
 
-def _check(name: str, question: _Question) -> _Answer:
-    format, ready, path = question
+def _check(name: str, options: _CheckOptions) -> _Result:
+    format, ready, path = options
     is_pipe = os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name)
     if name == "-" or is_pipe:
         with explaining_failures(f"read {name}"):
             data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-        return _Answer(name, check_bytes(data, format=format, ready=ready))
+        return _Result(name, check_bytes(data, format=format, ready=ready))
     target = open_target(name)
     if not isinstance(target, SessionManager):
         report = target.check(path=path, format=format, ready=ready)
-        is_mendable = report.recognised and not report.ok
-        return _Answer(name, report, ("repair", name, *question.flags) if is_mendable else ())
+        fix = agent_command("repair", name, flags=options.flags)
+        return _Result(name, report, fix if report.recognised and not report.ok else None)
     if os.path.isdir(name):
         raise NotFoundError(f"There is no .json or .jsonl file in {name}. Name the files instead.")
 
-    report = check_bytes(target._require_content().data, format=format, ready=ready)
+    report = check_bytes(file_of(target).require_content().data, format=format, ready=ready)
     shown = name if os.path.lexists(name) else str(target.path)
-    if report.ok:
-        return _Answer(shown, report)
-    if report.recognised and target._has_checkpoints():
-        target._log_findings(report.errors, None)
-        if recovery_keeps_more(target):
-            return _Answer(shown, report, ("recover", argument(shown)))
-    repair = ("repair", argument(shown), *question._replace(path=None).flags)
-    fix = _other_than_repair(target, report.errors) or (repair if report.recognised else ())
-    return _Answer(shown, report, fix)
+    remedy = () if report.ok else remedies.recommend(target, report)
+    if remedy == ("repair",):
+        remedy = ("repair", *options._replace(path=None).flags)
+    return _Result(shown, report, _fix_command(remedy, shown))
 
 
-def _other_than_repair(session: SessionManager, errors: Sequence[Finding]) -> tuple[str, ...]:
-    codes = {error.code for error in errors}
-    if "provider-refused" in codes:
-        return ("recover", argument(session.path), "--before-error")
-    if "unrecognised" in codes and session._has_checkpoints() and session.history_corrupted():
-        return ("recover", argument(session.path))
-    return ()
+def _fix_command(remedy: tuple[str, ...], path: Path | str) -> str | None:
+    return command_line(remedy[0], path_argument(path), *remedy[1:]) if remedy else None
 
 
-def _say_answer(answer: _Answer) -> None:
-    report = answer.report
+def _say_result(result: _Result) -> None:
+    report = result.report
     if not report.recognised:
-        say(f"{safe(answer.name)}: {paint(safe(report.errors[0].message), 'red')}")
+        say(f"{safe(result.name)}: {paint(safe(report.errors[0].message), 'red')}")
     else:
         verdict = paint("healthy", "green") if report.ok else paint("broken", "red")
         about = [str(report.format), plural(report.message_count, "message")]
         if report.pending:
             about.append(f"{plural(len(report.pending), 'call')} pending")
-        say(f"{safe(answer.name)}: {verdict} ({', '.join(about)})")
+        say(f"{safe(result.name)}: {verdict} ({', '.join(about)})")
         warnings = [f"warning: {f}" for f in report.findings if f.severity == "warning"]
         _say_some([safe(str(finding)) for finding in (*report.errors, *warnings)])
-    if answer.fix:
-        say(f"  To fix it: {command_line(*answer.fix)}")
+    if result.fix:
+        say(f"  To fix it: {result.fix}")
 
 
-def _say_answer_json(answer: _Answer) -> None:
-    report = answer.report
+def _say_result_json(result: _Result) -> None:
+    report = result.report
     fields = {
-        "file": answer.name,
+        "file": result.name,
         "format": report.format,
         "ok": report.ok,
-        "findings": [{**_placed_json(f), "severity": f.severity} for f in report.findings],
+        "findings": [{**_finding_json(f), "severity": f.severity} for f in report.findings],
         "pending": list(report.pending),
         "message_count": report.message_count,
-        "fix": command_line(*answer.fix) if answer.fix else None,
+        "fix": result.fix,
     }
     say_json(fields, indent=None)
 
 
-def _placed_json(item: Finding | RepairChange) -> dict[str, Any]:
-    place = {"line": item.line} if item.index is None else {"index": item.index}
-    return {"code": item.code, "message": item.message, **place, "ids": list(item.ids)}
+def _finding_json(item: Finding | RepairChange) -> dict[str, Any]:
+    position = {"line": item.line} if item.index is None else {"index": item.index}
+    return {"code": item.code, "message": item.message, **position, "ids": list(item.ids)}
 
 
 def _say_some(lines: list[str]) -> None:
-    for line in lines[:_MOST_SHOWN]:
+    for line in lines[:_MAX_SHOWN]:
         say(f"  {line}")
-    if len(lines) > _MOST_SHOWN:
-        say(f"  and {len(lines) - _MOST_SHOWN:,} more, which --json lists")
+    if len(lines) > _MAX_SHOWN:
+        say(f"  and {len(lines) - _MAX_SHOWN:,} more, which --json lists")
 
 
 def _differences(old: bytes, new: bytes) -> Iterator[str]:
     from difflib import unified_diff
 
-    before, after = (data.decode(errors="backslashreplace").split("\n") for data in (old, new))
+    before, after = (data.decode(errors="backslashreposition").split("\n") for data in (old, new))
     lines = islice(unified_diff(before, after, n=0, lineterm=""), 2, None)
-    for line in islice(lines, _MOST_DIFF_LINES):
+    for line in islice(lines, _MAX_DIFF_LINES):
         colour = {"-": "red", "+": "green"}.get(line[0], "cyan")
-        yield paint(shorten(safe(line[: _WIDEST_DIFF_LINE + 1]), _WIDEST_DIFF_LINE), colour)
+        yield paint(shorten(safe(line[: _MAX_DIFF_WIDTH + 1]), _MAX_DIFF_WIDTH), colour)
     if rest := sum(1 for _ in lines):
         yield f"and {plural(rest, 'more line')}"

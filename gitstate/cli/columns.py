@@ -1,10 +1,18 @@
 """Fitting text to a terminal's cells, of which a Chinese character or an emoji takes two."""
 
-import unicodedata
+import re
+
+# ASCII, and the symbols that gitstate prints itself. They need no wcwidth, which is slow to import.
+_ONE_CELL_EACH = re.compile("[ -~…→−●○│]*")  # noqa: RUF001
 
 
 def width(text: str) -> int:
-    return len(text) if text.isascii() else sum(map(_cells, text))
+    """The cells that the text takes. It must have been through `output.safe`."""
+    if _ONE_CELL_EACH.fullmatch(text):
+        return len(text)
+    from wcwidth import wcswidth
+
+    return wcswidth(text)
 
 
 def padded(text: str, cells: int) -> str:
@@ -12,15 +20,9 @@ def padded(text: str, cells: int) -> str:
 
 
 def cut(text: str, cells: int) -> str:
-    if width(text) <= cells:
+    if 2 * len(text) <= cells or width(text) <= cells:
         return text
     kept = text[: cells - 1]
     while width(kept) >= cells:
         kept = kept[:-1]
     return kept + "…"
-
-
-def _cells(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1

@@ -6,9 +6,11 @@ import sys
 import textwrap
 from typing import Any
 
-from gitstate.cli import CLOSED_PIPE, output
+from gitstate._util import shell
+from gitstate.cli import demo_agent, output
+from gitstate.cli.hints import command_line
 from gitstate.cli.options import chosen_dir, command, json_option, open_store
-from gitstate.cli.output import paint, safe, say
+from gitstate.cli.output import CLOSED_PIPE, paint, safe, say
 from gitstate.errors import GitStateError
 
 
@@ -24,8 +26,6 @@ def demo_command(as_json: bool) -> None:
     Example:
       gitstate demo --dir tour
     """
-    from gitstate.cli import demo_agent
-
     tour, agent = _Tour(quiet=as_json), demo_agent.start(open_store())
     name = agent.name
     tour.tell(
@@ -37,9 +37,11 @@ def demo_command(as_json: bool) -> None:
     failed = agent.checkpoint()
     tour.run("log", name, "-n", "5")
     tour.tell(f"It ended with no error, but it paid them ${paid:,}. When did it forget?")
-    # With --bad it can be repeated later, when this line has been abandoned.
+    # With --bad it can be repeated later, when this branch has been abandoned.
     search = ("bisect", name, "--bad", f"@{failed.number}", "--good-if")
-    remembers = 'starts_with(memory.notes[0], `"Hold"`)'
+    # Windows PowerShell drops the double quotes inside an argument.
+    hold = "'Hold'" if shell.IS_WINDOWS else '`"Hold"`'
+    remembers = f"starts_with(memory.notes[0], {hold})"
     tour.run(*search, remembers)
     found = tour.ask(*search, remembers)
     bad, good = found["first_bad"]["number"], found["last_good"]["number"]
@@ -61,8 +63,8 @@ def demo_command(as_json: bool) -> None:
         output.say_json({**where, "first_bad": found["first_bad"], "commands": tour.commands})
     else:
         say(f"  {safe(str(agent.path))}")
-        say(f"See them with:    {output.command_line('log', name, '--all')}")
-        say(f"Remove them with: {output.command_line('delete', name)}")
+        say(f"See them with:    {command_line('log', name, '--all')}")
+        say(f"Remove them with: {command_line('delete', name)}")
 
 
 class _Tour:
@@ -75,7 +77,7 @@ class _Tour:
             say(("\n" if self.commands else "") + paint(textwrap.fill(text, 80), bold=True))
 
     def run(self, *words: str) -> None:
-        self.commands.append(output.command_line(*words))
+        self.commands.append(command_line(*words))
         if not self._quiet:
             say(paint(f"\n$ {self.commands[-1]}", "cyan"))
         _run(words, capture=self._quiet)
@@ -97,5 +99,5 @@ def _run(words: tuple[str, ...], *, capture: bool) -> bytes:
         raise BrokenPipeError
     if result.returncode:
         said = result.stderr.decode(errors="replace").strip() if capture else "See its error above."
-        raise GitStateError(f"The demo stopped, as `{output.command_line(*words)}` failed. {said}")
+        raise GitStateError(f"The demo stopped, as `{command_line(*words)}` failed. {said}")
     return result.stdout or b""

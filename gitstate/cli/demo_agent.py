@@ -17,8 +17,8 @@ DISPUTED = "Tern Freight"
 INSTRUCTION = f"Hold invoices from {DISPUTED}: the account is in dispute."
 
 _SUPPLIERS = ("Alder Paper", "Brook Print", DISPUTED, "Heron Power", "Moss Catering")
-_LONGEST_CONVERSATION = 12
-_NOTES_THAT_FIT = 5
+_MAX_MESSAGES = 12
+_MAX_NOTES = 5
 
 Memory = dict[str, Any]
 Summariser = Callable[[list[str]], list[str]]
@@ -26,11 +26,11 @@ Summariser = Callable[[list[str]], list[str]]
 
 def keep_newest_notes(notes: list[str]) -> list[str]:
     """The fault: an instruction is dropped like any other note, once it is old enough."""
-    return notes[-_NOTES_THAT_FIT:]
+    return notes[-_MAX_NOTES:]
 
 
 def keep_instructions(notes: list[str]) -> list[str]:
-    instructions = [note for note in notes[:-_NOTES_THAT_FIT] if note == INSTRUCTION]
+    instructions = [note for note in notes[:-_MAX_NOTES] if note == INSTRUCTION]
     return instructions + keep_newest_notes(notes)
 
 
@@ -54,7 +54,7 @@ def work(agent: Agent, summarise: Summariser) -> Memory:
     state = agent.resume()
     memory: Memory = state.memory
     while memory["next_invoice"] <= INVOICES:
-        if len(memory["messages"]) >= _LONGEST_CONVERSATION:
+        if len(memory["messages"]) >= _MAX_MESSAGES:
             step = _summarise(memory, summarise)
         else:
             step = _settle_invoice(memory, state.decisions)

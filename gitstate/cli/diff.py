@@ -1,22 +1,31 @@
 """`gitstate diff`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import click
 
-from gitstate.cli import ANSWER_IS_NO
+from gitstate import Agent, Checkpoint, Diff, Divergence
 from gitstate.cli.changes import change_json, count_of, diff_lines, stat_lines
-from gitstate.cli.options import agent_argument, command, complete_agent, complete_ref, json_option
-from gitstate.cli.output import checkpoint_json, label, page, plural, progress, safe, say_json
-from gitstate.cli.runs import open_run
-
-if TYPE_CHECKING:
-    from gitstate import Agent, Checkpoint, Diff
-    from gitstate.history.divergence import Divergence
+from gitstate.cli.options import (
+    agent_argument,
+    command,
+    complete_agent,
+    complete_ref,
+    full_option,
+    json_option,
+)
+from gitstate.cli.output import (
+    ANSWER_IS_NO,
+    checkpoint_json,
+    label,
+    page,
+    plural,
+    progress,
+    safe,
+    say_json,
+)
+from gitstate.cli.targets import open_run
 
 
 @command("diff")
@@ -38,7 +47,7 @@ if TYPE_CHECKING:
 )
 @click.option("--first", is_flag=True, help="With --against: find the step where the runs part.")
 @click.option("--stat", is_flag=True, help="Count the changes under each key.")
-@click.option("--full", is_flag=True, help="Don't cut long values short.")
+@full_option
 @json_option
 def diff_command(
     name: str,
@@ -59,7 +68,7 @@ def diff_command(
     \b
     Examples:
       gitstate diff researcher plan execute
-      gitstate diff researcher @12 --path memory.messages
+      gitstate diff researcher "@12" --path memory.messages
       gitstate diff monday --against tuesday --first --ignore id --ignore timestamp
     """
     if first and (against is None or a is not None):
@@ -68,15 +77,15 @@ def diff_command(
     other = agent if against is None else open_run(against)
     if first:
         with progress("Comparing the runs"):
-            parting = agent.divergence(other, path=path, ignore=ignore)
+            divergence = agent.divergence(other, path=path, ignore=ignore)
         if as_json:
-            say_json(_divergence_json(parting))
+            say_json(_divergence_json(divergence))
         else:
-            heading = _divergence_heading(agent, other, parting)
-            page(_lines(heading, parting.diff if parting else None, stat, full))
-        raise SystemExit(0 if parting else ANSWER_IS_NO)
+            heading = _divergence_heading(agent, other, divergence)
+            page(_lines(heading, divergence.diff if divergence else None, stat, full))
+        raise SystemExit(0 if divergence else ANSWER_IS_NO)
 
-    # Found once, so that the heading is true of the changes while the agent runs on.
+    # Resolved once, so that the heading matches the changes even if the agent saves meanwhile.
     new = other.checkpoint(a if b is None else b)
     old: Checkpoint | None
     with progress("Comparing"):

@@ -1,16 +1,13 @@
 """`events`."""
 
 import os
-from typing import TYPE_CHECKING, Any
 
 import click
 
+from gitstate import Event
 from gitstate.cli.options import command, json_option, open_store
 from gitstate.cli.output import human_time, note, page, paint, safe, say_json
 from gitstate.cli.targets import chosen_name, last_option, open_agent, open_session_store
-
-if TYPE_CHECKING:
-    from gitstate import Event
 
 _COLOURS = {"finding": "red", "failure": "red", "repair": "green", "restart": "cyan"}
 
@@ -48,25 +45,14 @@ def events_command(
     events = sorted((e for e in events if not kinds or e.kind in kinds), key=lambda e: e.time)
     events = events[-limit:] if limit else events
     if as_json:
-        say_json([_as_json(event) for event in events])
+        say_json([vars(event) | {"time": event.time.isoformat()} for event in events])
     elif events:
         page(_line(event, with_agent=agent is None) for event in events)
     else:
         note("There are no events.")
 
 
-def _as_json(event: "Event") -> dict[str, Any]:
-    return {
-        "time": event.time.isoformat(),
-        "kind": event.kind,
-        "agent": event.agent,
-        "cause": event.cause,
-        "checkpoint": event.checkpoint,
-        "details": dict(event.details),
-    }
-
-
-def _line(event: "Event", *, with_agent: bool) -> str:
+def _line(event: Event, *, with_agent: bool) -> str:
     checkpoint = "" if event.checkpoint is None else f"@{event.checkpoint}"
     agent = f"{event.agent}: " if with_agent and event.agent else ""
     columns = (

@@ -1,11 +1,6 @@
-"""The lanes that `log --all` draws beside its rows. The live line keeps the first."""
+"""The lanes that `log --all` draws beside its rows. The first is the current branch."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from gitstate.history.log import LogEntry
+from gitstate import LogEntry
 
 
 class Graph:
@@ -14,7 +9,7 @@ class Graph:
         self._lanes: list[str | None] = [None]
 
     def rows(self, entry: LogEntry) -> list[str]:
-        """A row that joins the lanes which meet here, if any do; then the start of its own."""
+        """The lanes to print before the entry, after a row of joins if branches meet here."""
         lanes, commit = self._lanes, entry.checkpoint.commit
         meeting = [lane for lane, awaited in enumerate(lanes) if awaited == commit]
         own = 0 if not entry.abandoned else meeting[0] if meeting else self._free_lane()

@@ -7,12 +7,21 @@ from typing import Any
 import click
 
 from gitstate.cli import dir_option
+from gitstate.cli.hints import command_line
 from gitstate.cli.installer import hook_command, launchers, settings
 from gitstate.cli.installer.edit import Edit
-from gitstate.cli.options import chosen_dir, command, json_option, open_store, read_size
-from gitstate.cli.output import command_line, note, paint, safe, say, say_json
+from gitstate.cli.options import (
+    chosen_dir,
+    command,
+    dry_run_option,
+    json_option,
+    open_store,
+    read_size,
+)
+from gitstate.cli.output import note, paint, safe, say, say_json
 from gitstate.errors import GitStateError, InvalidInputError
 from gitstate.integrations.hooks import CLAUDE_CODE, TRIGGERS
+from gitstate.remotes.address import parse
 
 _HOOK_OF_FLAG = {"--settings": CLAUDE_CODE, "--max-size": "size-budget", "--to": "backup"}
 _COLOURS = {"+": "green", "-": "red"}
@@ -23,8 +32,6 @@ def _size(context: click.Context, parameter: click.Parameter, text: str | None) 
 
 
 def _remote(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
-    from gitstate.remotes.address import parse
-
     try:
         address = None if text is None else parse(text)
     except InvalidInputError as error:
@@ -38,7 +45,6 @@ def _remote(context: click.Context, parameter: click.Parameter, text: str | None
 
 
 _name_argument = click.argument("name", metavar="NAME", type=click.Choice(list(TRIGGERS)))
-_dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change, and make none.")
 _settings_option = click.option(
     "--settings",
     "settings_file",
@@ -53,7 +59,7 @@ _settings_option = click.option(
 @_settings_option
 @click.option("--max-size", metavar="SIZE", callback=_size, help="For size-budget, such as 5MB.")
 @click.option("--to", metavar="URL", callback=_remote, help="For backup: the git remote.")
-@_dry_run_option
+@dry_run_option
 @json_option
 def install_command(
     name: str,
@@ -95,7 +101,7 @@ def install_command(
 @command("uninstall")
 @_name_argument
 @_settings_option
-@_dry_run_option
+@dry_run_option
 @json_option
 def uninstall_command(name: str, settings_file: str | None, dry_run: bool, as_json: bool) -> None:
     """Remove a hook. Its checkpoints stay, and so do your own hooks.

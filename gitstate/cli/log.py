@@ -1,15 +1,14 @@
 """`gitstate log`."""
 
-from __future__ import annotations
-
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from gitstate import LogEntry
 from gitstate.cli.columns import cut, padded, width
 from gitstate.cli.graph import Graph
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option
@@ -24,14 +23,11 @@ from gitstate.cli.output import (
     safe,
     say_json,
 )
-from gitstate.cli.runs import open_run
-
-if TYPE_CHECKING:
-    from gitstate.history.log import LogEntry
+from gitstate.cli.targets import open_run
 
 # The columns are fitted to this many rows, so that the first page need not wait for the rest.
 _FIRST_ROWS = 48
-_WIDEST_STEP, _LEAST_SUMMARY = 28, 30
+_MAX_STEP_WIDTH, _MIN_SUMMARY_WIDTH = 28, 30
 
 
 @command("log")
@@ -48,10 +44,10 @@ _WIDEST_STEP, _LEAST_SUMMARY = 28, 30
 @click.option("--since", metavar="WHEN", help="From a time (2026-03-01T14:30) or an age (2h).")
 @click.option("--until", metavar="WHEN", help="Up to a time or an age.")
 @click.option("--path", metavar="PATH", help="Only steps that changed it. Narrows --grep too.")
-@click.option("--all", "every_line", is_flag=True, help="Draw the abandoned lines too.")
+@click.option("--all", "all_branches", is_flag=True, help="Draw the abandoned lines too.")
 @json_option
 def log_command(
-    name: str, ref: str | None, limit: int | None, every_line: bool, as_json: bool, **filters: Any
+    name: str, ref: str | None, limit: int | None, all_branches: bool, as_json: bool, **filters: Any
 ) -> None:
     """List an agent's checkpoints up to REF, newest first, with what each step changed.
 
@@ -63,13 +59,13 @@ def log_command(
     """
     agent = open_run(name)
     is_filtered = any(value is not None for value in filters.values())
-    entries = islice(agent.log_entries(ref, all=every_line, **filters), limit)
+    entries = islice(agent.log_entries(ref, all=all_branches, **filters), limit)
     with progress("Reading the history"):
         first = list(islice(entries, None if as_json else _FIRST_ROWS))
     if as_json:
         say_json(list(map(_entry_json, first)))
     elif first:
-        graph = Graph() if every_line and not is_filtered else None
+        graph = Graph() if all_branches and not is_filtered else None
         page(_rows(first, chain(first, entries), graph))
     elif is_filtered:
         note("No checkpoint matches.")
@@ -107,9 +103,9 @@ def _rows(first: list[LogEntry], entries: Iterable[LogEntry], graph: Graph | Non
         if entry.abandoned:
             cells.append(paint("(abandoned)", "magenta"))
         start = "  ".join(cells) + "  "
-        room = max(columns - width(click.unstyle(start)), _LEAST_SUMMARY)
+        room = max(columns - width(click.unstyle(start)), _MIN_SUMMARY_WIDTH)
         yield start + cut(safe(entry.summary), room)
 
 
 def _step(entry: LogEntry) -> str:
-    return cut(safe(entry.checkpoint.step), _WIDEST_STEP)
+    return cut(safe(entry.checkpoint.step), _MAX_STEP_WIDTH)

@@ -6,20 +6,23 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from gitstate import Store
 from gitstate.cli import dir_option
 from gitstate.errors import GitStateError
 
-if TYPE_CHECKING:
-    from gitstate import Store
-
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmg])(i?))?b?")
-_MOST_COMPLETIONS = 2000
+_MAX_COMPLETIONS = 2000
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+full_option = click.option("--full", is_flag=True, help="Don't cut long values short.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change, and make none.")
+messages_path_option = click.option(
+    "--path", help="For an agent: where its messages are. Default: memory.messages."
+)
 yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 
 
@@ -34,10 +37,8 @@ def chosen_dir() -> str | None:
     return chosen
 
 
-def open_store() -> "Store":
+def open_store() -> Store:
     """The project's store, which is closed when the command ends."""
-    from gitstate import Store
-
     return click.get_current_context().with_resource(Store(chosen_dir()))
 
 
@@ -51,8 +52,6 @@ def read_size(context: click.Context, parameter: click.Parameter, text: str | No
 
 
 def complete_agent(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    from gitstate import Store
-
     with suppress(GitStateError):
         return _matching(Store(context.meta.get("gitstate.dir")).agents(), start)
     return []
@@ -60,13 +59,11 @@ def complete_agent(context: click.Context, parameter: click.Parameter, start: st
 
 def complete_ref(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     """For a command whose agent is the parameter `name`."""
-    from gitstate import Store
-
     # click stops at an option that has no value yet, and leaves the arguments unassigned.
     name = context.params.get("name") or next(iter(context.args), "")
     with suppress(GitStateError):
         agent = Store(context.meta.get("gitstate.dir")).agent(name)
-        steps = dict.fromkeys(found.step for found in islice(agent.log(), _MOST_COMPLETIONS))
+        steps = dict.fromkeys(found.step for found in islice(agent.log(), _MAX_COMPLETIONS))
         return _matching([*steps, "HEAD"], start)
     return []
 

@@ -1,37 +1,37 @@
 """What commands print. Results go to standard output, and everything else to standard error."""
 
 import json
-import logging
 import os
 import re
-import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
 from gitstate._util.files import write_atomically
-from gitstate.cli import COULD_NOT
+from gitstate._util.shell import UNPRINTABLE
 from gitstate.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from gitstate import Agent, Checkpoint
+    from gitstate import Checkpoint
 
-# Control characters, lone surrogates, line separators, and marks that reorder what is shown.
-_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+ANSWER_IS_NO, COULD_NOT, INTERRUPTED, CLOSED_PIPE = 1, 3, 130, 141
+
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _QUIET_SECONDS, _REDRAW_SECONDS = 0.4, 0.1
 
 
 def safe(text: str, *, multiline: bool = False) -> str:
-    """Stored or user-given text, made harmless for a terminal."""
+    """Escapes the characters of stored or user-given text that a terminal would act on."""
     kept = "\n\t" if multiline else ""
-    return _UNSAFE.sub(lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text)
+    return UNPRINTABLE.sub(
+        lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text
+    )
 
 
 def paint(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
@@ -39,20 +39,25 @@ def paint(text: str, colour: str | None = None, *, bold: bool = False, dim: bool
 
 
 def say(text: str = "") -> None:
+    """Prints a line of the result, to standard output."""
     _write(sys.stdout, text)
 
 
 def note(text: str) -> None:
+    """Prints a line that is not part of the result, to standard error."""
     _write(sys.stderr, text)
 
 
-def fail(message: str, status: int = COULD_NOT) -> NoReturn:
-    note(f"{paint('Error:', 'red')} {safe(message, multiline=True)}")
-    sys.exit(status)
+def warn(message: str) -> None:
+    note(f"{paint('Warning:', 'yellow')} {safe(message, multiline=True)}")
+
+
+def note_error(error: object) -> None:
+    note(f"{paint('Error:', 'red')} {safe(str(error), multiline=True)}")
 
 
 def say_bytes(data: bytes) -> None:
-    """For a pipe or a file, and for text that is already safe on a terminal."""
+    """Writes to standard output with no escaping: for a pipe, a file or text that is safe."""
     sys.stdout.flush()
     rest = memoryview(data)
     while rest:  # Unbuffered output may take only a part.
@@ -60,7 +65,7 @@ def say_bytes(data: bytes) -> None:
 
 
 def write_file(path: str, data: bytes) -> None:
-    """Replaces a file whole or not at all, keeping its mode. A pipe or a device is written to."""
+    """Replaces a file atomically, keeping its mode. A pipe or a device is simply written to."""
     if os.path.exists(path) and not os.path.isfile(path):
         with open(path, "wb") as stream:
             stream.write(data)
@@ -73,11 +78,12 @@ def write_file(path: str, data: bytes) -> None:
 
 @contextmanager
 def showing_warnings() -> Iterator[None]:
-    """The library only logs them."""
+    """Prints the warnings that the library logs."""
+    import logging
 
     class Notes(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            note(f"{paint('Warning:', 'yellow')} {safe(record.getMessage(), multiline=True)}")
+            warn(record.getMessage())
 
     logger, handler = logging.getLogger("gitstate"), Notes(logging.WARNING)
     logger.addHandler(handler)
@@ -130,8 +136,8 @@ def label(checkpoint: "Checkpoint") -> str:
     return f"{paint(f'@{checkpoint.number}', 'yellow')} {safe(shorten(checkpoint.step, 80))}"
 
 
-def shorten(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+def shorten(text: str, max_length: int) -> str:
+    return text if len(text) <= max_length else text[: max_length - 1] + "…"
 
 
 def plural(count: int, noun: str) -> str:
@@ -154,27 +160,6 @@ def human_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
-def command_line(*words: str | int) -> str:
-    """A gitstate command to paste into a shell, for the store that is in use."""
-    context = click.get_current_context(silent=True)
-    chosen = context.meta.get("gitstate.dir") if context else None
-    store = ("--dir", chosen) if chosen else ()
-    return " ".join(_quoted(str(word)) for word in ("gitstate", *store, *words))
-
-
-def agent_command(verb: str, name: str, *arguments: str, flags: Iterable[str] = ()) -> str:
-    """`command_line` for an agent, whose name may look like an option."""
-    if name.startswith("-"):
-        return command_line(verb, *flags, "--", name, *arguments)
-    return command_line(verb, name, *arguments, *flags)
-
-
-def ref_of(agent: "Agent", checkpoint: "Checkpoint") -> str:
-    """Its number, unless a step's name or another line's checkpoint would answer to that."""
-    number = f"@{checkpoint.number}"
-    return number if agent.checkpoint(number).commit == checkpoint.commit else checkpoint.commit
-
-
 def confirm(question: str, *, yes: bool) -> None:
     """Asks before data is destroyed, if there is a person to ask."""
     if not yes and has_keyboard() and not click.confirm(question, err=True):
@@ -183,7 +168,7 @@ def confirm(question: str, *, yes: bool) -> None:
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[str], None]]:
-    """On a terminal, shows that long work goes on. Gives a function that says how far it is."""
+    """Shows a status line on a terminal during slow work. Yields a function to add detail."""
     if not sys.stderr.isatty():
         yield lambda detail: None
         return
@@ -208,18 +193,6 @@ def progress(title: str) -> Iterator[Callable[[str], None]]:
     finally:
         done.set()
         drawer.join()
-
-
-def _quoted(word: str) -> str:
-    if not _UNSAFE.search(word):
-        return shlex.quote(word)
-    data = word.encode(errors="surrogateescape" if _is_from_bytes(word) else "surrogatepass")
-    plain = (chr(byte) if 32 <= byte < 127 and chr(byte) not in "\\'" else None for byte in data)
-    return "$'" + "".join(c or f"\\x{byte:02x}" for c, byte in zip(plain, data, strict=True)) + "'"
-
-
-def _is_from_bytes(word: str) -> bool:
-    return not re.search("[\ud800-\udc7f\udd00-\udfff]", word)
 
 
 def _has_colour(stream: TextIO) -> bool:

@@ -6,11 +6,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gitstate.cli import ANSWER_IS_NO, output
+from gitstate import Agent, PullReport, PurgeReport, PushReport, Secret, Store
+from gitstate.cli import output
+from gitstate.cli.hints import agent_command
 from gitstate.cli.options import (
     agent_argument,
     command,
@@ -19,14 +21,11 @@ from gitstate.cli.options import (
     open_store,
     yes_option,
 )
-from gitstate.cli.output import checkpoint_json, command_line, label, plural, safe, say, say_json
+from gitstate.cli.output import ANSWER_IS_NO, checkpoint_json, label, plural, safe, say, say_json
 from gitstate.cli.targets import open_agent, open_session_store
+from gitstate.encoding import to_json
 from gitstate.errors import SecretsFoundError
-
-if TYPE_CHECKING:
-    from gitstate import Agent, Store
-    from gitstate.redaction.reports import PurgeReport, Secret
-    from gitstate.remotes.reports import PullReport, PushReport
+from gitstate.remotes.address import may_hold_password
 
 
 def _transfer_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -137,7 +136,7 @@ def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
 
     \b
     Example:
-      printenv LEAKED_KEY | gitstate purge researcher
+      cat leaked-key.txt | gitstate purge researcher
     """
     if click.get_current_context().args:
         raise click.UsageError("Give the text at the prompt or on standard input, not here.")
@@ -161,7 +160,7 @@ def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
     if report.checkpoints and not dry_run:
         output.note(
             "Rotate the key all the same. Forks and other copies still have it: "
-            f"`{command_line('push', agent.name)}` rewrites a remote, but its host may keep the "
+            f"`{agent_command('push', agent.name)}` rewrites a remote, but its host may keep the "
             "old objects."
         )
     if report.left_in:
@@ -170,22 +169,20 @@ def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
 
 def _target(
     name: str | None, url: str | None, everything: bool, sessions: bool
-) -> "tuple[Store | Agent, str | None]":
+) -> tuple[Store | Agent, str | None]:
     if everything:
         if url is not None:
             raise click.UsageError("With --all, give only the URL.")
         return open_session_store() if sessions else open_store(), name
     if sessions:
         raise click.UsageError("--sessions goes with --all. For one session, give its file.")
-    # Not repeated, since it may hold a password.
+    # The message leaves the argument out, since it may hold a password.
     if name is None or (url is None and _is_url(name)) or "://" in name:
         raise click.UsageError("Give the agent's name before the URL, or --all.")
     return open_agent(name), url
 
 
 def _is_url(name: str) -> bool:
-    from gitstate.remotes.address import may_hold_password
-
     return (
         may_hold_password(name) and not os.path.exists(name) and name not in open_store().agents()
     )
@@ -193,7 +190,7 @@ def _is_url(name: str) -> bool:
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str], None] | None]:
-    """Draws only when told to, unlike `output.progress`, so that git can ask for a password."""
+    """A status line that redraws only on news, so that git's password prompt stays visible."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -218,20 +215,18 @@ def _report(done: Any, as_json: bool, say_one: Callable[[Any], None]) -> None:
             say_one(report)
 
 
-def _report_json(report: "PushReport | PullReport") -> dict[str, Any]:
+def _report_json(report: PushReport | PullReport) -> dict[str, Any]:
     return {
         field: checkpoint_json(value) if field in ("head", "theirs") else value
         for field, value in vars(report).items()
     }
 
 
-def _secret_json(secret: "Secret") -> dict[str, Any]:
-    from gitstate.encoding import to_json
-
+def _secret_json(secret: Secret) -> dict[str, Any]:
     return vars(secret) | {"path": to_json(list(secret.path))}
 
 
-def _say_pushed(report: "PushReport") -> None:
+def _say_pushed(report: PushReport) -> None:
     name, url, head = safe(report.agent), safe(report.url), label(report.head)
     if report.changed:
         say(f"Pushed {name} to {url}: {_counts(report.sent, report.dropped)}, now at {head}.")
@@ -239,7 +234,7 @@ def _say_pushed(report: "PushReport") -> None:
         say(f"{url} already has {name} at {head}.")
 
 
-def _say_pulled(report: "PullReport") -> None:
+def _say_pulled(report: PullReport) -> None:
     name, url = safe(report.agent), safe(report.url)
     if report.missing or report.head is None:
         say(f"{url} has no agent {name} yet.")
@@ -252,14 +247,14 @@ def _say_pulled(report: "PullReport") -> None:
         commit = report.theirs.commit[:12]
         say(f"Both sides had moved on. This side's {label(report.head)} is live.")
         say(f"The remote's {label(report.theirs)} is kept as {commit}. To go on from it instead:")
-        say(f"  {command_line('restore', report.agent, commit)}")
+        say(f"  {agent_command('restore', report.agent, commit)}")
 
 
 def _counts(new: int, dropped: int) -> str:
     return plural(new, "new checkpoint") + (f", {dropped:,} dropped" if dropped else "")
 
 
-def _say_purged(agent: "Agent", report: "PurgeReport", write: Callable[[str], None]) -> None:
+def _say_purged(agent: Agent, report: PurgeReport, write: Callable[[str], None]) -> None:
     held = plural(len(report.checkpoints), "checkpoint")
     if not report.checkpoints:
         write(f"No checkpoint of {safe(agent.name)} holds that text.")

@@ -1,16 +1,19 @@
 """`sessions`, `snapshot`, `recover` and `reset`."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gitstate.cli import ANSWER_IS_NO, COULD_NOT
-from gitstate.cli.advice import argument, note_how_to_resume, restore_line
-from gitstate.cli.options import command, json_option
+from gitstate import Agent
+from gitstate.agent import handle_of
+from gitstate.cli import output
+from gitstate.cli.hints import agent_command, command_line, path_argument
+from gitstate.cli.options import command, json_option, messages_path_option
 from gitstate.cli.output import (
+    ANSWER_IS_NO,
+    COULD_NOT,
     checkpoint_json,
-    command_line,
     human_size,
     human_time,
     label,
@@ -32,11 +35,11 @@ from gitstate.cli.targets import (
     open_target,
     session_at,
 )
+from gitstate.core import rollback
 from gitstate.errors import GitStateError
 from gitstate.sessions import SessionManager, SessionRecovery, files, hosts
-
-if TYPE_CHECKING:
-    from gitstate import Agent
+from gitstate.sessions.manager import file_of
+from gitstate.transcripts import SessionSummary, summarize_bytes
 
 _COLOURS = {"healthy": "green", "broken": "red"}
 
@@ -63,7 +66,7 @@ def sessions_command(host: str | None, limit: int | None, as_json: bool) -> None
     elif found:
         ids = hosts.short_ids(session.path for session in everything)
         width = max(len(ids[session.path]) for session in found)
-        page(_listed(session, ids[session.path].ljust(width)) for session in found)
+        page(_session_row(session, ids[session.path].ljust(width)) for session in found)
     else:
         note(f"There is no {host} session." if everything else safe(no_sessions()))
 
@@ -98,7 +101,7 @@ def snapshot_command(
             if not _snapshot(open_session(name), step, as_json) and not everything:
                 status = max(status, ANSWER_IS_NO)
         except GitStateError as error:
-            note(f"{paint('Error:', 'red')} {safe(str(error), multiline=True)}")
+            output.note_error(error)
             status = COULD_NOT
     sys.exit(status)
 
@@ -110,7 +113,7 @@ def snapshot_command(
     "--before-error", is_flag=True, help="Go back to before the request that the provider refused."
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be lost, and change nothing.")
-@click.option("--path", help="For an agent: where its messages are. Default: memory.messages.")
+@messages_path_option
 @json_option
 def recover_command(
     name: str | None, last: bool, before_error: bool, dry_run: bool, path: str | None, as_json: bool
@@ -137,7 +140,7 @@ def recover_command(
     if as_json:
         _say_recovery_json(str(session.path), recovery, dry_run)
     elif recovery:
-        _say_recovery(str(session.path), argument(session.agent.name), recovery, dry_run)
+        _say_recovery(str(session.path), path_argument(session.agent.name), recovery, dry_run)
         if not dry_run:
             note_how_to_resume(session)
     else:
@@ -157,23 +160,32 @@ def reset_command(name: str | None, last: bool, as_json: bool) -> None:
     """
     session = open_session(chosen_name(name, last))
     if not session.agent.head:
-        session._require_content()
+        file_of(session).require_content()
     saved = session.reset()
     if as_json:
         say_json({"file": str(session.path), "saved": checkpoint_json(saved)})
     elif saved:
         say(f"Saved {safe(str(session.path))} as {label(saved)}, and removed it.")
-        note(f"To get it back: {restore_line(session, saved)}")
+        undo = command_line("restore", path_argument(session.agent.name), f"@{saved.number}")
+        note(f"To get it back: {undo}")
     else:
         say(f"{safe(str(session.path))} was already gone. Its next start is a fresh one.")
 
 
-def _describe(found: hosts.Session) -> dict[str, Any]:
-    from gitstate.transcripts import SessionSummary, summarize_bytes
+def note_how_to_resume(session: SessionManager) -> None:
+    head = session.agent.head
+    if host := hosts.host_of(session.path, head.meta.get("format") if head else None):
+        project = summarize_bytes(session.read()).cwd if host.resumes_in_project else None
+        resume = hosts.resume_command(host, session.path, project)
+        note(f"{host.title} keeps its own copy in memory. Quit it, then resume with: {resume}")
+    else:
+        note("If the agent is running, restart it: it keeps its own copy in memory.")
 
+
+def _describe(found: hosts.Session) -> dict[str, Any]:
     try:
         content = files.read(found.path)
-        health: str = session_at(found.path)._judge(content).health
+        health: str = file_of(session_at(found.path)).judge(content).health
         summary = summarize_bytes(content.data) if content else SessionSummary()
     except GitStateError:
         health, summary = "unreadable", SessionSummary()
@@ -189,7 +201,7 @@ def _describe(found: hosts.Session) -> dict[str, Any]:
     }
 
 
-def _listed(found: hosts.Session, id: str) -> str:
+def _session_row(found: hosts.Session, id: str) -> str:
     about = _describe(found)
     columns = (
         paint(safe(id), "yellow"),
@@ -203,15 +215,15 @@ def _listed(found: hosts.Session, id: str) -> str:
 
 
 def _snapshot(session: SessionManager, step: str | None, as_json: bool) -> bool:
-    """Whether the file is sound."""
-    before = session.agent.head
+    """Saves the file and says so. Returns False if it is broken."""
+    file, before = file_of(session), session.agent.head
     with progress(f"Saving {session.path.name}"):
-        verdict, saved = session._save("snapshot" if step is None else step, force=bool(step))
-    if not verdict or not saved:
-        raise session._missing()
+        verdict, saved = file.save("snapshot" if step is None else step, force=bool(step))
+    if not saved:
+        raise file.missing_error()
     changed = saved != before
     if changed:
-        session._log_findings(verdict.errors, saved)
+        file.record_findings(verdict.errors, saved)
     shown = safe(str(session.path))
     if as_json:
         fields = {"file": str(session.path), "changed": changed, "health": verdict.health}
@@ -222,7 +234,7 @@ def _snapshot(session: SessionManager, step: str | None, as_json: bool) -> bool:
         say(f"{shown} is unchanged since {label(saved)}.")
     if verdict.is_broken and not as_json:
         note(f"It is broken: {safe(verdict.cause)}")
-        note(f"To see how to mend it: {command_line('check', argument(session.path))}")
+        note(f"To see how to mend it: {command_line('check', path_argument(session.path))}")
     return not verdict.is_broken
 
 
@@ -244,7 +256,7 @@ def _say_recovery_json(name: str, recovery: SessionRecovery | None, dry_run: boo
 def _say_recovery(
     shown: str, word: str, recovery: SessionRecovery, dry_run: bool, path: str | None = None
 ) -> None:
-    """`word` is what names it in a command."""
+    """`shown` names the session in a sentence, and `word` in a command."""
     where = label(recovery.checkpoint) if recovery.checkpoint else "before the refused request"
     say(f"{'Would roll' if dry_run else 'Rolled'} {safe(shown)} back to {where}.")
     lost, kept = recovery.messages_lost, recovery.repair_would_keep
@@ -258,16 +270,13 @@ def _say_recovery(
     elif dry_run or recovery.saved:
         say(f"{loses} no messages.")
     if recovery.saved:
-        note(f"To undo: {command_line('restore', word, f'@{recovery.saved.number}')}")
+        note(f"To undo: {agent_command('restore', word, f'@{recovery.saved.number}')}")
     if kept:
-        repair = command_line("repair", word, *(["--path", path] if path else []))
+        repair = agent_command("repair", word, flags=["--path", path] if path else [])
         note(f"To repair instead{'' if dry_run else ', undo and run'}: {repair}")
 
 
-def _recover_agent(agent: "Agent", path: str | None, dry_run: bool, as_json: bool) -> None:
-    from gitstate.agent import handle_of
-    from gitstate.core import rollback
-
+def _recover_agent(agent: Agent, path: str | None, dry_run: bool, as_json: bool) -> None:
     recovery = None
     with progress("Looking for a good checkpoint"):
         if plan := rollback.plan(handle_of(agent), path):

@@ -2,20 +2,29 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
-from gitstate.cli import ANSWER_IS_NO, output
+from gitstate import Agent, Checkpoint
+from gitstate.cli import output
+from gitstate.cli.hints import agent_command, ref_of
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option, open_store
-from gitstate.cli.output import checkpoint_json, label, note, plural, safe, say, say_json
-from gitstate.cli.runs import run_of
-from gitstate.cli.targets import open_agent, session_of
+from gitstate.cli.output import (
+    ANSWER_IS_NO,
+    checkpoint_json,
+    label,
+    note,
+    plural,
+    safe,
+    say,
+    say_json,
+)
+from gitstate.cli.targets import open_agent, open_run, session_of
 from gitstate.core.checkpoint import state_fields
+from gitstate.core.parts import DECISIONS, MEMORY
+from gitstate.encoding import to_json
 from gitstate.errors import CorruptedSessionError, InvalidInputError
-
-if TYPE_CHECKING:
-    from gitstate import Agent, Checkpoint, SessionManager
 
 _any_path = click.Path(readable=False, allow_dash=True)
 
@@ -69,7 +78,8 @@ def save_command(
                 step, text.value(), decided, meta=notes, validate=validate_path or validate
             )
     except CorruptedSessionError as error:
-        output.fail(str(error), ANSWER_IS_NO)
+        output.note_error(error)
+        sys.exit(ANSWER_IS_NO)
     if as_json:
         say_json(checkpoint_json(checkpoint))
     else:
@@ -136,17 +146,17 @@ def show_command(
     \b
     Examples:
       gitstate show researcher plan
-      gitstate show researcher @12 --path 'messages[-1]'
+      gitstate show researcher "@12" --path 'messages[-1]'
       gitstate show researcher --json -o state.json
     """
     if file == "":
         raise click.BadParameter("it is empty. Give a file's path.", param_hint="--output")
     session = session_of(name)
-    agent = run_of(name, session)
+    agent = open_run(name)
     checkpoint = agent.checkpoint(ref)
     file = None if file == "-" else file
     if session and file and os.path.realpath(file) == os.path.realpath(session.path):
-        safer = output.agent_command("restore", name, output.ref_of(agent, checkpoint))
+        safer = agent_command("restore", name, ref_of(agent, checkpoint))
         raise InvalidInputError(f"That would overwrite the session unsaved. Use `{safer}`.")
     with output.progress("Reading"):
         if path is not None:
@@ -156,7 +166,7 @@ def show_command(
         elif session:
             data = session.read(checkpoint)
         else:
-            data = _json_bytes(agent.get("memory", checkpoint), strict=False)
+            data = _json_bytes(agent.get(MEMORY, checkpoint), strict=False)
     if file is not None:
         output.write_file(file, data)
         note(f"Wrote {label(checkpoint)} to {safe(file)} ({output.human_size(len(data))}).")
@@ -195,15 +205,19 @@ def restore_command(name: str, ref: str, to: str | None, as_json: bool) -> None:
         raise click.UsageError(
             "--to is for a session file. To write an agent's memory to a file, use `show -o FILE`."
         )
-    agent = session.agent if session else open_agent(name)
+    agent = open_agent(name)
     target, left = agent.checkpoint(ref), agent.checkpoint()
     with output.progress("Restoring"):
-        if session:
-            left = _restore_session(session, target, to) or left
-        else:
+        if not session:
             agent.restore(target)
+        elif to is None:
+            from gitstate.sessions.manager import file_of
+
+            left = file_of(session).restore(target) or left
+        else:
+            session.restore(target, to=to)
     has_moved = to is None and left.commit != target.commit
-    undo = output.agent_command("restore", name, output.ref_of(agent, left)) if has_moved else None
+    undo = agent_command("restore", name, ref_of(agent, left)) if has_moved else None
     if as_json:
         previous = checkpoint_json(left) if has_moved else None
         say_json({"checkpoint": checkpoint_json(target), "previous": previous, "undo": undo})
@@ -216,21 +230,11 @@ def restore_command(name: str, ref: str, to: str | None, as_json: bool) -> None:
         say(f"{safe(name)} is at {label(target)}.")
 
 
-def _restore_session(
-    session: "SessionManager", target: "Checkpoint", to: str | None
-) -> "Checkpoint | None":
-    """Gives the checkpoint that was made of the file's present content, if one was needed."""
-    known = {found.number for found in session.agent.log(all=True)}
-    session.restore(target, to=to)
-    made = [found for found in session.agent.log(all=True) if found.number not in known]
-    return min(made, key=lambda found: found.number, default=None)
-
-
-def _agent_to_write(name: str) -> "Agent":
+def _agent_to_write(name: str) -> Agent:
     if session_of(name):
         raise InvalidInputError(
             f"{name} is a session file, and AGENT comes first. Give an agent's name, or save the "
-            f"file itself with `{output.agent_command('snapshot', name)}`."
+            f"file itself with `{agent_command('snapshot', name)}`."
         )
     return open_store().agent(name)
 
@@ -262,14 +266,13 @@ def _json_option(flag: str, given: str | None, kind: type, example: str) -> Any:
 
 def _json_bytes(value: Any, *, strict: bool) -> bytes:
     """Unless `strict`, NaN is written as Python writes it, so that `save` reads it back."""
-    from gitstate.encoding import to_json
-
     if not strict and _is_plain(value):
         return output.json_text(value, allow_nan=True).encode() + b"\n"
     return output.json_text(to_json(value)).encode() + b"\n"
 
 
 def _is_plain(value: Any) -> bool:
+    """Whether `json.dumps` writes the value without changing a type or refusing it."""
     waiting = [value]
     while waiting:
         item = waiting.pop()
@@ -285,8 +288,8 @@ def _is_plain(value: Any) -> bool:
     return True
 
 
-def _heading(agent: "Agent", checkpoint: "Checkpoint") -> str:
+def _heading(agent: Agent, checkpoint: Checkpoint) -> str:
     facts = [output.human_time(checkpoint.time), output.human_size(checkpoint.size)]
-    if decisions := agent.get("decisions", checkpoint):
+    if decisions := agent.get(DECISIONS, checkpoint):
         facts.append(f"{plural(len(decisions), 'decision')} (--path decisions)")
     return f"{label(checkpoint)}  {output.paint('  '.join(facts), dim=True)}"

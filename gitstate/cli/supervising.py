@@ -9,19 +9,19 @@ from typing import Any
 
 import click
 
+from gitstate._util.times import parse_duration
+from gitstate.cli.hints import command_line
 from gitstate.cli.options import command, json_option
-from gitstate.cli.output import command_line, note, paint, safe, say, say_json
+from gitstate.cli.output import note, paint, safe, say, say_json, warn
 from gitstate.cli.targets import chosen_name, last_option, open_session
 from gitstate.errors import InvalidInputError
 
 _Command = Callable[..., Any]
 
-_LONGEST_SECONDS = 365 * 24 * 3600
+_MAX_SECONDS = 365 * 24 * 3600
 
 
 def _as_seconds(context: click.Context, parameter: click.Parameter, text: str) -> float:
-    from gitstate._util.times import parse_duration
-
     try:
         seconds = float(text)
     except ValueError:
@@ -29,7 +29,7 @@ def _as_seconds(context: click.Context, parameter: click.Parameter, text: str) -
             seconds = parse_duration(text).total_seconds()
         except InvalidInputError:
             seconds = math.nan
-    if not 0 <= seconds <= _LONGEST_SECONDS:
+    if not 0 <= seconds <= _MAX_SECONDS:
         raise click.BadParameter(f"{text!r} is not a length of time, such as 0.5s, 90s or 2m.")
     return seconds
 
@@ -90,7 +90,7 @@ def run_command(name: str | None, last: bool, program: tuple[str, ...], **policy
     if not policy["interval"]:
         raise click.BadParameter("it must be above 0.", param_hint="--interval")
     session = open_session(chosen_name(name, last))
-    sys.exit(Supervisor(session, program, Policy(**policy), _tell).run())
+    sys.exit(Supervisor(session, program, Policy(**policy), _notify).run())
 
 
 @command("revive", context_settings=_OPTIONS_END_AT_CMD)
@@ -138,9 +138,9 @@ def revive_command(
     pid, log = reviving.schedule(session, order, log and log.absolute())
     if order.stop == 1 or reviving.is_in_container():
         run = command_line("run", "--session", str(session.path), "--", "CMD...")
-        note(
-            f"{paint('Warning:', 'yellow')} this looks like a container, where nothing outlives "
-            f"the first process. If that is the agent, start it with:\n  {run}"
+        warn(
+            "this looks like a container, where nothing outlives the first process. If that is "
+            f"the agent, start it with:\n  {run}"
         )
     if as_json:
         say_json({"file": str(session.path), "pid": pid, "after": order.after, "log": str(log)})
@@ -149,7 +149,7 @@ def revive_command(
         note(f"To call it off: kill {pid}")
 
 
-def _tell(text: str) -> None:
+def _notify(text: str) -> None:
     try:
         note(f"{paint('gitstate:', bold=True)} {safe(text, multiline=True)}")
     except OSError:  # The terminal has gone, and the agent still needs us.

@@ -1,4 +1,7 @@
-"""What an AGENT or FILE argument names: an agent of the store, or a session file."""
+"""What an AGENT or FILE argument names: an agent of the store, or a session file.
+
+The sessions package is imported only when needed, so that commands on an agent start quickly.
+"""
 
 import os
 import re
@@ -7,11 +10,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+import gitstate
+from gitstate import Agent, Store
+from gitstate.cli.hints import agent_command, command_line
 from gitstate.cli.options import chosen_dir, open_store
-from gitstate.errors import NotFoundError
+from gitstate.errors import AgentNotFoundError, NotFoundError
 
 if TYPE_CHECKING:
-    from gitstate import Agent, SessionManager, Store
+    from gitstate import SessionManager
 
 _LOOKS_LIKE_ID = re.compile(r"[0-9a-f]{8}[0-9a-f-]*", re.IGNORECASE)
 _LOOKS_LIKE_PATH = re.compile(r"(\.\.?|~)[/\\]")
@@ -21,7 +27,7 @@ last_option = click.option(
 )
 
 
-def open_session_store() -> "Store":
+def open_session_store() -> Store:
     """The store of session files, which is closed when the command ends."""
     from gitstate.sessions.manager import session_store
 
@@ -33,9 +39,7 @@ def open_session_store() -> "Store":
 
 
 def session_at(path: str | Path) -> "SessionManager":
-    from gitstate.sessions import SessionManager
-
-    return SessionManager(path, open_session_store())
+    return gitstate.SessionManager(path, open_session_store())
 
 
 def session_of(name: str) -> "SessionManager | None":
@@ -50,13 +54,26 @@ def session_of(name: str) -> "SessionManager | None":
         return _stored_session(name, store) if os.path.isabs(name) else None
     session = session_at(name)
     is_path = os.path.isabs(name) or _LOOKS_LIKE_PATH.match(name) or os.path.isfile(name)
-    if is_path or session._has_checkpoints():
+    if is_path or _has_checkpoints(session):
         return session
     return _with_id(name) if _LOOKS_LIKE_ID.fullmatch(name) else None
 
 
-def open_agent(name: str) -> "Agent":
+def open_agent(name: str) -> Agent:
     session = session_of(name)
+    return session.agent if session else open_store().agent(name)
+
+
+def open_run(name: str) -> Agent:
+    """`open_agent`, with advice if the argument is a file that has never been saved."""
+    session = session_of(name)
+    if session and session.agent.head is None and os.path.isfile(session.path):
+        file = str(session.path)
+        raise AgentNotFoundError(
+            f"{file} has no checkpoints yet. Bring it in with one for each message, or save it "
+            f"as it is now:\n  {command_line('import', 'my-run', file)}\n"
+            f"  {agent_command('snapshot', file)}"
+        )
     return session.agent if session else open_store().agent(name)
 
 
@@ -80,34 +97,38 @@ def no_sessions() -> str:
 
 
 def open_session(name: str) -> "SessionManager":
-    """For a command that takes only files. The file need not exist."""
+    """The session that a path or an id names. The file need not exist."""
     return session_of(name) or (not os.path.lexists(name) and _with_id(name)) or session_at(name)
 
 
 def open_target(name: str) -> "SessionManager | Agent":
-    """For a command that takes both, and takes an unknown name for a file."""
+    """The session or the agent that the argument names. An unknown name is taken for a file."""
     store = open_store()
     return session_of(name) or (store.agent(name) if name in store else open_session(name))
 
 
-def _stored_session(path: str, store: "Store") -> "SessionManager | None":
-    """For a path that is an agent's name in the project's store."""
-    from gitstate.sessions import SessionManager
+def _has_checkpoints(session: "SessionManager") -> bool:
+    from gitstate.sessions.manager import file_of
+
+    return file_of(session).has_checkpoints()
+
+
+def _stored_session(path: str, store: Store) -> "SessionManager | None":
+    """The session for a path that names an agent in the project's store, if it is a file's."""
+    from gitstate.sessions import SessionManager, versions
 
     session = session_at(path)
-    if session.store.path == store.path or session._has_checkpoints():
+    if session.store.path == store.path or _has_checkpoints(session):
         return session
     head = store.agent(path).head
-    is_file = head and ("sha256" in head.meta or "reset" in head.meta)
-    return SessionManager(path, store) if is_file else None
+    return SessionManager(path, store) if head and versions.is_version(head) else None
 
 
 def _with_id(wanted: str) -> "SessionManager | None":
-    from gitstate.repo.layout import agent_names
     from gitstate.sessions import hosts
 
     path = hosts.with_id(wanted, (session.path for session in hosts.sessions()))
-    if path is None and os.access(store := open_session_store().path, os.R_OK):
-        saved = agent_names(str(store))
+    if path is None and os.access(open_session_store().path, os.R_OK):
+        saved = open_session_store().agents()
         path = hosts.with_id(wanted, (Path(name) for name in saved if os.path.isabs(name)))
     return session_at(path) if path else None

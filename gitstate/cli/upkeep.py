@@ -1,31 +1,29 @@
-"""Keeping an agent small and sound: prune, gc and verify."""
+"""Keeping an agent small and valid: prune, gc and verify."""
 
 import sys
 from dataclasses import asdict
 from datetime import datetime
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gitstate.cli import ANSWER_IS_NO, output
+from gitstate import PruneReport, VerifyReport
+from gitstate._util.times import parse_time
+from gitstate.cli import output
+from gitstate.cli.hints import agent_command
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option, yes_option
-from gitstate.cli.output import human_size, paint, plural, safe, say, say_json
+from gitstate.cli.output import ANSWER_IS_NO, human_size, paint, plural, safe, say, say_json
 from gitstate.cli.targets import open_agent
 from gitstate.errors import InvalidInputError
 
-if TYPE_CHECKING:
-    from gitstate import PruneReport, VerifyReport
-
-_MOST_RANGES_SHOWN = 8
+_MAX_RANGES_SHOWN = 8
 
 
 def _cutoff(
     context: click.Context, parameter: click.Parameter, text: str | None
 ) -> datetime | None:
-    from gitstate._util.times import parse_time
-
     try:
         return None if text is None else parse_time(text)
     except InvalidInputError as error:
@@ -150,7 +148,7 @@ def verify_command(name: str, fix: bool, as_json: bool) -> None:
         sys.exit(ANSWER_IS_NO)
 
 
-def _say_verdict(name: str, report: "VerifyReport", fix: bool) -> None:
+def _say_verdict(name: str, report: VerifyReport, fix: bool) -> None:
     for problem in report.fixed:
         say(f"{paint('Fixed:', 'green')} {safe(problem.message)}")
     for problem in report.problems:
@@ -160,27 +158,27 @@ def _say_verdict(name: str, report: "VerifyReport", fix: bool) -> None:
     if report.damaged:
         say(f"{'Set aside as damaged' if fix else 'Damaged'}: {_counted(report.damaged)}.")
     if not (report.ok or fix):
-        say(f"To mend it: {output.agent_command('verify', name, flags=['--fix'])}")
+        say(f"To mend it: {agent_command('verify', name, flags=['--fix'])}")
 
 
-def _report_json(report: "PruneReport") -> dict[str, Any]:
+def _report_json(report: PruneReport) -> dict[str, Any]:
     return {**asdict(report), "bytes_freed": report.bytes_freed}
 
 
-def _space(report: "PruneReport") -> str:
+def _space(report: PruneReport) -> str:
     before, after = human_size(report.bytes_before), human_size(report.bytes_after)
     return f"Returned {human_size(report.bytes_freed)}: it took {before}, and now takes {after}."
 
 
-def _say_what_holds_space(name: str, report: "PruneReport") -> None:
+def _say_what_holds_space(name: str, report: PruneReport) -> None:
     if report.abandoned:
         size, drop = human_size(report.abandoned_bytes), ["--abandoned"]
         say(f"Abandoned lines hold {plural(len(report.abandoned), 'checkpoint')} in {size}.")
-        say(f"To drop them: {output.agent_command('prune', name, flags=drop)}")
+        say(f"To drop them: {agent_command('prune', name, flags=drop)}")
     if report.held_by:
         refs = safe(", ".join(report.held_by))
         say(f"Git's refs, reflogs or work trees keep dropped checkpoints on the disk: {refs}.")
-        say(f"Delete them with git, and then run: {output.agent_command('gc', name)}")
+        say(f"Delete them with git, and then run: {agent_command('gc', name)}")
 
 
 def _counted(numbers: tuple[int, ...]) -> str:
@@ -189,6 +187,6 @@ def _counted(numbers: tuple[int, ...]) -> str:
     for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
         first, *rest = [number for _, number in pairs]
         ranges.append(f"@{first}-{rest[-1]}" if rest else f"@{first}")
-    if len(ranges) > _MOST_RANGES_SHOWN:
-        ranges[_MOST_RANGES_SHOWN - 1 : -1] = ["..."]
+    if len(ranges) > _MAX_RANGES_SHOWN:
+        ranges[_MAX_RANGES_SHOWN - 1 : -1] = ["..."]
     return f"{plural(len(numbers), 'checkpoint')} ({', '.join(ranges)})"

@@ -12,35 +12,35 @@ from gitstate.encoding import Record
 from gitstate.history.summary import gist_of
 
 LINE_WIDTH = 100
-_LONGEST_LINE, _MOST_TEXT_LINES, _MOST_LINES = 400, 10, 40
+_MAX_LINE_LENGTH, _MAX_TEXT_LINES, _MAX_LINES = 400, 10, 40
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _PRINTABLE_BITS = 2000
 
 
-def inline(value: Any, most: int = LINE_WIDTH) -> str:
-    """One line in JSON's notation, cut at `most` characters without spelling out the rest."""
+def inline(value: Any, max_length: int = LINE_WIDTH) -> str:
+    """The value as one line of JSON-like text. Only the part that fits is formatted."""
     text = ""
-    for token in _tokens(value, most):
+    for token in _tokens(value, max_length):
         text += token
-        if len(text) > most:
+        if len(text) > max_length:
             break
-    return shorten(safe(text), most)
+    return shorten(safe(text), max_length)
 
 
-def glance(value: Any, most: int = LINE_WIDTH) -> str:
-    """`inline`; but of a long message, what it says, since it starts with ids and times."""
-    gist = gist_of(value) if isinstance(value, dict) and not fits(value, most) else None
-    return shorten(f"{{…}} {safe(gist)}", most) if gist else inline(value, most)
+def preview(value: Any, max_length: int = LINE_WIDTH) -> str:
+    """Like `inline`, but a long message shows its text in place of its ids and times."""
+    gist = gist_of(value) if isinstance(value, dict) and not fits(value, max_length) else None
+    return shorten(f"{{…}} {safe(gist)}", max_length) if gist else inline(value, max_length)
 
 
-def fits(value: Any, most: int = LINE_WIDTH) -> bool:
-    return len(inline(value, most + 1)) <= most
+def fits(value: Any, max_length: int = LINE_WIDTH) -> bool:
+    return len(inline(value, max_length + 1)) <= max_length
 
 
 def block(value: Any, *, full: bool) -> Iterator[str]:
     """A value of any size as an indented outline."""
     lines = _outline(value, full)
-    yield from lines if full else islice(lines, _MOST_LINES)
+    yield from lines if full else islice(lines, _MAX_LINES)
     if next(lines, None) is not None:
         yield cut_note("more")
 
@@ -54,7 +54,7 @@ def as_text(value: str | bytes) -> str:
 
 
 def text_line(line: str, *, full: bool) -> str:
-    return safe(line if full else shorten(line, _LONGEST_LINE), multiline=True)
+    return safe(line if full else shorten(line, _MAX_LINE_LENGTH), multiline=True)
 
 
 def _outline(value: Any, full: bool) -> Iterator[str]:
@@ -62,10 +62,10 @@ def _outline(value: Any, full: bool) -> Iterator[str]:
         yield inline(value)
     elif isinstance(value, str | bytes):
         lines = as_text(value).removesuffix("\n").split("\n")
-        for line in lines if full else lines[:_MOST_TEXT_LINES]:
+        for line in lines if full else lines[:_MAX_TEXT_LINES]:
             yield text_line(line, full=full)
-        if not full and len(lines) > _MOST_TEXT_LINES:
-            yield cut_note(plural(len(lines) - _MOST_TEXT_LINES, "more line"))
+        if not full and len(lines) > _MAX_TEXT_LINES:
+            yield cut_note(plural(len(lines) - _MAX_TEXT_LINES, "more line"))
     elif isinstance(value, Record):
         yield f"{safe(value.name)}:"
         yield from (f"  {line}" for line in _outline(value.fields, full))
@@ -83,35 +83,35 @@ def _outline(value: Any, full: bool) -> Iterator[str]:
         if type(value) is not list:
             yield f"({type(value).__name__})"
         for item in value:
-            for place, line in enumerate(_outline(item, full)):
-                yield f"  {line}" if place else f"• {line}"
+            for index, line in enumerate(_outline(item, full)):
+                yield f"  {line}" if index else f"• {line}"
     else:
         yield text_line("".join(_tokens(value, 0)), full=full)
 
 
-def _tokens(value: Any, most: int) -> Iterator[str]:
+def _tokens(value: Any, max_length: int) -> Iterator[str]:
     kind = type(value)
     if kind is str:
-        yield json.dumps(value[: most + 1], ensure_ascii=False)
+        yield json.dumps(value[: max_length + 1], ensure_ascii=False)
     elif kind is bytes:
-        yield repr(value[: most + 1])
+        yield repr(value[: max_length + 1])
     elif kind is int and value.bit_length() > _PRINTABLE_BITS:
         yield hex(value)
     elif kind in (bool, int, float, type(None)):
         yield json.dumps(value)
     elif isinstance(value, Record):
         yield f"{value.name}("
-        yield from _tokens(value.fields, most)
+        yield from _tokens(value.fields, max_length)
         yield ")"
     elif isinstance(value, (Mapping, *_COLLECTIONS)):
         is_mapping = isinstance(value, Mapping)
         yield ("" if kind in (dict, list) else kind.__name__) + ("{" if is_mapping else "[")
-        for place, item in enumerate(value):
-            yield ", " if place else ""
-            yield from _tokens(item, most)
+        for index, item in enumerate(value):
+            yield ", " if index else ""
+            yield from _tokens(item, max_length)
             if isinstance(value, Mapping):
                 yield ": "
-                yield from _tokens(value[item], most)
+                yield from _tokens(value[item], max_length)
         yield "}" if is_mapping else "]"
     elif hasattr(value, "isoformat"):
         yield f"{kind.__name__}({value.isoformat()})"

@@ -17,7 +17,8 @@ from gitstate.cli.output import (
     say_json,
     write_file,
 )
-from gitstate.cli.runs import open_run
+from gitstate.cli.targets import open_run
+from gitstate.viewer import build_page
 
 
 @command("view")
@@ -46,8 +47,6 @@ def view_command(name: str, output: str | None, check_every_step: bool, as_json:
       gitstate view researcher
       gitstate view researcher -o run.html
     """
-    from gitstate.viewer import build_page
-
     if output == "":
         raise click.BadParameter("it is empty. Give the page's file.", param_hint="--output")
     if output == "-" and as_json:

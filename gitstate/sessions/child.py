@@ -27,11 +27,11 @@ class Child:
         except OSError as error:
             raise processes.cannot_start(command, error.strerror) from error
         self._process = psutil.Process(self._pid)
-        self._family = {self._process}
+        self._descendants = {self._process}
         self._code: int | None = None
 
     def poll(self) -> int | None:
-        """The exit code, negative for a signal. Also reaps orphans, as a first process must."""
+        """The exit code, negative for a signal. Also reaps orphans, as process 1 must."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._pid and self._code is None:
@@ -44,16 +44,16 @@ class Child:
                 os.kill(self._pid, number)
 
     def note_descendants(self) -> None:
-        """Once a wrapper script has died, nothing shows that the agent below it was ours."""
-        self._family = set(filter(processes.is_alive, self._family))
+        """Remembers its descendants, which can't be traced once a wrapper script has died."""
+        self._descendants = set(filter(processes.is_alive, self._descendants))
         with suppress(psutil.Error):
-            self._family.update(self._process.children(recursive=True))
+            self._descendants.update(self._process.children(recursive=True))
 
-    def stop(self, patience: float) -> None:
-        """Ends it and its descendants, but for daemons that made a session of their own."""
+    def stop(self, timeout: float) -> None:
+        """Ends it and its descendants, except daemons that started their own process session."""
         self.note_descendants()
-        ours = [p for p in self._family if p == self._process or _is_in_our_session(p)]
-        processes.stop(ours, patience)
+        ours = [p for p in self._descendants if p == self._process or _is_in_our_session(p)]
+        processes.stop(ours, timeout)
         self.poll()
         if self._terminal and signals.is_in_foreground():
             with suppress(termios.error):  # A killed program leaves the terminal as it had it.

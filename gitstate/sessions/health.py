@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from gitstate.agent import Agent
 from gitstate.errors import CorruptedSessionError
 from gitstate.sessions import versions
 
 if TYPE_CHECKING:
-    from gitstate.agent import Agent
     from gitstate.transcripts import Finding
 
 Validator = Callable[[bytes], object]
@@ -21,7 +21,7 @@ _LOST = "lost-content"
 class Verdict(NamedTuple):
     health: Health
     format: str | None
-    """The format that the file has, or had before it was ruined."""
+    """The format that the file has, or had before it was damaged."""
     errors: tuple[Finding, ...] = ()
 
     @property
@@ -29,9 +29,9 @@ class Verdict(NamedTuple):
         return self.health == "broken"
 
     @property
-    def is_by_rules_alone(self) -> bool:
-        """Whether the same bytes get this verdict whatever the file's past."""
-        return bool(self.format) and all(error.code != _LOST for error in self.errors)
+    def depends_on_history(self) -> bool:
+        """Whether the same bytes could get another verdict once more has been saved."""
+        return not self.format or any(error.code == _LOST for error in self.errors)
 
     @property
     def meta(self) -> dict[str, str | None]:
@@ -39,13 +39,20 @@ class Verdict(NamedTuple):
 
     @property
     def cause(self) -> str:
-        more = f", and {len(self.errors) - 1:,} more" if len(self.errors) > 1 else ""
-        return f"{self.errors[0]}{more}" if self.errors else self.health
+        return first_of(self.errors) if self.errors else self.health
+
+
+UNCHECKED = Verdict("unrecognised", None)
+
+
+def first_of(items: Sequence[object]) -> str:
+    """Such as "the first, and 2 more"."""
+    return f"{items[0]}, and {len(items) - 1:,} more" if len(items) > 1 else str(items[0])
 
 
 def judge(agent: Agent, data: bytes | None, validator: Validator | None) -> Verdict:
-    """A file that was a conversation, and is now missing or none at all, is broken."""
-    verdict = Verdict("unrecognised", None) if data is None else judge_alone(data, validator)
+    """`judge_bytes`, except that a file is also broken if it has lost its conversation."""
+    verdict = UNCHECKED if data is None else judge_bytes(data, validator)
     if verdict.health != "unrecognised" or not (former := _former_format(agent)):
         return verdict
     if data is None:
@@ -54,7 +61,8 @@ def judge(agent: Agent, data: bytes | None, validator: Validator | None) -> Verd
     return _broken(former, _LOST, f"the file held a conversation, and is {now}")
 
 
-def judge_alone(data: bytes, validator: Validator | None) -> Verdict:
+def judge_bytes(data: bytes, validator: Validator | None) -> Verdict:
+    """Applies the format's rules, and then the validator."""
     from gitstate.transcripts import check_bytes
 
     report = check_bytes(data)
@@ -81,6 +89,6 @@ def _former_format(agent: Agent) -> str | None:
         if "health" in checkpoint.meta:
             format: str | None = checkpoint.meta.get("format")
             return format
-        if format := judge_alone(versions.read(agent, checkpoint).data, None).format:
+        if format := judge_bytes(versions.read(agent, checkpoint).data, None).format:
             return format
     return None

@@ -10,10 +10,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from gitstate._util import shell
 from gitstate.errors import InvalidInputError
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_SHORTEST_PREFIX = 8
+_MIN_PREFIX_LENGTH = 8
 
 
 class Host(NamedTuple):
@@ -81,25 +82,25 @@ def sessions() -> list[Session]:
         for path in host.home.glob(host.pattern) if os.path.isdir(host.home) else ():
             with suppress(OSError):  # Hosts delete old sessions at any time.
                 status = path.stat()
-                if stat.S_ISREG(status.st_mode) and not _is_side_file(path):
+                if stat.S_ISREG(status.st_mode) and not _is_auxiliary(path):
                     modified = datetime.fromtimestamp(status.st_mtime, UTC)
                     found.append(Session(host, path.absolute(), modified, status.st_size))
     return sorted(found, key=lambda session: (session.modified, session.path), reverse=True)
 
 
 def id_of(path: Path) -> str:
-    """Every host names a session's file after its id."""
+    """The session's id, which every host puts in the file's name."""
     ids: list[str] = _UUID.findall(path.stem)
     return ids[-1] if ids else path.stem
 
 
 def short_ids(paths: Iterable[Path]) -> dict[Path, str]:
-    """The start of each id where that tells it from the others, and otherwise all of it."""
+    """Each session's id, cut to a short prefix if that is unique."""
     ids = {path: id_of(path) for path in paths}
-    starts = Counter(id[:_SHORTEST_PREFIX] for id in ids.values())
+    starts = Counter(id[:_MIN_PREFIX_LENGTH] for id in ids.values())
     return {
-        path: id[:_SHORTEST_PREFIX]
-        if _UUID.fullmatch(id) and starts[id[:_SHORTEST_PREFIX]] == 1
+        path: id[:_MIN_PREFIX_LENGTH]
+        if _UUID.fullmatch(id) and starts[id[:_MIN_PREFIX_LENGTH]] == 1
         else id
         for path, id in ids.items()
     }
@@ -109,7 +110,7 @@ def with_id(wanted: str, paths: Iterable[Path]) -> Path | None:
     """The one path whose session id is, or starts with, `wanted`."""
     ids = {path: id_of(path) for path in paths}
     matches = [path for path, id in ids.items() if id == wanted]
-    if not matches and len(wanted) >= _SHORTEST_PREFIX:
+    if not matches and len(wanted) >= _MIN_PREFIX_LENGTH:
         matches = [path for path, id in ids.items() if id.startswith(wanted.lower())]
     if len(matches) > 1:
         listed = "".join(f"\n  {path}" for path in matches[:10])
@@ -118,11 +119,19 @@ def with_id(wanted: str, paths: Iterable[Path]) -> Path | None:
 
 
 def host_of(path: Path, format: str | None) -> Host | None:
-    """By where the file is, else by its format."""
-    by_place = (host for host in HOSTS if path.is_relative_to(os.path.realpath(host.home)))
-    return next(by_place, None) or next((host for host in HOSTS if host.name == format), None)
+    """The host whose folder holds the file, or else the one that writes its format."""
+    by_folder = (host for host in HOSTS if path.is_relative_to(os.path.realpath(host.home)))
+    return next(by_folder, None) or next((host for host in HOSTS if host.name == format), None)
 
 
-def _is_side_file(path: Path) -> bool:
-    """A subagent's transcript or a trace, which can't be resumed."""
+def resume_command(host: Host, path: Path, project: str | None) -> str:
+    """The shell command that resumes the session, in the `project` folder if one is given."""
+    resume = shell.join(*(word.format(id=id_of(path), path=path) for word in host.resume))
+    if project and shell.IS_WINDOWS:  # Windows PowerShell has no &&.
+        return f"cd -LiteralPath {shell.quote(project)}; if ($?) {{ {resume} }}"
+    return f"cd {shell.quote(project)} && {resume}" if project else resume
+
+
+def _is_auxiliary(path: Path) -> bool:
+    """Whether it is a subagent's transcript or a trace, which can't be resumed."""
     return path.name.startswith("agent-") or path.name.endswith(".trajectory.jsonl")

@@ -1,42 +1,25 @@
-"""One session file and its checkpoints."""
+"""`SessionManager`, the public API for one session file and its checkpoints."""
 
-from __future__ import annotations
-
-import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gitstate._util.files import explaining_failures
-from gitstate.core.checkpoint import Checkpoint, Ref
-from gitstate.errors import (
-    ConflictError,
-    CorruptedSessionError,
-    CorruptedStoreError,
-    InvalidInputError,
-    NotFoundError,
-)
-from gitstate.repo import layout
-from gitstate.sessions import files, health, versions
+from gitstate.agent import Checkpoint, Ref
+from gitstate.errors import CorruptedSessionError, InvalidInputError
+from gitstate.sessions import files, versions
 from gitstate.sessions.files import Content
-from gitstate.sessions.health import Validator, Verdict
+from gitstate.sessions.health import Validator, Verdict, first_of
 from gitstate.sessions.results import SessionRecovery, SessionRepair
+from gitstate.sessions.session_file import SessionFile
 from gitstate.store import Store
-
-if TYPE_CHECKING:
-    from gitstate.transcripts import Finding
-
-_MOST_ATTEMPTS = 20
-_MOST_FINDINGS_LOGGED = 20
-_MOST_VERSIONS_READ = 200
 
 
 def session_store(store: Store | str | os.PathLike[str] | None = None) -> Store:
-    """Session files belong to no project, so by default they go to the user's data folder."""
+    """The store for session files: by default the user's data folder, as they have no project."""
     if isinstance(store, Store):
         return store
     if store is None and not os.environ.get("GITSTATE_DIR"):
@@ -70,23 +53,29 @@ class SessionManager:
             given = os.path.abspath(os.path.expanduser(path))
             self.path = Path(os.path.realpath(os.path.expanduser(path)))
         self.store = session_store(store)
-        self.validator = validator
-        # A history from another machine keeps its name, though that leads through a link here.
+        # A history pulled from another machine keeps its name, even if that path is a link here.
         is_foreign = given != str(self.path) and not os.path.exists(given) and given in self.store
         self.agent = self.store.agent(given if is_foreign else str(self.path))
-        self._logged: Sequence[Finding] = ()
-        self._last_verdict: tuple[bytes, Verdict] | None = None
+        self._file = SessionFile(self.path, self.agent, validator)
+
+    @property
+    def validator(self) -> Validator | None:
+        return self._file.validator
+
+    @validator.setter
+    def validator(self, validator: Validator | None) -> None:
+        self._file.validator = validator
 
     def __repr__(self) -> str:
         return f"SessionManager({str(self.path)!r}, {self.store!r})"
 
     def validate_history(self) -> bool:
         """Whether the file is known to be healthy. A missing or unrecognised one is not."""
-        return self._judge(files.read(self.path)).health == "healthy"
+        return self._file.judge(files.read(self.path)).health == "healthy"
 
     def history_corrupted(self) -> bool:
         """Whether the file is known to be broken, or has lost the conversation that it held."""
-        return self._judge(files.read(self.path)).is_broken
+        return self._file.judge(files.read(self.path)).is_broken
 
     def snapshot(
         self,
@@ -98,19 +87,19 @@ class SessionManager:
     ) -> Checkpoint:
         """Saves the file, whatever its health. If it is unchanged, returns the newest checkpoint.
 
-        Without `check` the health is not judged now, and the cost is a hash and the growth.
+        Without `check` it is quicker: the file is only hashed, and what it has gained is stored.
         `force` saves an unchanged file too, so that the step's name exists.
         """
-        verdict, checkpoint = self._save(step, check=check, force=force, meta=meta)
+        verdict, checkpoint = self._file.save(step, check=check, force=force, meta=meta)
         if checkpoint is None:
-            raise self._missing()
-        self._log_findings(verdict.errors if verdict else (), checkpoint)
+            raise self._file.missing_error()
+        self._file.record_findings(verdict.errors, checkpoint)
         return checkpoint
 
     def checkpoint(self, step: str = "snapshot") -> Checkpoint | None:
         """Saves the file, unless it is broken or missing."""
-        verdict, checkpoint = self._save(step, only_sound=True)
-        self._log_findings(verdict.errors if verdict else (), checkpoint)
+        verdict, checkpoint = self._file.save(step, unless_broken=True)
+        self._file.record_findings(verdict.errors, checkpoint)
         return checkpoint
 
     def read(self, ref: Ref | None = None) -> bytes:
@@ -123,24 +112,18 @@ class SessionManager:
         With `to` it is written there instead, and this file and its history stay as they are.
         """
         checkpoint = self.agent.checkpoint(ref)
-        content = None if versions.is_reset(checkpoint) else versions.read(self.agent, checkpoint)
         other = self if to is None else SessionManager(to, self.store, self.validator)
         if other.agent.name == self.agent.name:
-            present = files.read(self.path)
-            self._write(present, content, "before-restore")
-            if self.agent.head != checkpoint:
-                self.agent.restore(checkpoint)
-            elif content and not present:
-                self._record("restore", "the file was missing", checkpoint)
-        elif content is None:
+            self._file.restore(checkpoint)
+        elif versions.is_reset(checkpoint):
             raise InvalidInputError(
                 f"@{checkpoint.number} is a reset, where there was no file. Choose an earlier one."
             )
         else:
-            present = files.read(other.path)
-            other._write(present, content, "before-restore")
-            copy = other._keep(content, "restore")
-            other._record("restore", f"from @{checkpoint.number} of {self.path}", copy)
+            content, target = versions.read(self.agent, checkpoint), file_of(other)
+            target.write(files.read(other.path), content, "before-restore")
+            copy = target.save_verified(content, "restore")
+            target.record("restore", f"from @{checkpoint.number} of {self.path}", copy)
         return checkpoint
 
     def repair(
@@ -153,21 +136,21 @@ class SessionManager:
     ) -> SessionRepair:
         """Makes the smallest change that leaves the file healthy, saving it before and after.
 
-        Raises `CorruptedSessionError`, and leaves the file be, where no repair is known.
+        Raises `CorruptedSessionError`, and leaves the file unchanged, if no repair is known.
         """
         from gitstate.transcripts import repair_bytes
 
-        damaged = self._require_content()
+        damaged = self._file.require_content()
         repair = repair_bytes(
             damaged.data,
             format=format,
             ready=ready,
             drop_thinking=drop_thinking,
             file_name=self.path.name,
-            earlier=self._earlier_versions(),
+            earlier=self._file.earlier_versions(),
         )
         repaired = Content(repair.data, damaged.mode)
-        if self.validator and (verdict := self._judge(repaired)).is_broken:
+        if self.validator and (verdict := self._file.judge(repaired)).is_broken:
             raise CorruptedSessionError(
                 f"No repair is known for {self.path}: {verdict.cause}. Recover it instead.",
                 verdict.errors,
@@ -175,10 +158,11 @@ class SessionManager:
         result = SessionRepair(repair.data, repair.changes, repair.invalidates_thinking)
         if dry_run or not repair.changes:
             return result
-        saved = self._write(damaged, repaired, "damaged")
-        checkpoint = self._keep(repaired, "repair", Verdict("healthy", repair.report.format))
-        more = f", and {len(repair.changes) - 1:,} more" if len(repair.changes) > 1 else ""
-        self._record("repair", f"{repair.changes[0]}{more}", checkpoint, saved)
+        saved = self._file.write(damaged, repaired, "damaged")
+        checkpoint = self._file.save_verified(
+            repaired, "repair", Verdict("healthy", repair.report.format)
+        )
+        self._file.record("repair", first_of(repair.changes), checkpoint, saved)
         return replace(result, checkpoint=checkpoint, saved=saved)
 
     def recover(
@@ -192,7 +176,7 @@ class SessionManager:
         from gitstate.sessions import recovering
 
         present = files.read(self.path)
-        verdict = self._judge(present)
+        verdict = self._file.judge(present)
         if verdict.health == "healthy":
             return None
         if present and not verdict.is_broken:
@@ -200,58 +184,39 @@ class SessionManager:
                 f"{self.path} is not recognised as a conversation, so no version of it is known "
                 "to be good. Restore one from its log, or give SessionManager a validator."
             )
-        target = recovering.choose(self.agent, present, self.validator, before_error=before_error)
+        target = recovering.choose_target(
+            self.agent, present, self.validator, before_error=before_error
+        )
         if target is None:
-            raise self._no_way_back(present, verdict)
-        recovery = recovering.cost(target, present, self.path.name)
+            raise self._no_good_checkpoint_error(present, verdict)
+        recovery = recovering.count_losses(target, present, self.path.name)
         if dry_run:
             return recovery
-        saved = self._write(present, target.content, "damaged")
+        saved = self._file.write(present, target.content, "damaged")
         if checkpoint := target.checkpoint:
             versions.return_to(self.agent, checkpoint)
         else:
-            checkpoint = self._keep(target.content, "recover")
+            checkpoint = self._file.save_verified(target.content, "recover")
         cause = verdict.cause if present else "the file is missing"
-        self._record("rollback", cause, checkpoint, saved, messages_lost=recovery.messages_lost)
+        self._file.record(
+            "rollback", cause, checkpoint, saved, messages_lost=recovery.messages_lost
+        )
         return replace(recovery, checkpoint=checkpoint, saved=saved)
 
     def reset(self) -> Checkpoint | None:
         """Saves the file and removes it. Returns the checkpoint that has it, if there was a file.
 
-        No later recovery goes back across this.
+        A later recovery never goes back to a checkpoint from before the reset.
         """
-        saved = self._write(files.read(self.path), None, "before-reset")
+        saved = self._file.write(files.read(self.path), None, "before-reset")
         if next(versions.since_reset(self.agent), None):
             cause = f"the file was saved as @{saved.number}" if saved else "the file was missing"
-            self._record("reset", cause, versions.mark_reset(self.agent), saved)
+            self._file.record("reset", cause, versions.mark_reset(self.agent), saved)
         return saved
 
-    def _has_checkpoints(self) -> bool:
-        """False too where the store is out of reach, as for a user with no home."""
-        return os.access(self.store.path, os.X_OK) and self.agent.name in self.store
-
-    def _earlier_versions(self) -> Iterator[bytes]:
-        if self._has_checkpoints():
-            yield from map(self.read, islice(versions.since_reset(self.agent), _MOST_VERSIONS_READ))
-
-    def _require_content(self) -> Content:
-        if content := files.read(self.path):
-            return content
-        raise self._missing()
-
-    def _missing(self) -> NotFoundError:
-        head = self.agent.head
-        if head and versions.is_reset(head):
-            advice = "It was reset. To get it back, restore an earlier checkpoint from its log."
-        elif head:
-            advice = "`gitstate recover` brings back its last good checkpoint."
-        else:
-            advice = "Check the path. `gitstate sessions` lists the sessions that there are."
-        return NotFoundError(f"There is no file {self.path}. {advice}")
-
-    def _no_way_back(self, present: Content | None, verdict: Verdict) -> Exception:
+    def _no_good_checkpoint_error(self, present: Content | None, verdict: Verdict) -> Exception:
         if present is None and not verdict.is_broken and not any(versions.since_reset(self.agent)):
-            return self._missing()
+            return self._file.missing_error()
         was_reset = self.agent.head and any(map(versions.is_reset, self.agent.log()))
         advice = "Try a repair, or a reset" if present else "Restore one from its log and repair it"
         if any(error.code == "provider-refused" for error in verdict.errors):
@@ -262,86 +227,7 @@ class SessionManager:
             verdict.errors,
         )
 
-    def _judge(self, content: Content | None) -> Verdict:
-        data = content.data if content else None
-        if data is None or self.validator:
-            return health.judge(self.agent, data, self.validator)
-        # One mending asks about the same bytes several times, and a hash is cheaper than a check.
-        digest, verdict = hashlib.sha256(data).digest(), self._last_verdict
-        if verdict is None or verdict[0] != digest or not verdict[1].is_by_rules_alone:
-            verdict = self._last_verdict = digest, health.judge(self.agent, data, None)
-        return verdict[1]
 
-    def _log_findings(self, errors: Sequence[Finding], checkpoint: Checkpoint | None) -> None:
-        """Only those that are news, for a caller that asks in a loop."""
-        for error in errors[:_MOST_FINDINGS_LOGGED]:
-            if error not in self._logged:
-                self._record("finding", str(error), checkpoint, code=error.code)
-        self._logged = errors[:_MOST_FINDINGS_LOGGED]
-
-    def _save(
-        self,
-        step: str,
-        *,
-        check: bool = True,
-        only_sound: bool = False,
-        force: bool = False,
-        meta: Mapping[str, Any] | None = None,
-    ) -> tuple[Verdict | None, Checkpoint | None]:
-        for _ in range(_MOST_ATTEMPTS):
-            # In this order, a slower process can't save an older version on top of a newer one.
-            head, content = self.agent.head, files.read(self.path)
-            verdict = self._judge(content) if check else None
-            if content is None or (only_sound and verdict and verdict.is_broken):
-                return verdict, None
-            details = {**(meta or {}), **(verdict.meta if verdict else {})}
-            with suppress(ConflictError):
-                return verdict, versions.save(self.agent, head, content, step, details, force=force)
-        raise ConflictError(f"Other processes kept saving {self.path} first. Try again.")
-
-    def _keep(self, content: Content, step: str, verdict: Verdict | None = None) -> Checkpoint:
-        """Saves what may be the only copy, so it is read back before it counts as saved."""
-        verdict = verdict or self._judge(content)
-        for attempt in range(_MOST_ATTEMPTS):
-            with suppress(ConflictError, CorruptedStoreError):
-                head = self.agent.head
-                saved = versions.save(
-                    self.agent, head, content, step, verdict.meta, whole=attempt > 0
-                )
-                if self.read(saved) == content.data:
-                    self._log_findings(verdict.errors, saved)
-                    return saved
-        raise CorruptedStoreError(
-            f"{self.path} could not be read back from the store. Run `gitstate verify` on it."
-        )
-
-    def _write(self, old: Content | None, new: Content | None, step: str) -> Checkpoint | None:
-        """Saves `old` under `step`, then makes the file hold `new`. None is no file."""
-
-        def rescue(late: Content) -> None:
-            self._keep(late, "late-write")
-
-        saved = self._keep(old, step) if old else None
-        if new and not (old and old.data == new.data):
-            files.replace(self.path, old, new, rescue)
-        elif old and not new:
-            files.remove(self.path, old, rescue)
-        return saved
-
-    def _make_store(self) -> None:
-        with suppress(OSError):  # Whatever then writes there says what is wrong.
-            layout.make_store(str(self.store.path))
-
-    def _record(
-        self,
-        kind: str,
-        cause: str,
-        checkpoint: Checkpoint | None = None,
-        saved: Checkpoint | None = None,
-        **details: Any,
-    ) -> None:
-        self._make_store()
-        if saved:
-            details["saved"] = saved.number
-        number = checkpoint.number if checkpoint else None
-        self.store.record_event(kind, cause, self.agent.name, number, **details)
+def file_of(session: SessionManager) -> SessionFile:
+    """The lower-level object that the session works through. It is for gitstate's own use."""
+    return session._file

@@ -1,4 +1,4 @@
-"""Other processes. A `psutil.Process` is never mistaken for a later one with the same id."""
+"""Finding and stopping processes. A `psutil.Process` is safe against the reuse of an id."""
 
 import shutil
 import signal
@@ -12,11 +12,11 @@ import psutil
 from gitstate.errors import InvalidInputError
 
 _POLL_SECONDS = 0.02
-_SECONDS_TO_DIE = 5
+_KILL_WAIT_SECONDS = 5
 
 
 def writer_of(path: Path) -> str | None:
-    """A process that has the file open for writing. Only Linux tells."""
+    """A process that has the file open for writing. It is looked for only on Linux."""
     if not psutil.LINUX:
         return None
     for process in psutil.process_iter():
@@ -34,11 +34,11 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def stop(processes: Collection[psutil.Process], patience: float) -> None:
-    """Asks them to end, and kills those that have not after `patience` seconds."""
+def stop(processes: Collection[psutil.Process], timeout: float) -> None:
+    """Asks them to end, and kills those that have not after `timeout` seconds."""
     for end, seconds in (
-        (psutil.Process.terminate, patience),
-        (psutil.Process.kill, _SECONDS_TO_DIE),
+        (psutil.Process.terminate, timeout),
+        (psutil.Process.kill, _KILL_WAIT_SECONDS),
     ):
         for process in filter(is_alive, processes):
             with suppress(psutil.Error):
@@ -65,3 +65,8 @@ def describe_exit(code: int) -> str:
         return f"exited with status {code}"
     names = {int(known): known.name for known in signal.Signals}
     return f"was killed by {names.get(-code, f'signal {-code}')}"
+
+
+def shell_status(code: int) -> int:
+    """An exit code as a shell reports it: 128 plus the number, for a signal."""
+    return code if code >= 0 else 128 - code

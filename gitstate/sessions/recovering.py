@@ -4,24 +4,23 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
-from gitstate.agent import Agent
-from gitstate.core.checkpoint import Checkpoint
+from gitstate.agent import Agent, Checkpoint
 from gitstate.errors import CorruptedSessionError
 from gitstate.sessions import versions
 from gitstate.sessions.files import Content
-from gitstate.sessions.health import Validator, judge, judge_alone
+from gitstate.sessions.health import Validator, judge, judge_bytes
 from gitstate.sessions.results import SessionRecovery
 from gitstate.transcripts import check_bytes, repair_bytes
 from gitstate.transcripts.comparing import count_messages_only_in
 
-# Each costs a whole check. A fault that lies further back is left to the checkpoints.
-_MOST_CUTS_TRIED = 32
+# Each cut costs a full check. For a fault further back than this, a checkpoint is used.
+_MAX_CUTS_TRIED = 32
 
 
 class Target(NamedTuple):
     content: Content
     checkpoint: Checkpoint | None
-    """None for the start of the present file."""
+    """None if the content is the present file, cut short."""
 
 
 class _Request(NamedTuple):
@@ -31,9 +30,10 @@ class _Request(NamedTuple):
     message_count: int
 
 
-def choose(
+def choose_target(
     agent: Agent, present: Content | None, validator: Validator | None, *, before_error: bool
 ) -> Target | None:
+    """The newest good checkpoint, or the file up to a refused request if that keeps more."""
     refused = _refused_request(present.data) if present and before_error else None
     good = _newest_good(agent, present, validator, refused)
     cut = _cut_before(refused, validator) if refused else None
@@ -42,7 +42,8 @@ def choose(
     return good
 
 
-def cost(target: Target, present: Content | None, file_name: str) -> SessionRecovery:
+def count_losses(target: Target, present: Content | None, file_name: str) -> SessionRecovery:
+    """Counts the messages that going back loses, and those of them that a repair would keep."""
     kept, lost = 0, 0
     if present and present.data.strip():
         if not check_bytes(present.data).recognised:
@@ -59,11 +60,11 @@ def cost(target: Target, present: Content | None, file_name: str) -> SessionReco
 def _newest_good(
     agent: Agent, present: Content | None, validator: Validator | None, refused: _Request | None
 ) -> Target | None:
-    # Each is judged anew: many were saved unchecked, and rules and validators change.
+    # Each is checked again: many were saved unchecked, and rules and validators change.
     takes_unrecognised = present is None and not judge(agent, None, validator).is_broken
     for checkpoint in versions.since_reset(agent):
         content = versions.read(agent, checkpoint)
-        health = judge_alone(content.data, validator).health
+        health = judge_bytes(content.data, validator).health
         is_good = health == "healthy" or (health == "unrecognised" and takes_unrecognised)
         if is_good and (not refused or count_messages_only_in(refused.data, content.data)):
             return Target(content, checkpoint)
@@ -79,13 +80,13 @@ def _refused_request(data: bytes) -> _Request | None:
 
 
 def _cut_before(refused: _Request, validator: Validator | None) -> bytes | None:
-    """The longest healthy start of the file that stops short of the request."""
+    """The longest healthy prefix of the file that ends before the refused request."""
     ends = list(accumulate(len(line) + 1 for line in refused.data.split(b"\n")[:-2]))
-    for end in reversed(ends[-_MOST_CUTS_TRIED:]):
+    for end in reversed(ends[-_MAX_CUTS_TRIED:]):
         start = refused.data[:end]
         report = check_bytes(start)
-        is_whole = report.ok and not report.pending
+        is_complete = report.ok and not report.pending
         is_shorter = 0 < report.message_count < refused.message_count
-        if is_whole and is_shorter and not judge_alone(start, validator).is_broken:
+        if is_complete and is_shorter and not judge_bytes(start, validator).is_broken:
             return start
     return None

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from gitstate.agent import Checkpoint
+
 if TYPE_CHECKING:
-    from gitstate.core.checkpoint import Checkpoint
     from gitstate.transcripts import RepairChange
 
 

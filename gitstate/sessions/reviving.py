@@ -14,8 +14,8 @@ import psutil
 
 from gitstate._util.files import explaining_failures
 from gitstate.errors import GitStateError, InvalidInputError, NotFoundError
-from gitstate.sessions import files, mending, processes, signals
-from gitstate.sessions.manager import SessionManager
+from gitstate.sessions import files, processes, remedies, signals, versions
+from gitstate.sessions.manager import SessionManager, file_of
 
 _CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv")
 _CONTAINER_VARIABLES = ("container", "KUBERNETES_SERVICE_HOST")
@@ -23,6 +23,8 @@ _CONTAINER_VARIABLES = ("container", "KUBERNETES_SERVICE_HOST")
 
 @dataclass(frozen=True)
 class Order:
+    """What the detached process is to do."""
+
     session: str
     store: str
     command: list[str]
@@ -32,23 +34,23 @@ class Order:
     stop: int | None
     stop_timeout: float
     stop_started: float | None = None
-    """When the process `stop` began, which tells it from a later one with its id."""
+    """When the process `stop` began, to tell it from a later one with the same id."""
 
 
 def schedule(session: SessionManager, order: Order, log: Path | None) -> tuple[int, Path]:
-    """Returns the detached process's id and its log. What can be refused is refused here."""
+    """Checks the order and starts the detached process. Returns its id and its log."""
     processes.require_program(order.command)
     if order.stop is not None:
-        order = replace(order, stop_started=_started(order.stop))
+        order = replace(order, stop_started=_start_time(order.stop))
     if files.read(session.path):
         session.snapshot(check=False)
-    session._make_store()
+    versions.make_store(session.agent)
     with explaining_failures("start the process that revives the agent"):
         if log is None:
             log = session.store.path / "logs" / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
             log.parent.mkdir(0o700, exist_ok=True)
         with open(log, "ab", opener=lambda name, flags: os.open(name, flags, files.PRIVATE)) as out:
-            # The order is not among its arguments, where `pkill -f agent.py` would find it.
+            # The order goes through a pipe. As an argument, `pkill -f agent.py` would match it.
             reviver = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 stdin=subprocess.PIPE,
@@ -60,7 +62,7 @@ def schedule(session: SessionManager, order: Order, log: Path | None) -> tuple[i
         with reviver.stdin as pipe:
             pipe.write(json.dumps(asdict(order)).encode())
     cause = f"process {reviver.pid} starts the agent in {order.after:g} s"
-    session._record("revive", cause, session.agent.head, log=str(log), stop=order.stop)
+    file_of(session).record("revive", cause, session.agent.head, log=str(log), stop=order.stop)
     return reviver.pid, log
 
 
@@ -72,7 +74,7 @@ def is_in_container() -> bool:
     )
 
 
-def find_again(pid: int, started: float | None) -> psutil.Process | None:
+def _find_process(pid: int, started: float | None) -> psutil.Process | None:
     try:
         process = psutil.Process(pid)
         return process if process.create_time() == started else None
@@ -80,7 +82,7 @@ def find_again(pid: int, started: float | None) -> psutil.Process | None:
         return None
 
 
-def _started(pid: int) -> float:
+def _start_time(pid: int) -> float:
     try:
         process = psutil.Process(pid)
         process.send_signal(0)
@@ -95,45 +97,45 @@ def _started(pid: int) -> float:
         ) from None
 
 
-def _carry_out(order: Order) -> None:
+def _execute(order: Order) -> None:
     # Found before the wait: a start time is comparable only until the clock is next set.
-    agent = None if order.stop is None else find_again(order.stop, order.stop_started)
+    agent = None if order.stop is None else _find_process(order.stop, order.stop_started)
     session = SessionManager(order.session, order.store)
     time.sleep(order.after)
     try:
         if agent and processes.is_alive(agent):
-            _tell(f"stopping process {agent.pid}")
+            _notify(f"stopping process {agent.pid}")
             processes.stop([agent], order.stop_timeout)
             if processes.is_alive(agent):
                 raise GitStateError(f"Process {agent.pid} would not end, so no other was started.")
         if order.reset:
-            mending.reset(session, _tell)
+            remedies.reset(session, _notify)
         else:
-            mending.mend(session, order.remedy, _tell)
+            remedies.make_usable(session, order.remedy, _notify)
         session.store.close()
-        mending.record_restart(session, f"revived after {order.after:g} s", order.command)
+        remedies.record_restart(session, f"revived after {order.after:g} s", order.command)
         try:
             code = subprocess.call(order.command, stdin=subprocess.DEVNULL, start_new_session=True)
         except OSError as error:
             raise processes.cannot_start(order.command, error.strerror) from error
     except GitStateError as error:
-        mending.report_failure(session, error, _tell)
+        remedies.report_failure(session, error, _notify)
     else:
-        _tell(ending := f"the revived agent {processes.describe_exit(code)}")
-        session._record("exit", ending, status=code if code >= 0 else 128 - code)
+        _notify(ending := f"the revived agent {processes.describe_exit(code)}")
+        file_of(session).record("exit", ending, status=processes.shell_status(code))
 
 
-def _tell(text: str) -> None:
+def _notify(text: str) -> None:
     print(f"gitstate: {text}", file=sys.stderr, flush=True)
 
 
-def _forget_callers_signals() -> None:
-    """What the old agent ignored or blocked would pass to us, and on to the new one."""
+def _reset_signals() -> None:
+    """Otherwise the new agent would inherit the signals that the old one ignored or blocked."""
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in (*signals.ENDING, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
 
 
 if __name__ == "__main__":
-    _forget_callers_signals()
-    _carry_out(Order(**json.load(sys.stdin)))
+    _reset_signals()
+    _execute(Order(**json.load(sys.stdin)))

@@ -1,4 +1,4 @@
-"""Taking signals in turn, so that none lands in the middle of a write to a session."""
+"""Blocks signals and polls for them, so that none interrupts a write to a session."""
 
 import os
 import signal
@@ -43,22 +43,22 @@ class Inbox:
 
 
 @contextmanager
-def held() -> Iterator[Inbox]:
-    """Blocked signals also reach a container's first process, which others without a handler don't.
+def blocked() -> Iterator[Inbox]:
+    """Queues signals in an inbox, except those that were already ignored, as under `nohup`.
 
-    Those that were ignored from the start, as under `nohup`, stay ignored.
+    This also works for a container's first process, which gets no signal that it doesn't handle.
     """
     numbers = {int(n) for n in _PASSED_ON if signal.getsignal(n) != signal.SIG_IGN}
     numbers.add(signal.SIGCHLD)
     on_child = signal.signal(signal.SIGCHLD, lambda number, frame: None)
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     inbox = Inbox(numbers)
     try:
         yield inbox
     finally:
         while inbox.take(0):
             pass  # A late one must not replace the agent's exit status with ours.
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
         signal.signal(signal.SIGCHLD, on_child)
 
 

@@ -1,4 +1,4 @@
-"""Running an agent, and mending its session and starting it again when it fails."""
+"""Running an agent, and repairing its session and restarting it when it fails."""
 
 import signal
 import time
@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gitstate.errors import GitStateError
-from gitstate.sessions import mending, processes, signals
+from gitstate.sessions import processes, remedies, signals
 from gitstate.sessions.child import Child
-from gitstate.sessions.manager import SessionManager
+from gitstate.sessions.manager import SessionManager, file_of
 from gitstate.sessions.watching import Watch
 
-_LONGEST_BACKOFF = 30.0
+_MAX_BACKOFF_SECONDS = 30.0
 _STEADY_SECONDS = 60.0
 """An agent that has run this long starts a new count of restarts."""
-_SECONDS_TO_OBEY = 30.0
-"""Many agents outlive Ctrl-C or a hang-up. One that ends later than this has crashed."""
+_SIGNAL_GRACE_SECONDS = 30.0
+"""An exit this soon after Ctrl-C or a hang-up is taken as intended, and a later one as a crash."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Policy:
     stop_timeout: float
 
 
-class _Ending(NamedTuple):
+class _Exit(NamedTuple):
     status: int | None
     """As a shell gives it. None where we stopped the agent."""
     failure: str | None = None
@@ -39,29 +39,33 @@ class Supervisor:
     """Takes over the process: its signals, and the reaping of all its children."""
 
     def __init__(
-        self, session: SessionManager, command: Sequence[str], policy: Policy, tell: mending.Tell
+        self,
+        session: SessionManager,
+        command: Sequence[str],
+        policy: Policy,
+        notify: remedies.Notify,
     ) -> None:
-        self._session, self._command, self._policy, self._tell = session, command, policy, tell
+        self._session, self._command, self._policy, self._notify = session, command, policy, notify
 
     def run(self) -> int:
         """Returns the agent's last exit status."""
         processes.require_program(self._command)
-        with signals.held() as inbox:
+        with signals.blocked() as inbox:
             try:
                 return self._run(inbox)
             except GitStateError as error:
-                self._session._record("failure", str(error))
+                file_of(self._session).record("failure", str(error))
                 raise
 
     def _run(self, inbox: signals.Inbox) -> int:
         policy, restarts, delay = self._policy, 0, 0.0
         failure: str | None = None
-        mending.mend(self._session, policy.remedy, self._tell)
+        remedies.make_usable(self._session, policy.remedy, self._notify)
         while True:
             if number := _pause(inbox, delay):
                 return 128 + number
             if failure:
-                mending.record_restart(self._session, failure, self._command)
+                remedies.record_restart(self._session, failure, self._command)
             started = time.monotonic()
             status, failure = self._watch(inbox)
             if failure is None:
@@ -69,54 +73,54 @@ class Supervisor:
                 return status or 0
             if time.monotonic() - started >= _STEADY_SECONDS:
                 restarts = 0
-            self._tell(failure)
-            mending.mend(self._session, policy.remedy, self._tell)
+            self._notify(failure)
+            remedies.make_usable(self._session, policy.remedy, self._notify)
             if restarts >= policy.max_restarts:
                 return self._give_up(status, failure)
-            longest = max(_LONGEST_BACKOFF, policy.backoff)
-            delay = min(2 * delay, longest) if restarts else policy.backoff
+            max_delay = max(_MAX_BACKOFF_SECONDS, policy.backoff)
+            delay = min(2 * delay, max_delay) if restarts else policy.backoff
             restarts += 1
-            self._tell(f"restart {restarts} of {policy.max_restarts} in {delay:g} s")
+            self._notify(f"restart {restarts} of {policy.max_restarts} in {delay:g} s")
 
-    def _watch(self, inbox: signals.Inbox) -> _Ending:
+    def _watch(self, inbox: signals.Inbox) -> _Exit:
         policy = self._policy
-        watch = Watch(self._session, policy.grace, self._tell)
+        watch = Watch(self._session, policy.grace, self._notify)
         child = Child(self._command)
-        told_to_end_until, next_look = 0.0, 0.0
+        stop_expected_until, next_poll = 0.0, 0.0
         while True:
             code = child.poll()
-            wait = max(next_look - time.monotonic(), 0) if code is None else 0
+            wait = max(next_poll - time.monotonic(), 0) if code is None else 0
             if received := inbox.take(wait):
                 if received.number != signal.SIGCHLD and not received.from_terminal:
                     child.note_descendants()
                     child.send(received.number)
                 if received.number in signals.ENDING:
-                    patience = (
-                        float("inf") if received.number == signal.SIGTERM else _SECONDS_TO_OBEY
+                    timeout = (
+                        float("inf") if received.number == signal.SIGTERM else _SIGNAL_GRACE_SECONDS
                     )
-                    told_to_end_until = max(told_to_end_until, time.monotonic() + patience)
+                    stop_expected_until = max(stop_expected_until, time.monotonic() + timeout)
                 continue
-            was_told_to_end = time.monotonic() < told_to_end_until
+            is_stop_expected = time.monotonic() < stop_expected_until
             if code is not None:
-                status = code if code >= 0 else 128 - code
-                if status or was_told_to_end:
+                status = processes.shell_status(code)
+                if status or is_stop_expected:
                     child.stop(policy.stop_timeout)
-                if was_told_to_end or status in (0, 128 + signal.SIGINT):
-                    return _Ending(status)
-                return _Ending(status, f"the agent {processes.describe_exit(code)}")
+                if is_stop_expected or status in (0, 128 + signal.SIGINT):
+                    return _Exit(status)
+                return _Exit(status, f"the agent {processes.describe_exit(code)}")
             child.note_descendants()
-            if (damage := watch.lasting_damage()) and not was_told_to_end:
+            if (damage := watch.lasting_damage()) and not is_stop_expected:
                 child.stop(policy.stop_timeout)
-                return _Ending(None, f"stopped the agent, as its session is broken: {damage.cause}")
-            next_look = time.monotonic() + policy.interval
+                return _Exit(None, f"stopped the agent, as its session is broken: {damage.cause}")
+            next_poll = time.monotonic() + policy.interval
 
     def _save_at_the_end(self) -> None:
         try:
             if self._session.path.exists() and not self._session.checkpoint():
                 self._session.snapshot("damaged")
-                self._tell("the session is broken; the next run mends it")
+                self._notify("the session is broken; the next run mends it")
         except GitStateError as error:
-            mending.report_failure(self._session, error, self._tell)
+            remedies.report_failure(self._session, error, self._notify)
 
     def _give_up(self, status: int | None, failure: str) -> int:
         error = GitStateError(
@@ -125,7 +129,7 @@ class Supervisor:
         )
         if status is None:
             raise error
-        mending.report_failure(self._session, error, self._tell)
+        remedies.report_failure(self._session, error, self._notify)
         return status
 
 

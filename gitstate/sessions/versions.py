@@ -2,11 +2,12 @@
 
 The memory is `{"content": ...}`. The meta holds the content's length and hash, which tell a new
 process whether a file has only grown. The ids of the stored chunks confirm it, since a purge
-rewrites content under its meta.
+changes the content and leaves the meta. For speed, this module uses the core directly.
 """
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
@@ -18,6 +19,7 @@ from gitstate.core.parts import parts_of
 from gitstate.encoding import raw_text
 from gitstate.encoding.chunking import chunks_of
 from gitstate.errors import InvalidInputError, NotFoundError
+from gitstate.repo import layout
 from gitstate.repo.gitobjects import BLOB, object_id
 from gitstate.repo.repository import ReadView, Repository
 from gitstate.sessions.files import PRIVATE, Content
@@ -31,11 +33,14 @@ def save(
     meta: Mapping[str, Any],
     *,
     force: bool = False,
-    whole: bool = False,
+    trust_head: bool = True,
 ) -> Checkpoint:
-    """Returns `head` if that holds the content. `whole` takes nothing in `head` on trust."""
+    """Saves what the file has gained since `head`, or returns `head` if it is unchanged.
+
+    Without `trust_head` all of the content is stored again.
+    """
     data = content.data
-    known = head.meta if head and not whole else {}
+    known = head.meta if head and trust_head else {}
     length = known["bytes"] if type(known.get("bytes")) is int else 0
     digest = hashlib.sha256(memoryview(data)[:length])
     has_prefix = digest.hexdigest() == known.get("sha256")
@@ -58,6 +63,16 @@ def return_to(agent: Agent, checkpoint: Checkpoint) -> None:
     """A restore that logs no event, for a caller that logs its own."""
     with handle_of(agent).writing("recover") as (repository, view):
         restoring.move_main(repository, view, find(repository, view, checkpoint))
+
+
+def make_store(agent: Agent) -> None:
+    with suppress(OSError):  # The write that follows reports what is wrong.
+        layout.make_store(str(agent.store.path))
+
+
+def is_version(checkpoint: Checkpoint) -> bool:
+    """Whether this module saved it."""
+    return "sha256" in checkpoint.meta or "reset" in checkpoint.meta
 
 
 def mark_reset(agent: Agent) -> Checkpoint:

@@ -263,12 +263,12 @@ def test_revive_stops_only_the_process_given_and_can_reset(session, start):
 def test_revive_spares_a_later_process_with_the_same_id(session, start):
     import psutil
 
-    from gitstate.sessions.reviving import Order, _carry_out
+    from gitstate.sessions.reviving import Order, _execute
 
     later = start("sleep", "600")
     earlier = psutil.Process(later.pid).create_time() - 0.01
     where = str(session.path), str(session.store.path)
-    _carry_out(Order(*where, ["touch", "back"], 0, "repair", False, later.pid, 0, earlier))
+    _execute(Order(*where, ["touch", "back"], 0, "repair", False, later.pid, 0, earlier))
     assert Path("back").exists()
     assert later.poll() is None
 

@@ -1,6 +1,4 @@
-"""A user's command as the judge of a bisect."""
-
-from __future__ import annotations
+"""`bisect --run`: a user's shell command as the predicate."""
 
 import os
 import signal
@@ -9,15 +7,12 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from gitstate import State
 from gitstate.cli.output import json_text, note
 from gitstate.core.checkpoint import state_fields
 from gitstate.errors import BisectError
 from gitstate.history.bisect import SKIP, Predicate
-
-if TYPE_CHECKING:
-    from gitstate import State
 
 _SKIP_STATUS = 125
 _STANDARD_ERROR = 2
@@ -28,7 +23,7 @@ def good_if_succeeds(command: str, timeout: float | None) -> Predicate:
     """Reads the exit status as `git bisect run` does. A probe that times out is skipped."""
 
     def judge(state: State) -> object:
-        # A folder for each probe: private, and not spoiled by what the last probe did to its file.
+        # Each probe gets a new private folder, in case the last one changed its file.
         with tempfile.TemporaryDirectory(prefix="gitstate-") as folder:
             file = Path(folder, "state.json")
             file.write_bytes(json_text(state_fields(state)).encode() + b"\n")

@@ -1,0 +1,102 @@
+"""Choosing between repair, recovery and reset, and applying the choice unattended."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from gitstate.errors import CorruptedSessionError, GitStateError
+from gitstate.sessions import versions
+from gitstate.sessions.manager import SessionManager, file_of
+from gitstate.transcripts import Finding, HistoryReport
+from gitstate.transcripts.comparing import count_messages_only_in
+
+Notify = Callable[[str], None]
+
+
+def make_usable(session: SessionManager, remedy: str, notify: Notify) -> None:
+    """Saves a healthy file, and applies the remedy to a broken one. Raises if it stays broken.
+
+    The remedy is `recover`, `reset`, or `repair`, which falls back on a recovery.
+    """
+    if not session.history_corrupted():
+        try:
+            session.checkpoint()
+        except GitStateError as error:  # The agent can work without a snapshot.
+            report_failure(session, error, notify)
+    elif remedy == "reset":
+        reset(session, notify)
+    elif remedy != "repair" or not _repair(session, notify):
+        _recover(session, notify)
+
+
+def recommend(session: SessionManager, report: HistoryReport) -> tuple[str, ...]:
+    """The command, and its flags, that best fixes a file which failed its check. May be empty."""
+    file = file_of(session)
+    if report.recognised and file.has_checkpoints():
+        file.record_findings(report.errors, None)
+        if _recovery_keeps_more(session):
+            return ("recover",)
+    return instead_of_repair(session, report.errors) or (("repair",) if report.recognised else ())
+
+
+def instead_of_repair(session: SessionManager, errors: Sequence[Finding]) -> tuple[str, ...]:
+    """`recommend`, for the errors that no repair can fix."""
+    codes = {error.code for error in errors}
+    if "provider-refused" in codes:
+        return ("recover", "--before-error")
+    if "unrecognised" in codes and file_of(session).has_checkpoints():
+        return ("recover",) if session.history_corrupted() else ()
+    return ()
+
+
+def _recovery_keeps_more(session: SessionManager) -> bool:
+    """Whether a checkpoint has messages that a repair would lack, as when a file is cut short."""
+    with suppress(GitStateError):
+        history = versions.since_reset(session.agent)
+        good = next((found for found in history if found.meta.get("health") == "healthy"), None)
+        if good and file_of(session).require_content().data.startswith(session.read(good)):
+            return False  # The usual case, and much quicker to notify: the file has only grown.
+        recovery = session.recover(before_error=True, dry_run=True)
+        if recovery and recovery.checkpoint and not recovery.repair_would_keep:
+            repaired = session.repair(dry_run=True).data
+            return count_messages_only_in(session.read(recovery.checkpoint), repaired) > 0
+    return False
+
+
+def reset(session: SessionManager, notify: Notify) -> None:
+    saved = session.reset()
+    notify(
+        f"reset the session, which is saved as @{saved.number}" if saved else "reset the session"
+    )
+
+
+def report_failure(session: SessionManager, error: Exception, notify: Notify) -> None:
+    file_of(session).record("failure", str(error))
+    notify(str(error))
+
+
+def record_restart(session: SessionManager, cause: str, command: Sequence[str]) -> None:
+    head = None
+    with suppress(GitStateError):
+        head = session.agent.head
+    # Arguments may hold keys, which have no place in a log.
+    file_of(session).record("restart", cause, head, program=command[0])
+
+
+def _repair(session: SessionManager, notify: Notify) -> bool:
+    if not session.path.exists() or _recovery_keeps_more(session):
+        return False
+    try:
+        repair = session.repair()
+    except CorruptedSessionError:
+        return False
+    if repair.saved:
+        notify(f"repaired the session; the damaged file is saved as @{repair.saved.number}")
+    return True
+
+
+def _recover(session: SessionManager, notify: Notify) -> None:
+    # If the refused request stayed, the restarted agent would only be refused again.
+    recovery = session.recover(before_error=True)
+    if recovery and recovery.checkpoint:
+        saved = f"; the damaged file is saved as @{recovery.saved.number}" if recovery.saved else ""
+        notify(f"rolled the session back to @{recovery.checkpoint.number}{saved}")

@@ -1,0 +1,150 @@
+"""The steps that session operations are made of: check the file, save it, rewrite it, log it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gitstate.agent import Agent, Checkpoint
+from gitstate.errors import ConflictError, CorruptedStoreError, NotFoundError
+from gitstate.sessions import files, health, versions
+from gitstate.sessions.files import Content
+from gitstate.sessions.health import UNCHECKED, Validator, Verdict
+
+if TYPE_CHECKING:
+    from gitstate.transcripts import Finding
+
+_MAX_ATTEMPTS = 20
+_MAX_FINDINGS_RECORDED = 20
+_MAX_VERSIONS_READ = 200
+
+
+class SessionFile:
+    """A file that another program writes, and the agent that holds its versions."""
+
+    def __init__(self, path: Path, agent: Agent, validator: Validator | None) -> None:
+        self.path, self.agent, self.validator = path, agent, validator
+        self._recorded: Sequence[Finding] = ()
+        self._last_verdict: tuple[bytes, Verdict] | None = None
+
+    def has_checkpoints(self) -> bool:
+        """Also False if the store can't be entered, as for a user with no home folder."""
+        return os.access(self.agent.store.path, os.X_OK) and self.agent.name in self.agent.store
+
+    def earlier_versions(self) -> Iterator[bytes]:
+        """The saved versions since the last reset, newest first."""
+        if self.has_checkpoints():
+            for checkpoint in islice(versions.since_reset(self.agent), _MAX_VERSIONS_READ):
+                yield versions.read(self.agent, checkpoint).data
+
+    def require_content(self) -> Content:
+        if content := files.read(self.path):
+            return content
+        raise self.missing_error()
+
+    def missing_error(self) -> NotFoundError:
+        head = self.agent.head
+        if head and versions.is_reset(head):
+            advice = "It was reset. To get it back, restore an earlier checkpoint from its log."
+        elif head:
+            advice = "`gitstate recover` brings back its last good checkpoint."
+        else:
+            advice = "Check the path. `gitstate sessions` lists the sessions that there are."
+        return NotFoundError(f"There is no file {self.path}. {advice}")
+
+    def judge(self, content: Content | None) -> Verdict:
+        """The file's health if it held `content`. None means a missing file."""
+        data = content.data if content else None
+        if data is None or self.validator:
+            return health.judge(self.agent, data, self.validator)
+        # One repair asks about the same bytes several times, and a hash is cheaper than a check.
+        digest, last = hashlib.sha256(data).digest(), self._last_verdict
+        if last is None or last[0] != digest or last[1].depends_on_history:
+            last = self._last_verdict = digest, health.judge(self.agent, data, None)
+        return last[1]
+
+    def save(
+        self,
+        step: str,
+        *,
+        check: bool = True,
+        unless_broken: bool = False,
+        force: bool = False,
+        meta: Mapping[str, Any] | None = None,
+    ) -> tuple[Verdict, Checkpoint | None]:
+        """Saves the file as it is now. There is no checkpoint if it is missing or was refused."""
+        for _ in range(_MAX_ATTEMPTS):
+            # The head is read first, so a slow process can't save an old version over a newer one.
+            head, content = self.agent.head, files.read(self.path)
+            verdict = self.judge(content) if check else UNCHECKED
+            if content is None or (unless_broken and verdict.is_broken):
+                return verdict, None
+            details = {**(meta or {}), **(verdict.meta if check else {})}
+            with suppress(ConflictError):
+                return verdict, versions.save(self.agent, head, content, step, details, force=force)
+        raise ConflictError(f"Other processes kept saving {self.path} first. Try again.")
+
+    def save_verified(
+        self, content: Content, step: str, verdict: Verdict | None = None
+    ) -> Checkpoint:
+        """Saves the content and reads it back, since the store's may soon be the only copy."""
+        verdict = verdict or self.judge(content)
+        for attempt in range(_MAX_ATTEMPTS):
+            with suppress(ConflictError, CorruptedStoreError):
+                head = self.agent.head
+                saved = versions.save(
+                    self.agent, head, content, step, verdict.meta, trust_head=attempt == 0
+                )
+                if versions.read(self.agent, saved).data == content.data:
+                    self.record_findings(verdict.errors, saved)
+                    return saved
+        raise CorruptedStoreError(
+            f"{self.path} could not be read back from the store. Run `gitstate verify` on it."
+        )
+
+    def write(self, old: Content | None, new: Content | None, step: str) -> Checkpoint | None:
+        """Saves `old` under `step`, then makes the file hold `new`. None means no file."""
+        rescue = partial(self.save_verified, step="late-write")
+        saved = self.save_verified(old, step) if old else None
+        if new and not (old and old.data == new.data):
+            files.replace(self.path, old, new, rescue)
+        elif old and not new:
+            files.remove(self.path, old, rescue)
+        return saved
+
+    def restore(self, checkpoint: Checkpoint) -> Checkpoint | None:
+        """Puts that version back. Returns the checkpoint of what the file held, if it existed."""
+        content = None if versions.is_reset(checkpoint) else versions.read(self.agent, checkpoint)
+        saved = self.write(files.read(self.path), content, "before-restore")
+        if self.agent.head != checkpoint:
+            self.agent.restore(checkpoint)
+        elif content and not saved:
+            self.record("restore", "the file was missing", checkpoint)
+        return saved
+
+    def record(
+        self,
+        kind: str,
+        cause: str,
+        checkpoint: Checkpoint | None = None,
+        saved: Checkpoint | None = None,
+        **details: Any,
+    ) -> None:
+        """Adds an event to the store's log."""
+        if saved:
+            details["saved"] = saved.number
+        number = checkpoint.number if checkpoint else None
+        self.agent.store.record_event(kind, cause, self.agent.name, number, **details)
+
+    def record_findings(self, errors: Sequence[Finding], checkpoint: Checkpoint | None) -> None:
+        """Records those that the last call didn't have, so that polling doesn't fill the log."""
+        for error in errors[:_MAX_FINDINGS_RECORDED]:
+            if error not in self._recorded:
+                self.record("finding", str(error), checkpoint, code=error.code)
+        self._recorded = errors[:_MAX_FINDINGS_RECORDED]
