@@ -1,6 +1,7 @@
 """The examples in the README and the docs run, and print what they say that they print."""
 
 import inspect
+import json
 import os
 import re
 import subprocess
@@ -13,7 +14,7 @@ import gitstate
 from tests import reference
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(
     r"^\$ ((?:[^\n]*<<'(\w+)'\n.*?\n\2)|(?:[^\n]*\\\n)*[^\n]*)\n(.*?)(?=^\$ |\Z)",
@@ -22,12 +23,38 @@ COMMAND = re.compile(
 VARYING = re.compile(
     r"\d{4}-\d\d-\d\d[T ][\d:.]+(?:\+00:00|Z)?|\b[0-9a-f]{7,40}\b"
     r"|[\d.]+ [KM]?B\b|(?<![\w.])[/~]\S*/\S+"
+    r"|PURGED-\w+|(?:Process|kill) \d+"
 )
 
 
 def normalised(text):
     """The lines, without the times, ids, sizes and paths that differ from run to run."""
     return [" ".join(VARYING.sub("*", line).split()) for line in text.splitlines() if line.strip()]
+
+
+def page_name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def write_broken_session(home):
+    """The reader's own Claude Code session, which `gitstate sessions` and `--last` find."""
+    session = "5f0c2b1e-7d43-4a8e-9b6a-3c1d2e4f5a6b"
+    call = {"type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {"command": "make"}}
+    turns = [("user", "Fix the build"), ("assistant", [call]), ("user", "Hello?")]
+    records = [
+        {
+            "type": role,
+            "uuid": f"u{index}",
+            "parentUuid": f"u{index - 1}" if index else None,
+            "sessionId": session,
+            "cwd": "/srv/shop",
+            "message": {"role": role, "content": content},
+        }
+        for index, (role, content) in enumerate(turns)
+    ]
+    path = home / ".claude/projects/-srv-shop" / f"{session}.jsonl"
+    path.parent.mkdir(parents=True)
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
 def run_page(page):
@@ -47,8 +74,9 @@ def run_page(page):
             )
             printed = iter(normalised(done.stdout))
             missing = [line for line in normalised(shown) if line != "..." and line not in printed]
-            # A page may show a command that fails, if it shows what the command then says.
-            assert done.returncode == 0 or shown.strip(), f"$ {command}\n{done.stdout}"
+            # Only a command that succeeds in silence may be shown without its output.
+            silent = done.returncode == 0 and not done.stdout.strip()
+            assert silent or shown.strip(), f"$ {command}\n{done.stdout}\nshows no output"
             assert not missing, f"$ {command}\n{done.stdout}\ndid not print: {missing[0]}"
 
 
@@ -56,8 +84,9 @@ def with_examples(pages):
     return [page for page in pages if BLOCK.search(page.read_text(encoding="utf-8"))]
 
 
-@pytest.mark.parametrize("page", with_examples(PAGES), ids=lambda page: page.name)
-def test_examples_run(page):
+@pytest.mark.parametrize("page", with_examples(PAGES), ids=page_name)
+def test_examples_run(page, home):
+    write_broken_session(home)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     script = f"import tests.test_docs as docs; docs.run_page({str(page)!r})"
     done = subprocess.run(
@@ -69,7 +98,7 @@ def test_examples_run(page):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?ms)^```.*?^```$|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
@@ -82,7 +111,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [name for name in map(page_name, PAGES[1:]) if f"({name})" not in readme] == []
 
 
 def test_the_command_reference_is_current():
