@@ -275,7 +275,7 @@ def _say_some(lines: list[str]) -> None:
 def _differences(old: bytes, new: bytes) -> Iterator[str]:
     from difflib import unified_diff
 
-    before, after = (data.decode(errors="backslashreposition").split("\n") for data in (old, new))
+    before, after = (data.decode(errors="backslashreplace").split("\n") for data in (old, new))
     lines = islice(unified_diff(before, after, n=0, lineterm=""), 2, None)
     for line in islice(lines, _MAX_DIFF_LINES):
         colour = {"-": "red", "+": "green"}.get(line[0], "cyan")
