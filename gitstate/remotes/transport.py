@@ -2,10 +2,10 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from gitstate._util import shell
 from gitstate._util.progress import Progress
 from gitstate.errors import InvalidInputError, RemoteError
 from gitstate.remotes import process
@@ -180,7 +180,7 @@ class Remote:
         if self.address.password is None and "could not read" in said:
             step += " A password that was given in the URL is not remembered: give the URL again."
         if self.address.is_folder and not os.path.lexists(self.url):
-            make = shlex.join(["git", "init", "--bare", "-b", "main", self.url])
+            make = shell.join("git", "init", "--bare", "-b", "main", self.url)
             return RemoteError(f"{start}: there is no such folder. To make a remote there: {make}")
         shown = [_printable(line[:300]) for line in said.splitlines()[:12]]
         quoted = "".join(f"\n  {line}" for line in shown or [f"it ended with status {status}"])

@@ -1,12 +1,12 @@
 """Everything that the page knows about a run, as JSON data."""
 
 import math
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gitstate import encoding
+from gitstate._util.shell import quote_posix, quote_powershell
 from gitstate.agent import handle_of
 from gitstate.core.checkpoint import describe
 from gitstate.core.parts import parts_of
@@ -42,7 +42,8 @@ def read_run(agent: "Agent", check_every_step: bool, progress: Progress) -> dict
     verdicts = check_versions(conversations, tips - {None}, check_every_step, progress)
     return {
         "agent": agent.name,
-        "argument": "-- " * agent.name.startswith("-") + shlex.quote(agent.name),
+        # The page may be opened on another system than the one that built it.
+        "argument": {"posix": quote_posix(agent.name), "windows": quote_powershell(agent.name)},
         "head": head,
         "steps": steps,
         "restores": _restores(agent),

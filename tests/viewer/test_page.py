@@ -98,6 +98,18 @@ def test_the_commands_to_copy_work_whatever_the_name(store, view):
     assert agent.load().memory == store.agent("NEW_AGENT").load().memory == 1
 
 
+def test_the_commands_to_copy_are_quoted_for_powershell_on_windows(store, view):
+    agent = store.agent("it's $mine")
+    agent.save("one", 1)
+    agent.save("two", 2)
+    page = view(agent, "step=2")
+    page.evaluate("Object.defineProperty(navigator, 'platform', {value: 'Win32'})")
+    page.evaluate("location.hash = 'step=1'")
+    page.wait_for_selector("#step h2:has-text('one')")
+    title = page.get_by_role("button", name="Restore").get_attribute("title")
+    assert title.endswith("""gitstate restore 'it''s $mine' "@1\"""")
+
+
 def test_search_finds_where_text_entered_and_left(run, view):
     page = view(run, "tab=state")
     page.keyboard.press("/")

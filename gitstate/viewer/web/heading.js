@@ -30,7 +30,12 @@ export function showStep(element, run, { step, from }, actions) {
   const number = `@${step.number}`;
   // To the command, a step that is named "@12" comes before checkpoint 12.
   const isPlain = run.find(number) === step && !run.steps.some(({ name }) => name === number);
-  const target = `${run.argument} ${isPlain ? number : step.commit}`;
+  // PowerShell would drop a bare @12.
+  const isWindows = navigator.platform.startsWith("Win");
+  const [agent, ref] = isWindows
+    ? [run.argument.windows, `"${number}"`]
+    : [run.argument.posix, number];
+  const target = `${run.agent.startsWith("-") ? "-- " : ""}${agent} ${isPlain ? ref : step.commit}`;
   const focused = [...element.querySelectorAll("button")].indexOf(document.activeElement);
   fill(
     element,
