@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     )
     from gitstate.history.bisect import SKIP, BisectResult, Turn
     from gitstate.history.blame import Origin, Revision
-    from gitstate.history.diff import Change, Diff
+    from gitstate.history.changes import Change, Diff
     from gitstate.history.divergence import Divergence
     from gitstate.history.log import LogEntry
     from gitstate.history.predicates import (
@@ -143,7 +143,7 @@ _MODULES = {
     "encoding": "Record register",
     "history.bisect": "SKIP BisectResult Turn",
     "history.blame": "Origin Revision",
-    "history.diff": "Change Diff",
+    "history.changes": "Change Diff",
     "history.divergence": "Divergence",
     "history.log": "LogEntry",
     "history.predicates": "bad_if_contains bad_if_corrupt bad_if_larger bad_if_lost good_if",

@@ -9,7 +9,7 @@ from gitstate.encoding.appending import append
 from gitstate.encoding.classes import Record, register
 from gitstate.encoding.encoder import Encoder, Stored
 from gitstate.encoding.inline import dumps, loads, to_json
-from gitstate.encoding.lazy import LazyValue, Piece, decode, decode_at
+from gitstate.encoding.lazy import LazyValue, Piece, decode
 
 __all__ = [
     "Encoder",
@@ -19,7 +19,6 @@ __all__ = [
     "Stored",
     "append",
     "decode",
-    "decode_at",
     "dumps",
     "loads",
     "register",

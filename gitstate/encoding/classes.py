@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 from gitstate.encoding import models
 from gitstate.encoding.limits import Unstorable
 from gitstate.encoding.mutation_tracker import MutationTracker
-from gitstate.encoding.scalars import TAG, Tagged, is_unicode, scalar_serializer
+from gitstate.encoding.scalars import TAG, Tagged, is_unicode, qualified_name, scalar_serializer
 from gitstate.errors import InvalidInputError
 
 RECORD_KINDS = frozenset({"dataclass", "enum", "namedtuple", "model", "object"})
@@ -180,8 +180,7 @@ def _encode_with(encode: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _default_name(cls: type) -> str:
-    cls = models.generic_origin(cls)
-    return f"{cls.__module__}.{cls.__qualname__}"
+    return qualified_name(models.generic_origin(cls))
 
 
 def _kind_of(cls: type) -> str | None:

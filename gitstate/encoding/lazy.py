@@ -50,18 +50,6 @@ def decode(
     return LazyValue.of(entry, source).value(plain=plain, unknown=unknown)
 
 
-def decode_at(
-    entry: TreeEntry,
-    source: Source,
-    path: Sequence[Any],
-    *,
-    plain: bool = False,
-    unknown: Unknown | None = None,
-) -> Any:
-    """The value at a path below `entry`, reading only what leads there."""
-    return LazyValue.of(entry, source).at(path).value(plain=plain, unknown=unknown)
-
-
 def plain_key(key: Any) -> Any:
     """A caller's key in the form that `LazyValue.children` gives: an enum as its value, say."""
     if type(key) in (str, int, KeyText):

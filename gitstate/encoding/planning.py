@@ -47,15 +47,8 @@ class Planner:
 
     def plan_part(self, value: Any, previous: Plan | None = None) -> Plan | bytes:
         """A plan for a large value, or the one file of a small one."""
-        if previous is None:
-            try:
-                data = Serializer(LARGE).serialize(value, 0)
-            except OverBudget:
-                pass
-            else:
-                text = render(data)
-                if len(text) <= LARGE or len(orjson.dumps(data)) <= LARGE:
-                    return text
+        if previous is None and (small := _serialize_if_small(value, 0, None)):
+            return render(small[0])
         return self.split(value, 0, previous) or render(serialize(value))
 
     def split(self, value: Any, depth: int, previous: Plan | None) -> Plan | None:
@@ -95,11 +88,8 @@ class Planner:
         content = wrapped.content
         if type(value) in (set, frozenset):
             content = sort_members(content, depth + 2)
-        plan = self.split(
-            content,
-            depth + wrapped.levels,
-            previous.content if type(previous) is TaggedPlan else None,
-        )
+        hint = previous.content if type(previous) is TaggedPlan else None
+        plan = self.split(content, depth + wrapped.levels, hint)
         if plan is None:
             return None
         type_file = render(wrapped.header)
@@ -123,6 +113,22 @@ class Planner:
         return TextPlan(value, chunks, sum(map(len, chunks)))
 
 
+def _serialize_if_small(
+    value: Any, depth: int, tracker: MutationTracker | None
+) -> tuple[Any, bytes] | None:
+    """The value as JSON data and as text, if it is small. Gives up early on a large one."""
+    savepoint = tracker.savepoint() if tracker else ()
+    try:
+        data = Serializer(LARGE, tracker).serialize(value, depth)
+        if len(text := orjson.dumps(data)) <= LARGE:
+            return data, text
+    except OverBudget:
+        pass
+    if tracker:
+        tracker.roll_back(savepoint)
+    return None
+
+
 class Segmenter:
     """Takes the items of one list or dict in order, and groups them into pieces."""
 
@@ -142,15 +148,12 @@ class Segmenter:
         is_list = self._kind == "list"
         snapshot = container.copy()
         keys, values = ([], snapshot) if is_list else (list(snapshot), list(snapshot.values()))
-        last = None
-        if type(previous) is ContainerPlan and (previous.kind, previous.depth) == (
-            self._kind,
-            self._depth,
-        ):
+        last, layout = None, (self._kind, self._depth)
+        if type(previous) is ContainerPlan and (previous.kind, previous.depth) == layout:
             last = PreviousPlan(previous)
         position = 0
         while position < len(values):
-            if last and not self._open.values and (segment := last.find(position, keys, values)):
+            if last and self.at_boundary and (segment := last.find(position, keys, values)):
                 self._reuse(segment)
                 position += len(segment.values)
                 continue
@@ -161,20 +164,20 @@ class Segmenter:
                 last.replaced_by(made)
 
     def add(self, key: Any, value: Any, hint: Plan | None = None) -> None:
-        segment, kind = self._open, type(value)
+        segment, kind, depth = self._open, type(value), self._depth + 1
         if (kind is str and len(value) <= _MAX_SHORT_TEXT and value.isascii()) or (
             kind is int and MIN_INT <= value <= MAX_INT
         ):
             data, text = value, orjson.dumps(value)
         else:
             try:
-                if hint is None and (small := self._serialize_if_small(value)):
+                if hint is None and (small := _serialize_if_small(value, depth, segment.tracker)):
                     data, text = small
-                elif plan := self._planner.split(value, self._depth + 1, hint):
+                elif plan := self._planner.split(value, depth, hint):
                     self._add_large(key, value, plan)
                     return
                 else:
-                    data = serialize(value, self._depth + 1, segment.tracker)
+                    data = serialize(value, depth, segment.tracker)
                     text = orjson.dumps(data)
             except Unstorable as problem:
                 if problem.reason != TOO_LARGE:
@@ -223,21 +226,6 @@ class Segmenter:
         if sum(sizes) <= LARGE:
             return None
         return ContainerPlan(self._kind, self.pieces, self._depth, self._size)
-
-    def _serialize_if_small(self, value: Any) -> tuple[Any, bytes] | None:
-        """The item as data and as text, if it is small. Gives up early on a large one."""
-        tracker = self._open.tracker
-        savepoint = tracker.savepoint()
-        try:
-            data = Serializer(LARGE, tracker).serialize(value, self._depth + 1)
-        except OverBudget:
-            pass
-        else:
-            text = orjson.dumps(data)
-            if len(text) <= LARGE:
-                return data, text
-        tracker.roll_back(savepoint)
-        return None
 
     def _add_large(self, key: Any, value: Any, plan: Plan) -> None:
         self.flush()

@@ -67,11 +67,11 @@ def _serialize_time(moment: datetime | time) -> Tagged:
     zone = moment.tzinfo
     if zone is None:
         return tagged
-    if _name(type(zone)) == "zoneinfo.ZoneInfo" and (key := getattr(zone, "key", None)):
+    if qualified_name(type(zone)) == "zoneinfo.ZoneInfo" and (key := getattr(zone, "key", None)):
         tagged["zone"] = key
     elif (offset := zone.utcoffset(None)) is None:
         raise Unstorable(
-            f"its time zone, a {_name(type(zone))}, has rules that can't be stored. "
+            f"its time zone, a {qualified_name(type(zone))}, has rules that can't be stored. "
             "Convert it with astimezone() to a zoneinfo.ZoneInfo or to UTC"
         )
     elif type(zone) is timezone and zone.tzname(None) != timezone(offset).tzname(None):
@@ -87,7 +87,7 @@ def _as_text(tag: str) -> Callable[[Any], Tagged]:
     return lambda value: {TAG: tag, "value": serialize_text(str(value))}
 
 
-def _name(kind: type) -> str:
+def qualified_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
@@ -113,7 +113,7 @@ _SERIALIZERS_BY_NAME = {"decimal.Decimal": _as_text("Decimal"), "uuid.UUID": _as
 
 def scalar_serializer(kind: type) -> Callable[[Any], Any] | None:
     """The function that serializes values of exactly this type, if they are scalars."""
-    return _SERIALIZERS.get(kind) or _SERIALIZERS_BY_NAME.get(_name(kind))
+    return _SERIALIZERS.get(kind) or _SERIALIZERS_BY_NAME.get(qualified_name(kind))
 
 
 def _text(data: Any) -> str:

@@ -10,7 +10,7 @@ from gitstate._util.objects import Source
 from gitstate.core.checkpoint import Checkpoint, Ref, State, describe, find, read_state
 from gitstate.encoding.deserializing import Unknown
 from gitstate.errors import BisectError, InvalidInputError
-from gitstate.history.diff import Diff
+from gitstate.history.changes import Diff
 from gitstate.history.steps import diff_commits
 from gitstate.repo import lookup
 from gitstate.repo.commit_index import CommitIndex

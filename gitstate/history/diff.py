@@ -9,6 +9,7 @@ from gitstate.core.parts import MEMORY, Keys
 from gitstate.encoding import LazyValue
 from gitstate.encoding.deserializing import keep_record
 from gitstate.encoding.limits import MAX_DEPTH, malformed
+from gitstate.encoding.scalars import TAG
 from gitstate.errors import NotFoundError
 from gitstate.history.align import longest_increasing, match_occurrences
 from gitstate.history.changes import Change, Diff
@@ -19,8 +20,6 @@ from gitstate.history.shallow_diff import (
     differing_children,
     differing_items,
 )
-
-__all__ = ["Change", "Diff", "diff_parts"]
 
 
 class _Pair(NamedTuple):
@@ -111,7 +110,7 @@ def _compare(path: Keys, old: LazyValue | None, new: LazyValue | None) -> Iterat
             yield _Pair(path, *loaded)
             return
         # Without their class names, two instances could look the same.
-        before, after = (value.value(unknown=keep_record) for value in (old, new))
+        before, after = (side.value(unknown=keep_record) for side in (old, new))
         yield Change("change", path, before, after)
     elif old.shape != new.shape or old.shape not in ("list", "dict") or _is_enum(old):
         yield Change("change", path, old.value(), new.value())
@@ -121,9 +120,9 @@ def _compare(path: Keys, old: LazyValue | None, new: LazyValue | None) -> Iterat
         len(path) > 1
         and is_small_dict(old)
         and is_small_dict(new)
-        and (positions := differing_paths(old, new)) is not None
+        and (paths := differing_paths(old, new)) is not None
     ):
-        yield from (_Pair(path + inner, before, after) for inner, before, after in positions)
+        yield from (_Pair(path + inner, before, after) for inner, before, after in paths)
     else:
         yield from _compare_dicts(path, old, new)
 
@@ -188,4 +187,4 @@ def _as_loaded(old: LazyValue, new: LazyValue) -> tuple[LazyValue, LazyValue] | 
 
 
 def _is_enum(value: LazyValue) -> bool:
-    return any(tag["$type"] == "enum" for tag in value.tags)
+    return any(tag[TAG] == "enum" for tag in value.tags)

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
+from cachetools import FIFOCache
+
 from gitstate.core.checkpoint import Checkpoint, describe
 from gitstate.core.parts import STATE_PARTS, Keys, value_at
 from gitstate.encoding import LazyValue, Piece
 from gitstate.encoding.deserializing import reporting_damage
-from gitstate.history.diff import Diff, is_ignored
+from gitstate.history.changes import Diff
+from gitstate.history.diff import is_ignored
 from gitstate.history.steps import diff_commits
 from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.objectstore import ObjectStore
@@ -67,15 +70,13 @@ class _Digests:
 
     def __init__(self, ignore: list[Keys]) -> None:
         self._ignore = ignore
-        self._cache: dict[Any, bytes] = {}
+        self._cache = FIFOCache[Any, bytes](MAX_CACHE_ENTRIES)
 
     def agree(self, old: LazyValue | None, new: LazyValue | None, path: Keys) -> bool:
         if old is None or new is None:
             return old is new
         if old.fingerprint == new.fingerprint:
             return True
-        if len(self._cache) > MAX_CACHE_ENTRIES:
-            self._cache = {}
         with reporting_damage():
             return self._digest(old, path) == self._digest(new, path)
 

@@ -21,6 +21,7 @@ def good_if(expression: str) -> Predicate:
     A state is skipped where the expression has no answer: a comparison such as `<`, or a
     function, meets a value that is missing or of the wrong type.
     """
+    # Imported here, since jmespath takes long to load.
     from jmespath.exceptions import JMESPathError
 
     from gitstate.history.expressions import Expression
@@ -65,7 +66,7 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
 
     It is at `path`; by default in `memory.messages`, a session file's content, or the memory.
     """
-    from gitstate.core import conversation
+    from gitstate.core import conversation  # Loads every format, which is slow.
 
     part, *keys = full_path(path) or (MEMORY,)
     inside = (MEMORY, *keys) if path else None

@@ -15,7 +15,7 @@ from gitstate.core.handle import Handle, checked_name
 from gitstate.core.parts import MEMORY, StatePath, full_path
 from gitstate.encoding.deserializing import Unknown
 from gitstate.history import log
-from gitstate.history.diff import Diff
+from gitstate.history.changes import Diff
 from gitstate.history.log import LogEntry
 from gitstate.history.steps import diff_commits, ignored_paths
 from gitstate.repo import lookup

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from cachetools import FIFOCache
+
 from gitstate import encoding
 from gitstate._util.objects import Source, TreeEntry
 from gitstate.core.parts import Keys, state_parts_of, value_at
@@ -15,7 +17,7 @@ from gitstate.encoding.scalars import as_bytes
 from gitstate.errors import InvalidInputError
 from gitstate.repo.commits import Commit
 
-MAX_CACHE_ENTRIES = 200_000
+MAX_CACHE_ENTRIES = 100_000
 
 
 class SearchText:
@@ -79,16 +81,14 @@ class Search:
         self._text, self._path = text, path
         self._overlap = max(map(len, text.encoded))
         self._in_files = {as_bytes(json.dumps(s, ensure_ascii=False)[1:-1]) for s in text.spellings}
-        self._cache: dict[TreeEntry, bool] = {}
-        self._spans: dict[TreeEntry, _Span] = {}
+        self._cache = FIFOCache[TreeEntry, bool](MAX_CACHE_ENTRIES)
+        self._spans = FIFOCache[TreeEntry, _Span](MAX_CACHE_ENTRIES)
         self._last: tuple[bytes, bool] = (b"", False)
 
     def contains(self, source: Source, commit: Commit | None) -> bool:
         if commit is None:
             return False
         if self._last[0] != commit.tree:
-            if len(self._cache) + len(self._spans) > MAX_CACHE_ENTRIES:
-                self._cache, self._spans = {}, {}
             with reporting_damage():
                 self._last = (commit.tree, self._in_state(source, commit))
         return self._last[1]

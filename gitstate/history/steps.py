@@ -16,7 +16,8 @@ from gitstate.core.parts import (
     value_at,
 )
 from gitstate.encoding import LazyValue
-from gitstate.history.diff import Diff, diff_parts
+from gitstate.history.changes import Diff
+from gitstate.history.diff import diff_parts
 from gitstate.repo.commits import Commit
 
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from tests.benchmarks.measuring import heading
 from tests.support import ROOT
 
-CORE = ("saving", "reading", "resources")
+CORE = ("saving", "tracking", "reading", "resources")
 FEATURES = ("questions", "viewing", "checking", "sessions", "graphs", "hooking", "pushing")
 
 if __name__ == "__main__":

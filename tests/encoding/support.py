@@ -11,7 +11,7 @@ import pytest
 from hypothesis import strategies as st
 
 from gitstate._util.objects import TreeEntry
-from gitstate.encoding import Encoder, appending, chunking, decode, planning
+from gitstate.encoding import Encoder, LazyValue, appending, chunking, decode, planning
 
 
 class Objects:
@@ -74,6 +74,10 @@ class Objects:
     def reset_counts(self):
         self.offered.clear()
         self.read.clear()
+
+
+def decode_at(entry, source, path):
+    return LazyValue.of(entry, source).at(path).value()
 
 
 @pytest.fixture

@@ -191,6 +191,14 @@ class Box:
     content = 0
 
 
+class Chore(Task):
+    pass
+
+
+class Quote(Block, validate_assignment=True):
+    """Validating an assignment replaces the instance's `__dict__`."""
+
+
 @pytest.mark.parametrize(
     ("make", "change"),
     [
@@ -202,6 +210,11 @@ class Box:
         (lambda: Turn(**{"from": "a"}), lambda turn: setattr(turn, "surplus", 1)),
         (lambda: Turn(**{"from": "a"}, anything=[1]), lambda turn: turn.anything.append(1)),
         (lambda: pydantic.RootModel[list]([1]), lambda model: model.root.append(1)),
+        (lambda: Task("t"), lambda task: setattr(task, "__class__", Chore)),
+        (lambda: Task("t"), lambda task: setattr(task, "__dict__", vars(Task("u")))),
+        (lambda: Task("t"), lambda task: delattr(task, "title")),
+        (lambda: Block(text="a"), lambda block: setattr(block, "__class__", Quote)),
+        (lambda: Quote(text="a"), lambda quote: setattr(quote, "text", "b")),
         (Box, lambda box: setattr(box, "content", 1)),
         (lambda: Tag("a"), lambda tag: register(Tag, name="renamed")),
     ],

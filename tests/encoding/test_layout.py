@@ -8,10 +8,10 @@ import re
 import orjson
 import pytest
 
-from gitstate.encoding import Encoder, append, decode, decode_at
+from gitstate.encoding import Encoder, append, decode
 from gitstate.encoding.serializing import Serializer
 from gitstate.errors import InvalidInputError, UnstorableValueError
-from tests.encoding.support import Objects, conversation, exact, message
+from tests.encoding.support import Objects, conversation, decode_at, exact, message
 
 BIG = "x" * 40_000
 LINES = b"".join(orjson.dumps(item) + b"\n" for item in conversation(3000))

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gitstate._util.paths import format_path, parse_path
-from gitstate.encoding import Encoder, LazyValue, append, decode, decode_at, dumps, loads, to_json
+from gitstate.encoding import Encoder, LazyValue, append, decode, dumps, loads, to_json
 from tests.encoding.support import (
     Objects,
+    decode_at,
     exact,
     keys,
     mutate,

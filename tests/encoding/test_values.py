@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gitstate.encoding import LazyValue, append, decode, decode_at, dumps, loads, to_json
+from gitstate.encoding import LazyValue, append, decode, dumps, loads, to_json
 from gitstate.errors import (
     CorruptedStoreError,
     GitStateError,
@@ -21,7 +21,7 @@ from gitstate.errors import (
     UnsupportedFormatError,
 )
 from gitstate.history.diff import diff_parts
-from tests.encoding.support import Objects, conversation, exact
+from tests.encoding.support import Objects, conversation, decode_at, exact
 from tests.support import DATA, ROOT, needs_data
 
 BIG = "x" * 40_000

@@ -13,13 +13,15 @@ from hypothesis import strategies as st
 
 from gitstate._util.paths import format_path, parse_path
 from gitstate.core.parts import path_keys
-from gitstate.encoding import Record, decode_at, register
+from gitstate.encoding import Record, register
 from gitstate.errors import CorruptedStoreError, NotFoundError
 from gitstate.history.align import align
-from gitstate.history.diff import Change, Diff, diff_parts
+from gitstate.history.changes import Change, Diff
+from gitstate.history.diff import diff_parts
 from tests.encoding.support import (
     Objects,
     conversation,
+    decode_at,
     exact,
     message,
     mutate,

@@ -302,6 +302,10 @@ EDITS = {
     "deep inside": lambda items: items[1].tool_calls[0]["args"].update(page=True),
     "an empty dict": lambda items: items[0].additional_kwargs.update(note=1),
     "a new attribute": lambda items: setattr(items[0], "note", 1),
+    "a new __dict__": lambda items: object.__setattr__(items[0], "__dict__", vars(AIMessage("b"))),
+    "a renamed key": lambda items: (args := items[1].tool_calls[0]["args"]).update(
+        number=args.pop("page")
+    ),
     "a dataclass": lambda items: setattr(items[2], "name", "edited"),
     "an unwatched type": lambda items: items[-1].append(2),
     "a window": lambda items: items.pop(0),
