@@ -7,15 +7,11 @@ from typing import Any, TypeVar
 from gitstate import ANY, CorruptedSessionError, in_thread
 from gitstate.integrations._conversations import KEY, read, read_last, step_name
 from gitstate.integrations._stores import StoreOrPath, as_store
+from gitstate.integrations._versions import importing
 
-try:
+with importing("openai-agents", needed_by="GitSession", extra="openai-agents"):
     from agents import TResponseInputItem
     from agents.memory import SessionSettings, coerce_session_settings, resolve_session_limit
-except ImportError as error:
-    raise ImportError(
-        "GitSession needs the OpenAI Agents SDK. Install it with `pip install -U openai-agents`, "
-        "or install gitstate-ai with its `openai-agents` extra."
-    ) from error
 
 __all__ = ["GitSession"]
 

@@ -6,9 +6,8 @@ They wait in a side log. If each were a commit, half of a thread's steps would c
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
-from langgraph.checkpoint.base import writes_sort_key
-
 from gitstate import SideLog
+from gitstate.integrations.langgraph.compat import writes_sort_key
 
 Key: TypeAlias = tuple[str, str]
 """A checkpoint's namespace and id."""

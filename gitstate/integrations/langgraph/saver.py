@@ -8,7 +8,7 @@ import threading
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
@@ -18,7 +18,6 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
     get_checkpoint_id,
     get_checkpoint_metadata,
 )
@@ -32,6 +31,9 @@ from gitstate.integrations.langgraph.history import ROOT, CommitInfo, History
 from gitstate.integrations.langgraph.pending import Key
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import Thread, config_of
+
+if TYPE_CHECKING:  # New in LangGraph 1.2.
+    from langgraph.checkpoint.base import DeltaChannelHistory
 
 # The cache only saves time. Each thread in it holds its last state in memory.
 _MAX_CACHED_THREADS = 128

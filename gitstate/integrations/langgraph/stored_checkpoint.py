@@ -11,11 +11,11 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
 )
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from gitstate import InvalidInputError
 from gitstate.integrations.langgraph import delta_previews, display
 from gitstate.integrations.langgraph.codec import Codec
+from gitstate.integrations.langgraph.compat import is_snapshot
 from gitstate.integrations.langgraph.history import CommitInfo
 from gitstate.integrations.langgraph.lists import ListEncoder
 from gitstate.integrations.langgraph.pending import Write
@@ -50,7 +50,7 @@ def encode_checkpoint(
 ) -> StoredCheckpoint:
     values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
     old_versions = parent.checkpoint.get("channel_versions", {})
-    snapshots = [name for name, value in values.items() if isinstance(value, _DeltaSnapshot)]
+    snapshots = [name for name, value in values.items() if is_snapshot(name, value)]
     rest = {
         name: copy_dicts(value) if name in PLAIN_FIELDS else codec.encode(value)
         for name, value in checkpoint.items()
@@ -58,12 +58,7 @@ def encode_checkpoint(
     }
     saved = StoredCheckpoint(info, {}, rest, snapshots)
     for name, value in values.items():
-        if type(value).__name__ in ("_TranscriptWrite", "_TranscriptRef"):
-            raise InvalidInputError(
-                f"Channel {name!r} is a TranscriptChannel, which GitSaver can't store. Use "
-                "`add_messages` or a DeltaChannel: either way only new messages are written."
-            )
-        value = value.value if name in snapshots else value
+        value = value[0] if name in snapshots else value
         if type(value) is list:
             saved.encoders[name] = parent.encoder_for(name, value)
         is_stored = name in parent.values and name not in parent.info.replays

@@ -1,18 +1,18 @@
 """Reading one thread: its checkpoints, their writes, and what a `DeltaChannel` replays."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
 )
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from gitstate import (
     Agent,
@@ -22,8 +22,12 @@ from gitstate import (
     PrunedError,
 )
 from gitstate.integrations.langgraph.codec import Codec
+from gitstate.integrations.langgraph.compat import as_snapshot
 from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, ROOT, CommitInfo, History
 from gitstate.integrations.langgraph.pending import Key, Pending, Write, deduplicated
+
+if TYPE_CHECKING:  # New in LangGraph 1.2.
+    from langgraph.checkpoint.base import DeltaChannelHistory
 
 T = TypeVar("T")
 
@@ -208,4 +212,4 @@ class Thread:
 
 def _decoded(channel: str, stored: Any, extra: dict[str, Any], codec: Codec) -> Any:
     value = codec.decode(stored)
-    return _DeltaSnapshot(value) if channel in extra["snapshots"] else value
+    return as_snapshot(channel, value) if channel in extra["snapshots"] else value

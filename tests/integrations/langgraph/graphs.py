@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langgraph.channels import DeltaChannel
+from langgraph import channels
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.types import Send, interrupt
@@ -38,12 +38,22 @@ def concatenate(state, batches):
     return state + [item for batch in batches for item in batch]
 
 
+HAS_DELTAS = hasattr(channels, "DeltaChannel")
+
+
+def delta_channel(reducer, frequency):
+    """Before LangGraph 1.2, the plain reducer that gives the same values."""
+    if HAS_DELTAS:
+        return channels.DeltaChannel(reducer, snapshot_frequency=frequency)
+    return lambda state, update: reducer(state, [update])
+
+
 class DeltaMessages(TypedDict):
-    messages: Annotated[list, DeltaChannel(merge_messages, snapshot_frequency=7)]
+    messages: Annotated[list, delta_channel(merge_messages, 7)]
 
 
 class DeltaLog(TypedDict):
-    log: Annotated[list, DeltaChannel(concatenate, snapshot_frequency=5)]
+    log: Annotated[list, delta_channel(concatenate, 5)]
 
 
 class Source(BaseModel):

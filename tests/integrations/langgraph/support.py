@@ -1,6 +1,7 @@
 """What the tests of a thread share."""
 
 import pytest
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint
 
 from tests.integrations.langgraph import graphs
@@ -8,6 +9,9 @@ from tests.integrations.langgraph.graphs import THREAD
 from tests.support import invoke
 
 COPY = {"configurable": {"thread_id": "copy"}}
+needs_deltas = pytest.mark.skipif(not graphs.HAS_DELTAS, reason="needs LangGraph 1.2")
+HAS_ALLOWLIST = hasattr(BaseCheckpointSaver, "with_allowlist")
+needs_allowlist = pytest.mark.skipif(not HAS_ALLOWLIST, reason="needs langgraph-checkpoint 4")
 CHATS = pytest.mark.parametrize("schema", [graphs.MessagesState, graphs.DeltaMessages])
 
 

@@ -18,7 +18,7 @@ from gitstate.errors import (
 from gitstate.integrations.langgraph import GitSaver
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, ask, chain, history_of, question, say
-from tests.integrations.langgraph.support import COPY, command, put, steps
+from tests.integrations.langgraph.support import COPY, command, needs_allowlist, put, steps
 from tests.support import git
 
 
@@ -44,6 +44,7 @@ def test_a_copy_has_every_fork_and_goes_its_own_way(saver):
     assert graph.invoke(Command(resume="no"), THREAD) == result
 
 
+@needs_allowlist
 def test_a_copy_keeps_classes_that_its_serializer_would_not_load(store, saver):
     first = put(saver, generate_config("t"))
     put(saver, first)

@@ -18,12 +18,13 @@ from zoneinfo import ZoneInfo
 import pytest
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AIMessageChunk, RemoveMessage
+from langgraph import types
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.types import Command, Interrupt, Overwrite, Send
+from langgraph.types import Command, Interrupt, Send
 from pydantic import RootModel, SecretStr
 
 from gitstate import Store
@@ -31,7 +32,10 @@ from gitstate.encoding import Record
 from gitstate.integrations.langgraph import GitSaver
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, Driver, ask, chain, question, say
+from tests.integrations.langgraph.support import HAS_ALLOWLIST, needs_allowlist
 from tests.support import fsck
+
+Overwrite = getattr(types, "Overwrite", list)  # LangGraph 1.0.0 can only add to a channel.
 
 
 @pytest.fixture
@@ -247,9 +251,11 @@ def round_trip(saver, value):
     return repr((sorted(found.checkpoint["channel_values"].items()), *found[2::2]))
 
 
-@pytest.mark.parametrize("allowed", [True, None], ids=["permissive", "strict"])
+@pytest.mark.parametrize(
+    "allowed", [True, pytest.param(None, marks=needs_allowlist)], ids=["permissive", "strict"]
+)
 def test_every_value_comes_back_as_it_does_from_memory(store, allowed):
-    serde = JsonPlusSerializer(allowed_msgpack_modules=allowed)
+    serde = JsonPlusSerializer(**{"allowed_msgpack_modules": allowed} if HAS_ALLOWLIST else {})
     for value in VALUES:
         expected = round_trip(InMemorySaver(serde=serde), value)
         assert round_trip(GitSaver(store, serde=serde), value) == expected
@@ -265,6 +271,7 @@ def test_pickle_is_only_used_where_the_serializer_says_so(store):
         GitSaver(store).get_tuple(THREAD)
 
 
+@needs_allowlist
 def test_a_strict_serializer_imports_nothing_that_the_store_names(store, tmp_path, monkeypatch):
     (tmp_path / "stranger.py").write_text("class Thing:\n    def __init__(self, **given): ...")
     monkeypatch.syspath_prepend(tmp_path)

@@ -5,7 +5,6 @@ import sys
 from typing import Annotated, TypedDict
 
 import pytest
-from langgraph.channels.transcript import TranscriptChannel
 
 from gitstate.errors import (
     ConflictError,
@@ -50,8 +49,10 @@ def test_a_database_left_in_the_call_is_refused_before_a_node_runs(tmp_path):
 
 
 def test_a_transcript_channel_is_refused(saver):
+    transcript = pytest.importorskip("langgraph.channels.transcript")
+
     class State(TypedDict):
-        messages: Annotated[list, TranscriptChannel(list)]
+        messages: Annotated[list, transcript.TranscriptChannel(list)]
 
     with pytest.raises(InvalidInputError, match="'messages' is a TranscriptChannel"):
         graphs.chat(saver, State).invoke(question(0), THREAD)
@@ -66,4 +67,4 @@ def test_a_newer_layout_is_refused(saver, agent):
 def test_importing_without_langgraph_says_what_to_install():
     code = "import sys; sys.modules['langgraph'] = None; import gitstate.integrations.langgraph"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install langgraph" in result.stderr
+    assert "pip install -U langgraph" in result.stderr

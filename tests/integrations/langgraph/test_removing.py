@@ -11,7 +11,7 @@ from gitstate.errors import (
 from gitstate.integrations.langgraph import GitSaver
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, ask, chain, history_of, question, say
-from tests.integrations.langgraph.support import command, in_run, put, steps
+from tests.integrations.langgraph.support import command, in_run, needs_deltas, put, steps
 from tests.support import fsck, git
 
 
@@ -54,6 +54,7 @@ def test_a_prune_keeps_what_subgraphs_need(saver, agent, by, durability):
     assert result["log"][-1] == [0, 1, 2]
 
 
+@needs_deltas
 def test_a_broken_delta_chain_is_an_error_not_an_empty_list(saver, agent):
     graph = graphs.abc(saver, graphs.DeltaLog)
     graph.invoke({"log": []}, THREAD)
@@ -108,6 +109,7 @@ def test_deleting_the_run_that_forked_keeps_the_other_line(saver):
     assert runs == ["three"] * 5 + ["one"] * 5
 
 
+@needs_deltas
 def test_deleting_a_run_keeps_what_a_delta_channel_replays(saver, caplog):
     graph = chain(saver, graphs.DeltaLog, a=say("a"))
     graph.invoke({"log": ["1"]}, in_run("one"))

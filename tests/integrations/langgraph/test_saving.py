@@ -15,7 +15,7 @@ from gitstate.integrations.langgraph import GitSaver
 from gitstate.transcripts import check_history
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, chain, question, say
-from tests.integrations.langgraph.support import CHATS, command, put, steps
+from tests.integrations.langgraph.support import CHATS, command, needs_deltas, put, steps
 from tests.support import fsck, git
 
 
@@ -50,6 +50,7 @@ def test_a_delta_channel_shows_messages_however_they_were_given(saver, agent):
         assert shown == [(message.type, message.content) for message in messages]
 
 
+@needs_deltas
 def test_a_delta_channel_of_other_things_shows_its_updates(saver, agent):
     graphs.abc(saver, graphs.DeltaLog).invoke({"log": ["in"]}, THREAD)
     updates = [["in"], ["a"], ["b"], ["c"]]
