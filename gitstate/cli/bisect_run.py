@@ -16,7 +16,8 @@ from gitstate.history.bisect import SKIP, Predicate
 
 _SKIP_STATUS = 125
 _STANDARD_ERROR = 2
-_SHELL_FAILURES = {126: "could not be run", 127: "was not found"}
+# The last is from cmd.exe.
+_SHELL_FAILURES = {126: "could not be run", 127: "was not found", 9009: "was not found"}
 
 
 def good_if_succeeds(command: str, timeout: float | None) -> Predicate:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from importlib import metadata
 
 # The same as in the extras of pyproject.toml.
-OLDEST = {"claude-agent-sdk": "0.2.205", "langgraph": "1.0", "openai-agents": "0.27"}
+OLDEST = {"claude-agent-sdk": "0.1.72", "langgraph": "1.0", "openai-agents": "0.25"}
 
 
 @contextmanager

@@ -15,10 +15,10 @@ import pytest
 
 from gitstate import Store
 from gitstate.cli import cli
-from tests.support import DATA, ROOT, gitstate, invoke, needs_data
+from tests.support import DATA, ROOT, gitstate, invoke, needs_data, needs_shell
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\r\x9b\u202e\ud800"
-PYTHON = f"{shlex.quote(sys.executable)} -S"
+PYTHON = f'"{sys.executable}" -S'
 
 
 def save(*memories, name="bot"):
@@ -95,7 +95,12 @@ def test_log_draws_abandoned_lines():
 
 def test_log_loads_no_library_that_it_does_not_need():
     save({"a": {"b": {"c": 1}}}, {"a": {"b": {"c": 2}}})
-    imports = gitstate("log", "bot", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    imports = gitstate(
+        "log",
+        "bot",
+        encoding="utf-8",
+        env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1", "PYTHONUTF8": "1"},
+    )
     assert "a.b.c 1 → 2" in imports.stdout and "click" in imports.stderr
     assert not re.findall("deepdiff|jmespath|dulwich.repo|asyncio", imports.stderr)
 
@@ -263,6 +268,7 @@ def test_bisect_runs_a_command_on_what_show_prints(bot):
     assert not Path("hacked").exists()
 
 
+@needs_shell
 def test_a_timeout_ends_the_command_and_its_children(bot):
     # The child holds our pipe open: if it lived on, this would wait for it.
     slow = """grep -q '"number": 8' "$GITSTATE_STATE" || exit 0; sleep 600 & wait"""
@@ -333,6 +339,7 @@ def test_a_terminal_gets_colour_and_a_pager_for_long_output(bot):
     assert long.count("paged @") == 8 and "\x1b[3" not in long
 
 
+@needs_shell
 def test_bash_completes_agents_and_steps(bot):
     save(0, name="other")
     script = """

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gitstate import Store
-from tests.support import DATA, gitstate, invoke, needs_data
+from tests.support import DATA, HAS_MODES, gitstate, invoke, needs_data
 
 
 def ok(*arguments, input=None):
@@ -36,7 +36,8 @@ def test_what_show_writes_save_reads_back():
     assert ok("show", "a", "-o", "out.json") == ""
     ok("save", "a", "two", "out.json")
     assert repr(Store().agent("a").load().memory) == repr(json.loads(text))
-    assert os.stat("out.json").st_mode & 0o777 == 0o600
+    if HAS_MODES:
+        assert os.stat("out.json").st_mode & 0o777 == 0o600
     assert sorted(os.listdir()) == [".gitstate", "out.json"]
     json.loads(ok("show", "a", "--json"), parse_constant=pytest.fail)
 

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from gitstate import Store
-from tests.support import fsck, git, invoke, run_git
+from tests.support import HAS_GIT, fsck, git, invoke, needs_git, run_git
 
 
 @pytest.fixture
@@ -47,17 +47,19 @@ def test_a_damaged_agent_is_listed_and_can_be_deleted(agent):
 
 def test_prune_returns_the_space(agent):
     rules = ["prune", "a", "--keep-last", "2", "--keep", "s2"]
-    blob = git(agent.path, "rev-parse", "s1:memory.json")
+    blob = HAS_GIT and git(agent.path, "rev-parse", "s1:memory.json")
     assert "Would drop 3 checkpoints (@1, @3-4)" in invoke(*rules, "--dry-run").stdout
     assert len(numbers(agent)) == 6
     report = json.loads(invoke(*rules, "--json").stdout)
     assert report["kept"] == numbers(agent) == [2, 5, 6]
     assert report["bytes_freed"] > 9000
-    assert run_git(agent.path, "cat-file", "-e", blob).returncode != 0
+    if HAS_GIT:
+        assert run_git(agent.path, "cat-file", "-e", blob).returncode != 0
     assert "Nothing to drop" in invoke("prune", "a", "--older-than", "30d").stdout
     fsck(agent.path)
 
 
+@needs_git
 def test_prune_says_what_still_holds_space(agent):
     agent.restore("s4")
     git(agent.path, "branch", "mine", "s1")

@@ -12,7 +12,6 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
 )
 
-from gitstate import InvalidInputError
 from gitstate.integrations.langgraph import delta_previews, display
 from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.compat import is_snapshot
