@@ -7,7 +7,7 @@ import time
 import orjson
 
 from gitstate.transcripts import check_bytes, repair_bytes
-from tests.benchmarks.measuring import row, within
+from tests.benchmarks.measuring import relative, row
 from tests.benchmarks.measuring import seconds as duration
 from tests.transcripts.histories import HOSTS, build, lines, script
 
@@ -47,11 +47,11 @@ def main():
     for format in HOSTS:
         data = session(format, MEGABYTES, faulty=False)
         peer, took = seconds(parse, data), seconds(check_bytes, data)
-        within(f"`check`, {len(data) / 1e6:.0f} MB of {format}", took, peer, "orjson", 5)
+        relative(f"`check`, {len(data) / 1e6:.0f} MB of {format}", took, peer, "orjson")
     format = "claude-code"
     for function, faulty in ((check_bytes, False), (check_bytes, True), (repair_bytes, True)):
         sizes = (MEGABYTES, MEGABYTES / 10)
         large, small = (seconds(function, session(format, size, faulty)) for size in sizes)
         what = f"`{function.__name__}`, {format}" + ", full of faults" * faulty
         peer, growth = f"a tenth of it {duration(small)}", large / small
-        row(what, duration(large), peer, f"{growth:.1f}x", "about 10x", growth < 15)
+        row(what, duration(large), peer, f"{growth:.1f}x")

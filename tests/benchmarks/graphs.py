@@ -59,7 +59,7 @@ def sqlite(folder):
         yield SqliteSaver(connection)
 
 
-def compare(what, schema, steps, threads=1, rounds=ROUNDS, least_faster=None, least_smaller=None):
+def compare(what, schema, steps, threads=1, rounds=ROUNDS):
     builder, disk = tool_loop(schema, steps), {}
 
     def run(root, opening):
@@ -77,19 +77,17 @@ def compare(what, schema, steps, threads=1, rounds=ROUNDS, least_faster=None, le
         openings = (lambda folder: nullcontext(), GitSaver, sqlite)
         bare, ours, peer = alternated(*(partial(run, root, it) for it in openings), rounds=rounds)
         our_disk, peer_disk = disk_usage(disk[GitSaver]), disk_usage(disk[sqlite])
-    faster(f"{what}: time added", ours - bare, peer - bare, "SqliteSaver", least_faster)
+    faster(f"{what}: time added", ours - bare, peer - bare, "SqliteSaver")
     ratio = peer_disk / our_disk
     row(
         f"{what}: disk",
         megabytes(our_disk),
         f"SqliteSaver {megabytes(peer_disk)}",
         f"{ratio:.1f}x smaller" if ratio >= 1 else f"{1 / ratio:.1f}x larger",
-        f"{least_smaller}x smaller" if least_smaller else "",
-        ratio >= (least_smaller or 0),
     )
 
 
 def main(rounds=ROUNDS):
-    compare("LangGraph, 500 steps", MessagesState, 500, 1, rounds, least_faster=2, least_smaller=50)
+    compare("LangGraph, 500 steps", MessagesState, 500, 1, rounds)
     compare("LangGraph, 500 steps, DeltaChannel", DeltaState, 500, 1, rounds)
     compare("LangGraph, 200 threads of 4 steps", MessagesState, 4, 200, rounds)

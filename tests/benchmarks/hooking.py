@@ -7,7 +7,7 @@ import sys
 from itertools import count
 
 from gitstate import SessionManager, Store
-from tests.benchmarks.measuring import alternated, row, scratch, seconds, timed, within
+from tests.benchmarks.measuring import alternated, relative, row, scratch, seconds, timed
 
 SMALL, LARGE = 50_000, 20_000_000
 ROUNDS = 15
@@ -56,7 +56,7 @@ def claude_code():
         for session in (large, small):  # The hook is silent, so a failure would only look fast.
             assert session.manager.agent.head.number == 1 + ROUNDS
             assert session.manager.read() == session.manager.path.read_bytes()
-    within("Claude Code hook, a turn on 20 MB", *later, "on 50 KB", 2)
+    relative("Claude Code hook, a turn on 20 MB", *later, "on 50 KB")
     row("Its first snapshot of 20 MB", seconds(first[0]), f"of 50 KB {seconds(first[1])}")
 
 

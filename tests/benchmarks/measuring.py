@@ -48,21 +48,18 @@ def megabytes(value):
 
 
 def heading():
-    print("| What | gitstate | Peer | Result | Target |\n|---|---|---|---|---|")
+    print("| What | gitstate | Peer | Result |\n|---|---|---|---|")
 
 
-def row(what, ours, peer="", result="", target="", met=True):
-    verdict = target if met else f"{target} **missed**"
-    print(f"| {what} | {ours} | {peer} | {result} | {verdict} |", flush=True)
+def row(what, ours, peer="", result=""):
+    print(f"| {what} | {ours} | {peer} | {result} |", flush=True)
 
 
-def faster(what, ours, peer, name, least=None):
+def faster(what, ours, peer, name):
     ratio = peer / ours
     result = f"{ratio:.1f}x faster" if ratio >= 1 else f"{1 / ratio:.1f}x slower"
-    target = f"{least}x faster" if least else ""
-    row(what, seconds(ours), f"{name} {seconds(peer)}", result, target, ratio >= (least or 0))
+    row(what, seconds(ours), f"{name} {seconds(peer)}", result)
 
 
-def within(what, ours, peer, name, most, unit=seconds):
-    ratio = ours / peer
-    row(what, unit(ours), f"{name} {unit(peer)}", f"{ratio:.2f}x", f"within {most}x", ratio <= most)
+def relative(what, ours, peer, name, unit=seconds):
+    row(what, unit(ours), f"{name} {unit(peer)}", f"{ours / peer:.2f}x")

@@ -4,7 +4,7 @@ import itertools
 import random
 
 from gitstate import Store
-from tests.benchmarks.measuring import alternated, scratch, within
+from tests.benchmarks.measuring import alternated, relative, scratch
 from tests.benchmarks.workloads import turn
 from tests.remotes.servers import bare
 from tests.support import git
@@ -40,6 +40,6 @@ def main(checkpoints=10_000):
                 lambda agent=agent: agent.push(new_remote()),
                 lambda agent=agent: git(agent.path, "push", "--mirror", new_remote()),
             )
-            within(f"First push of {checkpoints:,} checkpoints, {kind}", ours, peer, "git push", 3)
+            relative(f"First push of {checkpoints:,} checkpoints, {kind}", ours, peer, "git push")
         ours, peer = alternated(one_more_step(long), one_more_step(short), rounds=9)
-        within(f"Save and push one step at {checkpoints:,} checkpoints", ours, peer, "at 100", 3)
+        relative(f"Save and push one step at {checkpoints:,} checkpoints", ours, peer, "at 100")

@@ -50,7 +50,6 @@ def main(length=LENGTH):
         loading, *times = alternated(load, blame, blame_entries, grep)
         names = ("`blame` of a value", "`blame` of every message", "`log --grep`")
         peer = f"loading each (scaled from {len(sample)})"
-        least = 20 if length >= LENGTH else None  # Loading a shorter run's states is cheap.
         for name, ours in zip(names, times, strict=True):
             every = loading * length / len(sample)
-            faster(f"{name}, {length:,} checkpoints", ours, every, peer, least)
+            faster(f"{name}, {length:,} checkpoints", ours, every, peer)

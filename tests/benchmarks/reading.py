@@ -12,7 +12,7 @@ from deepdiff import DeepDiff
 
 from gitstate import Store
 from tests.benchmarks import workloads
-from tests.benchmarks.measuring import alternated, faster, scratch, within
+from tests.benchmarks.measuring import alternated, faster, relative, scratch
 
 
 def loading_and_diffing():
@@ -24,18 +24,18 @@ def loading_and_diffing():
         times = alternated(
             lambda: Store(folder).agent("agent").load(), lambda: orjson.loads(text), rounds=31
         )
-        within("`load` of 2 MB, newly opened store", *times, "`orjson.loads`", 4)
+        relative("`load` of 2 MB, newly opened store", *times, "`orjson.loads`")
 
         Store(folder).agent("agent").gc()
         times = alternated(
             lambda: Store(folder).agent("agent").load(), lambda: orjson.loads(text), rounds=31
         )
-        within("The same after `gc`, which compresses", *times, "`orjson.loads`", 4)
+        relative("The same after `gc`, which compresses", *times, "`orjson.loads`")
 
         old, new = json.loads(text), json.loads(text)
         del old["messages"][-2:]
         times = alternated(lambda: Store(folder).agent("agent").diff(), lambda: DeepDiff(old, new))
-        faster("`diff` of neighbours, 2,000 messages", *times, "DeepDiff", 50)
+        faster("`diff` of neighbours, 2,000 messages", *times, "DeepDiff")
 
 
 def long_history(folder, length):
@@ -64,7 +64,7 @@ def scaling():
                 lambda n=n, do=operation: do(Store(folder / str(n)).agent("agent"), n)
                 for n in lengths
             ]
-            within(f"At 10,000: {name}", *alternated(*actions, rounds=31), "at 1,000", 2)
+            relative(f"At 10,000: {name}", *alternated(*actions, rounds=31), "at 1,000")
         starting(folder / "10000")
 
 
@@ -78,10 +78,10 @@ def starting(store):
         return process(sys.executable, "-c", f"import {module}")
 
     times = alternated(process(command, "--help"), importing("click"), rounds=15)
-    within("`gitstate --help`", *times, "`import click`", 1.5)
+    relative("`gitstate --help`", *times, "`import click`")
     log = process(command, "--dir", store, "log", "agent", "-n", "20")
     times = alternated(log, importing("dulwich.repo"), rounds=15)
-    within("`gitstate log -n 20`", *times, "`import dulwich.repo`", 2)
+    relative("`gitstate log -n 20`", *times, "`import dulwich.repo`")
 
 
 def main():

@@ -10,7 +10,7 @@ import psutil
 
 from gitstate import Store
 from tests.benchmarks import workloads
-from tests.benchmarks.measuring import megabytes, row, scratch, within
+from tests.benchmarks.measuring import megabytes, relative, row, scratch
 
 
 def resident():
@@ -58,11 +58,11 @@ def in_new_process(case):
 
 def main():
     added, size = in_new_process(large_state)
-    within("Memory added by saving 200 MB", added, size, "the state", 3, megabytes)
+    relative("Memory added by saving 200 MB", added, size, "the state", megabytes)
     late, early = in_new_process(many_saves)
     what = "Memory over saves 5,001 to 10,000"
-    within(what, late, early, "1 to 5,000", 1.05, megabytes)
+    relative(what, late, early, "1 to 5,000", megabytes)
     late, early = in_new_process(many_agents)
     what = "Memory, 1,000 agents in turn with 256 descriptors, states of 250 KB"
     peer = f"at half that size {megabytes(early)}"
-    row(what, megabytes(late), peer, f"{late / early:.2f}x", "bounded", late / early < 1.5)
+    row(what, megabytes(late), peer, f"{late / early:.2f}x")

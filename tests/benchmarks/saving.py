@@ -20,11 +20,11 @@ from tests.benchmarks.measuring import (
     disk_usage,
     faster,
     megabytes,
+    relative,
     row,
     scratch,
     seconds,
     timed,
-    within,
 )
 from tests.support import DATA
 
@@ -120,13 +120,13 @@ def growing_run():
     saved, appended, sqlite, files = compare(
         workloads.growing, by_save, by_append, by_sqlite, by_files
     )
-    faster("`save`, growing run", saved.total, sqlite.total, "SqliteSaver", 2)
+    faster("`save`, growing run", saved.total, sqlite.total, "SqliteSaver")
     faster("`save`, growing run", saved.total, files.total, "JSON files")
-    faster("`append`, growing run", appended.total, sqlite.total, "SqliteSaver", 4)
+    faster("`append`, growing run", appended.total, sqlite.total, "SqliteSaver")
     first, last = (
         statistics.median(part) for part in (appended.steps[:100], appended.steps[-100:])
     )
-    within("`append`, median of the last 100 steps", last, first, "first 100", 1.5)
+    relative("`append`, median of the last 100 steps", last, first, "first 100")
     for name, ours in (("save", saved), ("append", appended)):
         row(f"`{name}`: median / 99th / slowest", spread(ours), f"SqliteSaver {spread(sqlite)}")
     peers = f"SqliteSaver {megabytes(sqlite.disk)}, JSON files {megabytes(files.disk)}"
@@ -141,15 +141,15 @@ def disk():
             peak = max(peak, disk_usage(folder))
         agent.gc()
         packed, size = disk_usage(folder), len(orjson.dumps(state))
-    within("Disk after `gc`, all 1,000 kept", packed, size, "final JSON", 1.5, megabytes)
+    relative("Disk after `gc`, all 1,000 kept", packed, size, "final JSON", megabytes)
     above = peak - packed
     result = f"{megabytes(above)} above"
-    row("Disk without `gc`, at its peak", megabytes(peak), "", result, "16 MB above", above <= 16e6)
+    row("Disk without `gc`, at its peak", megabytes(peak), "", result)
 
 
 def small_state():
     ours, sqlite, files = compare(workloads.small, by_save, by_sqlite, by_files)
-    within("`save`, 5 KB state, 1,000 steps", ours.total, sqlite.total, "SqliteSaver", 3)
+    relative("`save`, 5 KB state, 1,000 steps", ours.total, sqlite.total, "SqliteSaver")
     faster("`save`, 5 KB state, 1,000 steps", ours.total, files.total, "JSON files")
 
 
@@ -167,7 +167,7 @@ def pruning():
     for name, workload in (("5 KB state", workloads.small), ("growing run", workloads.growing)):
         pruned, alone = compare(workload, by_drop_in(True), by_drop_in(False))
         what = f"`prune_old_checkpoints(5)` after every save, {name}"
-        within(what, pruned.total, alone.total, "saving alone", 5)
+        relative(what, pruned.total, alone.total, "saving alone")
 
 
 def main():

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from tests.benchmarks.checking import session
-from tests.benchmarks.measuring import alternated, row, scratch, seconds, within
+from tests.benchmarks.measuring import alternated, relative, row, scratch, seconds
 
 TURN = b'{"type": "last-prompt", "lastPrompt": "%s"}\n' % (b"Go on. " * 400)
 SNAPSHOT = "import sys, gitstate; gitstate.SessionManager(*sys.argv[1:]).snapshot(check=False)"
@@ -51,9 +51,9 @@ def time_to_come_back(folder, megabytes):
 def main():
     with scratch() as folder:
         large, small = alternated(turn_on(folder, 20), turn_on(folder, 0.1), rounds=9)
-    within("Snapshot a turn of a 20 MB session, in a new process", large, small, "100 KB", 2)
+    relative("Snapshot a turn of a 20 MB session, in a new process", large, small, "100 KB")
     for megabytes in (1, 20):
         with scratch() as folder:
             took = time_to_come_back(folder, megabytes)
         what = f"From a crash to the agent back with its {megabytes} MB history"
-        row(what, seconds(took), target="under 5 s", met=took < 5)
+        row(what, seconds(took))

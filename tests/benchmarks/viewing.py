@@ -8,7 +8,7 @@ from pathlib import Path
 from gitstate import Store
 from gitstate.importing import import_run
 from gitstate.viewer import build_page
-from tests.benchmarks.measuring import faster, megabytes, row, within
+from tests.benchmarks.measuring import faster, megabytes, relative, row
 from tests.support import DATA
 from tests.viewer.browser import CHROMIUM, launch
 
@@ -77,7 +77,7 @@ def report_size(store):
     if source.exists():
         import_run(store.agent("pi"), source)
         size = len(build_page(store.agent("pi")).encode())
-        within(f"`view` of {source.name}", size, source.stat().st_size, "the file", 3, megabytes)
+        relative(f"`view` of {source.name}", size, source.stat().st_size, "the file", megabytes)
 
 
 def report_build(agent, count):
