@@ -12,6 +12,7 @@ import click
 from gitstate import Agent
 from gitstate._util.files import explaining_failures
 from gitstate.cli import output
+from gitstate.cli.collector import collector_paused
 from gitstate.cli.hints import agent_command, command_line, path_argument
 from gitstate.cli.options import (
     command,
@@ -92,7 +93,7 @@ def check_command(names: tuple[str, ...], last: bool, as_json: bool, **asked: An
     for given in names or [chosen_name(None, last)]:
         for name in _conversation_files(given) or [given]:
             try:
-                with progress(f"Checking {name}"):
+                with progress(f"Checking {name}"), collector_paused():
                     result = _check(name, options)
             except GitStateError as error:
                 output.note_error(error)
@@ -133,7 +134,7 @@ def repair_command(
     session = target if isinstance(target, SessionManager) else None
     if session and path is not None:
         raise click.UsageError("--path is only for an agent of the store.")
-    with progress("Repairing"):
+    with progress("Repairing"), collector_paused():
         if isinstance(target, SessionManager):
             shown, word = str(target.path), path_argument(target.agent.name)
             repair = _repair_file(target, options)

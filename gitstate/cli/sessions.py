@@ -8,6 +8,7 @@ import click
 from gitstate import Agent
 from gitstate.agent import handle_of
 from gitstate.cli import output
+from gitstate.cli.collector import collector_paused
 from gitstate.cli.hints import agent_command, command_line, path_argument
 from gitstate.cli.options import command, json_option, messages_path_option
 from gitstate.cli.output import (
@@ -135,7 +136,7 @@ def recover_command(
         return
     if path is not None:
         raise click.UsageError("--path is only for an agent of the store.")
-    with progress("Looking for a good checkpoint"):
+    with progress("Looking for a good checkpoint"), collector_paused():
         recovery = session.recover(before_error=before_error, dry_run=dry_run)
     if as_json:
         _say_recovery_json(str(session.path), recovery, dry_run)
@@ -217,7 +218,7 @@ def _session_row(found: hosts.Session, id: str) -> str:
 def _snapshot(session: SessionManager, step: str | None, as_json: bool) -> bool:
     """Saves the file and says so. Returns False if it is broken."""
     file, before = file_of(session), session.agent.head
-    with progress(f"Saving {session.path.name}"):
+    with progress(f"Saving {session.path.name}"), collector_paused():
         verdict, saved = file.save("snapshot" if step is None else step, force=bool(step))
     if not saved:
         raise file.missing_error()
@@ -278,7 +279,7 @@ def _say_recovery(
 
 def _recover_agent(agent: Agent, path: str | None, dry_run: bool, as_json: bool) -> None:
     recovery = None
-    with progress("Looking for a good checkpoint"):
+    with progress("Looking for a good checkpoint"), collector_paused():
         if plan := rollback.plan(handle_of(agent), path):
             healthy = plan.healthy if dry_run else agent.recover(path).checkpoint
             saved = None if dry_run else plan.broken

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from gitstate.cli.collector import collector_paused
 from gitstate.cli.options import agent_argument, command, json_option
 from gitstate.cli.output import (
     human_size,
@@ -54,7 +55,7 @@ def view_command(name: str, output: str | None, check_every_step: bool, as_json:
     agent = open_run(name)
     if output and os.path.isabs(agent.name) and os.path.realpath(output) == agent.name:
         raise click.BadParameter("that is the session file. Name another.", param_hint="--output")
-    with progress("Building the page:") as report:
+    with progress("Building the page:") as report, collector_paused():
         page = build_page(agent, check_every_step=check_every_step, progress=report).encode()
     if output == "-":
         say_bytes(page)

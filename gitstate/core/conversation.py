@@ -1,21 +1,30 @@
-"""Checking and repairing the conversation that a state holds."""
+"""Finding, checking and repairing the conversation that a state holds."""
 
+import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from gitstate import encoding, transcripts
 from gitstate._util.objects import Source
 from gitstate._util.paths import format_path
 from gitstate.core.checkpoint import Checkpoint
-from gitstate.core.parts import Keys, StatePath, full_path, parts_of
+from gitstate.core.parts import MEMORY, Keys, StatePath, full_path, parts_of
 from gitstate.encoding import LazyValue, Record
 from gitstate.errors import CorruptedSessionError, InvalidInputError, NotFoundError
 from gitstate.repo.commits import Commit
-from gitstate.transcripts import HistoryRepair, HistoryReport, RepairChange
+from gitstate.transcripts import HistoryRepair, HistoryReport, RepairChange, formats
 from gitstate.transcripts.comparing import count_messages_only_in
+from gitstate.transcripts.documents import open_bytes
+from gitstate.transcripts.documents.document import LIST_KEYS
 
+Form = Literal["list", "lines", "document"]
+"""A list of messages, or a session file's text: JSON Lines, or one JSON document."""
+Child = tuple[Any, LazyValue]
+
+_MESSAGES, _CONTENT = "messages", "content"
+_MAX_SEARCH_DEPTH, _MAX_SEARCH_WIDTH, _MAX_ITEMS_SAMPLED = 3, 64, 50
 _FINDINGS_SHOWN = 5
 
 
@@ -30,9 +39,72 @@ class StateRepair:
     """Signed thinking remains after an edit, and the provider may refuse it."""
 
 
+class Location(NamedTuple):
+    """Where a memory holds its conversation."""
+
+    path: Keys
+    form: Form
+    value: LazyValue
+
+
+class ConversationFinder:
+    """Searches memories for a conversation, skipping the stored pieces that it has ruled out."""
+
+    def __init__(self) -> None:
+        self._ruled_out: set[object] = set()
+
+    def find(self, value: LazyValue, path: Keys = ()) -> Location | None:
+        shape = value.shape
+        if shape in ("str", "bytes") and path == (_CONTENT,):
+            form = form_of_text(b"".join(piece.text() for piece in value.pieces()))
+            return Location(path, form, value) if form else None
+        if shape != "list" and (shape != "dict" or len(path) == _MAX_SEARCH_DEPTH):
+            return None
+        # A list is judged by its start.
+        pieces = value.pieces()[: 1 if shape == "list" else None]
+        pieces = [piece for piece in pieces if (piece.id, path) not in self._ruled_out]
+        children = [child for piece in pieces for child in piece.children()]
+        if shape == "list":
+            is_conversation = _are_messages([item for _, item in children[:_MAX_ITEMS_SAMPLED]])
+            found = Location(path, "list", value) if is_conversation else None
+        elif not path and (preferred := preferred_child(children)):
+            return self.find(preferred[1], (preferred[0],))
+        else:
+            children.sort(key=lambda child: child[0] not in LIST_KEYS)
+            inside = (self.find(item, (*path, key)) for key, item in children[:_MAX_SEARCH_WIDTH])
+            found = next(filter(None, inside), None)
+        if found is None:
+            self._ruled_out.update((piece.id, path) for piece in pieces if piece.id)
+        return found
+
+
+def preferred_child(memory: Iterable[Child]) -> Child | None:
+    """The list at `memory.messages`. If there is one, no other list is the conversation."""
+    return next((c for c in memory if c[0] == _MESSAGES and c[1].shape == "list"), None)
+
+
+def form_of_text(text: bytes) -> Form | None:
+    """None if the text is not a session file."""
+    first = parse_line(text[: text.find(b"\n") + 1 or len(text)])
+    if isinstance(first, dict) and formats.recognise([first], None, None):
+        return "lines"
+    document = open_bytes(text)
+    if document.recognise(None) is None:
+        return None
+    return "lines" if document.has_lines else "document"
+
+
+def parse_line(line: bytes) -> Any:
+    """None if the line is not JSON."""
+    try:
+        return json.loads(line.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
+
+
 def check_state(memory: Any, path: StatePath | None = None) -> HistoryReport:
     """Checks the conversation in a memory that is already loaded."""
-    keys = full_path(path) or _usual_place(memory if isinstance(memory, Mapping) else None)
+    keys = full_path(path) or _default_path(memory if isinstance(memory, Mapping) else None)
     value = memory
     try:
         for key in keys[1:]:
@@ -49,13 +121,17 @@ def check_stored(
     *,
     format: str | None = None,
     ready: bool = False,
+    search: bool = True,
 ) -> HistoryReport:
-    return _check(_locate(source, commit, path)[1].value(unknown=as_message), format, ready)
+    """Checks a checkpoint's conversation. Without `search`, only the default path is tried."""
+    _, stored = _locate(source, commit, path, search=search)
+    return _check(stored.value(unknown=as_message), format, ready)
 
 
 def require_healthy(
     source: Source, commit: Commit, validate: bool | StatePath, advice: str
 ) -> None:
+    """Raises `CorruptedSessionError`, ending on `advice`, unless the conversation is healthy."""
     path = None if isinstance(validate, bool) else validate
     keys, view = _locate(source, commit, path)
     report = _check(view.value(unknown=as_message), None, False)
@@ -67,18 +143,18 @@ def require_healthy(
 
 
 def newest_healthy(
-    source: Source, line: Iterable[Commit], path: StatePath | None
+    source: Source, history: Iterable[Commit], path: StatePath | None
 ) -> tuple[Commit, HistoryReport]:
-    """The first healthy checkpoint of a line given newest first, and the check of the newest."""
-    commits = iter(line)
+    """The first healthy checkpoint of a history given newest first, and the newest's check."""
+    commits = iter(history)
     newest = next(commits)
-    report = check_stored(source, newest, path)
+    report = check_stored(source, newest, path, search=False)
     if report.ok:
         return newest, report
     if report.recognised:
         for commit in commits:
             with suppress(NotFoundError):
-                if check_stored(source, commit, path).ok:
+                if check_stored(source, commit, path, search=False).ok:
                     return commit, report
     raise CorruptedSessionError(
         f"No checkpoint has a healthy conversation to go back to ({report.errors[0]}). Nothing "
@@ -106,7 +182,7 @@ def repair_stored(
     source: Source, commit: Commit, path: StatePath | None, **options: Any
 ) -> tuple[HistoryRepair, str, Any]:
     """The repair, the part that holds the conversation, and that part's repaired value."""
-    keys, view = _locate(source, commit, path)
+    keys, view = _locate(source, commit, path, search=True)
     messages = view.value(unknown=as_message)
     if not isinstance(messages, list):
         raise InvalidInputError(
@@ -136,20 +212,35 @@ def _as_history(value: Any) -> Any:
     return value.encode(errors="surrogatepass") if isinstance(value, str) else value
 
 
-def _usual_place(keys: Any) -> Keys:
+def _are_messages(items: list[LazyValue]) -> bool:
+    if not any(item.shape in ("dict", "list") for item in items):
+        return False
+    values = [item.value(plain=True, unknown=as_message) for item in items]
+    return formats.recognise(values, None, None) is not None
+
+
+def _default_path(keys: Any) -> Keys:
     """Where the conversation is in a memory with these keys, or in one that is not a dict."""
     if keys is None:
-        return ("memory",)
-    return ("memory", "content" if "messages" not in keys and "content" in keys else "messages")
+        return (MEMORY,)
+    return (MEMORY, _CONTENT if _MESSAGES not in keys and _CONTENT in keys else _MESSAGES)
 
 
-def _locate(source: Source, commit: Commit, path: StatePath | None) -> tuple[Keys, LazyValue]:
+def _locate(
+    source: Source, commit: Commit, path: StatePath | None, *, search: bool = False
+) -> tuple[Keys, LazyValue]:
+    """Validation and recovery don't `search`: a guess must not refuse a save or move HEAD."""
     parts = parts_of(source, commit)
     keys = full_path(path)
     if not keys:
-        memory = LazyValue.of(parts["memory"], source)
-        present = [key for key in ("messages", "content") if memory.child(key)]
-        keys = _usual_place(present if memory.shape == "dict" else None)
+        memory = LazyValue.of(parts[MEMORY], source)
+        present = [key for key in (_MESSAGES, _CONTENT) if memory.child(key)]
+        keys = _default_path(present if memory.shape == "dict" else None)
+        # A snapshot holds only its file's content, which a search would read a second time.
+        is_certain = _MESSAGES in present or (present and len(memory.children()) == 1)
+        if search and len(keys) > 1 and not is_certain:
+            found = ConversationFinder().find(memory)
+            keys = (MEMORY, *found.path) if found else keys
     try:
         return keys, LazyValue.of(parts[keys[0]], source).at(keys[1:])
     except (KeyError, NotFoundError):
@@ -163,6 +254,7 @@ def _no_conversation(keys: Keys) -> NotFoundError:
 
 
 def as_message(record: Record) -> Any:
+    """The fields of a stored object whose class is not registered."""
     # A LangChain message's role is its class, which its stored fields leave out.
     module, _, name = record.name.rpartition(".")
     if module.startswith("langchain_core.messages") and name.endswith("Message"):

@@ -7,19 +7,18 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from gitstate._util.files import explaining_failures
+from gitstate._util.names import checked_name
 from gitstate.core import events
 from gitstate.core.cache import OpenAgent
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
 from gitstate.core.location import Location, cache_of, make_folder
-from gitstate.errors import AgentNotFoundError, CorruptedStoreError, InvalidInputError
+from gitstate.errors import AgentNotFoundError, CorruptedStoreError
 from gitstate.repo import layout, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
 from gitstate.repo.repository import ReadView, Repository
 
 T = TypeVar("T")
-
-_MAX_NAME_LENGTH = 65_536
 
 
 class Handle:
@@ -116,14 +115,3 @@ class Handle:
     def _open(self) -> Repository:
         store = str(self.location.path)
         return Repository(os.path.join(store, layout.folder_of(store, self.name)), self.name)
-
-
-def checked_name(name: str, what: str) -> str:
-    if not isinstance(name, str) or not name:
-        raise InvalidInputError(f"{what} must be some text, not {name!r}. Any text will do.")
-    if len(name) > _MAX_NAME_LENGTH:
-        raise InvalidInputError(
-            f"{what} has {len(name):,} characters, and the limit is {_MAX_NAME_LENGTH:,}. Put long "
-            "text in the state instead."
-        )
-    return name if type(name) is str else "".join(name)  # A str enum's own text, not its repr.

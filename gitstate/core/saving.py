@@ -7,12 +7,13 @@ from functools import partial
 from typing import Any, Final, NamedTuple
 
 from gitstate import encoding
+from gitstate._util.names import checked_name
 from gitstate.core import reading, save_hooks
 from gitstate.core.cache import OpenAgent
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find, read_state
 from gitstate.core.draft import Draft
 from gitstate.core.edits import OMITTED, DraftEdit
-from gitstate.core.handle import Handle, checked_name
+from gitstate.core.handle import Handle
 from gitstate.core.parts import EXTRA, PARTS, StatePath, parts_of
 from gitstate.core.save_hooks import Save
 from gitstate.encoding import Stored

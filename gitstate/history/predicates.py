@@ -81,7 +81,7 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
         # A session file begins empty, or with lines that show no format.
         for position, commit in enumerate(branch):
             with suppress(NotFoundError):
-                if conversation.check_stored(source, commit, path).recognised:
+                if conversation.check_stored(source, commit, path, search=False).recognised:
                     return position
         raise NotFoundError(
             "No checkpoint on this line holds a conversation that can be checked. Give the path "

@@ -7,11 +7,12 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
+from gitstate._util.names import checked_name
 from gitstate._util.threads import in_thread
 from gitstate._util.times import parse_time
 from gitstate.core import reading
 from gitstate.core.checkpoint import Checkpoint, Ref, find
-from gitstate.core.handle import Handle, checked_name
+from gitstate.core.handle import Handle
 from gitstate.core.parts import MEMORY, StatePath, full_path
 from gitstate.encoding.deserializing import Unknown
 from gitstate.history import log

@@ -1,6 +1,6 @@
-"""A step's change in a few words. It looks only as deep as those words need."""
+"""A step's change in a few words. It reads no more of the state than the summary needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -8,33 +8,26 @@ import orjson
 
 from gitstate._util.objects import Source
 from gitstate._util.paths import format_path
-from gitstate.core.parts import Keys, value_at
+from gitstate.core.parts import MEMORY, STATE_PARTS, Keys, value_at
 from gitstate.encoding import LazyValue
 from gitstate.history.shallow_diff import are_equal, differing_items, differing_keys
 from gitstate.repo.commits import Commit
 
-_MOST_PHRASES, _DEEPEST = 4, 4
-_SHORT_VALUE, _GIST = 24, 80
-_MOST_LOOKED_AT = 16
-# Where messages of the common formats keep what they say, the most telling first.
-_TELLING_KEYS = (
-    *("message", "payload", "data", "text", "content", "parts", "output", "result"),
-    *("command", "cmd", "query", "path", "file_path", "tool_calls", "function", "input"),
-    *("arguments", "args", "summary", "thinking"),
-)
+_MAX_PHRASES, _MAX_DEPTH = 4, 4
+_MAX_VALUE_LENGTH, _MAX_GIST_LENGTH = 24, 80
 
 
 def summarize(source: Source, old: Commit | None, new: Commit, path: Keys = ()) -> str:
     phrases: list[str] = []
     gists: dict[str, str] = {}
-    for keys in [path] if path else [("memory",), ("decisions",)]:
+    for keys in [path] if path else [(part,) for part in STATE_PARTS]:
         before, after = value_at(source, old, keys), value_at(source, new, keys)
-        phrases += islice(_phrases(keys, before, after, gists), _MOST_PHRASES + 1)
+        phrases += islice(_phrases(keys, before, after, gists), _MAX_PHRASES + 1)
     # The phrase that quotes an item goes last, where a narrow terminal cuts only the quotation.
     quoting = [f"{phrase}: {gist}" for phrase, gist in gists.items()]
     phrases = [phrase for phrase in phrases if phrase not in gists]
-    if len(phrases) + len(quoting) > _MOST_PHRASES:
-        phrases[_MOST_PHRASES - len(quoting) :] = ["…"]
+    if len(phrases) + len(quoting) > _MAX_PHRASES:
+        phrases[_MAX_PHRASES - len(quoting) :] = ["…"]
     return ", ".join(phrases + quoting) or "no change"
 
 
@@ -43,7 +36,7 @@ def _phrases(
 ) -> Iterator[str]:
     if are_equal(old, new):
         return
-    name = format_path(path[1:] if path[0] == "memory" and len(path) > 1 else path)
+    name = format_path(path[1:] if path[0] == MEMORY and len(path) > 1 else path)
     shape = new.shape if new and (old is None or old.shape == new.shape) else None
     if new is None:
         yield f"{name} removed"
@@ -55,7 +48,7 @@ def _phrases(
             yield f"{name} {counts}"
         elif old or len(path) > 1:
             yield f"{name} {'changed' if old else 'added'}"
-    elif shape == "dict" and len(path) < (_DEEPEST if old else 2):
+    elif shape == "dict" and len(path) < (_MAX_DEPTH if old else 2):
         pairs = differing_keys(old, new)
         for key, before, after in pairs:
             yield from _phrases((*path, key), before, after, gists)
@@ -88,7 +81,7 @@ def _list_change(old: LazyValue | None, new: LazyValue) -> tuple[str, LazyValue 
 
 
 def _short(view: LazyValue) -> str | None:
-    if view.is_large or len(view.fingerprint) > _SHORT_VALUE:
+    if view.is_large or len(view.fingerprint) > _MAX_VALUE_LENGTH:
         return None
     return view.fingerprint.decode()
 
@@ -122,16 +115,12 @@ def gist_of_line(line: str | bytes) -> str | None:
 
 def gist_of(item: Any) -> str | None:
     """The first thing that a list's item says, such as a message's text or a call's command."""
-    stack = [item]
-    while stack:
-        value = stack.pop()
-        if isinstance(value, str):
-            if words := " ".join(value[: 16 * _GIST].split()):
-                return words if len(words) <= _GIST else words[: _GIST - 1] + "…"
-        elif isinstance(value, dict):
-            stack += [value[key] for key in reversed(_TELLING_KEYS) if key in value]
-        elif isinstance(value, list | tuple):
-            start = value[:_MOST_LOOKED_AT]
-            is_words = all(isinstance(word, str) for word in start)
-            stack += [" ".join(start)] if is_words else reversed(start)
+    texts: Iterable[str] = [item] if isinstance(item, str) else ()
+    if isinstance(item, dict | list | tuple):
+        from gitstate.transcripts.messages import excerpts  # Slow to import, and often not needed.
+
+        texts = excerpts(item)
+    for text in texts:
+        if words := " ".join(text[: 16 * _MAX_GIST_LENGTH].split()):
+            return words if len(words) <= _MAX_GIST_LENGTH else words[: _MAX_GIST_LENGTH - 1] + "…"
     return None

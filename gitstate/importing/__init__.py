@@ -1,4 +1,4 @@
-"""A run that already happened, as checkpoints. See docs/importing.md."""
+"""Imports an existing run as checkpoints. See docs/importing.md."""
 
 import os
 from dataclasses import dataclass
@@ -6,8 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from gitstate.agent import Agent
-from gitstate.core.checkpoint import Checkpoint
+from gitstate.agent import Agent, Checkpoint
 from gitstate.errors import InvalidInputError
 from gitstate.importing import files, messages, step_files
 from gitstate.importing.messages import Progress

@@ -1,4 +1,4 @@
-"""Users' JSON files, read as people really save them. Every error says where the fault is."""
+"""Reads users' JSON files in any common encoding. Every error gives a line and column."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from gitstate.encoding.limits import MAX_DEPTH, MAX_SIZE
 from gitstate.errors import InvalidInputError
 
 # Reading an integer takes time that grows with the square of its length.
-_MOST_DIGITS = 4000
+_MAX_DIGITS = 4000
 _CHUNK = 1 << 20
 # Joining files leaves byte-order marks between records, and old Windows tools end on Ctrl-Z.
 _GAP = re.compile(r"[ \t\r\n\ufeff]*(?:\x1a\Z)?")
@@ -34,8 +34,8 @@ class _UnreadableNumber(Exception):
 
 
 def _read_int(digits: str) -> int:
-    if len(digits.lstrip("-")) > _MOST_DIGITS:
-        raise _UnreadableNumber(digits, f"this integer has more than {_MOST_DIGITS:,} digits")
+    if len(digits.lstrip("-")) > _MAX_DIGITS:
+        raise _UnreadableNumber(digits, f"this integer has more than {_MAX_DIGITS:,} digits")
     return int(digits)
 
 
@@ -51,7 +51,7 @@ _decoder = json.JSONDecoder(parse_int=_read_int, parse_float=_read_float)
 
 @dataclass(frozen=True)
 class JsonText:
-    """A file's text, and what errors call it."""
+    """A file's text, and its name for error messages."""
 
     text: str
     name: str
@@ -68,7 +68,7 @@ class JsonText:
         return value
 
     def values(self) -> list[Any]:
-        """Every value, whether each has one line or several."""
+        """Every value, whether it takes one line or several."""
         found, position = [], self._first()
         while position < len(self.text):
             value, position = self._value_at(position)
@@ -92,31 +92,31 @@ class JsonText:
             raise self._syntax_error(start, error) from None
         except _UnreadableNumber as error:
             tokens = _TOKEN.finditer(self.text, start)
-            place = next((token.start() for token in tokens if token[0] == error.digits), start)
-            raise self._invalid(place, error.reason, "Put it in quotes.") from None
+            offset = next((token.start() for token in tokens if token[0] == error.digits), start)
+            raise self._invalid(offset, error.reason, "Put it in quotes.") from None
         except RecursionError:
             reason = f"the value is nested more than {MAX_DEPTH} levels deep"
             raise self._invalid(start, reason, "Flatten it.") from None
         return value, self._after_gap(end)
 
     def _syntax_error(self, start: int, error: json.JSONDecodeError) -> InvalidInputError:
-        text, place = self.text, error.pos
+        text, offset = self.text, error.pos
         next_step = "Correct it and try again."
-        if error.msg.startswith("Unterminated") or self._after_gap(place) == len(text):
-            reason, place = "it ends in the middle of a value", len(text.rstrip())
+        if error.msg.startswith("Unterminated") or self._after_gap(offset) == len(text):
+            reason, offset = "it ends in the middle of a value", len(text.rstrip())
             next_step = "If it is still being written, try again; otherwise complete or remove it."
-        elif text[place] in "]}" and text[start:place].rstrip().endswith(","):
+        elif text[offset] in "]}" and text[start:offset].rstrip().endswith(","):
             reason = "JSON allows no comma before a closing bracket"
-        elif text[place] in "\r\n":
+        elif text[offset] in "\r\n":
             reason = "the line ends inside a string"
         else:
             said = error.msg.removesuffix(" at")
-            reason = _STRAY_CHARACTERS.get(text[place]) or said[0].lower() + said[1:]
+            reason = _STRAY_CHARACTERS.get(text[offset]) or said[0].lower() + said[1:]
         # A record that was cut short is noticed only on a later line.
         first_line = _line_and_column(text, start)[0]
-        if start != self._first() and first_line != _line_and_column(text, place)[0]:
+        if start != self._first() and first_line != _line_and_column(text, offset)[0]:
             reason += f", in the record that starts on line {first_line}"
-        return self._invalid(place, reason, next_step)
+        return self._invalid(offset, reason, next_step)
 
     def _invalid(self, position: int, reason: str, next_step: str) -> InvalidInputError:
         line, column = _line_and_column(self.text, position)

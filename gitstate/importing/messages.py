@@ -1,22 +1,22 @@
 """A transcript as checkpoints: one for each entry, under `memory["messages"]`."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Any
 
 from gitstate import encoding
 from gitstate._util.paths import format_path, parse_path
-from gitstate.agent import Agent
-from gitstate.core.checkpoint import Checkpoint
+from gitstate.agent import Agent, Checkpoint
 from gitstate.errors import ConflictError, InvalidInputError
-from gitstate.importing.entries import is_message, step_names, times
 from gitstate.importing.files import JsonText
-from gitstate.importing.usage import usage_of
+from gitstate.transcripts import MessageInfo
 
 Progress = Callable[[int, int], object]
-"""Is told how many checkpoints have been added, and of how many."""
+"""Called with the number of checkpoints added so far, and the total."""
 
-_DEEPEST_SEARCH, _MOST_KEYS_OFFERED = 4, 8
+_MAX_SEARCH_DEPTH, _MAX_KEYS_OFFERED = 4, 8
+_MAX_WORD_LENGTH, _MAX_TOOLS_NAMED = 48, 3
 
 
 def entries_of(source: JsonText, key: str | None) -> list[Any]:
@@ -32,7 +32,7 @@ def entries_of(source: JsonText, key: str | None) -> list[Any]:
         return values
     if isinstance(values[0], list):
         return values[0]
-    if source.name.lower().endswith((".jsonl", ".ndjson")) or is_message(values[0]):
+    if source.name.lower().endswith((".jsonl", ".ndjson")) or MessageInfo(values[0]).role:
         return values
     return _only_list(values[0], source.name)
 
@@ -40,7 +40,7 @@ def entries_of(source: JsonText, key: str | None) -> list[Any]:
 def append_new(
     agent: Agent, entries: list[Any], name: str, progress: Progress
 ) -> tuple[list[Checkpoint], int]:
-    """The checkpoints that it added, and how many of the entries the agent had already."""
+    """Returns the new checkpoints, and how many of the entries the agent already had."""
     if not entries:
         raise InvalidInputError(f"The list in {name} is empty, so there is nothing to import.")
     encoding.dumps({"messages": entries}, root="memory")  # Refuses before anything is written.
@@ -49,11 +49,40 @@ def append_new(
     steps = list(zip(entries, step_names(entries), times(entries), strict=True))[known:]
     added: list[Checkpoint] = []
     for entry, step, time in steps:
-        meta = usage_of(entry)
+        meta = MessageInfo(entry).usage
         head = agent.append(step, {"messages": [entry]}, meta=meta, time=time, expect=head or 0)
         added.append(head)
         progress(len(added), len(steps))
     return added, known
+
+
+def step_names(entries: list[Any]) -> list[str]:
+    """Such as `user`, `call-search` and `result-search`. Capitals would be escaped in tags."""
+    tools: dict[str, str] = {}  # by call id, for results that don't name their tool
+    return [_step_name(MessageInfo(entry), tools).lower() for entry in entries]
+
+
+def times(entries: list[Any]) -> list[datetime | None]:
+    """An entry with no time takes the previous one, or at the start the first that is given."""
+    found = [MessageInfo(entry).time for entry in entries]
+    latest = next(filter(None, found), None)
+    return [latest := time or latest for time in found]
+
+
+def _step_name(message: MessageInfo, tools: dict[str, str]) -> str:
+    if calls := [(c.id, c.name.strip() or c.type.removesuffix("_call")) for c in message.calls]:
+        tools.update((id, name) for id, name in calls if id)
+        return _with_tools("call", (name for _, name in calls))
+    if results := message.results:
+        return _with_tools("result", (r.name.strip() or tools.get(r.id, "") for r in results))
+    if message.role and message.is_thinking:
+        return "thinking"
+    return (message.role or message.label or "entry")[:_MAX_WORD_LENGTH]
+
+
+def _with_tools(kind: str, tools: Iterable[str]) -> str:
+    names = dict.fromkeys(name[:_MAX_WORD_LENGTH] for name in tools if name)
+    return "-".join([kind, *list(names)[:_MAX_TOOLS_NAMED]])
 
 
 def _count_known(agent: Agent, head: Checkpoint, entries: list[Any], name: str) -> int:
@@ -75,7 +104,7 @@ def _count_known(agent: Agent, head: Checkpoint, entries: list[Any], name: str) 
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    """Whatever the order of keys. `==` would take 1 for True, and not NaN for NaN."""
+    """Equality that ignores key order. `==` would take 1 for True, and not NaN for NaN."""
     if encoding.dumps(old, root="memory") == encoding.dumps(new, root="memory"):
         return True
     return len({json.dumps(encoding.to_json(entry), sort_keys=True) for entry in (old, new)}) == 1
@@ -89,33 +118,35 @@ def _list_at(document: Any, key: str, name: str) -> list[Any]:
     except (LookupError, TypeError):
         found = None
     if not isinstance(found, list):
-        raise InvalidInputError(f"There is no list at {key!r} in {name}. {_offer(document)}")
+        raise InvalidInputError(f"There is no list at {key!r} in {name}. {_key_advice(document)}")
     return found
 
 
 def _only_list(document: Any, name: str) -> list[Any]:
     lists = _lists_in(document)
-    likely = {
-        path: items for path, items in lists.items() if 2 * sum(map(is_message, items)) > len(items)
-    } or lists
+    likely = {path: items for path, items in lists.items() if _are_messages(items)} or lists
     if len(likely) != 1:
         problem = "It is unclear which list to import from" if likely else "There is no list in"
-        raise InvalidInputError(f"{problem} {name}. {_offer(document)}")
+        raise InvalidInputError(f"{problem} {name}. {_key_advice(document)}")
     return next(iter(likely.values()))
+
+
+def _are_messages(items: list[Any]) -> bool:
+    return 2 * sum(bool(MessageInfo(item).role) for item in items) > len(items)
 
 
 def _lists_in(value: Any, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], list[Any]]:
     if isinstance(value, list):
         return {path: value} if value and path else {}
     found: dict[tuple[str, ...], list[Any]] = {}
-    if isinstance(value, dict) and len(path) < _DEEPEST_SEARCH:
+    if isinstance(value, dict) and len(path) < _MAX_SEARCH_DEPTH:
         for key, inner in value.items():
             found |= _lists_in(inner, (*path, key))
     return found
 
 
-def _offer(document: Any) -> str:
-    if paths := sorted(_lists_in(document), key=len)[:_MOST_KEYS_OFFERED]:
+def _key_advice(document: Any) -> str:
+    if paths := sorted(_lists_in(document), key=len)[:_MAX_KEYS_OFFERED]:
         return f"Choose with --key: {', '.join(map(format_path, paths))}."
     if isinstance(document, list):
         return "It is a list itself, so leave out --key."

@@ -1,7 +1,7 @@
 """Files named `<agent_id>_<step>.json`, as checkpoints.
 
-The files stay where they are, so the agent must know which it has taken, even after a prune. That
-ledger is in the `extra` of each checkpoint written here: one commit takes a file and records it.
+The files stay where they are, so the agent must know which it has imported, even after a prune.
+That ledger is in each checkpoint's `extra`, so one commit both imports a file and records it.
 """
 
 import hashlib
@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 from gitstate import encoding
 from gitstate._util.files import explaining_failures
-from gitstate.agent import Agent
-from gitstate.core.checkpoint import Checkpoint, State
-from gitstate.core.handle import checked_name
+from gitstate._util.names import checked_name
+from gitstate._util.times import parse_timestamp
+from gitstate.agent import Agent, Checkpoint, State
 from gitstate.errors import (
     ConflictError,
     GitStateError,
@@ -24,7 +24,6 @@ from gitstate.errors import (
     NotFoundError,
     PrunedError,
 )
-from gitstate.importing.entries import parse_time
 from gitstate.importing.files import read_file
 
 _LEDGER = "step_files"
@@ -32,7 +31,7 @@ _REQUIRED_KEYS = {"agent_id", "step", "memory"}
 
 
 class StepFile(NamedTuple):
-    """A file, less its state: together they may hold far more than fits in memory."""
+    """A file's metadata. Its state is left out, since all of them might not fit in memory."""
 
     time: datetime
     modified: int
@@ -55,11 +54,11 @@ class StepWriter:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self.taken: dict[str, str] = {}
-        """The digest of each file's content, and a stamp that tells it is unchanged."""
+        """The digest of each file's content, and its name, size and mtime as a stamp."""
         self._head: Checkpoint | None = None
 
     def recall(self) -> datetime | None:
-        """Finds the ledger. If a prune may have taken it, says up to when files are in doubt."""
+        """Loads the ledger. If it may have been pruned, returns the time that it covered."""
         if not self.agent.head:
             return None
         history = sorted(self.agent.log(all=True), key=lambda found: found.number, reverse=True)
@@ -78,7 +77,7 @@ class StepWriter:
                 return self._commit(step, memory, decisions, self.taken)
 
     def take(self, files: Iterable[StepFile], progress: Callable[[], object]) -> list[Checkpoint]:
-        """Passes over those that another process takes first."""
+        """Imports the files, skipping any that another process imports first."""
         added = []
         for file in files:
             while self._lacks(file):
@@ -187,6 +186,6 @@ def _read(path: Path) -> tuple[StepFile, dict[str, Any]] | None:
             digest.update(encoding.dumps(record.get(key), root=key) + b"\n")
     except GitStateError as error:
         raise InvalidInputError(f"Can't take {path}. {error}") from error
-    time = parse_time(record.get("timestamp")) or datetime.fromtimestamp(modified / 1e9, UTC)
+    time = parse_timestamp(record.get("timestamp")) or datetime.fromtimestamp(modified / 1e9, UTC)
     owner = str(record["agent_id"])
     return StepFile(time, modified, path, owner, step, digest.hexdigest()[:32], stamp), record

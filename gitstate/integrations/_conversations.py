@@ -1,13 +1,10 @@
 """What the integrations that keep a list under `memory["messages"]` have in common."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from gitstate import Agent, Checkpoint, InvalidInputError, NotFoundError
 
 KEY = "messages"
-
-_MAX_TOOLS_NAMED, _MAX_WORD_LENGTH = 3, 64
 
 
 def read(agent: Agent) -> tuple[list[Any], Checkpoint | None]:
@@ -30,16 +27,3 @@ def read_last(agent: Agent, count: int) -> list[Any]:
         return list(agent.get(("memory", KEY), plain=True, last=count))
     except (NotFoundError, InvalidInputError):
         return read(agent)[0]  # There are none, or `read` says what is wrong.
-
-
-def step_name(tools: Iterable[object], otherwise: object) -> str:
-    """`tool:fetch,search` for messages that call tools. The names come from a model."""
-    names = list(dict.fromkeys(filter(None, map(_word, tools))))
-    if not names:
-        return _word(otherwise) or "message"
-    more = len(names) - _MAX_TOOLS_NAMED
-    return "tool:" + ",".join(names[:_MAX_TOOLS_NAMED]) + (f",+{more}" if more > 0 else "")
-
-
-def _word(value: object) -> str:
-    return value[:_MAX_WORD_LENGTH] if isinstance(value, str) else ""

@@ -1,13 +1,14 @@
 """A session for the OpenAI Agents SDK in which every change is a checkpoint."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from gitstate import ANY, CorruptedSessionError, in_thread
-from gitstate.integrations._conversations import KEY, read, read_last, step_name
+from gitstate.integrations._conversations import KEY, read, read_last
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations._versions import importing
+from gitstate.transcripts import last_messages, repair_history, step_name
 
 with importing("openai-agents", needed_by="GitSession", extra="openai-agents"):
     from agents import TResponseInputItem
@@ -78,11 +79,11 @@ class GitSession:
             return self._exclusively(self._repaired) if self.repair else read(self.agent)[0]
         if not self.repair:
             return read_last(self.agent, limit)
-        items = self._exclusively(self._repaired)
-        return items[_complete_start(items, max(len(items) - limit, 0)) :]
+        # More items than the limit, never fewer: the Runner looks for its last write among them.
+        return last_messages(self._exclusively(self._repaired), limit, _FORMAT)
 
     def _add(self, items: list[Any]) -> None:
-        self.agent.append(_step_of(items), {KEY: items}, expect=ANY)
+        self.agent.append(step_name(items, _FORMAT), {KEY: items}, expect=ANY)
 
     def _pop(self) -> TResponseInputItem | None:
         items, checkpoint = read(self.agent)
@@ -97,8 +98,6 @@ class GitSession:
             self.agent.append("clear", set={KEY: []}, expect=ANY)
 
     def _repaired(self) -> list[Any]:
-        from gitstate.transcripts import repair_history
-
         items, checkpoint = read(self.agent)
         try:
             # Calls at the very end stay open: they may be waiting for a person's approval.
@@ -117,57 +116,3 @@ class GitSession:
                 "repair", ", ".join(codes), self.agent.name, saved.number, changes=changes
             )
         return repair.messages
-
-
-def _text(item: Any, field: str) -> str:
-    value = item.get(field) if isinstance(item, Mapping) else getattr(item, field, None)
-    return value if isinstance(value, str) else ""
-
-
-def _is_answer(item: Any) -> bool:
-    return _text(item, "type").endswith(("_output", "_response"))
-
-
-def _is_from_model(item: Any) -> bool:
-    role = _text(item, "role")
-    return role == "assistant" if role else not _is_answer(item)
-
-
-def _step_of(items: list[Any]) -> str:
-    calls = (item for item in items if _text(item, "type").endswith("_call"))
-    tools = (_text(call, "name") or _text(call, "type").removesuffix("_call") for call in calls)
-    last = items[-1]
-    kind = "tool-result" if _is_answer(last) else _text(last, "role") or _text(last, "type")
-    return step_name(tools, kind)
-
-
-def _complete_start(items: list[Any], start: int) -> int:
-    """The nearest index at or before `start` from which no item lacks one that it needs.
-
-    Stretching, where shrinking would keep to the limit, is what lets the Runner go on finding its
-    own last write at the end of a window.
-    """
-    needs = list(_needs(items))
-    index = len(items) - 1
-    while index >= start:
-        start = min(start, needs[index])
-        index -= 1
-    return start
-
-
-def _needs(items: list[Any]) -> Iterator[int]:
-    """For each item, the index of the earlier one that must be sent with it, or else its own."""
-    asked: dict[str, int] = {}
-    for index, item in enumerate(items):
-        if _is_answer(item):
-            call = _text(item, "call_id") or _text(item, "approval_request_id") or _text(item, "id")
-            yield asked.get(call, index)
-        elif _is_from_model(item):
-            if call := _text(item, "call_id") or _text(item, "id"):
-                asked[call] = index
-            # One response stays whole: its reasoning, its text and its parallel calls.
-            is_continued = index > 0 and _is_from_model(items[index - 1])
-            is_new_reply = is_continued and _text(item, "role") and _text(items[index - 1], "role")
-            yield index - 1 if is_continued and not is_new_reply else index
-        else:
-            yield index

@@ -1,9 +1,7 @@
-"""Is this history healthy?"""
+"""Checks a history, and reports its faults."""
 
-import gc
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 from gitstate.errors import CorruptedSessionError
@@ -21,14 +19,12 @@ def check_history(history: Any, *, format: str | None = None, ready: bool = Fals
 
     A history at rest may end on unanswered calls. With `ready`, it must be fit to send now.
     """
-    with collector_paused():
-        return check(open_history(history), format, ready)
+    return check(open_history(history), format, ready)
 
 
 def check_bytes(data: bytes, *, format: str | None = None, ready: bool = False) -> HistoryReport:
     """Checks a file's content: JSON Lines, a JSON list or a request body."""
-    with collector_paused():
-        return check(open_bytes(data), format, ready)
+    return check(open_bytes(data), format, ready)
 
 
 def validate_session(history: Any, *, format: str | None = None, ready: bool = False) -> bool:
@@ -48,18 +44,6 @@ def corrupted(verdict: str, errors: Sequence[Finding], advice: str) -> Corrupted
     return CorruptedSessionError("\n".join([f"{verdict}:", *lines, advice]), errors)
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Parsed JSON has no cycles, and searching a large file's objects for some doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def check(document: Document, wanted: str | None, ready: bool) -> HistoryReport:
     if wanted is not None:
         formats.named(wanted)
@@ -77,19 +61,20 @@ def check(document: Document, wanted: str | None, ready: bool) -> HistoryReport:
     faults = [fault for fault in document.faults if not fault.remedy] or document.faults + faults
     findings = (
         Finding(f.code, f.severity, f.problem, *location(document, f), f.ids)
-        for f in sorted(_root_causes(faults), key=lambda fault: fault.place or 0)
+        for f in sorted(_root_causes(faults), key=lambda fault: fault.index or 0)
     )
-    refused_at = replay.refusals[0][0].entry.place if replay.refusals else None
+    refused_at = replay.refusals[0][0].entry.index if replay.refusals else None
     count = len(replay.messages)
     return HistoryReport(format.name, tuple(findings), tuple(pending), count, refused_at)
 
 
 def location(document: Document, fault: Fault) -> tuple[int | None, int | None]:
     """The fault's line and index."""
-    return (fault.place, None) if document.has_lines else (None, fault.place)
+    return (fault.index, None) if document.has_lines else (None, fault.index)
 
 
 def explains_refusal(fault: Fault) -> bool:
+    """Whether the fault could be why the provider refused the history."""
     is_about_messages = fault.stage > Stage.RECORDS or fault.loses_record
     return fault.severity == "error" and is_about_messages
 
@@ -99,17 +84,17 @@ def refusal(replay: Replay) -> list[Fault]:
         return []
     message, error = replay.refusals[0]
     problem = f"the session ends on the provider's refusal of its history: {error[:300]!r}"
-    return [Fault("provider-refused", message.entry.place, problem, stage=Stage.REFUSAL)]
+    return [Fault("provider-refused", message.entry.index, problem, stage=Stage.REFUSAL)]
 
 
 def _root_causes(faults: list[Fault]) -> Iterator[Fault]:
     """Leaves out the faults that only follow from a lost record."""
-    lost = sorted(fault.place or 0 for fault in faults if fault.loses_record)
-    unreadable = sorted(f.place or 0 for f in faults if f.loses_record and f.echo_of is None)
+    lost = sorted(fault.index or 0 for fault in faults if fault.loses_record)
+    unreadable = sorted(f.index or 0 for f in faults if f.loses_record and f.loss_range is None)
     for fault in faults:
-        if fault.echo_of and lost:
-            places = unreadable if fault.loses_record else lost
-            at = bisect_left(places, fault.echo_of[0] + 1)
-            if at < len(places) and places[at] <= fault.echo_of[1]:
+        if fault.loss_range and lost:
+            indexes = unreadable if fault.loses_record else lost
+            at = bisect_left(indexes, fault.loss_range[0] + 1)
+            if at < len(indexes) and indexes[at] <= fault.loss_range[1]:
                 continue
         yield fault

@@ -3,14 +3,12 @@
 from collections import Counter
 from typing import Any
 
-from gitstate.transcripts.checking import collector_paused
 from gitstate.transcripts.documents import open_bytes, open_history
 
 
 def count_messages_only_in(history: Any, other: Any) -> int:
     """How many of the messages that a list, or a file's bytes, would replay `other` lacks."""
-    with collector_paused():
-        return (_messages(history) - _messages(other)).total()
+    return (_messages(history) - _messages(other)).total()
 
 
 def _messages(history: Any) -> Counter[int]:

@@ -1,4 +1,7 @@
-"""The one model that every format is read into, and on which fixes are marked."""
+"""What a check reads from every format, and where it marks its fixes.
+
+It holds only what the rules need. `messages.MessageInfo` reads the rest on demand.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -34,21 +37,22 @@ class Entry:
     """One stored record: a line of a file or an item of a list."""
 
     value: Any
-    place: int
+    index: int  # in a file of lines, the line number
     source: bytes | None = None  # how it was written; None once it is edited
-    valid_unicode: bool = False  # known already, from the parser
+    valid_unicode: bool = False  # the parser has already checked it
 
     def holding(self, value: Any) -> "Entry":
-        return self if value is self.value else Entry(value, self.place)
+        """The entry at the same index with this value."""
+        return self if value is self.value else Entry(value, self.index)
 
 
 class Flaw(NamedTuple):
-    """A fault within one block or message, and the value that mends it."""
+    """A fault within one block or message, and the repaired value."""
 
     code: str
     problem: str
     remedy: str = ""
-    mended: Any = None  # None makes it a warning
+    repaired: Any = None  # None makes it a warning
 
 
 class Part:
@@ -70,7 +74,7 @@ class Message:
     """A message that would be replayed."""
 
     entry: Entry
-    id = ""  # where the format wants them unique
+    id = ""  # set where the format requires unique ids
     flaw: Flaw | None = None
     nested = False  # one of a list inside its entry
     fixed = False  # made up by the host on replay, so it can't be edited
@@ -112,7 +116,7 @@ class Message:
         self.followers.append(follower)
 
     def blocks(self) -> list[Any]:
-        """The blocks after the fixes, with new results behind the leading ones."""
+        """The blocks after the fixes, with new results after any that open the message."""
         kept = [part for part in self.parts if not part.dropped]
         at = next((n for n, part in enumerate(kept) if part.kind != RESULT), len(kept))
         return [part.block for part in (*kept[:at], *(self.new_results or ()), *kept[at:])]
@@ -136,7 +140,7 @@ class Stage(IntEnum):
 @dataclass(slots=True)
 class Fault:
     code: str
-    place: int | None
+    index: int | None
     problem: str
     remedy: str = ""  # empty where nothing can be done
     stage: Stage = Stage.RECORDS
@@ -144,11 +148,11 @@ class Fault:
     ids: tuple[str, ...] = ()
     severity: Severity = "error"
     loses_record: bool = False
-    echo_of: tuple[float, float] | None = None  # a record lost between these places explains it
+    loss_range: tuple[float, float] | None = None  # a record lost in this range explains it
 
 
-def warning(code: str, place: int | None, problem: str, *ids: str) -> Fault:
-    return Fault(code, place, problem, ids=ids, severity="warning")
+def warning(code: str, index: int | None, problem: str, *ids: str) -> Fault:
+    return Fault(code, index, problem, ids=ids, severity="warning")
 
 
 @dataclass(slots=True)

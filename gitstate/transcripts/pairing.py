@@ -1,4 +1,4 @@
-"""The one set of rules that pairs tool calls with their results, by occurrence."""
+"""Pairs tool calls with their results, in order of occurrence because ids may repeat."""
 
 import math
 import re
@@ -27,32 +27,32 @@ from gitstate.transcripts.model import (
 )
 from gitstate.transcripts.values import fields, quoted
 
-_Placed = tuple[Message, Part]
+_PartInMessage = tuple[Message, Part]
 _Key = str | tuple[str, str]
 
 _STUB = re.compile(
     r"cancel|abort|interrupt|outcome unknown|no (result|output)|missing tool result", re.IGNORECASE
 )
-_LONGEST_STUB = 400
+_MAX_STUB_LENGTH = 400
 
 
 class _Turn:
     """A run of assistant messages, and the slot after it where results belong."""
 
     next_message: Message | None = None
-    slot: Message | None = None  # the last message that holds a result in its right place
+    slot: Message | None = None  # the last message that holds a result in the right position
     closed = False
     end: float = math.inf
 
     def __init__(self, first: Message, after: int) -> None:
         self.first = self.last = first
-        self.after = after  # the place of the message before it
+        self.after = after  # the index of the message before it
 
 
 class _Call:
-    answer: _Placed | None = None
-    progress: list[_Placed] | None = None
-    twin: "_Call | None" = None  # an earlier call of its turn with the same id
+    answer: _PartInMessage | None = None
+    progress: list[_PartInMessage] | None = None
+    duplicate_of: "_Call | None" = None  # an earlier call of its turn with the same id
 
     def __init__(self, message: Message, part: Part, turn: _Turn, position: int) -> None:
         self.message = message
@@ -68,7 +68,7 @@ class _Call:
     def is_async(self) -> bool:
         return self.part.stays_open or self.progress is not None
 
-    def halves(self) -> Iterator[_Placed]:
+    def call_and_results(self) -> Iterator[_PartInMessage]:
         yield self.message, self.part
         yield from self.progress or ()
         if self.answer:
@@ -92,7 +92,7 @@ class _Pairing:
         self.calls: list[_Call] = []
         self.latest: dict[_Key, _Call] = {}
         self.waiting: dict[_Key, list[deque[_Call]]] = {}  # a queue for each turn, newest last
-        self.strays: dict[_Key, list[tuple[Message, Part, _Turn | None]]] = {}
+        self.unmatched: dict[_Key, list[tuple[Message, Part, _Turn | None]]] = {}
         self.turn: _Turn | None = None
         self.last_prompt = -1
         self.last_reply: _Turn | None = None
@@ -117,8 +117,8 @@ class _Pairing:
                     if from_model:
                         if turn is None or not (speaking and format.merges_turns):
                             if turn:
-                                turn.end = message.entry.place
-                            after = messages[position - 1].entry.place if position else -1
+                                turn.end = message.entry.index
+                            after = messages[position - 1].entry.index if position else -1
                             turn = self.turn = _Turn(message, after)
                         turn.last = message
                     elif turn and speaking:
@@ -146,11 +146,11 @@ class _Pairing:
         part = call.part
         earlier = self.latest.get(part.id) if part.id else None
         if earlier and earlier.turn is call.turn:
-            call.twin = earlier.twin or earlier
+            call.duplicate_of = earlier.duplicate_of or earlier
         elif earlier and self.format.wants_unique_ids:
             problem = f"call id {quoted(part.id)} was used in an earlier turn, and may be refused"
             self.faults.append(
-                warning("duplicate-call-id", call.message.entry.place, problem, part.id)
+                warning("duplicate-call-id", call.message.entry.index, problem, part.id)
             )
         for key in self._call_keys(part):
             self.latest[key] = call
@@ -201,7 +201,7 @@ class _Pairing:
                 self._repeated(latest, message, part)
                 return
         if call is None:
-            self.strays.setdefault(key, []).append((message, part, self.turn))
+            self.unmatched.setdefault(key, []).append((message, part, self.turn))
             return
         if call.part.kind is SERVER_CALL:
             # Gateways answer with a plain result on the model's side, and accept it back.
@@ -224,13 +224,13 @@ class _Pairing:
         checks_ids = not self.replay.foreign_model and not format.pairs_by_name
         for call in self.calls:
             part = call.part
-            if call.twin:
-                self._twin(call, call.twin)
+            if call.duplicate_of:
+                self._duplicate(call, call.duplicate_of)
                 continue
             if checks_ids and not format.accepts_id(part.id):
                 problem = f"call id {quoted(part.id)} is not one that the provider accepts"
                 self._rename(call, "invalid-call-id", problem)
-            if call.answer or self._claim_stray(call):
+            if call.answer or self._claim_early_result(call):
                 continue
             if call.is_async or not self._moved_on(call):
                 self.pending.append(call.label)
@@ -239,8 +239,8 @@ class _Pairing:
             else:
                 self._missing(call, "has no result, and the conversation has moved on")
         if not self.replay.continued:
-            for strays in self.strays.values():
-                for message, part, turn in strays:
+            for unmatched in self.unmatched.values():
+                for message, part, turn in unmatched:
                     self._orphan(message, part, turn, "has no call before it")
 
     def _moved_on(self, call: _Call) -> bool:
@@ -249,45 +249,47 @@ class _Pairing:
         if self.format.adjacent:
             return call.turn.closed or call.turn is not self.turn
         reply = self.last_reply
-        replied = reply is not None and reply.first.entry.place >= call.turn.end
+        replied = reply is not None and reply.first.entry.index >= call.turn.end
         return replied or self.last_prompt > call.position
 
-    def _claim_stray(self, call: _Call) -> bool:
+    def _claim_early_result(self, call: _Call) -> bool:
         """Finds a result that was stored before its call."""
-        if call.part.kind is CALL and self.strays:
+        if call.part.kind is CALL and self.unmatched:
             for key in self._call_keys(call.part):
-                strays = self.strays.get(key)
+                unmatched = self.unmatched.get(key)
                 # Names repeat, so a match by name counts only when it is just before the call.
-                if strays and (isinstance(key, str) or _just_before(strays[-1][2], call.turn)):
-                    message, part, _ = strays.pop()
+                if unmatched and (
+                    isinstance(key, str) or _just_before(unmatched[-1][2], call.turn)
+                ):
+                    message, part, _ = unmatched.pop()
                     call.answer = (message, part)
                     self._misplaced(call, message, part)
                     return True
         return False
 
     def _orphan(self, message: Message, part: Part, turn: _Turn | None, problem: str) -> None:
-        label, place = part.id or part.name, message.entry.place
+        label, index = part.id or part.name, message.entry.index
         if not label and not self.calls:
             # Home-made agents log a tool's output like this, and never send it as a result.
-            self.faults.append(warning("orphan-result", place, "a tool's output names no call"))
+            self.faults.append(warning("orphan-result", index, "a tool's output names no call"))
             return
         fault = Fault(
             "orphan-result",
-            place,
+            index,
             f"the result for {quoted(label)} {problem}",
             f"removed the result for {quoted(label)}",
             Stage.PAIRING,
             partial(message.drop, part),
             (label,),
         )
-        fault.echo_of = (min(turn.after, turn.first.entry.place) if turn else -1, place)
+        fault.loss_range = (min(turn.after, turn.first.entry.index) if turn else -1, index)
         self.faults.append(fault)
 
     def _missing(self, call: _Call, problem: str) -> None:
-        name, place = quoted(call.label), call.message.entry.place
+        name, index = quoted(call.label), call.message.entry.index
         block = self.format.lost_result(call.part, call.message) if call.part.kind is CALL else None
-        fault = Fault("missing-result", place, f"call {name} {problem}", ids=(call.label,))
-        fault.stage, fault.echo_of = Stage.PAIRING, (place, call.turn.end)
+        fault = Fault("missing-result", index, f"call {name} {problem}", ids=(call.label,))
+        fault.stage, fault.loss_range = Stage.PAIRING, (index, call.turn.end)
         if block is None:
             fault.remedy = f"removed call {name}, for which no result can be made up"
             fault.fix = partial(call.message.drop, call.part)
@@ -304,9 +306,9 @@ class _Pairing:
         name = quoted(call.label)
         problem = f"the result for {name} does not come directly after its call"
         remedy = f"moved the result for {name} to just after its call"
-        place = message.entry.place
+        index = message.entry.index
         self.faults.append(
-            Fault("misplaced-result", place, problem, remedy, Stage.PAIRING, move, (call.label,))
+            Fault("misplaced-result", index, problem, remedy, Stage.PAIRING, move, (call.label,))
         )
 
     def _put(self, turn: _Turn, block: object, whole: Message | None = None) -> None:
@@ -332,25 +334,25 @@ class _Pairing:
         first_message, first = call.answer
 
         def keep_one() -> None:
-            if _is_stub(first.block) and not _is_stub(part.block):
+            if _is_stub(self.format, first.block) and not _is_stub(self.format, part.block):
                 first_message.drop(first)
             else:
                 message.drop(part)
 
-        name, place = quoted(call.label), message.entry.place
+        name, index = quoted(call.label), message.entry.index
         problem, remedy = f"call {name} has a second result", f"kept one result for {name}"
-        fault = Fault("duplicate-result", place, problem, remedy, Stage.REPEATS, keep_one)
+        fault = Fault("duplicate-result", index, problem, remedy, Stage.REPEATS, keep_one)
         fault.ids = (call.label,)
         self.faults.append(fault)
 
-    def _twin(self, call: _Call, first: _Call) -> None:
+    def _duplicate(self, call: _Call, first: _Call) -> None:
         name = quoted(call.label)
         problem = f"two calls in one turn share the id {name}"
         if call.part.block != first.part.block:
             self._rename(call, "duplicate-call-id", problem)
             return
         # A result that the copy had is then a repeat, and the better of the two is kept.
-        fault = Fault("duplicate-call-id", call.message.entry.place, problem, ids=(call.label,))
+        fault = Fault("duplicate-call-id", call.message.entry.index, problem, ids=(call.label,))
         fault.remedy, fault.stage = f"removed the copy of call {name}", Stage.IDS
         fault.fix = partial(call.message.drop, call.part)
         self.faults.append(fault)
@@ -358,27 +360,27 @@ class _Pairing:
     def _rename(self, call: _Call, code: str, problem: str) -> None:
         old = call.part.id
         stem = new = re.sub(r"[^a-zA-Z0-9_-]", "_", old)[:30] or "call"
-        while new in self.latest or new in self.strays or new in self.new_ids:
+        while new in self.latest or new in self.unmatched or new in self.new_ids:
             new = f"{stem}_{next(self.serial)}"
         self.new_ids.add(new)
 
         def rename() -> None:
-            for message, part in call.halves():
+            for message, part in call.call_and_results():
                 message.replace(part, self.format.with_call_id(part, new))
 
         remedy = f"renamed call {quoted(old)} and its result to {quoted(new)}"
-        place = call.message.entry.place
-        self.faults.append(Fault(code, place, problem, remedy, Stage.IDS, rename, (old,)))
+        index = call.message.entry.index
+        self.faults.append(Fault(code, index, problem, remedy, Stage.IDS, rename, (old,)))
 
 
 def _just_before(earlier: _Turn | None, turn: _Turn) -> bool:
-    return earlier is None or earlier.end == turn.first.entry.place
+    return earlier is None or earlier.end == turn.first.entry.index
 
 
-def _is_stub(block: object) -> bool:
+def _is_stub(format: Format, block: object) -> bool:
     """Whether a result only says that the call was cut short."""
     body = fields(block)
-    for wrapper in ("data", "kwargs", "toolResult", "functionResponse", "function_response"):
+    for wrapper in (*format.vocabulary.envelopes, *format.vocabulary.result_keys):
         body = fields(body.get(wrapper)) or body
     output = str(body.get("content") or body.get("output") or body.get("response") or "")
-    return not output or (len(output) < _LONGEST_STUB and _STUB.search(output) is not None)
+    return not output or (len(output) < _MAX_STUB_LENGTH and _STUB.search(output) is not None)

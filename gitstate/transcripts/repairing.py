@@ -5,13 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gitstate.errors import CorruptedSessionError
-from gitstate.transcripts.checking import (
-    check,
-    collector_paused,
-    corrupted,
-    explains_refusal,
-    location,
-)
+from gitstate.transcripts.checking import check, corrupted, explains_refusal, location
 from gitstate.transcripts.documents import Document, open_bytes, open_history
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.model import SIGNED, Entry, Fault, Message, Part, Replay
@@ -20,7 +14,7 @@ from gitstate.transcripts.rules import find_faults
 from gitstate.transcripts.values import fields
 
 # One fix can uncover another, but no chain of them is this long. The bound keeps a repair linear.
-_MOST_ROUNDS = 24
+_MAX_ROUNDS = 24
 _ABOUT_THINKING = re.compile(r"thinking|signature", re.IGNORECASE)
 
 
@@ -32,17 +26,16 @@ def repair_history(
     `ready` also answers pending calls. `drop_thinking` removes the signed thinking that the edits
     may have invalidated. Raises `CorruptedSessionError` where no repair is known.
     """
-    with collector_paused():
-        document = open_history(history)
-        report = check(_copy(document), format, ready)
-        if report.ok:
-            return HistoryRepair([entry.value for entry in document.entries], (), report)
-        repair = _Repair(document, report, "", ready, drop_thinking)
-        messages = [entry.value for entry in repair.entries]
-        result = open_history(messages)
-        result.body = document.body
-        report = _verified(check(result, format, ready))
-        return HistoryRepair(messages, repair.changes(), report, repair.invalidates_thinking)
+    document = open_history(history)
+    report = check(_copy(document), format, ready)
+    if report.ok:
+        return HistoryRepair([entry.value for entry in document.entries], (), report)
+    repair = _Repair(document, report, "", ready, drop_thinking)
+    messages = [entry.value for entry in repair.entries]
+    result = open_history(messages)
+    result.body = document.body
+    report = _verified(check(result, format, ready))
+    return HistoryRepair(messages, repair.changes(), report, repair.invalidates_thinking)
 
 
 def repair_bytes(
@@ -59,25 +52,24 @@ def repair_bytes(
     A lost header is taken from the first of the file's `earlier` versions that has it, and is
     otherwise rebuilt with the session id in `file_name`.
     """
-    with collector_paused():
-        report = check(open_bytes(data), format, ready)
-        if report.ok:
-            return BytesRepair(bytes(data), (), report)
-        document = open_bytes(data, exact=True)
-        repair = _Repair(document, report, file_name or "", ready, drop_thinking)
-        repair.restore_header(earlier)
-        if document.has_lines and not repair.entries:
-            raise _beyond_repair(report, "A repair would leave nothing of it.")
-        repaired = document.write(repair.entries)
-        report = _verified(check(open_bytes(repaired), format, ready))
-        return BytesRepair(repaired, repair.changes(), report, repair.invalidates_thinking)
+    report = check(open_bytes(data), format, ready)
+    if report.ok:
+        return BytesRepair(bytes(data), (), report)
+    document = open_bytes(data, exact=True)
+    repair = _Repair(document, report, file_name or "", ready, drop_thinking)
+    repair.restore_header(earlier)
+    if document.has_lines and not repair.entries:
+        raise _beyond_repair(report, "A repair would leave nothing of it.")
+    repaired = document.write(repair.entries)
+    report = _verified(check(open_bytes(repaired), format, ready))
+    return BytesRepair(repaired, repair.changes(), report, repair.invalidates_thinking)
 
 
 def _copy(document: Document) -> Document:
-    """A replay mends links in the entries that it is given."""
+    """A replay repairs parent links in place, so a check needs entries of its own."""
     clone = Document()
     clone.body, clone.unreadable = document.body, document.unreadable
-    clone.entries = [Entry(entry.value, entry.place) for entry in document.entries]
+    clone.entries = [Entry(entry.value, entry.index) for entry in document.entries]
     return clone
 
 
@@ -120,7 +112,7 @@ class _Repair:
 
         replay = self._replay()
         sent_before = _blocks(replay.messages)
-        replay = self._mend(replay)
+        replay = self._apply_fixes(replay)
         stale = self._stale_thinking(replay, sent_before)
         explained = any(map(explains_refusal, self.fixed[len(document.faults) :]))
         if drop_thinking and any(_ABOUT_THINKING.search(error) for _, error in replay.refusals):
@@ -130,7 +122,7 @@ class _Repair:
             for message, part in stale:
                 message.drop(part)
                 self._note("stale-thinking", message, "removed a signed thinking block")
-            replay, stale = self._mend(self._commit(replay)), []
+            replay, stale = self._apply_fixes(self._commit(replay)), []
         if explained and replay.refusals:
             self._clear_refusals(replay)
         self.invalidates_thinking = bool(stale)
@@ -138,11 +130,11 @@ class _Repair:
     def changes(self) -> tuple[RepairChange, ...]:
         return tuple(
             RepairChange(fault.code, fault.remedy, *location(self.document, fault), fault.ids)
-            for fault in sorted(self.fixed, key=lambda fault: fault.place or 0)
+            for fault in sorted(self.fixed, key=lambda fault: fault.index or 0)
         )
 
     def restore_header(self, earlier: Iterable[bytes]) -> None:
-        """Puts the real header in the place of one that was made up."""
+        """Replaces a made-up header with the real one, if an earlier version has it."""
         lost = next((fault for fault in self.fixed if fault.code == "missing-header"), None)
         if lost is None or self.entries[0].source or not self.document.has_lines:
             return
@@ -157,7 +149,7 @@ class _Repair:
                 return
 
     def _note(self, code: str, message: Message, remedy: str) -> None:
-        self.fixed.append(Fault(code, message.entry.place, "", remedy))
+        self.fixed.append(Fault(code, message.entry.index, "", remedy))
 
     def _replay(self) -> Replay:
         replay = self.format.replay(self.entries, self.file_name)
@@ -170,8 +162,8 @@ class _Repair:
         self.entries = self.format.commit(replay)
         return self._replay()
 
-    def _mend(self, replay: Replay) -> Replay:
-        for _ in range(_MOST_ROUNDS):
+    def _apply_fixes(self, replay: Replay) -> Replay:
+        for _ in range(_MAX_ROUNDS):
             faults, _pending = find_faults(self.format, replay, self.ready)
             stage = min((fault.stage for fault in faults if fault.fix), default=None)
             if stage is None:
@@ -185,13 +177,13 @@ class _Repair:
 
     def _stale_thinking(self, replay: Replay, before: list[Any]) -> list[tuple[Message, Part]]:
         """The signed blocks that no longer have the same history before them."""
-        losses = [fault.place or 0 for fault in self.fixed if fault.code == "broken-parent"]
+        losses = [fault.index or 0 for fault in self.fixed if fault.code == "broken-parent"]
         first_loss = min(losses, default=None)
         old = iter(before)
         differs = False
         stale = []
         for message in replay.messages:
-            differs = differs or (first_loss is not None and message.entry.place >= first_loss)
+            differs = differs or (first_loss is not None and message.entry.index >= first_loss)
             for part in message.parts:
                 differs = differs or not _same(part.block, next(old, None))
                 if differs and part.kind is SIGNED:
@@ -199,12 +191,12 @@ class _Repair:
         return stale
 
     def _clear_refusals(self, replay: Replay) -> None:
-        """The notices are about a history that no longer exists."""
+        """Removes the stored refusals, which were about the history before its repair."""
         for message, _ in replay.refusals:
             message.drop()
             replay.messages.append(message)
             self._note("provider-refused", message, "removed the notice of the refusal")
-        self._mend(self._commit(replay))
+        self._apply_fixes(self._commit(replay))
 
 
 def _same(block: Any, other: Any) -> bool:

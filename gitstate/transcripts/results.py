@@ -6,7 +6,7 @@ from typing import Any, Literal
 Severity = Literal["error", "warning"]
 
 
-def _placed(message: str, line: int | None, index: int | None) -> str:
+def _with_location(message: str, line: int | None, index: int | None) -> str:
     if line is not None:
         return f"line {line}: {message}"
     return message if index is None else f"index {index}: {message}"
@@ -24,7 +24,7 @@ class Finding:
     ids: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return _placed(f"{self.message} [{self.code}]", self.line, self.index)
+        return _with_location(f"{self.message} [{self.code}]", self.line, self.index)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ class HistoryReport:
 
 @dataclass(frozen=True, slots=True)
 class RepairChange:
-    """One thing that a repair did. Its place is in the history as it was given."""
+    """One thing that a repair did. Its line or index refers to the original history."""
 
     code: str
     message: str
@@ -68,12 +68,12 @@ class RepairChange:
     ids: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return _placed(f"{self.message} [{self.code}]", self.line, self.index)
+        return _with_location(f"{self.message} [{self.code}]", self.line, self.index)
 
 
 @dataclass(frozen=True, slots=True)
 class HistoryRepair:
-    """A healthy list of messages, and what it took."""
+    """A healthy list of messages, and the changes that were made."""
 
     messages: list[Any]
     changes: tuple[RepairChange, ...]
@@ -85,7 +85,7 @@ class HistoryRepair:
 
 @dataclass(frozen=True, slots=True)
 class BytesRepair:
-    """A healthy file's content, and what it took."""
+    """A healthy file's content, and the changes that were made."""
 
     data: bytes
     changes: tuple[RepairChange, ...]

@@ -63,7 +63,7 @@ def _without_copies(format: Format, messages: list[Message], faults: list[Fault]
         if not is_copy and (earlier is message or not format.sends_item_ids):
             continue
         name = quoted(message.id)
-        fault = Fault("duplicate-entry", message.entry.place, f"item {name} is stored twice")
+        fault = Fault("duplicate-entry", message.entry.index, f"item {name} is stored twice")
         fault.stage, fault.ids = Stage.ENTRIES, (message.id,)
         if is_copy:
             fault.remedy, fault.fix = f"removed the copy of item {name}", message.drop
@@ -79,12 +79,12 @@ def _content(format: Format, replay: Replay) -> Iterator[Fault]:
     for message in replay.messages:
         if message.fixed:
             continue
-        place = message.entry.place
+        index = message.entry.index
         if not message.entry.valid_unicode and scrubbed(message.value) is not message.value:
             problem = "a string holds half of a surrogate pair, or bytes that are not UTF-8"
             remedy = "replaced it with U+FFFD, or removed the signed block that held it"
             fix = partial(_scrub, format, message)
-            yield Fault("invalid-unicode", place, problem, remedy, Stage.UNICODE, fix)
+            yield Fault("invalid-unicode", index, problem, remedy, Stage.UNICODE, fix)
         if message.flaw:
             yield _flaw(message, None, message.flaw)
         is_last_reply = message is replay.messages[-1] and message.role == ASSISTANT
@@ -99,7 +99,7 @@ def _content(format: Format, replay: Replay) -> Iterator[Fault]:
             elif part.kind is UNSIGNED and not replay.foreign_model:
                 problem, remedy = "a thinking block has no signature", "removed the thinking block"
                 fix = partial(message.drop, part)
-                yield Fault("unsigned-thinking", place, problem, remedy, Stage.CONTENT, fix)
+                yield Fault("unsigned-thinking", index, problem, remedy, Stage.CONTENT, fix)
 
 
 def _scrub(format: Format, message: Message) -> None:
@@ -115,56 +115,56 @@ def _scrub(format: Format, message: Message) -> None:
 
 def _flaw(message: Message, part: Part | None, flaw: Flaw) -> Fault:
     ids = (part.id,) if part and part.id else ()
-    if flaw.mended is None:
-        return warning(flaw.code, message.entry.place, flaw.problem, *ids)
+    if flaw.repaired is None:
+        return warning(flaw.code, message.entry.index, flaw.problem, *ids)
     if part:
-        stage, fix = Stage.CONTENT, partial(message.replace, part, flaw.mended)
+        stage, fix = Stage.CONTENT, partial(message.replace, part, flaw.repaired)
     else:
-        stage, fix = Stage.MESSAGES, partial(message.rewrite, flaw.mended)
-    return Fault(flaw.code, message.entry.place, flaw.problem, flaw.remedy, stage, fix, ids)
+        stage, fix = Stage.MESSAGES, partial(message.rewrite, flaw.repaired)
+    return Fault(flaw.code, message.entry.index, flaw.problem, flaw.remedy, stage, fix, ids)
 
 
 def _empty(format: Format, message: Message) -> Fault:
-    place, content = message.entry.place, fields(message.value).get(format.content_key, REMOVED)
+    index, content = message.entry.index, fields(message.value).get(format.content_key, REMOVED)
     key = unread_field(message.value)
     if key is None:
         problem, remedy = "the message is empty", "removed the empty message"
-        return Fault("empty-content", place, problem, remedy, Stage.CONTENT, message.drop)
+        return Fault("empty-content", index, problem, remedy, Stage.CONTENT, message.drop)
     if content is REMOVED or key == format.content_key:
-        return warning("empty-content", place, f"the message has {quoted(key)} in an unknown form")
+        return warning("empty-content", index, f"the message has {quoted(key)} in an unknown form")
     note = format.user_message(EMPTY_NOTE)[format.content_key]
     fix = partial(message.rewrite, edited(message.value, **{format.content_key: note}))
     remedy = f"gave it a labelled text, to keep its {quoted(key)}"
-    return Fault("empty-content", place, "the message is empty", remedy, Stage.CONTENT, fix)
+    return Fault("empty-content", index, "the message is empty", remedy, Stage.CONTENT, fix)
 
 
 def _blank(message: Message, part: Part) -> Fault:
     found = fields(part.block)
     if not isinstance(found.get("text"), str) and (key := unread_field(found)):
         problem = f"a text block has {quoted(key)} in an unknown form"
-        return warning("empty-content", message.entry.place, problem)
+        return warning("empty-content", message.entry.index, problem)
     problem, remedy = "a block of the message is empty", "removed the empty block"
     fix = partial(message.drop, part)
-    return Fault("empty-content", message.entry.place, problem, remedy, Stage.CONTENT, fix)
+    return Fault("empty-content", message.entry.index, problem, remedy, Stage.CONTENT, fix)
 
 
 def _reasoning(messages: list[Message], ready: bool) -> Iterator[Fault]:
-    followed = not ready  # at rest, the model may still be writing
-    next_place = math.inf
+    followed = not ready  # in a stored history, the model may still be writing
+    next_index = math.inf
     for message in reversed(messages):
         if not message.parts or message.parts[0].kind is not REASONING:
-            followed, next_place = message.role == ASSISTANT, message.entry.place
+            followed, next_index = message.role == ASSISTANT, message.entry.index
         elif not followed:
-            place = message.entry.place
+            index = message.entry.index
             problem = "a reasoning item lacks the model item that came with it"
             if fields(message.value).get("id"):
                 remedy = "removed the reasoning item"
-                fault = Fault("orphan-reasoning", place, problem, remedy, Stage.ORDER, message.drop)
-                fault.ids, fault.echo_of = (message.id,), (place, next_place)
+                fault = Fault("orphan-reasoning", index, problem, remedy, Stage.ORDER, message.drop)
+                fault.ids, fault.loss_range = (message.id,), (index, next_index)
                 yield fault
             else:
                 # The provider finds the missing item by the reasoning's id.
-                yield warning("orphan-reasoning", place, problem)
+                yield warning("orphan-reasoning", index, problem)
 
 
 def _turn_order(format: Format, replay: Replay) -> Iterator[Fault]:
@@ -177,17 +177,17 @@ def _turn_order(format: Format, replay: Replay) -> Iterator[Fault]:
         kinds = {part.kind for part in message.parts}
         if kinds <= {BLANK, ASIDE} or message.role not in (USER, ASSISTANT):
             continue
-        place = message.entry.place
+        index = message.entry.index
         if message.role == USER:
             has_opened = True
         elif not has_opened and (format.opens_with_user or CALL in kinds):
             has_opened = True
             problem, remedy = "no user turn comes before this one", "put a labelled user turn first"
-            fault = Fault("bad-turn-order", place, problem, remedy, Stage.ORDER)
-            fault.fix, fault.echo_of = open_with_user_turn, (-1, place)
+            fault = Fault("bad-turn-order", index, problem, remedy, Stage.ORDER)
+            fault.fix, fault.loss_range = open_with_user_turn, (-1, index)
             yield fault
         if format.opens_with_user and message.role == previous and RESULT not in kinds:
-            yield warning("bad-turn-order", place, "roles don't alternate, as some models require")
+            yield warning("bad-turn-order", index, "roles don't alternate, as some models require")
         previous = message.role
 
 
@@ -196,4 +196,4 @@ def _ending(messages: list[Message], pending: list[str]) -> Iterator[Fault]:
         yield Fault("empty-content", None, "there is no message to send", stage=Stage.ORDER)
     elif messages[-1].role == ASSISTANT and not pending:
         problem = "the history ends on an assistant turn, which models without prefill refuse"
-        yield warning("bad-turn-order", messages[-1].entry.place, problem)
+        yield warning("bad-turn-order", messages[-1].entry.index, problem)

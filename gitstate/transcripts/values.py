@@ -12,8 +12,10 @@ Fields = dict[str, Any]
 REMOVED: Any = object()
 
 _ATOMS = (str, bytes, bytearray, int, float, list, tuple, set, type, type(None))
-_HALF_PAIR = re.compile("[\ud800-\udbff](?![\udc00-\udfff])|(?<![\ud800-\udbff])[\udc00-\udfff]")
-_DEEPEST = 200
+_LONE_SURROGATE = re.compile(
+    "[\ud800-\udbff](?![\udc00-\udfff])|(?<![\ud800-\udbff])[\udc00-\udfff]"
+)
+_MAX_DEPTH = 200
 
 
 def fields(value: Any) -> Fields:
@@ -37,6 +39,10 @@ def items(value: Any) -> Sequence[Any]:
 
 def text(value: Any) -> str:
     return value if isinstance(value, str) else ""
+
+
+def first_value(holder: Fields, keys: Sequence[str]) -> Any:
+    return next((holder[key] for key in keys if holder.get(key) is not None), None)
 
 
 def edited(value: Any, /, **changes: Any) -> Any:
@@ -68,9 +74,9 @@ def scrubbed(value: Any) -> Any:
 
 def _scrub(value: Any, above: set[int]) -> Any:
     if isinstance(value, str):
-        return value if value.isascii() else _HALF_PAIR.sub("\ufffd", value)
+        return value if value.isascii() else _LONE_SURROGATE.sub("\ufffd", value)
     is_container = isinstance(value, (Mapping, list, tuple)) or _is_model(value)
-    if not is_container or id(value) in above or len(above) > _DEEPEST:
+    if not is_container or id(value) in above or len(above) > _MAX_DEPTH:
         return value
     above.add(id(value))
     result = value

@@ -1,8 +1,8 @@
 """A whole run as one HTML page. See docs/viewer.md.
 
 The page holds each checkpoint as a patch on its parent (`patches`), and the conversation as edits
-to a list of messages (`conversations`) that are already read (`messages`) and checked (`faults`).
-So the scripts in `web/` know nothing of how states are stored, or of any provider's format.
+to a list of messages (`conversations`) that are already read by `transcripts` and checked
+(`faults`). So the scripts in `web/` know nothing of storage, or of any provider's format.
 """
 
 from gitstate.viewer.page import build_page

@@ -1,44 +1,44 @@
-"""Finds the conversation in each state, and keeps its versions as edits to a list of records."""
+"""The versions of a run's conversation, as edits to a list of records."""
 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from gitstate._util.paths import format_path
-from gitstate.core.conversation import as_message
+from gitstate.core.conversation import (
+    ConversationFinder,
+    Form,
+    Location,
+    as_message,
+    form_of_text,
+    parse_line,
+    preferred_child,
+)
+from gitstate.core.parts import MEMORY
 from gitstate.encoding import LazyValue
-from gitstate.transcripts import formats
+from gitstate.transcripts.display import Shown, show_record, show_unreadable
 from gitstate.transcripts.documents import open_bytes
-from gitstate.transcripts.documents.document import LIST_KEYS
 from gitstate.transcripts.values import scrubbed
 from gitstate.viewer.edits import Comparer, line_edits, lines_of, sequence_edits
-from gitstate.viewer.messages import Shown, show_record, show_unreadable
 
 Splice = tuple[int, int, list[int]]
-Form = Literal["list", "lines", "document"]
-"""A list of messages, or a session file's text: a record to a line, or one JSON document."""
 
-_SAMPLE = 50
-_DEEPEST_SEARCH = 3
-_WIDEST_SEARCH = 64
 _SNAPSHOT_EVERY = 64
 
 
-class Record(NamedTuple):
+class StoredMessage(NamedTuple):
     value: Any
     """In a file of lines, the line's bytes."""
     is_unicode: bool
     shown: Shown
 
 
-class Found(NamedTuple):
-    """The conversation in one state."""
+class Tracked(NamedTuple):
+    """The conversation in one state, and its index in `Conversations.versions`."""
 
-    path: tuple[Any, ...]
-    form: Form
-    view: LazyValue
-    version: int = -1
+    location: Location
+    version: int
 
 
 @dataclass
@@ -53,29 +53,30 @@ class Version:
 
 class Conversations:
     def __init__(self, comparer: Comparer) -> None:
-        self.records: list[Record] = []
+        self.records: list[StoredMessage] = []
         self.versions: list[Version] = []
         self._comparer = comparer
         self._known: dict[tuple[Form, bytes], int] = {}
-        self._searched: set[object] = set()
+        self._finder = ConversationFinder()
 
-    def add(self, memory: LazyValue, before: Found | None) -> Found | None:
-        """Notes the conversation in a state's memory, given the one in its parent's."""
-        found = (before and self._again(memory, before)) or self._search(memory, ())
-        if found is None:
+    def add(self, memory: LazyValue, before: Tracked | None) -> Tracked | None:
+        """Records the conversation in a state's memory, given the one in its parent's."""
+        old = before.location if before else None
+        new = (old and self._at_same_path(memory, old)) or self._finder.find(memory)
+        if new is None:
             return None
-        if before and (before.path, before.form) != (found.path, found.form):
-            before = None
-        if before and before.view.fingerprint == found.view.fingerprint:
+        if old and (old.path, old.form) != (new.path, new.form):
+            before = old = None
+        if old and old.value.fingerprint == new.value.fingerprint:
             return before
         base = before.version if before else None
         depth = 0 if base is None else self.versions[base].depth + 1
-        splices = list(self._splices(before.view if before else None, found))
-        version = Version(base, splices, format_path(("memory", *found.path)), found.form, depth)
+        splices = list(self._splices(old.value if old else None, new))
+        version = Version(base, splices, format_path((MEMORY, *new.path)), new.form, depth)
         self.versions.append(version)
         if depth % _SNAPSHOT_EVERY == 0:
             version.snapshot = self.record_ids(len(self.versions) - 1)
-        return found._replace(version=len(self.versions) - 1)
+        return Tracked(new, len(self.versions) - 1)
 
     def record_ids(self, number: int) -> list[int]:
         version, later = self.versions[number], []
@@ -90,60 +91,31 @@ class Conversations:
                 ids[start : start + count] = new
         return ids
 
-    def _again(self, memory: LazyValue, before: Found) -> Found | None:
-        view = memory
-        for key in before.path:
-            children = self._comparer.children(view) if self._comparer.shape(view) == "dict" else []
+    def _at_same_path(self, memory: LazyValue, old: Location) -> Location | None:
+        """A list that was emptied, or a file that was damaged, is still the conversation."""
+        value = memory
+        for key in old.path:
+            is_dict = self._comparer.shape(value) == "dict"
+            children = self._comparer.children(value) if is_dict else []
+            if value is memory and (preferred := preferred_child(children)):
+                children = [preferred]
             child = next((child for name, child in children if name == key), None)
             if child is None:
                 return None
-            view = child
-        if before.form == "list":
-            return before._replace(view=view) if view.shape == "list" else None
-        if view.shape not in ("str", "bytes"):
+            value = child
+        if old.form == "list":
+            return old._replace(value=value) if value.shape == "list" else None
+        if value.shape not in ("str", "bytes"):
             return None
-        # A damaged file is still the session that it was.
-        return before._replace(view=view, form=self._form_of_text(view) or before.form)
+        return Location(old.path, form_of_text(self._comparer.text(value)) or old.form, value)
 
-    def _search(self, view: LazyValue, path: tuple[Any, ...]) -> Found | None:
-        shape = self._comparer.shape(view)
-        if shape in ("str", "bytes") and path == ("content",):
-            form = self._form_of_text(view)
-            return Found(path, form, view) if form else None
-        if shape != "list" and (shape != "dict" or len(path) == _DEEPEST_SEARCH):
-            return None
-        # A list is judged by its start.
-        pieces = self._comparer.pieces(view)[: 1 if shape == "list" else None]
-        pieces = [piece for piece in pieces if (piece.id, path) not in self._searched]
-        pairs = [pair for piece in pieces for pair in piece.children()]
-        if shape == "list":
-            is_conversation = _are_messages([child for _, child in pairs[:_SAMPLE]])
-            found = Found(path, "list", view) if is_conversation else None
-        else:
-            pairs.sort(key=lambda pair: pair[0] not in LIST_KEYS)
-            inside = (self._search(child, (*path, key)) for key, child in pairs[:_WIDEST_SEARCH])
-            found = next(filter(None, inside), None)
-        if found is None:
-            self._searched.update((piece.id, path) for piece in pieces if piece.id)
-        return found
-
-    def _form_of_text(self, view: LazyValue) -> Form | None:
-        text = self._comparer.text(view)
-        first = _parsed(text[: text.find(b"\n") + 1 or len(text)])
-        if isinstance(first, dict) and formats.recognise([first], None, None):
-            return "lines"
-        document = open_bytes(text)
-        if document.recognise(None) is None:
-            return None
-        return "lines" if document.has_lines else "document"
-
-    def _splices(self, old: LazyValue | None, new: Found) -> Iterator[Splice]:
+    def _splices(self, old: LazyValue | None, new: Location) -> Iterator[Splice]:
         comparer = self._comparer
         if new.form == "list":
-            for change in comparer.child_edits(old, new.view):
+            for change in comparer.child_edits(old, new.value):
                 yield change.start, len(change.old), [self._item(view) for _, view in change.new]
             return
-        before, after = comparer.text(old) if old else b"", comparer.text(new.view)
+        before, after = comparer.text(old) if old else b"", comparer.text(new.value)
         if new.form == "lines":
             edits = [edit for _, edit in line_edits(before, after)]
         else:
@@ -154,27 +126,17 @@ class Conversations:
     def _item(self, view: LazyValue) -> int:
         number = self._known.setdefault(("list", view.fingerprint), len(self.records))
         if number == len(self.records):
-            value = _message_value(view)
-            self.records.append(Record(value, scrubbed(value) is value, show_record(value)))
+            value = view.value(plain=True, unknown=as_message)
+            self.records.append(StoredMessage(value, scrubbed(value) is value, show_record(value)))
         return number
 
     def _line(self, form: Form, line: bytes) -> int:
         number = self._known.setdefault((form, line), len(self.records))
         if number == len(self.records):
-            value = _parsed(line)
+            value = parse_line(line)
             shown = show_unreadable(line) if value is None else show_record(value)
-            self.records.append(Record(line if form == "lines" else value, False, shown))
+            self.records.append(StoredMessage(line if form == "lines" else value, False, shown))
         return number
-
-
-def _message_value(view: LazyValue) -> Any:
-    return view.value(plain=True, unknown=as_message)
-
-
-def _are_messages(views: list[LazyValue]) -> bool:
-    if not any(view.shape in ("dict", "list") for view in views):
-        return False
-    return formats.recognise([_message_value(view) for view in views], None, None) is not None
 
 
 def _document_items(text: bytes) -> Sequence[bytes]:
@@ -182,10 +144,3 @@ def _document_items(text: bytes) -> Sequence[bytes]:
     if document.has_lines:
         return lines_of(text)
     return [json.dumps(entry.value, default=str).encode() for entry in document.entries]
-
-
-def _parsed(line: bytes) -> Any:
-    try:
-        return json.loads(line.decode("utf-8-sig", "replace"))
-    except (ValueError, RecursionError):
-        return None

@@ -1,25 +1,26 @@
 """Where two versions of a stored list, dict or text differ, reading only the pieces that do."""
 
 import re
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any, AnyStr, Generic, NamedTuple, TypeVar
 
+from cachetools import LRUCache
+
+from gitstate.core.conversation import Child
 from gitstate.encoding import LazyValue, Piece
 from gitstate.encoding.lazy import Shape
 from gitstate.history.align import align, anchors, gaps
 
 T = TypeVar("T")
-Child = tuple[Any, LazyValue]
 
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
-_MOST_REMEMBERED = 256
-_MOST_CHUNKS = 4096
+_MAX_CACHED = 256
+_MAX_CHUNKS = 4096
 
 
-class Edit(NamedTuple, Generic[T]):
-    """From position `start` of the old version, `old` gave way to `new`."""
+class Hunk(NamedTuple, Generic[T]):
+    """At index `start` of the old version, `old` was replaced by `new`."""
 
     start: int
     old: Sequence[T]
@@ -27,28 +28,28 @@ class Edit(NamedTuple, Generic[T]):
 
 
 class Comparer:
-    """Remembers what it read last, since one step's new value is the next step's old one."""
+    """Caches what it read last, since one step's new value is the next step's old one."""
 
     def __init__(self) -> None:
-        self._recent: OrderedDict[Hashable, Any] = OrderedDict()
+        self._recent: LRUCache[Hashable, Any] = LRUCache(_MAX_CACHED)
         self._key_counts: dict[Hashable, int] = {}
         self._chunks: dict[Hashable, bytes] = {}
 
     def children(self, view: LazyValue) -> list[Child]:
         return self._children(self.pieces(view))
 
-    def child_edits(self, old: LazyValue | None, new: LazyValue) -> list[Edit[Child]]:
+    def child_edits(self, old: LazyValue | None, new: LazyValue) -> list[Hunk[Child]]:
         if old is None:
-            return [Edit(0, [], self.children(new))]
+            return [Hunk(0, [], self.children(new))]
         key = ("edits", old.entry, new.entry) if old.entry and new.entry else None
-        return self._remembered(key, lambda: list(self._child_edits(old, new)))
+        return self._cached(key, lambda: list(self._child_edits(old, new)))
 
     def text(self, view: LazyValue) -> bytes:
         """A str as UTF-8, or bytes."""
         pieces = self.pieces(view)
         if not view.is_large:
             return pieces[0].text()
-        if len(self._chunks) > _MOST_CHUNKS + len(pieces):
+        if len(self._chunks) > _MAX_CHUNKS + len(pieces):
             self._chunks.clear()
         for piece in pieces:
             if piece.id not in self._chunks:
@@ -56,24 +57,24 @@ class Comparer:
         return b"".join([self._chunks[piece.id] for piece in pieces])
 
     def pieces(self, view: LazyValue) -> list[Piece]:
-        return self._remembered(view.entry and ("pieces", view.entry), view.pieces)
+        return self._cached(view.entry and ("pieces", view.entry), view.pieces)
 
     def shape(self, view: LazyValue) -> Shape:
-        return self._remembered(view.entry and ("shape", view.entry), lambda: view.shape)
+        return self._cached(view.entry and ("shape", view.entry), lambda: view.shape)
 
-    def _child_edits(self, old: LazyValue, new: LazyValue) -> Iterator[Edit[Child]]:
+    def _child_edits(self, old: LazyValue, new: LazyValue) -> Iterator[Hunk[Child]]:
         old_pieces, new_pieces = self.pieces(old), self.pieces(new)
         is_list = self.shape(new) == "list"
         shared = anchors(self._ids(old), self._ids(new))
-        for old_places, new_places in gaps(shared, len(old_pieces), len(new_pieces)):
-            old_run = old_pieces[old_places.start : old_places.stop]
-            new_run = new_pieces[new_places.start : new_places.stop]
+        for old_range, new_range in gaps(shared, len(old_pieces), len(new_pieces)):
+            old_run = old_pieces[old_range.start : old_range.stop]
+            new_run = new_pieces[new_range.start : new_range.stop]
             olds, news = self._children(old_run), self._children(new_run)
-            start = self._count(old_pieces[: old_places.start], is_list)
+            start = self._count(old_pieces[: old_range.start], is_list)
             equal = align(self._tokens(old_run), self._tokens(new_run))
             for before, after in gaps(equal, len(olds), len(news)):
-                gone, come = olds[before.start : before.stop], news[after.start : after.stop]
-                yield Edit(start + before.start, gone, come)
+                gone, added = olds[before.start : before.stop], news[after.start : after.stop]
+                yield Hunk(start + before.start, gone, added)
 
     def _count(self, pieces: list[Piece], is_list: bool) -> int:
         if is_list and pieces:
@@ -86,13 +87,13 @@ class Comparer:
     def _ids(self, view: LazyValue) -> list[Hashable]:
         if not view.is_large:
             return [object()]
-        return self._remembered(("ids", view.entry), lambda: [p.id for p in self.pieces(view)])
+        return self._cached(("ids", view.entry), lambda: [p.id for p in self.pieces(view)])
 
     def _children(self, pieces: list[Piece]) -> list[Child]:
         return [
             child
             for piece in pieces
-            for child in self._remembered(piece.id and ("children", piece.id), piece.children)
+            for child in self._cached(piece.id and ("children", piece.id), piece.children)
         ]
 
     def _tokens(self, pieces: list[Piece]) -> list[Hashable]:
@@ -102,16 +103,15 @@ class Comparer:
         return [
             token
             for piece in pieces
-            for token in self._remembered(piece.id and ("tokens", piece.id), partial(read, piece))
+            for token in self._cached(piece.id and ("tokens", piece.id), partial(read, piece))
         ]
 
-    def _remembered(self, key: Hashable | None, read: Callable[[], T]) -> T:
+    def _cached(self, key: Hashable | None, read: Callable[[], T]) -> T:
         if key is None:
             return read()
-        value: T = self._recent.pop(key) if key in self._recent else read()
-        self._recent[key] = value
-        if len(self._recent) > _MOST_REMEMBERED:
-            self._recent.popitem(last=False)
+        value: T | None = self._recent.get(key)
+        if value is None:
+            value = self._recent[key] = read()
         return value
 
 
@@ -119,13 +119,13 @@ def lines_of(text: bytes) -> list[bytes]:
     return _LINE.findall(text)
 
 
-def sequence_edits(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[Edit[bytes]]:
+def sequence_edits(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[Hunk[bytes]]:
     for before, after in gaps(align(old, new), len(old), len(new)):
-        yield Edit(before.start, old[before.start : before.stop], new[after.start : after.stop])
+        yield Hunk(before.start, old[before.start : before.stop], new[after.start : after.stop])
 
 
-def line_edits(old: bytes, new: bytes) -> Iterator[tuple[int, Edit[bytes]]]:
-    """Each edit to the lines of a text, with the old byte at which it starts."""
+def line_edits(old: bytes, new: bytes) -> Iterator[tuple[int, Hunk[bytes]]]:
+    """Each hunk of changed lines, with its byte offset in the old text."""
     offset = old.rfind(b"\n", 0, common_start(old, new)) + 1
     skipped, olds, done = old.count(b"\n", 0, offset), lines_of(old[offset:]), 0
     for edit in sequence_edits(olds, lines_of(new[offset:])):

@@ -1,8 +1,8 @@
 """The history check, run on the versions of a conversation.
 
-A check reads a whole conversation, so checking every step of a run is quadratic. Up to a fixed
-amount of work every version is checked. Past it the work goes first to finding the steps at which
-the verdict changes, and the page says which steps were left out.
+A check reads a whole conversation, so checking every step of a run is quadratic. The work has a
+budget, which goes first to finding the steps at which the verdict changes. The page says which
+steps were left unchecked.
 """
 
 import heapq
@@ -11,21 +11,21 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from gitstate.transcripts import Finding, check_bytes
-from gitstate.transcripts.checking import check, collector_paused
+from gitstate.transcripts.checking import check
+from gitstate.transcripts.display import NOT_JSON
 from gitstate.transcripts.documents import open_history
-from gitstate.viewer.conversations import Conversations, Record
-from gitstate.viewer.messages import NOT_JSON
+from gitstate.viewer.conversations import Conversations, StoredMessage
 
 Findings = tuple[Finding, ...]
 
 RECORDS_TO_CHECK = 1_000_000
-_BYTES_LIKE_A_RECORD = 1000
+_BYTES_PER_RECORD = 1000
 
 
 def check_versions(
     conversations: Conversations, tips: set[int], every: bool, progress: Callable[[str], None]
 ) -> dict[int, Findings]:
-    """The findings of each version that was checked, which the `tips` always are."""
+    """The findings of each version that was checked. The `tips` are always checked."""
     verdicts: dict[int, Findings] = {}
     left = math.inf if every else RECORDS_TO_CHECK
     spans: list[tuple[bool, int, int, int]] = []
@@ -37,12 +37,12 @@ def check_versions(
         if conversations.versions[version].form == "lines":
             text = b"".join(record.value for record in records)
             verdicts[version] = check_bytes(text).findings if text else ()
-            left -= len(text) // _BYTES_LIKE_A_RECORD
+            left -= len(text) // _BYTES_PER_RECORD
         else:
             verdicts[version] = _check_list(records)
         left -= len(records)
 
-    def note_span(first: int, last: int) -> None:
+    def queue_span(first: int, last: int) -> None:
         if last - first > 1:
             heapq.heappush(spans, (verdicts[first] == verdicts[last], first - last, first, last))
 
@@ -51,23 +51,22 @@ def check_versions(
     for version in ends:
         judge(version)
     for first, last in pairwise(ends):
-        note_span(first, last)
+        queue_span(first, last)
     while spans and left > 0:
         _, _, first, last = heapq.heappop(spans)
         middle = (first + last) // 2
         judge(middle)
-        note_span(first, middle)
-        note_span(middle, last)
+        queue_span(first, middle)
+        queue_span(middle, last)
     return verdicts
 
 
-def _check_list(records: list[Record]) -> Findings:
+def _check_list(records: list[StoredMessage]) -> Findings:
     """`check_history`, without searching every string for broken Unicode at every step."""
     document = open_history([record.value for record in records])
     for entry, record in zip(document.entries, records, strict=True):
         entry.valid_unicode = record.is_unicode
     try:
-        with collector_paused():
-            return check(document, None, False).findings if records else ()
+        return check(document, None, False).findings if records else ()
     except NOT_JSON as error:
         return (Finding("unrecognised", "error", f"the messages can't be checked: {error}"),)

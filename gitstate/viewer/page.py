@@ -6,12 +6,9 @@ import json
 import re
 from base64 import b64encode
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
+from gitstate.agent import Agent
 from gitstate.viewer.run import Progress, read_run
-
-if TYPE_CHECKING:
-    from gitstate.agent import Agent
 
 _STYLES = ("theme.css", "layout.css", "timeline.css", "values.css", "conversation.css")
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
@@ -19,7 +16,7 @@ _EXPORT = re.compile(r"^export ((?:async )?(?:function\*?|const|class) (\w+))", 
 
 
 def build_page(
-    agent: "Agent", *, check_every_step: bool = False, progress: Progress = lambda detail: None
+    agent: Agent, *, check_every_step: bool = False, progress: Progress = lambda detail: None
 ) -> str:
     """The HTML of a page that shows every checkpoint of the agent."""
     run = json.dumps(read_run(agent, check_every_step, progress), separators=(",", ":"))
@@ -42,7 +39,7 @@ def build_page(
 
 
 def _linked(name: str, done: set[str]) -> str:
-    """A module after those that it imports, each in a scope of its own.
+    """The code of a module and its imports, in dependency order, each in its own scope.
 
     A page with no other files can't import, so named imports and exports become plain code.
     """

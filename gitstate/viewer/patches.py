@@ -2,22 +2,23 @@
 
 A patch is `{"value": new}`, `{"text": [[start, length, new text]]}` in UTF-16 units, or
 `{"edits": [[start, count, entries]]}`. An entry is a patch too: in a dict it has its `key`, and
-where it carries on an old item it has that item's position as `from`.
+if it is a version of an old item, that item's index as `from`.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gitstate.core.conversation import Child
 from gitstate.encoding import LazyValue
 from gitstate.history.similarity import pair_similar
-from gitstate.viewer.edits import Child, Comparer, Edit, common_start, line_edits
+from gitstate.viewer.edits import Comparer, Hunk, common_start, line_edits
 from gitstate.viewer.values import is_plain_text, page_key, page_value
 
 Patch = dict[str, Any]
 
-_SHORTEST_PATCHED_TEXT = 256
+_MIN_PATCHED_LENGTH = 256
 # A patch nests four times as deep as its value, and `json` recurses.
-_DEEPEST_PATCH = 40
+_MAX_PATCH_DEPTH = 40
 
 
 def state_patch(
@@ -38,7 +39,7 @@ def _patch(comparer: Comparer, old: LazyValue | None, new: LazyValue, depth: int
     if (old.entry and old.entry == new.entry) or old.fingerprint == new.fingerprint:
         return {}
     shape = comparer.shape(new)
-    if comparer.shape(old) == shape and old.tags == new.tags and depth < _DEEPEST_PATCH:
+    if comparer.shape(old) == shape and old.tags == new.tags and depth < _MAX_PATCH_DEPTH:
         if shape in ("list", "dict"):
             return {"edits": _edits(comparer, old, new, depth)}
         if shape != "scalar" and not new.tags:
@@ -67,13 +68,13 @@ def _edits(comparer: Comparer, old: LazyValue, new: LazyValue, depth: int) -> li
 
 
 def _origins(
-    edits: Sequence[Edit[Child]],
+    edits: Sequence[Hunk[Child]],
     gone: Mapping[int, LazyValue],
     by_key: bool,
     *,
     may_be_edited: bool,
 ) -> list[list[int | None]]:
-    """For each new item, the position of the old one that it carries on, as `diff` pairs them."""
+    """For each new item, the index of its old version, as `diff` pairs them."""
 
     def identity(view: LazyValue) -> str | bytes:
         return view.key_fingerprint if by_key else view.fingerprint
@@ -99,14 +100,14 @@ def _origins(
 
 
 def _text_edits(old: bytes, new: bytes, encoding: str) -> list[Any]:
-    """Nothing, where the text is better given whole."""
+    """The edits from `old` to `new`. Empty if the new text should be sent in full."""
 
     def decoded(data: bytes) -> str:
         return data.decode(encoding, "surrogatepass")
 
     # Only a text with this byte can hold half of a surrogate pair.
     has_halves = any(b"\xed" in text and not is_plain_text(decoded(text)) for text in (old, new))
-    if len(new) < _SHORTEST_PATCHED_TEXT or has_halves:
+    if len(new) < _MIN_PATCHED_LENGTH or has_halves:
         return []
     edits, done, position = [], 0, 0
     for offset, edit in line_edits(old, new):

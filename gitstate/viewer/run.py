@@ -3,38 +3,31 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gitstate import encoding
 from gitstate._util.shell import quote_posix, quote_powershell
-from gitstate.agent import handle_of
+from gitstate.agent import Agent, handle_of
 from gitstate.core.checkpoint import describe
-from gitstate.core.parts import parts_of
+from gitstate.core.parts import MEMORY, parts_of
 from gitstate.encoding.deserializing import parse, reporting_damage
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView
 from gitstate.transcripts import Finding
-from gitstate.transcripts.checking import collector_paused
-from gitstate.viewer.conversations import Conversations, Found
+from gitstate.viewer.conversations import Conversations, Tracked
 from gitstate.viewer.edits import Comparer
 from gitstate.viewer.faults import Findings, check_versions
 from gitstate.viewer.patches import state_patch
 from gitstate.viewer.values import from_stored
 
-if TYPE_CHECKING:
-    from gitstate.agent import Agent
-
 Progress = Callable[[str], None]
-_Read = tuple[dict[str, encoding.LazyValue], Found | None]
+_Read = tuple[dict[str, encoding.LazyValue], Tracked | None]
 # A session file's snapshot keeps these in its `meta` for itself. They tell a reader nothing.
 _SNAPSHOT_KEYS = {"bytes", "sha256", "mode", "text"}
 
 
-def read_run(agent: "Agent", check_every_step: bool, progress: Progress) -> dict[str, Any]:
-    with collector_paused():
-        steps, head, conversations = handle_of(agent).read(
-            lambda _, view: _read_steps(view, progress)
-        )
+def read_run(agent: Agent, check_every_step: bool, progress: Progress) -> dict[str, Any]:
+    steps, head, conversations = handle_of(agent).read(lambda _, view: _read_steps(view, progress))
     parents = {step["parent"] for step in steps}
     tips = {
         step["conversation"] for at, step in enumerate(steps) if at not in parents or at == head
@@ -54,36 +47,36 @@ def read_run(agent: "Agent", check_every_step: bool, progress: Progress) -> dict
 
 def _read_steps(view: ReadView, progress: Progress) -> tuple[list[Any], int, Conversations]:
     commits = sorted(view.commits().values(), key=lambda commit: (commit.number, commit.time))
-    places = {commit.id: place for place, commit in enumerate(commits)}
+    indexes = {commit.id: index for index, commit in enumerate(commits)}
     children_left = Counter(commit.parent for commit in commits)
     comparer = Comparer()
     conversations = Conversations(comparer)
-    awaited: dict[bytes | None, _Read] = {None: ({}, None)}
+    parent_states: dict[bytes | None, _Read] = {None: ({}, None)}
     steps = []
-    for place, commit in enumerate(commits):
-        progress(f"checkpoint {place + 1:,} of {len(commits):,}")
-        old, before = awaited[commit.parent]
+    for index, commit in enumerate(commits):
+        progress(f"checkpoint {index + 1:,} of {len(commits):,}")
+        old, before = parent_states[commit.parent]
         entries = parts_of(view.objects, commit)
         new = {part: encoding.LazyValue.of(entry, view.objects) for part, entry in entries.items()}
         with reporting_damage():
             patch = state_patch(comparer, old, new)
-            is_same = bool(old) and old["memory"].entry == entries["memory"]
-            found = before if is_same else conversations.add(new["memory"], before)
+            is_same = bool(old) and old[MEMORY].entry == entries[MEMORY]
+            found = before if is_same else conversations.add(new[MEMORY], before)
         links = {
-            "parent": places[commit.parent] if commit.parent else None,
+            "parent": indexes[commit.parent] if commit.parent else None,
             "conversation": found.version if found else None,
         }
-        steps.append({**_facts(commit), **links, "patch": patch})
+        steps.append({**_step_fields(commit), **links, "patch": patch})
         children_left[commit.parent] -= 1
         if not children_left[commit.parent]:
-            del awaited[commit.parent]
+            del parent_states[commit.parent]
         if children_left[commit.id]:
-            awaited[commit.id] = new, found
+            parent_states[commit.id] = new, found
     assert view.main
-    return steps, places[view.main], conversations
+    return steps, indexes[view.main], conversations
 
 
-def _facts(commit: Commit) -> dict[str, Any]:
+def _step_fields(commit: Commit) -> dict[str, Any]:
     checkpoint = describe(commit)
     meta, stored = checkpoint.meta, parse(commit.meta) if commit.meta else None
     if meta.keys() >= _SNAPSHOT_KEYS:
@@ -116,11 +109,11 @@ def _measures(meta: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, float
                 yield f"{prefix}{key}", number
 
 
-def _restores(agent: "Agent") -> list[dict[str, Any]]:
+def _restores(agent: Agent) -> list[dict[str, Any]]:
     restores: list[dict[str, Any]] = []
     for event in agent.store.events():
         if event.agent == agent.name and event.kind == "delete":
-            restores.clear()  # Those were another agent's, which had this name.
+            restores.clear()  # They belonged to an earlier agent with this name.
         elif event.agent == agent.name and event.kind == "restore":
             time, left = event.time.timestamp() * 1000, event.details.get("left")
             restores.append({"time": time, "from": left, "to": event.checkpoint})
@@ -137,9 +130,9 @@ def _versions(conversations: Conversations, verdicts: Mapping[int, Findings]) ->
         if number in verdicts:
             ids = tuple(findings.setdefault(found, len(findings)) for found in verdicts[number])
             report = reports.setdefault(ids, len(reports))
-        place = {"path": version.path, "lines": version.form == "lines"}
+        where = {"path": version.path, "lines": version.form == "lines"}
         versions.append(
-            {"base": version.base, "splices": version.splices, "report": report} | place
+            {"base": version.base, "splices": version.splices, "report": report} | where
         )
     return {"versions": versions, "reports": list(reports), "findings": list(map(_shown, findings))}
 

@@ -14,9 +14,9 @@ from gitstate.encoding import LazyValue
 from gitstate.encoding.deserializing import PLAIN, WRAPPERS, pairs_of, tag_of
 from gitstate.encoding.scalars import TAG, Tagged
 
-_LARGEST_EXACT = (1 << 53) - 1
-# JavaScript would take these two lone halves for one character.
-_HALVES_IN_A_ROW = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+_MAX_SAFE_INTEGER = (1 << 53) - 1
+# JavaScript would take two adjacent lone surrogates for one character.
+_ADJACENT_SURROGATES = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 
 def page_value(view: LazyValue) -> Any:
@@ -66,7 +66,7 @@ def page_key(key: Any) -> Any:
 
 
 def is_plain_text(text: str) -> bool:
-    return text.isascii() or not _HALVES_IN_A_ROW.search(text)
+    return text.isascii() or not _ADJACENT_SURROGATES.search(text)
 
 
 def _scalar(value: Any) -> Any:
@@ -74,7 +74,7 @@ def _scalar(value: Any) -> Any:
         return value if is_plain_text(value) else {"type": "str", "text": ascii(value)}
     if type(value) is bytes:
         return {"type": "bytes", "text": value.decode("latin-1")}
-    if type(value) is float or (type(value) is int and abs(value) > _LARGEST_EXACT):
+    if type(value) is float or (type(value) is int and abs(value) > _MAX_SAFE_INTEGER):
         return {"type": type(value).__name__, "text": repr(value)}
     return value
 

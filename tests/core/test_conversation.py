@@ -87,3 +87,26 @@ def test_langchain_objects_are_checked_and_repaired_as_stored(agent):
     agent.repair()
     assert [change.op for change in agent.diff()] == ["add"]
     assert agent.check().ok
+
+
+@pytest.mark.parametrize("memory", [{"history": BROKEN}, {"content": "Hi", "chat": {"a": BROKEN}}])
+def test_check_and_repair_find_a_conversation_under_another_key(agent, memory):
+    agent.save("trim", memory)
+    assert [finding.code for finding in agent.check().errors] == ["orphan-result"]
+    assert agent.repair().checkpoint
+    assert agent.check().ok
+
+
+def test_validation_and_recovery_do_not_search(agent):
+    agent.save("fine", {"history": HEALTHY})
+    pytest.raises(NotFoundError, agent.save, "x", {"history": BROKEN}, validate=True)
+    agent.save("trim", {"history": BROKEN})
+    pytest.raises(NotFoundError, agent.recover)
+    assert agent.recover("history").checkpoint.step == "fine"
+
+
+def test_check_prefers_messages_to_any_other_list(agent):
+    agent.save("start", {"history": BROKEN, "messages": []})
+    assert agent.check().ok
+    agent.save("trim", {"history": HEALTHY, "messages": BROKEN})
+    assert not agent.check().ok

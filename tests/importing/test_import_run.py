@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from gitstate import ConflictError, GitStateError, InvalidInputError
 from gitstate.importing import import_run
-from gitstate.importing.entries import step_names, times
-from gitstate.importing.usage import usage_of
+from gitstate.importing.messages import step_names, times
+from gitstate.transcripts import MessageInfo
 from tests.support import DATA, fsck, git, needs_data
 
 CHAT = [{"role": role, "content": str(n)} for n, role in enumerate(["user", "assistant"] * 3)]
@@ -207,7 +207,7 @@ ANY_JSON = st.recursive(
 def test_any_entry_gets_a_name_and_at_worst_no_time(entries):
     assert all(step_names(entries))
     assert len(times(entries)) == len(entries)
-    assert not any(map(usage_of, entries))
+    assert not any(MessageInfo(entry).usage for entry in entries)
 
 
 def test_a_folder_is_taken_in_time_order_and_once(store):

@@ -9,8 +9,8 @@ import pytest
 from gitstate import SessionManager, check_history
 from gitstate.importing import import_run
 from gitstate.transcripts import check_bytes
+from gitstate.transcripts.display import show_record
 from gitstate.viewer import faults
-from gitstate.viewer.messages import show_record
 from gitstate.viewer.run import read_run
 from tests.support import DATA, ROOT, needs_data
 from tests.transcripts.histories import build, script
@@ -204,3 +204,13 @@ def test_a_session_file_shows_what_its_changed_lines_say(store, view, tmp_path):
     assert page.locator(".said").all_inner_texts() == said
     assert page.locator(".line.same").first.inner_text() == "user: first"
     assert page.locator("#step .label").all_inner_texts() == ["health", "format"]
+
+
+@pytest.mark.parametrize("start", [{}, {"messages": []}])
+def test_messages_win_over_a_list_of_examples_that_came_first(agent, start):
+    examples = [said("user", "Like this?"), said("assistant", "Yes.")]
+    agent.save("start", {"examples": examples, **start})
+    agent.save("trim", {"examples": examples, "messages": [said("user", "Go."), result("a", "x")]})
+    run = read_run(agent, False, lambda detail: None)
+    assert run["versions"][run["steps"][-1]["conversation"]]["path"] == "memory.messages"
+    assert [finding["code"] for finding in run["findings"]] == ["orphan-result"]

@@ -1,14 +1,14 @@
 """One transcript as an agent. Its entries are the memory, and the SDK's summary is the `extra`."""
 
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from claude_agent_sdk import SessionKey, SessionSummaryEntry, fold_session_summary
 
 from gitstate import Agent, Checkpoint, NotFoundError
-from gitstate.integrations._conversations import KEY, read, step_name
+from gitstate.integrations._conversations import KEY, read
 from gitstate.integrations.claude._seen_entries import SeenEntries
+from gitstate.transcripts import step_name
 
 _SUMMARY = "summary"
 
@@ -38,7 +38,8 @@ class Transcript:
         if self._key.get("subpath") is None:
             before = summary(self._agent, self._key, head) if head else None
             options["extra"] = {_SUMMARY: fold_session_summary(before, self._key, fresh)["data"]}
-        saved = self._agent.append(_step_of(fresh), {KEY: fresh}, expect=head or 0, **options)
+        step = step_name(fresh, "claude-code")
+        saved = self._agent.append(step, {KEY: fresh}, expect=head or 0, **options)
         self._advance(fresh, saved)
 
     def _catch_up(self) -> tuple[SeenEntries, Checkpoint | None]:
@@ -83,20 +84,3 @@ def summary(agent: Agent, key: SessionKey, checkpoint: Checkpoint) -> SessionSum
 
 def milliseconds(checkpoint: Checkpoint) -> int:
     return int(checkpoint.time.timestamp() * 1000)
-
-
-def _step_of(entries: list[Any]) -> str:
-    tools = (b.get("name") for entry in entries for b in _blocks(entry, "tool_use"))
-    spoken = [entry for entry in entries if entry.get("type") in ("user", "assistant")]
-    last = (spoken or entries)[-1]
-    kind = "tool-result" if any(_blocks(last, "tool_result")) else last.get("type")
-    is_compaction = any(entry.get("subtype") == "compact_boundary" for entry in entries)
-    return "compact" if is_compaction else step_name(tools, kind)
-
-
-def _blocks(entry: Mapping[str, Any], kind: str) -> Iterator[Mapping[str, Any]]:
-    message = entry.get("message")
-    content = message.get("content") if isinstance(message, Mapping) else None
-    for block in content if isinstance(content, list) else ():
-        if isinstance(block, Mapping) and block.get("type") == kind:
-            yield block

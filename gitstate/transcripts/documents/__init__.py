@@ -12,7 +12,11 @@ from gitstate.transcripts.documents.json_lines import JsonLines
 
 __all__ = ["Document", "open_bytes", "open_history"]
 
-_MARKS = {codecs.BOM_UTF8: "", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
 
 
 def open_history(history: Any) -> Document:
@@ -28,8 +32,8 @@ def open_bytes(data: bytes, exact: bool = False) -> Document:
             f"Expected a file's bytes, got {type(data).__name__}. Read the file in binary mode."
         )
     data = bytes(data)
-    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-    wide, body = _MARKS.get(mark, ""), data[len(mark) :]
+    mark = next((mark for mark in _BYTE_ORDER_MARKS if data.startswith(mark)), b"")
+    wide, body = _BYTE_ORDER_MARKS.get(mark, ""), data[len(mark) :]
     if not mark and re.match(rb"[\[{]\0[^\0]\0|\0[\[{]\0[^\0]", data):
         wide = "utf-16-le" if data[0] else "utf-16-be"
     if wide:

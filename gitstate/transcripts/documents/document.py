@@ -1,4 +1,4 @@
-"""The entries of a history, whatever held them."""
+"""A history's entries, whether they came from a list or a file."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ class Document:
         self.entries: list[Entry] = []
         self.faults: list[Fault] = []
         self.body: Mapping[str, Any] = {}  # the request around the list
-        self.unreadable = ""  # why it is no conversation, where that is known already
+        self.unreadable = ""  # why it is not a conversation, if parsing showed that
 
     @property
     def continued(self) -> bool:

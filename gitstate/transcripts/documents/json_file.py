@@ -35,12 +35,12 @@ def read_json(data: bytes, keep_sources: bool) -> Document | None:
         pass
     document = JsonFile(data)
     if document.has_list:
-        return _without_slips(document, data)
+        return _read_leniently(document, data)
     # The lines of an indented file are not records, whatever they look like.
     return from_value({}) if re.match(rb"\s*\{\s*\n\s+\"", data) else None
 
 
-def _without_slips(document: "JsonFile", data: bytes) -> Document:
+def _read_leniently(document: "JsonFile", data: bytes) -> Document:
     if all(fault.remedy for fault in document.faults):
         return document
     corrected = JsonFile(exact.encode(lenient_json.corrected(exact.decode(data))))
@@ -70,7 +70,7 @@ class JsonFile(Document):
         self._head = self._tail = self._lead = ""
         self._fields: dict[str, Any] = {}
         self._at = 0
-        self._sound_to = 0  # the end of the last complete field after the list
+        self._complete_to = 0  # the end of the last complete field after the list
         self._list_end = 0
         self.body = self._fields
         self.has_list = False
@@ -118,7 +118,7 @@ class JsonFile(Document):
             else:
                 self._fields[key] = self._value()
                 if self.has_list and self._at < len(self._source):  # a number may be cut short
-                    self._sound_to = self._at
+                    self._complete_to = self._at
             if self._take(",}") == "}":
                 return
 
@@ -140,7 +140,7 @@ class JsonFile(Document):
                 if self._take(",]") == "]":
                     break
                 start = self._at
-        self._sound_to = self._at
+        self._complete_to = self._at
 
     def _report(self, error: json.JSONDecodeError) -> None:
         rest = self._source[error.pos :].rstrip("\0 \t\r\n")
@@ -150,7 +150,7 @@ class JsonFile(Document):
             self.faults.append(Fault("corrupt-line", len(self.entries), problem))
             return
         newline = "\r\n" if "\r\n" in self._lead else "\n" if "\n" in self._lead else ""
-        closed = self._source[self._list_end : self._sound_to] or newline + "]"
+        closed = self._source[self._list_end : self._complete_to] or newline + "]"
         self._tail = closed + (newline + "}" if self._fields else "") + newline
         problem, remedy = (
             "the file ends before its JSON does",

@@ -13,7 +13,7 @@ from gitstate.transcripts.model import Entry, Fault
 
 _RECORD_START = re.compile(r'\{\s*"')
 _PADDING = " \t\r\n\0\ufeff"
-_MOST_ENDS_TRIED = 8
+_MAX_ENDS_TRIED = 8
 
 
 class JsonLines(Document):
@@ -24,8 +24,8 @@ class JsonLines(Document):
         self._data = data
         self._blank_lines: list[tuple[int, bytes]] = []
         self._salvaged: dict[Entry, bool] = {}  # True where it may be the inside of a torn record
-        self._prose = 0
-        self._could_be_torn = False  # the last line that was no record
+        self._non_json_lines = 0
+        self._could_be_torn = False  # true of the last line that was not a record
         first_end = data.find(b"\n")
         self._newline = b"\r\n" if data[first_end - 1 : first_end + 1] == b"\r\n" else b"\n"
         entries, loads = self.entries, orjson.loads
@@ -53,18 +53,18 @@ class JsonLines(Document):
     def _read_odd(self, lines: list[bytes], first_number: int) -> None:
         at = 0
         while at < len(lines):
-            taken = self._read_slipped(lines, at, first_number + at)
+            taken = self._read_leniently(lines, at, first_number + at)
             if not taken:
                 self._read_slowly(lines[at], first_number + at)
             at += taken or 1
 
-    def _read_slipped(self, lines: list[bytes], start: int, number: int) -> int:
-        """Takes a record that is whole but miswritten, and gives how many lines it covers."""
+    def _read_leniently(self, lines: list[bytes], start: int, number: int) -> int:
+        """Reads a complete record that has syntax errors. Returns how many lines it covers."""
         if not lines[start].startswith(b"{"):
             return 0
         tried = 0
         for end in range(start, len(lines)):
-            if tried == _MOST_ENDS_TRIED or (end > start and lines[end].startswith(b"{")):
+            if tried == _MAX_ENDS_TRIED or (end > start and lines[end].startswith(b"{")):
                 break
             if not lines[end].rstrip().endswith(b"}"):
                 continue
@@ -93,7 +93,7 @@ class JsonLines(Document):
         fault = Fault("corrupt-line", number, "the line is not one JSON record", "removed the line")
         fault.loses_record = self._salvage(source, number)
         self.faults.append(fault)
-        self._prose += len(self.entries) == before and not source.startswith(("{", "\0"))
+        self._non_json_lines += len(self.entries) == before and not source.startswith(("{", "\0"))
         self._could_be_torn = source.startswith("{") or not source.endswith("\n")
 
     def _salvage(self, source: str, number: int) -> bool:
@@ -121,12 +121,12 @@ class JsonLines(Document):
         return lost or done < line_end
 
     def _describe_damage(self) -> None:
-        kept = {entry.place for entry in self.entries if entry in self._salvaged}
+        kept = {entry.index for entry in self.entries if entry in self._salvaged}
         for fault in self.faults:
-            if fault.place in kept:
+            if fault.index in kept:
                 fault.remedy = "kept only the line's complete records"
         last = self.faults[-1]
-        if self._could_be_torn and self.entries[-1].place < (last.place or 0):
+        if self._could_be_torn and self.entries[-1].index < (last.index or 0):
             last.code, last.problem = "truncated-line", "the last record is incomplete"
             last.remedy, last.loses_record = "removed the fragment", False
 
@@ -134,8 +134,8 @@ class JsonLines(Document):
         everything = self.entries
         self.entries = [entry for entry in everything if not self._salvaged.get(entry)]
         format = super().recognise(wanted) if self.entries else None
-        # A log or a page that quotes a message is no conversation, and must not be cut down to one.
-        if format is None or self._prose > len(self.entries):
+        # A log or a page that quotes a message is not a conversation, and must not be cut to one.
+        if format is None or self._non_json_lines > len(self.entries):
             return None
         self.entries = [e for e in everything if not self._salvaged.get(e) or format.fits(e.value)]
         if self.faults:
@@ -147,7 +147,7 @@ class JsonLines(Document):
         blanks = deque(self._blank_lines)
         lines = []
         for entry in entries:
-            while blanks and blanks[0][0] < entry.place:
+            while blanks and blanks[0][0] < entry.index:
                 lines.append(blanks.popleft()[1])
             line = entry.source or exact.dump(entry.value, spaced=spaced).encode()
             lines.append(line if line.endswith(b"\n") else line.rstrip(b"\r") + self._newline)

@@ -1,4 +1,4 @@
-"""The slips of a hand or a script that leave no doubt about what the JSON was meant to be."""
+"""Corrects JSON syntax errors whose meaning is unambiguous."""
 
 import re
 

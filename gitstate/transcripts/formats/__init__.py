@@ -15,9 +15,10 @@ from gitstate.transcripts.formats.langchain import LangChain, is_shorthand
 from gitstate.transcripts.formats.openai_chat import OpenAIChat
 from gitstate.transcripts.formats.openai_responses import OpenAIResponses
 from gitstate.transcripts.formats.pi import Pi
+from gitstate.transcripts.formats.vocabulary import merge
 from gitstate.transcripts.values import Fields, fields, items
 
-_ALL = (
+ALL = (
     OpenAIChat(),
     Anthropic(),
     OpenAIResponses(),
@@ -29,8 +30,9 @@ _ALL = (
     Codex(),
     AnthropicBlocks(),
 )
-_BY_NAME: dict[str, Format] = {format.name: format for format in _ALL}
+_BY_NAME: dict[str, Format] = {format.name: format for format in ALL}
 FORMATS: tuple[str, ...] = tuple(_BY_NAME)
+VOCABULARY = merge(format.vocabulary for format in ALL)
 
 _ENOUGH_VOTES = 50
 _UNSUPPORTED_BLOCKS = ("tool-call", "tool-result", "toolCall")
@@ -56,7 +58,7 @@ def recognise(values: Sequence[Any], wanted: str | None, likely: str | None) -> 
             continue
         if wanted is None and _is_unsupported(record):
             return None
-        for format in _ALL:
+        for format in ALL:
             if format.claims(record):
                 votes[format] += 1
                 cast += 1
@@ -64,13 +66,13 @@ def recognise(values: Sequence[Any], wanted: str | None, likely: str | None) -> 
             break
     if wanted:
         chosen = named(wanted)
-        # Read by the wrong rules, a sound history would look broken and be "repaired".
+        # Read by the wrong rules, a valid history would look broken and be "repaired".
         if votes and not votes[chosen] and not any(isinstance(chosen, type(f)) for f in votes):
             return None
     elif votes[_BY_NAME["langchain"]] and not any(f.is_session_file for f in votes):
         chosen = _BY_NAME["langchain"]  # its lists may hold Chat messages too
     else:
-        chosen = max(_ALL, key=votes.__getitem__) if votes else named(likely or "openai-chat")
+        chosen = max(ALL, key=votes.__getitem__) if votes else named(likely or "openai-chat")
     if chosen.misnames_messages(values):
         return None
     fitting = sum(map(chosen.fits, seen))

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from gitstate.transcripts.formats.base import NO_DETAILS, Format, call_flaw, empty_error
+from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import (
     ASIDE,
     ASSISTANT,
@@ -38,6 +39,15 @@ def _is_own(block: Fields) -> bool:
 
 class Anthropic(Format):
     name = "anthropic"
+    vocabulary = Vocabulary(
+        call_types=("tool_use",),
+        server_call_types=_SERVER_CALLS,
+        result_types=("tool_result",),
+        call_ids=("tool_use_id",),
+        error_flags=("is_error",),
+        thinking_types=("thinking", "redacted_thinking"),
+        cached_tokens=("cache_read_input_tokens", "cache_creation_input_tokens"),
+    )
     joins_next_message = True
     merges_turns = True
     wants_unique_ids = True
@@ -63,7 +73,7 @@ class Anthropic(Format):
         if isinstance(content, (list, tuple)):
             parts = [self.read_block(block) for block in content]
             if len(parts) > 2:
-                spare_blanks_between_signed(parts)
+                warn_of_blanks_between_signed(parts)
         elif isinstance(content, str) and not self.is_blank(content):
             parts = [Part(CONTENT, {"type": "text", "text": content})]
         elif found.get("tool_calls") or not isinstance(content, str | None):
@@ -87,8 +97,8 @@ class Anthropic(Format):
                 part.stays_open = True
             if part.stays_open and found.get("is_error") is not None:
                 problem = f"the running result for {quoted(part.id)} also has is_error"
-                mended = edited(block, is_error=REMOVED)
-                part.flaw = Flaw("malformed-call", problem, "removed is_error", mended)
+                repaired = edited(block, is_error=REMOVED)
+                part.flaw = Flaw("malformed-call", problem, "removed is_error", repaired)
             elif found.get("is_error") and not found.get("content"):
                 part.flaw = empty_error(part.id, edited(block, content=NO_DETAILS))
             return part
@@ -115,7 +125,7 @@ class Anthropic(Format):
         return edited(part.block, **{key: id})
 
 
-def spare_blanks_between_signed(parts: list[Part]) -> None:
+def warn_of_blanks_between_signed(parts: list[Part]) -> None:
     """Removing such a block is reported both to work and to fail, so it only gets a warning."""
     signed = [n for n, part in enumerate(parts) if part.kind is SIGNED]
     for part in parts[signed[0] : signed[-1]] if signed else ():

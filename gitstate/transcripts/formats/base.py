@@ -1,12 +1,23 @@
-"""What a format must say about itself. The defaults describe a plain list of messages."""
+"""The interface of a format. The defaults describe a plain list of messages."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from gitstate.transcripts.model import UNKNOWN_TOOL, Entry, Fault, Flaw, Message, Part, Replay
-from gitstate.transcripts.results import SessionSummary
+from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
+from gitstate.transcripts.model import (
+    CALL,
+    RESULT,
+    TOOL,
+    UNKNOWN_TOOL,
+    Entry,
+    Fault,
+    Flaw,
+    Message,
+    Part,
+    Replay,
+)
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
 
 _LABELS = frozenset(
@@ -16,6 +27,7 @@ _LABELS = frozenset(
 
 class Format(ABC):
     name: ClassVar[str]
+    vocabulary = Vocabulary()
     content_key = "content"
     is_session_file = False
     message_records: tuple[str, ...] = ()  # in a session file, the types that hold a message
@@ -88,11 +100,11 @@ class Format(ABC):
         for entry in entries:
             if entry.value is None:
                 problem, remedy = "the item is null", "removed it"
-                replay.faults.append(Fault("corrupt-line", entry.place, problem, remedy))
+                replay.faults.append(Fault("corrupt-line", entry.index, problem, remedy))
                 continue
             if not self.can_read(entry.value):
                 problem = f"the item is a {type(entry.value).__name__}, not a message"
-                replay.faults.append(Fault("corrupt-line", entry.place, problem))
+                replay.faults.append(Fault("corrupt-line", entry.index, problem))
             replay.entries.append(entry)
             replay.messages.append(self.read_at(entry, entry.value))
         return replay
@@ -114,7 +126,7 @@ class Format(ABC):
         return entries
 
     def outcomes(self, messages: list[Message]) -> dict[Entry, list[Entry]]:
-        """What takes the place of each entry that a fix touched."""
+        """What replaces each entry that a fix touched."""
         outcome: dict[Entry, list[Entry]] = {}
         nested: dict[Entry, list[Message]] = {}
         for message in messages:
@@ -140,11 +152,11 @@ class Format(ABC):
 
     def followers(self, message: Message) -> Iterator[Entry]:
         for follower in message.followers or ():
-            place = message.entry.place
+            index = message.entry.index
             if follower.origin:
-                yield Entry(follower.origin.value, place, follower.origin.source)
+                yield Entry(follower.origin.value, index, follower.origin.source)
             else:
-                yield Entry(self.wrap(self.final(follower), message.entry.value), place)
+                yield Entry(self.wrap(self.final(follower), message.entry.value), index)
 
     def wrap(self, value: Any, neighbour: Any) -> Any:
         """A new record for a message."""
@@ -158,28 +170,46 @@ class Format(ABC):
         """A compaction record with the messages inside it replaced."""
         return record
 
-    def summarize(self, records: list[Any]) -> SessionSummary:
-        return SessionSummary(self.name, first_prompt=first_prompt(records))
+    def message_in(self, record: Any) -> Any:
+        """The message that a record holds, or None for a host's own record."""
+        return fields(record).get(self.message_key) if self.is_session_file else record
 
+    def role_and_call_ids(self, record: Any) -> tuple[str, list[str]]:
+        """The ids that it calls or answers. Any message with a result has the role `TOOL`."""
+        message = self.read(self.message_in(record))
+        parts = [part for part in message.parts if part.kind in (CALL, RESULT)]
+        role = TOOL if any(part.kind is RESULT for part in parts) else message.role
+        return role, [part.id or part.name for part in parts]
 
-def first_prompt(messages: list[Any]) -> str | None:
-    """The first text that a person typed. Hosts put their own context in tags."""
-    tagged = None
-    for message in map(fields, messages):
-        if message.get("role", message.get("type", "user")) not in ("user", "human"):
-            continue
-        content = message.get("content") or message.get("parts")
-        texts = [text(fields(block).get("text")) for block in items(content)] or [text(content)]
-        for prompt in filter(None, map(str.strip, texts)):
-            if not prompt.startswith(("<", "# AGENTS.md", "[Request interrupted")):
-                return prompt
-            if command := re.search(r"<command-name>(/[^<]{1,80})<", prompt):
-                tagged = tagged or command[1]
-    return tagged
+    def is_one_response(self, first: Any, second: Any) -> bool:
+        """Whether two neighbouring assistant records must be sent together."""
+        return self.merges_turns
+
+    def is_compaction(self, record: Fields) -> bool:
+        return (record.get("subtype") or record.get("type"), COMPACTION) in self.vocabulary.events
+
+    def content_outside_parts(self, message: Message, body: Fields) -> list[Any] | None:
+        """The content to show before the calls. None if each of its blocks is a part already."""
+        return None
+
+    def thinking_in(self, block: Fields) -> Fields | None:
+        """The object that holds a block's thinking, if the format marks it by a key."""
+        return None
+
+    def stop_error(self, body: Fields) -> Any:
+        """Why a reply was cut short, if it was."""
+        return None
+
+    def is_generated(self, record: Fields) -> bool:
+        """Whether the host wrote this message in the user's name."""
+        return False
+
+    def session_id_and_cwd(self, records: list[Any]) -> tuple[str | None, str | None]:
+        return None, None
 
 
 def unread_field(value: Any) -> str | None:
-    """A field that may hold the words of a message or block in which none were found."""
+    """For a message or block that looks empty, an unknown field that may hold its text."""
     for key, item in fields(value).items():
         is_filled = item.strip() if isinstance(item, str) else items(item) or fields(item)
         if is_filled and key not in _LABELS:
@@ -197,8 +227,8 @@ def call_flaw(call: Any, id: str, key: str, optional: bool = False) -> Flaw | No
         return None
     wrapped = {} if arguments is None else {"malformed_input": arguments}
     problem = f"the input of call {quoted(id or text(found['name']))} is not an object"
-    mended = edited(call, **{key: wrapped})
-    return Flaw("malformed-call", problem, "wrapped the input in an object", mended)
+    repaired = edited(call, **{key: wrapped})
+    return Flaw("malformed-call", problem, "wrapped the input in an object", repaired)
 
 
 def nameless(call: Any, id: str) -> Flaw:
@@ -208,14 +238,14 @@ def nameless(call: Any, id: str) -> Flaw:
 
 def within(flaw: Flaw | None, block: Any, key: str) -> Flaw | None:
     """The flaw of a value that sits under `key` of its block."""
-    if flaw is None or flaw.mended is None:
+    if flaw is None or flaw.repaired is None:
         return flaw
-    return flaw._replace(mended=edited(block, **{key: flaw.mended}))
+    return flaw._replace(repaired=edited(block, **{key: flaw.repaired}))
 
 
-def empty_error(id: str, mended: Any) -> Flaw:
+def empty_error(id: str, repaired: Any) -> Flaw:
     problem = f"the error result for {quoted(id)} is empty"
-    return Flaw("empty-content", problem, "gave it a labelled text", mended)
+    return Flaw("empty-content", problem, "gave it a labelled text", repaired)
 
 
 NO_DETAILS = "[gitstate] The call failed, and gave no details."

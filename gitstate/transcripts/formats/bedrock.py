@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
-from gitstate.transcripts.formats.anthropic import spare_blanks_between_signed
+from gitstate.transcripts.formats.anthropic import warn_of_blanks_between_signed
 from gitstate.transcripts.formats.base import NO_DETAILS, Format, call_flaw, empty_error, within
+from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import (
     ASIDE,
     ASSISTANT,
@@ -27,6 +28,14 @@ _OWN_KEYS = {"text", "toolUse", "toolResult", "reasoningContent", "image", "docu
 
 class Bedrock(Format):
     name = "bedrock"
+    vocabulary = Vocabulary(
+        call_keys=("toolUse",),
+        result_keys=("toolResult",),
+        call_ids=("toolUseId",),
+        input_tokens=("inputTokens",),
+        cached_tokens=("cacheReadInputTokens", "cacheWriteInputTokens"),
+        output_tokens=("outputTokens",),
+    )
     results_first = False
     groups_results = True
     joins_next_message = True
@@ -48,7 +57,7 @@ class Bedrock(Format):
             return Message(role, value, [Part(ASIDE, value)])
         blocks = [{"text": content}] if isinstance(content, str) else items(content)
         parts = [self._read_block(block, role) for block in blocks]
-        spare_blanks_between_signed(parts)
+        warn_of_blanks_between_signed(parts)
         return Message(role, value, parts)
 
     def _read_block(self, block: Any, role: str) -> Part:
@@ -72,6 +81,11 @@ class Bedrock(Format):
             return Part(SIGNED, block)
         is_blank = "text" in found and not text(found["text"]).strip()
         return Part(BLANK if is_blank or not block else CONTENT, block)
+
+    def thinking_in(self, block: Fields) -> Fields | None:
+        if "reasoningContent" not in block:
+            return None
+        return fields(fields(block["reasoningContent"]).get("reasoningText")) or block
 
     def lost_result(self, call: Part, message: Message) -> Any:
         content = [{"text": OUTCOME_UNKNOWN}]

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gitstate.transcripts.formats.anthropic import Anthropic
-from gitstate.transcripts.formats.base import first_prompt
 from gitstate.transcripts.formats.hosts import first_field, refuses_history
 from gitstate.transcripts.formats.tree import TreeFormat
+from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
 from gitstate.transcripts.model import (
     ASIDE,
     ASSISTANT,
@@ -18,10 +18,9 @@ from gitstate.transcripts.model import (
     Replay,
     warning,
 )
-from gitstate.transcripts.results import SessionSummary
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
 
-_SPEAKERS = (USER, ASSISTANT)
+_MESSAGE_TYPES = (USER, ASSISTANT)
 _METADATA = {
     "summary": "leafUuid",
     "file-history-snapshot": "snapshot",
@@ -35,7 +34,8 @@ _INHERITED = ("isSidechain", "userType", "cwd", "sessionId", "version", "gitBran
 
 class ClaudeCode(TreeFormat, Anthropic):
     name = "claude-code"
-    message_records = _SPEAKERS
+    vocabulary = Vocabulary(events=(("compact_boundary", COMPACTION),), record_costs=("costUSD",))
+    message_records = _MESSAGE_TYPES
     id_key = "uuid"
     parent_key = "parentUuid"
     joins_next_message = False
@@ -53,7 +53,7 @@ class ClaudeCode(TreeFormat, Anthropic):
         return not words
 
     def could_be_leaf(self, record: Any) -> bool:
-        return record.get("type") in _SPEAKERS and not _is_aside(record)
+        return record.get("type") in _MESSAGE_TYPES and not _is_sidechain(record)
 
     def replay(self, entries: list[Entry], file_name: str) -> Replay:
         replay = self.records(entries)
@@ -64,27 +64,27 @@ class ClaudeCode(TreeFormat, Anthropic):
             if id and isinstance(id, str):
                 if id in rows:
                     problem = f"row {quoted(id)} is stored again; the last copy counts"
-                    replay.faults.append(warning("duplicate-entry", entry.place, problem, id))
+                    replay.faults.append(warning("duplicate-entry", entry.index, problem, id))
                 rows[id] = entry
-                if "compactMetadata" in entry.value and not _is_aside(entry.value):
+                if "compactMetadata" in entry.value and not _is_sidechain(entry.value):
                     boundary = entry
         leaf = _leaf(rows)
         if leaf is None:
             return replay
         spliced: dict[str, str] = {}
-        if boundary and boundary.place < leaf.place:
+        if boundary and boundary.index < leaf.index:
             anchor, kept = _preserved(boundary.value, rows)
             if kept:
                 children = (id for id, row in rows.items() if row.value.get("parentUuid") == anchor)
                 spliced = dict.fromkeys(children, kept[-1])
                 spliced.update(zip(kept, [anchor, *kept], strict=False))
                 leaf = rows[kept[-1]] if leaf is rows[anchor] else leaf
-        aside = _is_aside(leaf.value)
+        aside = _is_sidechain(leaf.value)
         replay.path, guesses = self.walk(
-            rows, leaf, spliced, lambda row: _is_aside(row.value) == aside
+            rows, leaf, spliced, lambda row: _is_sidechain(row.value) == aside
         )
         self.relink(replay, guesses)
-        self._read_path(replay, _beside(replay.path, rows))
+        self._read_path(replay, _parallel_rows(replay.path, rows))
         return replay
 
     def _read_path(self, replay: Replay, beside: Mapping[Entry, list[Entry]]) -> None:
@@ -96,7 +96,9 @@ class ClaudeCode(TreeFormat, Anthropic):
         for step in replay.path:
             for entry in (step, *beside[step]) if step in beside else (step,):
                 row = entry.value
-                if row.get("type") not in _SPEAKERS or not isinstance(row.get("message"), dict):
+                if row.get("type") not in _MESSAGE_TYPES or not isinstance(
+                    row.get("message"), dict
+                ):
                     continue
                 body = row["message"]
                 message = self.read_at(entry, body)
@@ -152,14 +154,14 @@ class ClaudeCode(TreeFormat, Anthropic):
             metadata = edited(metadata, preservedSegment=edited(segment, tailUuid=after_tail[-1]))
         return record if metadata is before else edited(record, compactMetadata=metadata)
 
-    def summarize(self, records: list[Any]) -> SessionSummary:
-        typed = [r for r in records if not r.get("isMeta") and not r.get("isCompactSummary")]
-        prompt = first_prompt([record.get("message") for record in typed])
-        id, cwd = first_field(records, "sessionId"), first_field(records, "cwd")
-        return SessionSummary(self.name, id, cwd, prompt)
+    def is_generated(self, record: Fields) -> bool:
+        return bool(record.get("isMeta") or record.get("isCompactSummary"))
+
+    def session_id_and_cwd(self, records: list[Any]) -> tuple[str | None, str | None]:
+        return first_field(records, "sessionId"), first_field(records, "cwd")
 
 
-def _is_aside(row: Fields) -> bool:
+def _is_sidechain(row: Fields) -> bool:
     return bool(row.get("isSidechain") or row.get("teamName"))
 
 
@@ -178,24 +180,26 @@ def _leaf(rows: Mapping[str, Entry]) -> Entry | None:
         row = rows.get(id)
         while row is not None and row not in seen:
             seen.add(row)
-            if row.value.get("type") in _SPEAKERS and not row.value.get("isMeta"):
+            if row.value.get("type") in _MESSAGE_TYPES and not row.value.get("isMeta"):
                 leaves.append(row)
                 break
             row = rows.get(text(row.value.get("parentUuid")))
     # A loop has no childless row, and the rows before it would pass for the whole session.
-    newest = next((row for row in reversed(list(rows.values())) if _is_spoken(row.value)), None)
+    newest = next(
+        (row for row in reversed(list(rows.values())) if _is_main_message(row.value)), None
+    )
     if newest and newest not in leaves and _is_own_ancestor(newest, rows):
         leaves.append(newest)
-    leaves = leaves or [row for row in rows.values() if row.value.get("type") in _SPEAKERS]
-    main = [row for row in leaves if not _is_aside(row.value)] or leaves
-    last = max((row.place for row in main), default=None)
-    # Inserted and salvaged rows share a place with their neighbour.
-    tied = {row for row in main if row.place == last}
+    leaves = leaves or [row for row in rows.values() if row.value.get("type") in _MESSAGE_TYPES]
+    main = [row for row in leaves if not _is_sidechain(row.value)] or leaves
+    last = max((row.index for row in main), default=None)
+    # Inserted and salvaged rows share an index with their neighbour.
+    tied = {row for row in main if row.index == last}
     return next((row for row in reversed(list(rows.values())) if row in tied), None)
 
 
-def _is_spoken(row: Fields) -> bool:
-    return row.get("type") in _SPEAKERS and not row.get("isMeta") and not _is_aside(row)
+def _is_main_message(row: Fields) -> bool:
+    return row.get("type") in _MESSAGE_TYPES and not row.get("isMeta") and not _is_sidechain(row)
 
 
 def _is_own_ancestor(start: Entry, rows: Mapping[str, Entry]) -> bool:
@@ -234,10 +238,12 @@ def _block_ids(row: Fields, kind: str, key: str) -> list[str]:
     return [text(block.get(key)) for block in blocks if block.get("type") == kind]
 
 
-def _beside(path: Sequence[Entry], rows: Mapping[str, Entry]) -> dict[Entry, list[Entry]]:
-    """Parallel calls fork the tree. Gives the rows off the path, by the row that they follow."""
+def _parallel_rows(path: Sequence[Entry], rows: Mapping[str, Entry]) -> dict[Entry, list[Entry]]:
+    """Parallel calls fork the tree. Returns the rows off the path, by the row that they follow."""
     on_path = set(path)
-    others = [r for r in rows.values() if r not in on_path and r.value.get("type") in _SPEAKERS]
+    others = [
+        r for r in rows.values() if r not in on_path and r.value.get("type") in _MESSAGE_TYPES
+    ]
     if not others:
         return {}
     responses = {row: _response_id(row.value) for row in (*path, *others)}
@@ -263,7 +269,7 @@ def _beside(path: Sequence[Entry], rows: Mapping[str, Entry]) -> dict[Entry, lis
             own = anchors.get(_response_id(parent.value))
             is_reused = parent not in on_path and own is not None
             anchor = own if is_reused else None
-        if anchor and _is_aside(row.value) == _is_aside(anchor.value):
+        if anchor and _is_sidechain(row.value) == _is_sidechain(anchor.value):
             beside.setdefault(anchor, []).append(row)
             for id in ids:
                 unanswered.pop(id, None)

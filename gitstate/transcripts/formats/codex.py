@@ -3,8 +3,8 @@
 from typing import Any
 
 from gitstate.transcripts.formats import hosts
-from gitstate.transcripts.formats.base import first_prompt
 from gitstate.transcripts.formats.openai_responses import OpenAIResponses
+from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
 from gitstate.transcripts.model import (
     OUTCOME_UNKNOWN,
     USER,
@@ -14,7 +14,6 @@ from gitstate.transcripts.model import (
     Part,
     Replay,
 )
-from gitstate.transcripts.results import SessionSummary
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted
 
 _RECORDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
@@ -22,6 +21,9 @@ _RECORDS = ("session_meta", "response_item", "event_msg", "turn_context", "compa
 
 class Codex(OpenAIResponses):
     name = "codex"
+    vocabulary = Vocabulary(
+        events=(("compacted", COMPACTION),), usage_holders=("info",), usage=("last_token_usage",)
+    )
     is_session_file = True
     message_records = _RECORDS
     message_key = "payload"
@@ -59,7 +61,7 @@ class Codex(OpenAIResponses):
                 for message in messages:
                     message.nested = True
             elif not self.can_read(entry.value):
-                replay.faults.append(Fault("corrupt-line", entry.place, "the item is not a record"))
+                replay.faults.append(Fault("corrupt-line", entry.index, "the item is not a record"))
         replay.messages = prompts + messages
         if entries and not has_header:
             self._add_header(replay, file_name)
@@ -91,15 +93,17 @@ class Codex(OpenAIResponses):
         payload = edited(fields(record)["payload"], replacement_history=values)
         return edited(record, payload=payload)
 
-    def summarize(self, records: list[Any]) -> SessionSummary:
-        headers = [r.get("payload") for r in records if r.get("type") == "session_meta"]
-        said = [r.get("payload") for r in records if r.get("type") == "response_item"]
-        id, cwd = hosts.first_field(headers, "id"), hosts.first_field(headers, "cwd")
-        return SessionSummary(self.name, id, cwd, first_prompt(said))
+    def message_in(self, record: Any) -> Any:
+        is_item = fields(record).get("type") == "response_item"
+        return super().message_in(record) if is_item else None
+
+    def session_id_and_cwd(self, records: list[Any]) -> tuple[str | None, str | None]:
+        headers = [record.get("payload") for record in records if self.is_header(record)]
+        return hosts.first_field(headers, "id"), hosts.first_field(headers, "cwd")
 
 
 def _roll_back(messages: list[Message], turns: Any) -> int:
-    """Drops the last user turns, and gives the number that the list did not have."""
+    """Drops the last user turns, and returns how many more are left to drop."""
     left = turns if isinstance(turns, int) else 0
     while left > 0 and messages:
         left -= messages.pop().role == USER

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gitstate.transcripts.formats.base import Format, call_flaw, within
+from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import (
     ASIDE,
     ASSISTANT,
@@ -29,6 +30,16 @@ def _tool_key(block: Fields) -> str:
 
 class Gemini(Format):
     name = "gemini"
+    vocabulary = Vocabulary(
+        roles=(("model", ASSISTANT),),
+        content=("parts",),
+        call_keys=tuple(_RESPONSE_OF),
+        result_keys=tuple(_RESPONSE_OF.values()),
+        media=("inlineData", "inline_data"),
+        usage=("usage_metadata", "usageMetadata"),
+        input_tokens=("promptTokenCount",),
+        output_tokens=("candidatesTokenCount",),
+    )
     content_key = "parts"
     results_first = False
     groups_results = True
@@ -80,6 +91,9 @@ class Gemini(Format):
             flaw = call_flaw(found[key] if body else {}, part.id, "args", optional=True)
             part.flaw = within(flaw, block, key)
         return part
+
+    def thinking_in(self, block: Fields) -> Fields | None:
+        return block if block.get("thought") is True else None
 
     def write(self, message: Message) -> Any:
         written = super().write(message)

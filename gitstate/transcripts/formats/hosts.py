@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gitstate.transcripts.model import CONTENT, USER, Entry, Fault, Message, Part
-from gitstate.transcripts.values import fields, text
+from gitstate.transcripts.values import Fields, fields, text
 
 _ABOUT_HISTORY = re.compile(
     r"messages[.\[]\d|tool[_ ](use|result|call)|thinking.{0,20}block|signature|surrogate"
@@ -37,7 +37,14 @@ def session_id(file_name: str, entries: list[Entry]) -> str:
 
 def missing_header(kind: str, first: Entry, remedy: str) -> Fault:
     problem = f"the file does not open with its {kind} record"
-    return Fault("missing-header", first.place, problem, remedy, echo_of=(-1, first.place))
+    return Fault("missing-header", first.index, problem, remedy, loss_range=(-1, first.index))
+
+
+def event_of(record: Fields) -> tuple[str, Any]:
+    """The type of a host's own record, and the text that it carries."""
+    payload = fields(record.get("payload"))
+    kind = text(record.get("subtype") or payload.get("type") or record.get("type")) or "record"
+    return kind, record.get("summary") or payload.get("message") or record.get("content")
 
 
 def host_turn(entry: Entry) -> Message:

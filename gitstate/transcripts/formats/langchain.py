@@ -5,8 +5,9 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
-from gitstate.transcripts.formats.base import call_flaw, first_prompt
+from gitstate.transcripts.formats.base import call_flaw
 from gitstate.transcripts.formats.openai_chat import OpenAIChat
+from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import (
     ASIDE,
     ASSISTANT,
@@ -21,7 +22,6 @@ from gitstate.transcripts.model import (
     Message,
     Part,
 )
-from gitstate.transcripts.results import SessionSummary
 from gitstate.transcripts.values import Fields, edited, fields, items, text
 
 _ROLES = {
@@ -33,7 +33,8 @@ _ROLES = {
     "function": USER,
     "remove": "",
 }
-_CALL_BLOCKS = ("tool_use", "tool_call", "invalid_tool_call", "function_call")
+MIRRORED_CALLS = ("tool_use", "tool_call", "function_call")  # copies among a reply's content
+_CALL_BLOCKS = (*MIRRORED_CALLS, "invalid_tool_call")
 
 
 def is_shorthand(value: Any) -> bool:
@@ -81,6 +82,12 @@ def _is_call(block: Any) -> bool:
 
 class LangChain(OpenAIChat):
     name = "langchain"
+    vocabulary = Vocabulary(
+        envelopes=("data", "kwargs"),
+        roles=(("human", USER), ("ai", ASSISTANT)),
+        role_types=("human", "ai"),
+        usage=("usage_metadata",),
+    )
 
     def fits(self, record: Fields) -> bool:
         return self.claims(record) or super().fits(record)
@@ -202,8 +209,3 @@ class LangChain(OpenAIChat):
         if part.kind is CALL:
             return edited(part.block, **{_id_key(fields(part.block)): id})
         return _with(part.block, tool_call_id=id)
-
-    def summarize(self, records: list[Any]) -> SessionSummary:
-        found = map(fields, records)
-        flat = [{"type": _kind(record), **_body(record)} for record in found]
-        return SessionSummary(self.name, first_prompt=first_prompt(flat))

@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions. Its rules are the mildest, so plain text is judged by them."""
+"""OpenAI Chat Completions. Its rules are the most lenient, so plain text is checked by them."""
 
 import json
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from gitstate.transcripts.formats.base import Format, nameless, unread_field, within
+from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import (
     ASIDE,
     ASSISTANT,
@@ -23,7 +24,7 @@ from gitstate.transcripts.model import (
 from gitstate.transcripts.values import REMOVED, Fields, edited, fields, items, quoted, text
 
 ROLES = (USER, ASSISTANT, TOOL, SYSTEM, "developer", "function")
-_SUBSTANCE = ("function_call", "refusal", "audio")
+_OTHER_CONTENT = ("function_call", "refusal", "audio")
 
 
 def function_flaw(function: Any, id: str) -> Flaw | None:
@@ -38,8 +39,8 @@ def function_flaw(function: Any, id: str) -> Flaw | None:
             written = json.dumps({} if arguments is None else arguments, default=str)
         except (TypeError, ValueError, RecursionError):
             return Flaw("malformed-call", f"{problem}, and can't be written as JSON")
-        mended = edited(function, arguments=written)
-        return Flaw("malformed-call", problem, "wrote them as a string of JSON", mended)
+        repaired = edited(function, arguments=written)
+        return Flaw("malformed-call", problem, "wrote them as a string of JSON", repaired)
     try:
         orjson.loads(arguments or "{}")
     except orjson.JSONDecodeError:
@@ -49,13 +50,30 @@ def function_flaw(function: Any, id: str) -> Flaw | None:
     return None
 
 
+def chat_content(body: Fields) -> list[Any]:
+    """A message's reasoning and text, as blocks."""
+    thinking = body.get("reasoning_content")
+    content = (body["content"] or body.get("refusal")) if "content" in body else None
+    blocks = list(content) if isinstance(content, list | tuple) else [content]
+    return [{"type": "thinking", "thinking": thinking}, *blocks] if thinking else blocks
+
+
 class OpenAIChat(Format):
     name = "openai-chat"
+    vocabulary = Vocabulary(
+        roles=(("function", TOOL),),
+        call_lists=("tool_calls",),
+        call_details=("function", "custom"),
+        call_ids=("tool_call_ids", "tool_call_id"),
+        input_tokens=("prompt_tokens",),
+        gross_input_tokens=("prompt_tokens",),
+        output_tokens=("completion_tokens",),
+    )
 
     def fits(self, record: Fields) -> bool:
         role = record.get("role")
         if role == ASSISTANT and "content" not in record:
-            has_substance = any(key in record for key in ("tool_calls", *_SUBSTANCE))
+            has_substance = any(key in record for key in ("tool_calls", *_OTHER_CONTENT))
             return has_substance or not unread_field(record)
         return role in ROLES and "content" in record
 
@@ -74,7 +92,7 @@ class OpenAIChat(Format):
             return Message(role, value, [Part(RESULT, value, text(id)) for id in ids])
         if role not in ROLES:
             return Message(role, value, [Part(ASIDE, value)])
-        has_content = content not in (None, []) or any(map(found.get, _SUBSTANCE))
+        has_content = content not in (None, []) or any(map(found.get, _OTHER_CONTENT))
         has_content = has_content or role == "function"  # whose result may be null
         message = Message(role, value, [Part(CONTENT, content)] if has_content else [])
         calls = found.get("tool_calls") if role == ASSISTANT else None
@@ -88,9 +106,12 @@ class OpenAIChat(Format):
                 part.flaw = within(flaw, call if body else {"type": "function"}, "function")
             message.parts.append(part)
         if calls == [] and has_content:
-            problem, mended = "tool_calls is an empty list", edited(value, tool_calls=REMOVED)
-            message.flaw = Flaw("malformed-call", problem, "removed the empty key", mended)
+            problem, repaired = "tool_calls is an empty list", edited(value, tool_calls=REMOVED)
+            message.flaw = Flaw("malformed-call", problem, "removed the empty key", repaired)
         return message
+
+    def content_outside_parts(self, message: Message, body: Fields) -> list[Any] | None:
+        return chat_content(body)
 
     def write(self, message: Message) -> Any:
         kept = [part for part in message.parts if not part.dropped]

@@ -3,7 +3,8 @@
 from typing import Any
 
 from gitstate.transcripts.formats.base import Format
-from gitstate.transcripts.formats.openai_chat import ROLES, function_flaw
+from gitstate.transcripts.formats.openai_chat import ROLES, chat_content, function_flaw
+from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import (
     ASIDE,
     ASSISTANT,
@@ -46,6 +47,13 @@ _SHARED_ID = "__fake_id__"
 
 class OpenAIResponses(Format):
     name = "openai-responses"
+    vocabulary = Vocabulary(
+        call_types=("_call",),
+        result_types=("_call_output",),
+        inputs=("action", "operation", "code"),
+        outputs=("tools",),
+        media=("input_image", "input_audio", "input_file"),
+    )
     adjacent = False
     merges_turns = True
     sends_item_ids = True
@@ -93,6 +101,20 @@ class OpenAIResponses(Format):
         # A reference may stand for a call that only the provider can see.
         replay.continued = any(fields(e.value).get("type") == "item_reference" for e in entries)
         return replay
+
+    def role_and_call_ids(self, record: Any) -> tuple[str, list[str]]:
+        # Unlike `read`, this also links hosted calls, approvals and kinds that are newer than us.
+        item = fields(self.message_in(record))
+        id = text(item.get("call_id") or item.get("approval_request_id") or item.get("id"))
+        if text(item.get("type")).endswith(("_output", "_response")):
+            return TOOL, [id]
+        return text(item.get("role")) or ASSISTANT, [id]
+
+    def is_one_response(self, first: Any, second: Any) -> bool:
+        return not all(fields(self.message_in(each)).get("role") for each in (first, second))
+
+    def content_outside_parts(self, message: Message, body: Fields) -> list[Any] | None:
+        return chat_content(body)
 
     def write(self, message: Message) -> Any:
         return next(iter(message.blocks()), None)

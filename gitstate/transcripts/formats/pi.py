@@ -5,8 +5,10 @@ from itertools import groupby
 from typing import Any
 
 from gitstate.transcripts.formats import hosts
-from gitstate.transcripts.formats.base import call_flaw, first_prompt
+from gitstate.transcripts.formats.base import call_flaw
+from gitstate.transcripts.formats.openai_chat import chat_content
 from gitstate.transcripts.formats.tree import TreeFormat
+from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
 from gitstate.transcripts.model import (
     ASIDE,
     ASSISTANT,
@@ -24,7 +26,6 @@ from gitstate.transcripts.model import (
     Replay,
     warning,
 )
-from gitstate.transcripts.results import SessionSummary
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
 
 _SETTINGS = ("model_change", "thinking_level_change")
@@ -33,6 +34,21 @@ _FAILED = ("error", "aborted")
 
 class Pi(TreeFormat):
     name = "pi"
+    vocabulary = Vocabulary(
+        roles=(("toolresult", TOOL),),
+        call_types=("toolCall",),
+        call_ids=("toolCallId",),
+        tool_names=("toolName",),
+        error_flags=("isError",),
+        events=(
+            ("compaction", COMPACTION),
+            ("branch_summary", COMPACTION),
+            ("custom_message", "custom"),
+        ),
+        input_tokens=("input",),
+        cached_tokens=("cacheRead", "cacheWrite"),
+        output_tokens=("output",),
+    )
     message_records = ("message",)
     id_key = "id"
     parent_key = "parentId"
@@ -116,7 +132,7 @@ class Pi(TreeFormat):
         entries.insert(0, Entry(header.value, 0, header.source))
 
     def _rows(self, replay: Replay) -> dict[str, Entry]:
-        """The tree's entries by id, after mending those that share one."""
+        """The tree's entries by id, after repairing those that share one."""
         rows: dict[str, Entry] = {}
         stored: dict[str, Any] = {}
         renamed: dict[str, str] = {}
@@ -133,11 +149,11 @@ class Pi(TreeFormat):
             if renamed and (parent := renamed.get(text(record["parentId"]))):
                 entry = entry.holding(edited(record, parentId=parent))
             if id in stored:
-                fault = Fault("duplicate-entry", entry.place, f"entry {quoted(id)} is stored twice")
+                fault = Fault("duplicate-entry", entry.index, f"entry {quoted(id)} is stored twice")
                 fault.ids = (id,)
                 replay.faults.append(fault)
                 taken = taken or set(map(self.id_of, replay.entries))
-                renamed[id] = new = self.fresh_id(f"{id}:{entry.place}", taken)
+                renamed[id] = new = self.fresh_id(f"{id}:{entry.index}", taken)
                 fault.remedy = f"renamed the later entry {quoted(id)} to {quoted(new)}"
                 entry, id = entry.holding(edited(entry.value, id=new)), new
             stored[id], rows[id] = record, entry
@@ -148,7 +164,7 @@ class Pi(TreeFormat):
         return rows
 
     def _report_copies(self, replay: Replay, copies: set[Entry]) -> None:
-        """A stretch that was written again is one fault."""
+        """Reports each run of duplicated entries as one fault."""
         for is_copy, stretch in groupby(replay.entries, copies.__contains__):
             if is_copy:
                 run = list(stretch)
@@ -156,7 +172,7 @@ class Pi(TreeFormat):
                 more = f" and the {len(ids) - 1} after it" if ids[1:] else ""
                 what = f"entry {quoted(ids[0])}{more}"
                 problem, remedy = f"this is a copy of {what}", f"removed the copy of {what}"
-                fault = Fault("duplicate-entry", run[0].place, problem, remedy, ids=ids)
+                fault = Fault("duplicate-entry", run[0].index, problem, remedy, ids=ids)
                 replay.faults.append(fault)
 
     def _read_path(self, replay: Replay, live: Sequence[Entry]) -> None:
@@ -188,12 +204,12 @@ class Pi(TreeFormat):
         if replay.path:
             return entries
         # Version 1 names the first kept entry by its position, which edits shift.
-        position = {entry.place: n for n, entry in reversed(list(enumerate(entries)))}
+        position = {entry.index: n for n, entry in reversed(list(enumerate(entries)))}
         for n, entry in enumerate(entries):
             old = entry.value.get("firstKeptEntryIndex")
             if isinstance(old, int) and 0 < old < len(replay.entries):
-                later = (replay.entries[k].place for k in range(old, len(replay.entries)))
-                new = next((position[place] for place in later if place in position), n)
+                later = (replay.entries[k].index for k in range(old, len(replay.entries)))
+                new = next((position[index] for index in later if index in position), n)
                 if new != old:
                     entries[n] = entry.holding(edited(entry.value, firstKeptEntryIndex=new))
         return entries
@@ -234,11 +250,16 @@ class Pi(TreeFormat):
         links = {key: record.get(key) for key in ("id", "parentId", "timestamp")}
         return {"type": "custom", "customType": "gitstate-removed", **links}
 
-    def summarize(self, records: list[Any]) -> SessionSummary:
-        headers = [record for record in records if record.get("type") == "session"]
-        prompt = first_prompt([record.get("message") for record in records])
-        id, cwd = hosts.first_field(headers, "id"), hosts.first_field(headers, "cwd")
-        return SessionSummary(self.name, id, cwd, prompt)
+    def content_outside_parts(self, message: Message, body: Fields) -> list[Any] | None:
+        return None if message.role == ASSISTANT else chat_content(body)
+
+    def stop_error(self, body: Fields) -> Any:
+        reason = body.get("stopReason")
+        return text(body.get("errorMessage")) or reason if reason in _FAILED else None
+
+    def session_id_and_cwd(self, records: list[Any]) -> tuple[str | None, str | None]:
+        headers = list(filter(self.is_header, records))
+        return hosts.first_field(headers, "id"), hosts.first_field(headers, "cwd")
 
 
 def _compacted(replay: Replay, path: Sequence[Entry]) -> Sequence[Entry]:
@@ -261,12 +282,12 @@ def _find_kept(replay: Replay, path: Sequence[Entry], at: int, first: str) -> in
     problem = f"the compaction keeps entries from {quoted(first)}, which is not before it"
     child = next((n for n in range(at) if path[n].value.get("parentId") == first), None)
     if child is None:
-        replay.faults.append(warning("broken-parent", compaction.place, problem, first))
+        replay.faults.append(warning("broken-parent", compaction.index, problem, first))
         return at
     problem, remedy = f"{problem}, so all of them are lost", "made it keep those that remain"
-    fault = Fault("broken-parent", compaction.place, problem, remedy, ids=(first,))
+    fault = Fault("broken-parent", compaction.index, problem, remedy, ids=(first,))
     fault.loses_record = True
-    fault.echo_of = (path[child - 1].place if child else -1, path[child].place)
+    fault.loss_range = (path[child - 1].index if child else -1, path[child].index)
     replay.faults.append(fault)
     compaction.value = edited(compaction.value, firstKeptEntryId=path[child].value["id"])
     compaction.source = None

@@ -1,4 +1,4 @@
-"""Session files whose records form a tree: find the live path, and keep it whole through edits."""
+"""Session files whose records form a tree: find the live path, and keep it linked through edits."""
 
 import uuid
 from abc import abstractmethod
@@ -28,7 +28,7 @@ class TreeFormat(Format):
     def could_be_leaf(self, record: Any) -> bool: ...
 
     def adopt(self, record: Any, inserted: Mapping[str, list[str]]) -> Any:
-        """The record, told of the ids that were inserted after others."""
+        """The record, with its lists of ids extended by those inserted after them."""
         return record
 
     def rewrap(self, record: Any, value: Any) -> Any:
@@ -54,7 +54,7 @@ class TreeFormat(Format):
                 replay.entries.append(entry.holding(found))
             else:
                 problem = "the item is not a record"
-                replay.faults.append(Fault("corrupt-line", entry.place, problem, "removed it"))
+                replay.faults.append(Fault("corrupt-line", entry.index, problem, "removed it"))
         return replay
 
     def walk(
@@ -62,7 +62,7 @@ class TreeFormat(Format):
         rows: Mapping[str, Entry],
         leaf: Entry,
         spliced: Mapping[str, str],
-        same_line: Callable[[Entry], bool],
+        same_chain: Callable[[Entry], bool],
     ) -> tuple[list[Entry], dict[Entry, tuple[Fault, str | None]]]:
         """The path from the root to the leaf, and the links that had to be guessed on the way."""
         parent_key, id_key = self.parent_key, self.id_key
@@ -83,13 +83,13 @@ class TreeFormat(Format):
                 entry = parent
                 continue
             if not order:
-                order = sorted(rows.values(), key=lambda row: row.place)
+                order = sorted(rows.values(), key=lambda row: row.index)
                 position = {row: n for n, row in enumerate(order)}
             if parent is not None and position[parent] < position[entry]:
                 entry = _cut_loop(path, parent, position)
                 parent_id = text(entry.value.get(parent_key))
             earlier = (order[n] for n in range(position[entry] - 1, -1, -1))
-            guess = next((row for row in earlier if row not in path and same_line(row)), None)
+            guess = next((row for row in earlier if row not in path and same_chain(row)), None)
             links[self.id_of(entry)] = new = self.id_of(guess) if guess else None
             guesses[entry] = _link_fault(entry, parent_id, guess, loops=parent is not None), new
 
@@ -118,7 +118,7 @@ class TreeFormat(Format):
                 own[entry] = entry.holding(self.tombstone(entry.value))
             elif new is None:
                 gone[id] = text(entry.value.get(self.parent_key)) or None
-        self._hold_the_leaf(replay, own, added, gone)
+        self._preserve_leaf(replay, own, added, gone)
 
         live_parent: dict[Entry, str | None] = {}
         inserted: dict[str, list[str]] = {}
@@ -151,13 +151,13 @@ class TreeFormat(Format):
                 if entry in live_parent:
                     new = self._linked(new, live_parent[entry])
                 elif parent in gone:
-                    new = self._linked(new, _survivor(parent, gone))
+                    new = self._linked(new, _surviving_ancestor(parent, gone))
                 entries.append(new.holding(self.adopt(new.value, inserted)))
             entries += added.get(entry, ())
         return entries
 
     def _edits(self, replay: Replay) -> tuple[dict[Entry, Entry | None], dict[Entry, list[Entry]]]:
-        """Each touched entry's replacement, and the new entries behind those of the live path."""
+        """Each touched entry's replacement, and the new entries to insert after live ones."""
         outcome = self.outcomes(replay.messages)
         depth = {entry: n for n, entry in enumerate(replay.path)}
         own: dict[Entry, Entry | None] = {}
@@ -175,14 +175,14 @@ class TreeFormat(Format):
                     added.setdefault(replay.path[deepest], []).extend(new[split:])
         return own, added
 
-    def _hold_the_leaf(
+    def _preserve_leaf(
         self,
         replay: Replay,
         own: dict[Entry, Entry | None],
         added: Container[Entry],
         gone: dict[str, str | None],
     ) -> None:
-        """Keeps a note in a removed leaf's place where an abandoned branch would become live."""
+        """Replaces a removed leaf with a note if an abandoned branch would become live."""
         leaf = replay.path[-1]
         if self.id_of(leaf) not in gone or leaf in added:
             return
@@ -215,16 +215,16 @@ def _link_fault(entry: Entry, parent: str, guess: Entry | None, loops: bool) -> 
     remedy = "linked it to the record before it, as a guess" if guess else "made it the root"
     if loops:
         problem = f"the parent {quoted(parent)} is the record's own descendant"
-        return Fault("parent-cycle", entry.place, problem, remedy, ids=(parent,))
+        return Fault("parent-cycle", entry.index, problem, remedy, ids=(parent,))
     problem = f"the parent {quoted(parent)} is not in the file"
     if guess is None or entry.value.get("isCompactSummary"):
-        return warning("broken-parent", entry.place, f"{problem}; the replay starts here", parent)
-    fault = Fault("broken-parent", entry.place, f"{problem}, so all before it is lost", remedy)
-    fault.ids, fault.loses_record, fault.echo_of = (parent,), True, (guess.place, entry.place)
+        return warning("broken-parent", entry.index, f"{problem}; the replay starts here", parent)
+    fault = Fault("broken-parent", entry.index, f"{problem}, so all before it is lost", remedy)
+    fault.ids, fault.loses_record, fault.loss_range = (parent,), True, (guess.index, entry.index)
     return fault
 
 
-def _survivor(id: str, gone: dict[str, str | None]) -> str | None:
+def _surviving_ancestor(id: str, gone: dict[str, str | None]) -> str | None:
     """The nearest ancestor that stays."""
     trail = set()
     found: str | None = id

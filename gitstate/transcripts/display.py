@@ -1,0 +1,144 @@
+"""One record of a conversation, in any format, as JSON data for a person to read."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from gitstate.transcripts import formats, model
+from gitstate.transcripts.formats import VOCABULARY, hosts
+from gitstate.transcripts.formats.base import Format
+from gitstate.transcripts.formats.langchain import MIRRORED_CALLS, is_shorthand
+from gitstate.transcripts.messages import read_tool_block
+from gitstate.transcripts.values import Fields, fields, first_value, items, text
+
+Shown = dict[str, Any]
+
+NOT_JSON = (TypeError, ValueError, RecursionError)
+"""A state may hold what no provider could be sent. The other records must still be shown."""
+
+_EVENT_ROLES = dict(VOCABULARY.events)
+_MAX_UNREADABLE_LENGTH = 2000
+
+
+def show_record(value: Any) -> Shown:
+    """`role` and `parts` for a message; `label` for a host's own record."""
+    try:
+        return _show(value)
+    except NOT_JSON:
+        return {"role": "unreadable", "parts": [{"kind": "data", "text": _written(value)}]}
+
+
+def _show(value: Any) -> Shown:
+    record = fields(value)
+    format = formats.recognise([value], None, None)
+    if format and format.is_session_file:
+        value = format.message_in(record)
+        if not fields(value):
+            return _host_record(record)
+    elif format is None and "role" not in record and not isinstance(value, str):
+        return _host_record(record) if record else {"label": _written(value)[:80]}
+    if isinstance(value, str) or is_shorthand(value):
+        role = formats.named("langchain").read(value).role
+        content = value if isinstance(value, str) else value[1]
+        return {"role": role, "parts": list(_content(content))}
+    return _message(format or formats.named("openai-chat"), value)
+
+
+def show_unreadable(line: bytes) -> Shown:
+    if not line.strip():
+        return {"label": "blank line"}
+    words = line[:_MAX_UNREADABLE_LENGTH].decode("utf-8", "backslashreplace")
+    return {"role": "unreadable", "parts": [{"kind": "data", "text": words}]}
+
+
+def _host_record(record: Fields) -> Shown:
+    kind, content = hosts.event_of(record)
+    if kind not in _EVENT_ROLES:
+        return {"label": kind}
+    return {"role": _EVENT_ROLES[kind], "parts": list(_content(content))}
+
+
+def _message(format: Format, value: Any) -> Shown:
+    message, body = format.read(value), _unwrapped(format, value)
+    outside = format.content_outside_parts(message, body)
+    is_result = any(part.kind == model.RESULT for part in message.parts)
+    parts = [] if is_result else list(_content(outside))
+    for part in message.parts:
+        if part.kind in (model.CALL, model.SERVER_CALL):
+            parts.append(_call(format, part))
+        elif part.kind in (model.RESULT, model.SERVER_RESULT):
+            parts.append(_result(format, part))
+        elif part.block is value and "content" in body:
+            parts += _content(body["content"]) if outside is None else ()
+        elif outside is None or part.block is value:
+            parts += _content(part.block)
+    if not parts and body.get("type") == model.REASONING:
+        parts += _content(value)
+    shown = {"role": message.role or text(body.get("role")), "parts": parts}
+    if error := format.stop_error(body):
+        shown["stopped"] = error
+    return shown
+
+
+def _call(format: Format, part: model.Part) -> Shown:
+    call = read_tool_block(_unwrapped(format, part.block))
+    given = call.input
+    if isinstance(given, str):
+        with suppress(ValueError, RecursionError):
+            given = parsed if isinstance(parsed := json.loads(given), dict) else given
+    named = given if isinstance(given, dict) else {} if given is None else {"": given}
+    arguments = [[str(name), _written(value)] for name, value in named.items()]
+    return {"kind": "call", "id": part.id, "name": call.name or call.type, "input": arguments}
+
+
+def _result(format: Format, part: model.Part) -> Shown:
+    result = read_tool_block(_unwrapped(format, part.block))
+    name, output = result.name, "\n".join(shown["text"] for shown in _content(result.output))
+    return {"kind": "result", "id": part.id, "name": name, "text": output, "failed": result.failed}
+
+
+def _content(content: Any) -> Iterator[Shown]:
+    for block in content if isinstance(content, list | tuple) else [content]:
+        found = fields(block)
+        kind = text(found.get("type"))
+        if block is None or block == "" or kind in MIRRORED_CALLS:
+            continue
+        if isinstance(block, str):
+            yield {"kind": "text", "text": block}
+        elif thinking := _thinking_in(found):
+            thought = first_value(thinking, ("thinking", "text", "summary", "reasoning"))
+            blocks = _content(items(thought) or text(thought))
+            yield {"kind": "thought", "text": "\n\n".join(shown["text"] for shown in blocks)}
+        elif isinstance(found.get("text"), str):
+            yield from _content(found["text"])
+        elif media := next((key for key in VOCABULARY.media if key == kind or found.get(key)), ""):
+            yield {"kind": "data", "text": f"[{media}]"}
+        else:
+            yield {"kind": "data", "text": _written(block)}
+
+
+def _thinking_in(block: Fields) -> Fields | None:
+    if block.get("type") in (*VOCABULARY.thinking_types, model.REASONING):
+        return block
+    return next(filter(None, (format.thinking_in(block) for format in formats.ALL)), None)
+
+
+def _unwrapped(format: Format, block: Any) -> Fields:
+    """The message, call or result inside a block that only wraps one."""
+    found = fields(block)
+    if "role" in found or "content" in found:
+        return found
+    keys = (*VOCABULARY.call_keys, *VOCABULARY.result_keys, *format.vocabulary.envelopes)
+    return next(filter(None, (fields(found.get(key)) for key in keys)), found)
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        line = json.dumps(value, ensure_ascii=False, default=str)
+        is_short = len(line) < 60
+        return line if is_short else json.dumps(value, ensure_ascii=False, default=str, indent=2)
+    except NOT_JSON:
+        return "[see the state]"
