@@ -1,4 +1,4 @@
-"""Python values to and from a tree of JSON files, without I/O. See docs/state-format.md.
+"""Python values to and from a tree of JSON files, without I/O. See docs/internals/state-format.md.
 
 A value is serialized to JSON data, in which a *tag* (`{"$type": ...}`) marks what JSON lacks. A
 small value is one file. A large one is a folder of *pieces*: *segments* of a list's or a dict's

@@ -1,4 +1,4 @@
-"""LangGraph's checkpointer on a gitstate store. docs/langgraph.md gives the stored layout."""
+"""LangGraph's checkpointer on a gitstate store. Layout: docs/internals/langgraph.md."""
 
 from gitstate.integrations._versions import importing
 
