@@ -1,11 +1,12 @@
 """Check and repair against parsing the same lines with orjson, in CPU time."""
 
-import gc
 import io
 import time
+from contextlib import nullcontext
 
 import orjson
 
+from gitstate.cli.collector import collector_paused
 from gitstate.transcripts import check_bytes, repair_bytes
 from tests.benchmarks.measuring import relative, row
 from tests.benchmarks.measuring import seconds as duration
@@ -27,17 +28,16 @@ def session(format, megabytes, faulty):
 
 
 def parse(data):
-    gc.disable()  # as a check does; it only makes the peer faster
-    try:
-        return [orjson.loads(line) for line in io.BytesIO(data)]
-    finally:
-        gc.enable()
+    return [orjson.loads(line) for line in io.BytesIO(data)]
 
 
-def seconds(function, data, runs=2):
+def seconds(function, data, runs=2, collector=collector_paused):
+    """By default with the garbage collector paused, as the command runs."""
+
     def once():
         start = time.process_time()
-        function(data)
+        with collector():
+            function(data)
         return time.process_time() - start
 
     return min(once() for _ in range(runs))
@@ -48,6 +48,8 @@ def main():
         data = session(format, MEGABYTES, faulty=False)
         peer, took = seconds(parse, data), seconds(check_bytes, data)
         relative(f"`check`, {len(data) / 1e6:.0f} MB of {format}", took, peer, "orjson")
+        peer, took = (seconds(each, data, collector=nullcontext) for each in (parse, check_bytes))
+        relative("the same from Python, with the collector on", took, peer, "orjson")
     format = "claude-code"
     for function, faulty in ((check_bytes, False), (check_bytes, True), (repair_bytes, True)):
         sizes = (MEGABYTES, MEGABYTES / 10)
