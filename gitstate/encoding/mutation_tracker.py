@@ -3,9 +3,13 @@
 Immutable objects can't change, so it is enough that every mutable one still holds the very same
 objects. Identity is stricter than equality: `1` is not `True`. The tracker keeps alive all that it
 has seen, so no id is reused. It may report a change that made no difference, but misses none.
+
+Containers are read with `gc.get_referents`, which in CPython lists all their members in one call.
+Iterating over them is as exact, but makes saving a long conversation about a quarter slower.
 """
 
 from collections.abc import Iterable
+from gc import get_referents
 from itertools import chain, repeat
 from operator import is_
 from typing import Any
@@ -21,34 +25,43 @@ class MutationTracker:
 
     def __init__(self) -> None:
         # Flat lists, so that a check runs no Python code for each object. `unchanged` names them.
-        self._columns: tuple[list[Any], ...] = ([], [], [], [], [], [], [])
+        self._columns: tuple[list[Any], ...] = ([], [], [], [], [], [], [], [], [])
         self.is_incomplete = False
         """Set this for a value that can't be watched. The group then always counts as changed."""
 
     def watch(self, container: Any) -> None:
-        containers, lengths, iterables, members, _, _, _ = self._columns
+        empties, containers, lengths, members, dicts, keys = self._columns[:6]
+        if not container:
+            empties.append(container)
+            return
         containers.append(container)
         lengths.append(len(container))
-        if container:
-            iterables.append(container)
-            members += container
-            if isinstance(container, dict):
-                iterables.append(values := container.values())
-                members += values
+        members += get_referents(container)
+        if isinstance(container, dict):
+            dicts.append(container)
+            keys += container
 
     def watch_attributes(self, instance: Any, watched: Iterable[str]) -> None:
-        _, _, _, _, instances, names, attributes = self._columns
+        instances, names, attributes = self._columns[6:]
         for name in watched:
             instances.append(instance)
             names.append(name)
             attributes.append(getattr(instance, name, _MISSING))
 
     def unchanged(self) -> bool:
-        containers, lengths, iterables, members, instances, names, attributes = self._columns
+        empties, containers, lengths, members, dicts, keys, instances, names, attributes = (
+            self._columns
+        )
+        if self.is_incomplete or any(empties):
+            return False
+        now = get_referents(*containers)
         return (
-            not self.is_incomplete
+            len(now) == len(members)
+            and all(map(is_, now, members))
             and list(map(len, containers)) == lengths
-            and all(map(is_, chain.from_iterable(iterables), members))
+            # A dict leaves its keys out of its referents only while all are exactly `str`,
+            # and for those equality is exact.
+            and list(chain.from_iterable(dicts)) == keys
             and all(map(is_, map(getattr, instances, names, repeat(_MISSING)), attributes))
         )
 
