@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from gitstate import Agent, BisectResult, Checkpoint
+from gitstate.cli import output
 from gitstate.cli.bisect_run import good_if_succeeds
 from gitstate.cli.changes import change_json, diff_lines
 from gitstate.cli.hints import agent_command, ref_of
@@ -19,17 +20,7 @@ from gitstate.cli.options import (
     json_option,
     read_size,
 )
-from gitstate.cli.output import (
-    ANSWER_IS_NO,
-    checkpoint_json,
-    label,
-    note,
-    page,
-    paint,
-    plural,
-    progress,
-    say_json,
-)
+from gitstate.cli.output import ANSWER_IS_NO, label, note, paint, plural, say_json
 from gitstate.cli.targets import open_run, session_of
 from gitstate.history import predicates
 from gitstate.history.bisect import Predicate
@@ -88,7 +79,7 @@ def bisect_command(
     agent = open_run(name)
     probes, is_run = count(1), judges["run"] is not None
     # A command writes to the terminal itself, and a line that redraws would spoil its output.
-    with nullcontext(None) if is_run else progress("Judging") as show:
+    with nullcontext(None) if is_run else output.progress("Judging") as show:
 
         def on_probe(checkpoint: Checkpoint, verdict: str) -> None:
             if show:
@@ -102,7 +93,7 @@ def bisect_command(
     if as_json:
         say_json(_result_json(found))
     else:
-        page(_report(agent, name, found, scan=scan, full=full))
+        output.page(_report(agent, name, found, scan=scan, full=full))
     if found.outcome != "found":
         raise SystemExit(ANSWER_IS_NO)
 
@@ -135,12 +126,16 @@ def _predicate(judges: dict[str, Any], path: str | None, timeout: float | None) 
 def _result_json(found: BisectResult) -> dict[str, Any]:
     return {
         "outcome": found.outcome,
-        "first_bad": checkpoint_json(found.first_bad),
-        "last_good": checkpoint_json(found.last_good),
+        "first_bad": output.checkpoint_json(found.first_bad),
+        "last_good": output.checkpoint_json(found.last_good),
         "probes": found.probes,
-        "skipped": list(map(checkpoint_json, found.skipped)),
+        "skipped": list(map(output.checkpoint_json, found.skipped)),
         "turns": [
-            {"to": t.to, "before": checkpoint_json(t.before), "after": checkpoint_json(t.after)}
+            {
+                "to": t.to,
+                "before": output.checkpoint_json(t.before),
+                "after": output.checkpoint_json(t.after),
+            }
             for t in found.turns
         ],
         "diff": None if found.diff is None else list(map(change_json, found.diff)),

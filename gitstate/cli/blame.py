@@ -8,20 +8,11 @@ import click
 
 from gitstate import Agent, Checkpoint, Origin, Revision
 from gitstate._util.paths import format_path
+from gitstate.cli import output
 from gitstate.cli.changes import diff_lines, path_json
 from gitstate.cli.columns import cut, padded, width
 from gitstate.cli.options import agent_argument, command, complete_ref, full_option, json_option
-from gitstate.cli.output import (
-    checkpoint_json,
-    human_time,
-    json_text,
-    page,
-    paint,
-    progress,
-    safe,
-    say_bytes,
-    say_json,
-)
+from gitstate.cli.output import paint, safe, say_json
 from gitstate.cli.targets import open_run
 from gitstate.cli.values import block, fits, inline, preview
 from gitstate.core.parts import full_path
@@ -54,7 +45,7 @@ def blame_command(
     agent, keys = open_run(name), full_path(path)
     tip = agent.checkpoint(ref)
     origins: list[Origin] = []
-    with progress("Reading the history"):
+    with output.progress("Reading the history"):
         if not changes:
             with suppress(NotFoundError, InvalidInputError):  # There are no entries to show.
                 origins = agent.blame_entries(keys, tip)
@@ -64,7 +55,9 @@ def blame_command(
     elif as_json:
         _say_revisions(revisions)
     else:
-        page(_origin_lines(origins, full) if origins else _revision_lines(agent, revisions, full))
+        output.page(
+            _origin_lines(origins, full) if origins else _revision_lines(agent, revisions, full)
+        )
 
 
 def _say_revisions(revisions: list[Revision]) -> None:
@@ -72,15 +65,15 @@ def _say_revisions(revisions: list[Revision]) -> None:
     revisions.reverse()
     opening = "[\n  "
     while revisions:
-        text = json_text(_revision_json(revisions.pop()))
-        say_bytes((opening + text.replace("\n", "\n  ")).encode())
+        text = output.json_text(_revision_json(revisions.pop()))
+        output.say_bytes((opening + text.replace("\n", "\n  ")).encode())
         opening = ",\n  "
-    say_bytes(b"\n]\n")
+    output.say_bytes(b"\n]\n")
 
 
 def _origin_json(origin: Origin) -> dict[str, Any]:
     return {
-        "checkpoint": checkpoint_json(origin.checkpoint),
+        "checkpoint": output.checkpoint_json(origin.checkpoint),
         **path_json(origin.path),
         "value": to_json(origin.value),
     }
@@ -88,7 +81,7 @@ def _origin_json(origin: Origin) -> dict[str, Any]:
 
 def _revision_json(revision: Revision) -> dict[str, Any]:
     return {
-        "checkpoint": checkpoint_json(revision.checkpoint),
+        "checkpoint": output.checkpoint_json(revision.checkpoint),
         **path_json(revision.path),
         "op": revision.op,
         "old": to_json(revision.old),
@@ -133,5 +126,5 @@ def _row_prefixes(checkpoints: Sequence[Checkpoint]) -> Iterator[str]:
     number_width = len(str(max(checkpoint.number for checkpoint in checkpoints)))
     for checkpoint, step in zip(checkpoints, steps, strict=True):
         number = paint(f"@{checkpoint.number:<{number_width}}", "yellow")
-        time = paint(human_time(checkpoint.time), dim=True)
+        time = paint(output.human_time(checkpoint.time), dim=True)
         yield f"{number}  {paint(padded(step, step_width), bold=True)}  {time}  "

@@ -44,7 +44,7 @@ def diff_lines(changes: Sequence[Change], *, full: bool = False) -> Iterator[str
         alike = list(group)
         if full or op == "change" or len(alike) <= _MAX_SHOWN_IN_FULL:
             for change in alike:
-                yield from change_lines(change, full=full)
+                yield from _change_lines(change, full=full)
             continue
         left_out = max(0, len(alike) - _MAX_LISTED)
         for change in alike[: _MAX_LISTED - 1] if left_out else alike[:-1]:
@@ -54,7 +54,7 @@ def diff_lines(changes: Sequence[Change], *, full: bool = False) -> Iterator[str
         yield _one_line(alike[-1])
 
 
-def change_lines(change: Change, *, full: bool) -> Iterator[str]:
+def _change_lines(change: Change, *, full: bool) -> Iterator[str]:
     mark, colour, _ = _MARKS[change.op]
     sides = [change.old, change.new]
     if change.op == "change":
@@ -66,24 +66,24 @@ def change_lines(change: Change, *, full: bool) -> Iterator[str]:
         return
     yield _heading(change)
     if change.op == "change":
-        lines = replacement_lines(change.old, change.new, full=full)
+        lines = _replacement_lines(change.old, change.new, full=full)
     else:
-        lines = value_lines(mark, colour, change.new if change.op == "add" else change.old, full)
+        lines = _value_lines(mark, colour, change.new if change.op == "add" else change.old, full)
     yield from (f"    {line}" for line in lines)
 
 
-def replacement_lines(old: Any, new: Any, *, full: bool) -> Iterator[str]:
+def _replacement_lines(old: Any, new: Any, *, full: bool) -> Iterator[str]:
     if isinstance(old, str | bytes) and isinstance(new, str | bytes):
         if type(old) is not type(new):
             yield paint(f"({type(old).__name__} → {type(new).__name__})", dim=True)
         if as_text(old) != as_text(new):
             yield from text_diff(as_text(old), as_text(new), full=full)
     else:
-        yield from value_lines("-", "red", old, full)
-        yield from value_lines("+", "green", new, full)
+        yield from _value_lines("-", "red", old, full)
+        yield from _value_lines("+", "green", new, full)
 
 
-def value_lines(mark: str, colour: str, value: Any, full: bool) -> Iterator[str]:
+def _value_lines(mark: str, colour: str, value: Any, full: bool) -> Iterator[str]:
     return (paint(f"{mark} {line}", colour) for line in block(value, full=full))
 
 
@@ -99,7 +99,7 @@ def stat_lines(changes: Sequence[Change]) -> Iterator[str]:
         yield f"{padded(path, cells)}  {', '.join(parts)}"
 
 
-def count_of(changes: Sequence[Change]) -> str:
+def change_count(changes: Sequence[Change]) -> str:
     return plural(len(changes), "change") if changes else "no changes"
 
 

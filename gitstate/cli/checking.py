@@ -24,19 +24,16 @@ from gitstate.cli.options import (
 from gitstate.cli.output import (
     ANSWER_IS_NO,
     COULD_NOT,
-    checkpoint_json,
     label,
     note,
     paint,
     plural,
-    progress,
     safe,
     say,
     say_json,
-    shorten,
 )
 from gitstate.cli.sessions import note_how_to_resume
-from gitstate.cli.targets import chosen_name, last_option, open_target
+from gitstate.cli.targets import chosen_name, file_argument, last_option, names_of, open_target
 from gitstate.errors import CorruptedSessionError, GitStateError, NotFoundError
 from gitstate.sessions import SessionManager, SessionRepair, remedies
 from gitstate.sessions.manager import file_of
@@ -93,7 +90,7 @@ def check_command(names: tuple[str, ...], last: bool, as_json: bool, **asked: An
     for given in names or [chosen_name(None, last)]:
         for name in _conversation_files(given) or [given]:
             try:
-                with progress(f"Checking {name}"), collector_paused():
+                with output.progress(f"Checking {name}"), collector_paused():
                     result = _check(name, options)
             except GitStateError as error:
                 output.note_error(error)
@@ -108,7 +105,7 @@ def check_command(names: tuple[str, ...], last: bool, as_json: bool, **asked: An
 
 
 @command("repair")
-@click.argument("name", metavar="[FILE]", required=False)
+@file_argument
 @last_option
 @dry_run_option
 @click.option(
@@ -130,16 +127,13 @@ def repair_command(
     Example:
       gitstate repair --last --dry-run
     """
-    target, dry_run = open_target(chosen_name(name, last)), options["dry_run"]
+    target, dry_run = open_target(chosen_name(name, last), path), options["dry_run"]
     session = target if isinstance(target, SessionManager) else None
-    if session and path is not None:
-        raise click.UsageError("--path is only for an agent of the store.")
-    with progress("Repairing"), collector_paused():
+    shown, word = names_of(target)
+    with output.progress("Repairing"), collector_paused():
         if isinstance(target, SessionManager):
-            shown, word = str(target.path), path_argument(target.agent.name)
             repair = _repair_file(target, options)
         else:
-            shown = word = target.name
             repair = _repair_agent(target, path, options)
 
     if as_json:
@@ -150,8 +144,8 @@ def repair_command(
                 "dry_run": dry_run,
                 "changes": [_finding_json(change) for change in repair.changes],
                 "invalidates_thinking": repair.invalidates_thinking,
-                "checkpoint": checkpoint_json(repair.checkpoint),
-                "saved": checkpoint_json(repair.saved),
+                "checkpoint": output.checkpoint_json(repair.checkpoint),
+                "saved": output.checkpoint_json(repair.saved),
             }
         )
         return
@@ -280,6 +274,6 @@ def _differences(old: bytes, new: bytes) -> Iterator[str]:
     lines = islice(unified_diff(before, after, n=0, lineterm=""), 2, None)
     for line in islice(lines, _MAX_DIFF_LINES):
         colour = {"-": "red", "+": "green"}.get(line[0], "cyan")
-        yield paint(shorten(safe(line[: _MAX_DIFF_WIDTH + 1]), _MAX_DIFF_WIDTH), colour)
+        yield paint(output.shorten(safe(line[: _MAX_DIFF_WIDTH + 1]), _MAX_DIFF_WIDTH), colour)
     if rest := sum(1 for _ in lines):
         yield f"and {plural(rest, 'more line')}"

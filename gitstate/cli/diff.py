@@ -6,7 +6,7 @@ from itertools import islice
 import click
 
 from gitstate import Agent, Checkpoint, Diff, Divergence
-from gitstate.cli.changes import change_json, count_of, diff_lines, stat_lines
+from gitstate.cli.changes import change_count, change_json, diff_lines, stat_lines
 from gitstate.cli.options import (
     agent_argument,
     command,
@@ -101,7 +101,7 @@ def diff_command(
     sides = [label(old) if old else "(nothing)", label(new)]
     if against is not None:
         sides = [f"{safe(agent.name)} {sides[0]}", f"{safe(other.name)} {sides[1]}"]
-    page(_lines(f"{' → '.join(sides)}: {count_of(changes)}", changes, stat, full))
+    page(_lines(f"{' → '.join(sides)}: {change_count(changes)}", changes, stat, full))
 
 
 def _lines(heading: str, changes: Diff | None, stat: bool, full: bool) -> Iterator[str]:
@@ -122,7 +122,7 @@ def _divergence_heading(agent: Agent, other: Agent, found: Divergence | None) ->
         start = f"The runs agree for {plural(found.shared, 'checkpoint')}, and then part."
     if not found.diff:
         return f"{start}\n{sides[0]}; {sides[1]}"
-    return f"{start}\n{' → '.join(sides)}: {count_of(found.diff)}"
+    return f"{start}\n{' → '.join(sides)}: {change_count(found.diff)}"
 
 
 def _divergence_json(found: Divergence | None) -> dict[str, object] | None:

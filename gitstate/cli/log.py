@@ -9,20 +9,11 @@ from typing import Any
 import click
 
 from gitstate import LogEntry
+from gitstate.cli import output
 from gitstate.cli.columns import cut, padded, width
 from gitstate.cli.graph import Graph
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option
-from gitstate.cli.output import (
-    checkpoint_json,
-    human_size,
-    human_time,
-    note,
-    page,
-    paint,
-    progress,
-    safe,
-    say_json,
-)
+from gitstate.cli.output import note, paint, safe, say_json
 from gitstate.cli.targets import open_run
 
 # The columns are fitted to this many rows, so that the first page need not wait for the rest.
@@ -60,20 +51,20 @@ def log_command(
     agent = open_run(name)
     is_filtered = any(value is not None for value in filters.values())
     entries = islice(agent.log_entries(ref, all=all_branches, **filters), limit)
-    with progress("Reading the history"):
+    with output.progress("Reading the history"):
         first = list(islice(entries, None if as_json else _FIRST_ROWS))
     if as_json:
         say_json(list(map(_entry_json, first)))
     elif first:
         graph = Graph() if all_branches and not is_filtered else None
-        page(_rows(first, chain(first, entries), graph))
+        output.page(_rows(first, chain(first, entries), graph))
     elif is_filtered:
         note("No checkpoint matches.")
 
 
 def _entry_json(entry: LogEntry) -> dict[str, Any]:
     return {
-        **(checkpoint_json(entry.checkpoint) or {}),
+        **(output.checkpoint_json(entry.checkpoint) or {}),
         "parent": entry.parent.number if entry.parent else None,
         "abandoned": entry.abandoned,
         "summary": entry.summary,
@@ -95,8 +86,8 @@ def _rows(first: list[LogEntry], entries: Iterable[LogEntry], graph: Graph | Non
         cells = [
             lanes + paint(f"@{checkpoint.number}".ljust(number_width), "yellow"),
             paint(padded(_step(entry), step_width), bold=True),
-            paint(human_time(checkpoint.time), dim=True),
-            human_size(checkpoint.size).rjust(8),
+            paint(output.human_time(checkpoint.time), dim=True),
+            output.human_size(checkpoint.size).rjust(8),
         ]
         if entry.grep:
             cells.append(paint(entry.grep.ljust(7), "green" if entry.grep == "entered" else "red"))

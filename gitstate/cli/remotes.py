@@ -51,15 +51,7 @@ def _transfer_options(function: Callable[..., None]) -> Callable[..., None]:
 @command("push")
 @_transfer_options
 @click.option("--allow-secrets", is_flag=True, help="Send what looks like a secret all the same.")
-def push_command(
-    name: str | None,
-    url: str | None,
-    everything: bool,
-    sessions: bool,
-    timeout: float,
-    as_json: bool,
-    allow_secrets: bool,
-) -> None:
+def push_command(as_json: bool, **options: Any) -> None:
     """Send an agent to a git remote: a folder, or an SSH or HTTP(S) URL.
 
     The URL is remembered. Nothing is sent if it would undo someone else's work, or if it holds
@@ -70,16 +62,8 @@ def push_command(
       gitstate push researcher git@example.com:team/researcher.git
       gitstate push --all /mnt/backup/agents.git
     """
-    target, url = _target(name, url, everything, sessions)
     try:
-        with _progress() as progress:
-            done = target.push(
-                url,
-                allow_secrets=allow_secrets,
-                timeout=timeout,
-                progress=progress,
-                interactive=sys.stdin.isatty(),
-            )
+        done = _transfer("push", **options)
     except SecretsFoundError as error:
         if as_json:
             say_json({"secrets": [_secret_json(secret) for secret in error.secrets]})
@@ -90,15 +74,7 @@ def push_command(
 @command("pull")
 @_transfer_options
 @click.option("--missing-ok", is_flag=True, help="Succeed if the remote lacks the agent.")
-def pull_command(
-    name: str | None,
-    url: str | None,
-    everything: bool,
-    sessions: bool,
-    timeout: float,
-    as_json: bool,
-    missing_ok: bool,
-) -> None:
+def pull_command(as_json: bool, **options: Any) -> None:
     """Bring an agent's saves, restores and prunes from a git remote.
 
     The URL is remembered. If both sides have saved, both lines are kept, and this side's stays
@@ -109,15 +85,7 @@ def pull_command(
       gitstate pull researcher git@example.com:team/researcher.git
       gitstate pull --all --missing-ok /mnt/backup/agents.git
     """
-    target, url = _target(name, url, everything, sessions)
-    with _progress() as progress:
-        done = target.pull(
-            url,
-            missing_ok=missing_ok,
-            timeout=timeout,
-            progress=progress,
-            interactive=sys.stdin.isatty(),
-        )
+    done = _transfer("pull", **options)
     if done == []:
         output.note("The remote has no agent yet.")
     _report(done, as_json, _say_pulled)
@@ -167,19 +135,25 @@ def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
         sys.exit(ANSWER_IS_NO)
 
 
-def _target(
-    name: str | None, url: str | None, everything: bool, sessions: bool
-) -> tuple[Store | Agent, str | None]:
+def _transfer(
+    verb: str, name: str | None, url: str | None, everything: bool, sessions: bool, **options: Any
+) -> Any:
+    """Calls `push` or `pull` on the agent or the store that the arguments name."""
+    target: Store | Agent
+    if everything and url is not None:
+        raise click.UsageError("With --all, give only the URL.")
     if everything:
-        if url is not None:
-            raise click.UsageError("With --all, give only the URL.")
-        return open_session_store() if sessions else open_store(), name
-    if sessions:
+        target, url = open_session_store() if sessions else open_store(), name
+    elif sessions:
         raise click.UsageError("--sessions goes with --all. For one session, give its file.")
-    # The message leaves the argument out, since it may hold a password.
-    if name is None or (url is None and _is_url(name)) or "://" in name:
+    elif name is None or (url is None and _is_url(name)) or "://" in name:
+        # The message leaves the argument out, since it may hold a password.
         raise click.UsageError("Give the agent's name before the URL, or --all.")
-    return open_agent(name), url
+    else:
+        target = open_agent(name)
+    with _progress() as progress:
+        transfer = getattr(target, verb)
+        return transfer(url, progress=progress, interactive=sys.stdin.isatty(), **options)
 
 
 def _is_url(name: str) -> bool:

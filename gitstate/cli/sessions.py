@@ -14,23 +14,19 @@ from gitstate.cli.options import command, json_option, messages_path_option
 from gitstate.cli.output import (
     ANSWER_IS_NO,
     COULD_NOT,
-    checkpoint_json,
-    human_size,
-    human_time,
     label,
     note,
-    page,
     paint,
     plural,
-    progress,
     safe,
     say,
     say_json,
-    shorten,
 )
 from gitstate.cli.targets import (
     chosen_name,
+    file_argument,
     last_option,
+    names_of,
     no_sessions,
     open_session,
     open_target,
@@ -43,8 +39,6 @@ from gitstate.sessions.manager import file_of
 from gitstate.transcripts import SessionSummary, summarize_bytes
 
 _COLOURS = {"healthy": "green", "broken": "red"}
-
-_file_argument = click.argument("name", metavar="[FILE]", required=False)
 
 
 @command("sessions")
@@ -67,7 +61,7 @@ def sessions_command(host: str | None, limit: int | None, as_json: bool) -> None
     elif found:
         ids = hosts.short_ids(session.path for session in everything)
         width = max(len(ids[session.path]) for session in found)
-        page(_session_row(session, ids[session.path].ljust(width)) for session in found)
+        output.page(_session_row(session, ids[session.path].ljust(width)) for session in found)
     else:
         note(f"There is no {host} session." if everything else safe(no_sessions()))
 
@@ -108,7 +102,7 @@ def snapshot_command(
 
 
 @command("recover")
-@_file_argument
+@file_argument
 @last_option
 @click.option(
     "--before-error", is_flag=True, help="Go back to before the request that the provider refused."
@@ -128,28 +122,27 @@ def recover_command(
     Example:
       gitstate recover --last --dry-run
     """
-    session = open_target(chosen_name(name, last))
-    if not isinstance(session, SessionManager):
-        if before_error:
+    target = open_target(chosen_name(name, last), path)
+    with output.progress("Looking for a good checkpoint"), collector_paused():
+        if isinstance(target, SessionManager):
+            recovery = target.recover(before_error=before_error, dry_run=dry_run)
+        elif before_error:
             raise click.UsageError("--before-error is only for session files.")
-        _recover_agent(session, path, dry_run, as_json)
-        return
-    if path is not None:
-        raise click.UsageError("--path is only for an agent of the store.")
-    with progress("Looking for a good checkpoint"), collector_paused():
-        recovery = session.recover(before_error=before_error, dry_run=dry_run)
+        else:
+            recovery = _recover_agent(target, path, dry_run)
+    shown, word = names_of(target)
     if as_json:
-        _say_recovery_json(str(session.path), recovery, dry_run)
+        _say_recovery_json(shown, recovery, dry_run)
     elif recovery:
-        _say_recovery(str(session.path), path_argument(session.agent.name), recovery, dry_run)
-        if not dry_run:
-            note_how_to_resume(session)
+        _say_recovery(shown, word, recovery, dry_run, path)
+        if isinstance(target, SessionManager) and not dry_run:
+            note_how_to_resume(target)
     else:
-        say(f"{safe(str(session.path))} is healthy, so nothing was changed.")
+        say(f"{safe(shown)} is healthy, so nothing was changed.")
 
 
 @command("reset")
-@_file_argument
+@file_argument
 @last_option
 @json_option
 def reset_command(name: str | None, last: bool, as_json: bool) -> None:
@@ -164,7 +157,7 @@ def reset_command(name: str | None, last: bool, as_json: bool) -> None:
         file_of(session).require_content()
     saved = session.reset()
     if as_json:
-        say_json({"file": str(session.path), "saved": checkpoint_json(saved)})
+        say_json({"file": str(session.path), "saved": output.checkpoint_json(saved)})
     elif saved:
         say(f"Saved {safe(str(session.path))} as {label(saved)}, and removed it.")
         undo = command_line("restore", path_argument(session.agent.name), f"@{saved.number}")
@@ -206,11 +199,11 @@ def _session_row(found: hosts.Session, id: str) -> str:
     about = _describe(found)
     columns = (
         paint(safe(id), "yellow"),
-        human_time(found.modified)[:16],
+        output.human_time(found.modified)[:16],
         found.host.name.ljust(11),
         paint(about["health"].ljust(7), _COLOURS.get(about["health"])),
         safe(about["project"] or "-"),
-        paint(safe(shorten(" ".join((about["first_prompt"] or "").split()), 60)), dim=True),
+        paint(safe(output.shorten(" ".join((about["first_prompt"] or "").split()), 60)), dim=True),
     )
     return "  ".join(columns)
 
@@ -218,7 +211,7 @@ def _session_row(found: hosts.Session, id: str) -> str:
 def _snapshot(session: SessionManager, step: str | None, as_json: bool) -> bool:
     """Saves the file and says so. Returns False if it is broken."""
     file, before = file_of(session), session.agent.head
-    with progress(f"Saving {session.path.name}"), collector_paused():
+    with output.progress(f"Saving {session.path.name}"), collector_paused():
         verdict, saved = file.save("snapshot" if step is None else step, force=bool(step))
     if not saved:
         raise file.missing_error()
@@ -228,9 +221,9 @@ def _snapshot(session: SessionManager, step: str | None, as_json: bool) -> bool:
     shown = safe(str(session.path))
     if as_json:
         fields = {"file": str(session.path), "changed": changed, "health": verdict.health}
-        say_json({**fields, "checkpoint": checkpoint_json(saved)}, indent=None)
+        say_json({**fields, "checkpoint": output.checkpoint_json(saved)}, indent=None)
     elif changed:
-        say(f"Saved {shown} as {label(saved)} ({human_size(saved.meta['bytes'])}).")
+        say(f"Saved {shown} as {label(saved)} ({output.human_size(saved.meta['bytes'])}).")
     else:
         say(f"{shown} is unchanged since {label(saved)}.")
     if verdict.is_broken and not as_json:
@@ -246,8 +239,8 @@ def _say_recovery_json(name: str, recovery: SessionRecovery | None, dry_run: boo
             "file": name,
             "changed": bool(recovery) and not dry_run,
             "dry_run": dry_run,
-            "checkpoint": checkpoint_json(found.checkpoint),
-            "saved": checkpoint_json(found.saved),
+            "checkpoint": output.checkpoint_json(found.checkpoint),
+            "saved": output.checkpoint_json(found.saved),
             "messages_lost": found.messages_lost,
             "repair_would_keep": found.repair_would_keep,
         }
@@ -255,7 +248,7 @@ def _say_recovery_json(name: str, recovery: SessionRecovery | None, dry_run: boo
 
 
 def _say_recovery(
-    shown: str, word: str, recovery: SessionRecovery, dry_run: bool, path: str | None = None
+    shown: str, word: str, recovery: SessionRecovery, dry_run: bool, path: str | None
 ) -> None:
     """`shown` names the session in a sentence, and `word` in a command."""
     where = label(recovery.checkpoint) if recovery.checkpoint else "before the refused request"
@@ -277,16 +270,9 @@ def _say_recovery(
         note(f"To repair instead{'' if dry_run else ', undo and run'}: {repair}")
 
 
-def _recover_agent(agent: Agent, path: str | None, dry_run: bool, as_json: bool) -> None:
-    recovery = None
-    with progress("Looking for a good checkpoint"), collector_paused():
-        if plan := rollback.plan(handle_of(agent), path):
-            healthy = plan.healthy if dry_run else agent.recover(path).checkpoint
-            saved = None if dry_run else plan.broken
-            recovery = SessionRecovery(healthy, plan.messages_lost, plan.repair_would_keep, saved)
-    if as_json:
-        _say_recovery_json(agent.name, recovery, dry_run)
-    elif recovery:
-        _say_recovery(agent.name, agent.name, recovery, dry_run, path)
-    else:
-        say(f"{safe(agent.name)} is healthy, so nothing was changed.")
+def _recover_agent(agent: Agent, path: str | None, dry_run: bool) -> SessionRecovery | None:
+    if not (plan := rollback.plan(handle_of(agent), path)):
+        return None
+    healthy = plan.healthy if dry_run else agent.recover(path).checkpoint
+    saved = None if dry_run else plan.broken
+    return SessionRecovery(healthy, plan.messages_lost, plan.repair_would_keep, saved)

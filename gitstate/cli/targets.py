@@ -12,7 +12,7 @@ import click
 
 import gitstate
 from gitstate import Agent, Store
-from gitstate.cli.hints import agent_command, command_line
+from gitstate.cli.hints import agent_command, command_line, path_argument
 from gitstate.cli.options import chosen_dir, open_store
 from gitstate.errors import AgentNotFoundError, NotFoundError
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _LOOKS_LIKE_ID = re.compile(r"[0-9a-f]{8}[0-9a-f-]*", re.IGNORECASE)
 _LOOKS_LIKE_PATH = re.compile(r"(\.\.?|~)[/\\]")
 
+file_argument = click.argument("name", metavar="[FILE]", required=False)
 last_option = click.option(
     "--last", is_flag=True, help="Take the newest session that `gitstate sessions` lists."
 )
@@ -101,10 +102,20 @@ def open_session(name: str) -> "SessionManager":
     return session_of(name) or (not os.path.lexists(name) and _with_id(name)) or session_at(name)
 
 
-def open_target(name: str) -> "SessionManager | Agent":
+def open_target(name: str, messages_path: str | None = None) -> "SessionManager | Agent":
     """The session or the agent that the argument names. An unknown name is taken for a file."""
     store = open_store()
-    return session_of(name) or (store.agent(name) if name in store else open_session(name))
+    target = session_of(name) or (store.agent(name) if name in store else open_session(name))
+    if messages_path is not None and not isinstance(target, Agent):
+        raise click.UsageError("--path is only for an agent of the store.")
+    return target
+
+
+def names_of(target: "SessionManager | Agent") -> tuple[str, str]:
+    """What to call it in a sentence, and in a command."""
+    if isinstance(target, Agent):
+        return target.name, target.name
+    return str(target.path), path_argument(target.agent.name)
 
 
 def _has_checkpoints(session: "SessionManager") -> bool:

@@ -6,18 +6,10 @@ from pathlib import Path
 
 import click
 
+from gitstate.cli import output
 from gitstate.cli.collector import collector_paused
 from gitstate.cli.options import agent_argument, command, json_option
-from gitstate.cli.output import (
-    human_size,
-    note,
-    progress,
-    safe,
-    say,
-    say_bytes,
-    say_json,
-    write_file,
-)
+from gitstate.cli.output import note, safe, say, say_json
 from gitstate.cli.targets import open_run
 from gitstate.viewer import build_page
 
@@ -27,6 +19,7 @@ from gitstate.viewer import build_page
 @click.option(
     "--output",
     "-o",
+    "file",
     type=click.Path(dir_okay=False, readable=False, allow_dash=True),
     metavar="FILE",
     help="Write the page here, and open nothing. - is standard output.",
@@ -37,7 +30,7 @@ from gitstate.viewer import build_page
     help="Check the conversation at every step, however long the run.",
 )
 @json_option
-def view_command(name: str, output: str | None, check_every_step: bool, as_json: bool) -> None:
+def view_command(name: str, file: str | None, check_every_step: bool, as_json: bool) -> None:
     """Write the whole run as one HTML page, and open it in the browser.
 
     The page needs no server and no network. It holds every checkpoint's state, abandoned lines
@@ -48,25 +41,25 @@ def view_command(name: str, output: str | None, check_every_step: bool, as_json:
       gitstate view researcher
       gitstate view researcher -o run.html
     """
-    if output == "":
+    if file == "":
         raise click.BadParameter("it is empty. Give the page's file.", param_hint="--output")
-    if output == "-" and as_json:
+    if file == "-" and as_json:
         raise click.UsageError("The page and --json can't share standard output. Give -o a file.")
     agent = open_run(name)
-    if output and os.path.isabs(agent.name) and os.path.realpath(output) == agent.name:
+    if file and os.path.isabs(agent.name) and os.path.realpath(file) == agent.name:
         raise click.BadParameter("that is the session file. Name another.", param_hint="--output")
-    with progress("Building the page:") as report, collector_paused():
-        page = build_page(agent, check_every_step=check_every_step, progress=report).encode()
-    if output == "-":
-        say_bytes(page)
+    with output.progress("Building the page:") as report, collector_paused():
+        html = build_page(agent, check_every_step=check_every_step, progress=report).encode()
+    if file == "-":
+        output.say_bytes(html)
         return
-    path = Path(output or Path(tempfile.mkdtemp(prefix="gitstate-view-"), "run.html"))
-    write_file(str(path), page)
+    path = Path(file or Path(tempfile.mkdtemp(prefix="gitstate-view-"), "run.html"))
+    output.write_file(str(path), html)
     if as_json:
-        say_json({"file": os.path.abspath(path), "size": len(page)})
+        say_json({"file": os.path.abspath(path), "size": len(html)})
     else:
-        say(f"Wrote {safe(str(path))} ({human_size(len(page))})")
-    if output is None and not _open_in_browser(path):
+        say(f"Wrote {safe(str(path))} ({output.human_size(len(html))})")
+    if file is None and not _open_in_browser(path):
         note("No browser could be opened. Open that file in one, or choose its place with -o.")
 
 

@@ -108,6 +108,11 @@ def test_a_dry_run_shows_the_change_and_makes_none(home):
     assert os.listdir(home) == []
 
 
+def test_a_dry_run_shows_bytes_that_are_not_text():
+    path = put("a.jsonl", GOOD + TORN + b"\xc3")
+    assert "\\xc3" in succeed("repair", path, "--dry-run").stdout
+
+
 def test_dropping_thinking_is_offered():
     rows = hosted().splitlines(keepends=True)
     path = put(
