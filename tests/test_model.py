@@ -143,6 +143,7 @@ class Run:
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_operations_match_the_model(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(compaction, "MAX_JOURNAL_RECORDS", 2 if seed % 2 else 128)
     run = Run(tmp_path, seed)

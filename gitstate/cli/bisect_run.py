@@ -57,7 +57,7 @@ def _run(command: str, file: Path, timeout: float | None) -> int | None:
         return None
     finally:
         if process.returncode is None:
-            if timeout is not None and hasattr(os, "killpg"):
+            if timeout is not None and sys.platform != "win32":
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
             process.kill()

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import sys
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -17,7 +18,7 @@ _KILL_WAIT_SECONDS = 5
 
 def writer_of(path: Path) -> str | None:
     """A process that has the file open for writing. It is looked for only on Linux."""
-    if not psutil.LINUX:
+    if sys.platform != "linux":
         return None
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):

@@ -1,11 +1,14 @@
 import json
 import shlex
 
+import pytest
+
 from gitstate import Store
 from gitstate.cli import demo_agent
 from tests.support import fsck, gitstate, invoke
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_fault_and_its_commands_can_be_repeated():
     store = Store("my tour")
     mine = store.agent("demo").save("mine", {"precious": True})
@@ -31,6 +34,7 @@ def test_the_demo_finds_the_fault_and_its_commands_can_be_repeated():
         assert repeated.exit_code == 0, (words, repeated.output)
 
 
+@pytest.mark.slow
 def test_a_second_run_makes_a_second_agent():
     demo_agent.start(Store())
     report = json.loads(invoke("demo", "--json").stdout)

@@ -56,6 +56,7 @@ additions |= st.binary(max_size=200)
 
 
 @given(st.dictionaries(keys, values | additions, max_size=12), st.booleans(), st.data())
+@pytest.mark.slow
 def test_append_gives_the_tree_of_a_whole_save(memory, ordered, data):
     memory = OrderedDict(memory) if ordered else memory
     objects = Objects()
@@ -94,6 +95,7 @@ def test_a_part_that_grows_matches_a_whole_save(addition, data):
 
 @settings(max_examples=60)
 @given(st.lists(values, min_size=3, max_size=10), st.data())
+@pytest.mark.slow
 def test_a_warm_encoder_sees_every_change_in_place(value, data):
     value = copy.deepcopy(value)
     objects, encoder = Objects(), Encoder("memory")

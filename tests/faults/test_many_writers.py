@@ -35,6 +35,7 @@ def occasional_compaction(monkeypatch, small_limits):
     monkeypatch.setattr(compaction, "MAX_JOURNAL_RECORDS", 20)
 
 
+@pytest.mark.slow
 def test_processes_and_threads_lose_nothing_even_while_the_agent_is_created(agent):
     with (
         ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as processes,
