@@ -36,6 +36,7 @@ def failing(point, code, lasting):
 @pytest.mark.parametrize("lasting", [False, True], ids=["once", "lasting"])
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EIO], ids=["full", "io-error"])
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.slow
 def test_a_failing_disk_is_named_and_outlived(name, code, lasting, tmp_path, sample):
     trial, reads = Trial(name, tmp_path), code == errno.EIO
     names = operations(trial, reads=reads)

@@ -40,6 +40,7 @@ def run_until_killed(place, steps, point):
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.slow
 def test_a_kill_loses_nothing_acknowledged(name, tmp_path, sample):
     trial, kills = Trial(name, tmp_path), 0
     for point in sample(range(len(operations(trial))), 5):

@@ -55,6 +55,7 @@ def cuts(recording):
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.slow
 def test_a_power_cut_loses_nothing_acknowledged(name, tmp_path, sample):
     recording = Recording(name, tmp_path)
     for moment, seed in sample(cuts(recording), 6):

@@ -42,6 +42,7 @@ def injuries(agent):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.slow
 def test_rot_is_never_returned_and_a_fix_gets_going(ending, tmp_path, sample):
     original = built(tmp_path / "original", ENDINGS[ending])
     live, states, names = contents(tmp_path / "original")["agent"]
