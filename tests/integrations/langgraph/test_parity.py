@@ -257,7 +257,12 @@ def round_trip(saver, value):
 def test_every_value_comes_back_as_it_does_from_memory(store, allowed):
     serde = JsonPlusSerializer(**{"allowed_msgpack_modules": allowed} if HAS_ALLOWLIST else {})
     for value in VALUES:
-        expected = round_trip(InMemorySaver(serde=serde), value)
+        try:
+            expected = round_trip(InMemorySaver(serde=serde), value)
+        except TypeError:
+            assert not HAS_ALLOWLIST, "only an old serializer refuses any of these"
+            pytest.raises(TypeError, round_trip, GitSaver(store, serde=serde), value)
+            continue
         assert round_trip(GitSaver(store, serde=serde), value) == expected
 
 
