@@ -141,7 +141,9 @@ def test_a_hosts_own_variable_moves_its_home(hosts, home, monkeypatch):
 
 def test_repair_of_the_last_session_says_how_to_resume(hosts):
     put(hosts["claude-code"], hosted() + TORN)
-    assert succeed("repair", "--last").stderr.endswith(f"cd /srv/demo && claude --resume {ID}\n")
+    posix = f"cd /srv/demo && claude --resume {ID}\n"
+    powershell = f"cd -LiteralPath /srv/demo; if ($?) {{ claude --resume {ID} }}\n"
+    assert succeed("repair", "--last").stderr.endswith(powershell if os.name == "nt" else posix)
     assert hosts["claude-code"].read_bytes() == hosted()
     assert [event["kind"] for event in value("events", "--last")] == ["finding", "repair"]
 
