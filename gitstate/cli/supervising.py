@@ -84,13 +84,14 @@ def run_command(name: str | None, last: bool, program: tuple[str, ...], **policy
     Example:
       gitstate run --session chat.jsonl -- python agent.py
     """
-    _require_posix()
-    from gitstate.sessions.supervisor import Policy, Supervisor
+    if sys.platform == "win32":
+        raise _needs_posix_error()
+    from gitstate.sessions import supervisor
 
     if not policy["interval"]:
         raise click.BadParameter("it must be above 0.", param_hint="--interval")
     session = open_session(chosen_name(name, last))
-    sys.exit(Supervisor(session, program, Policy(**policy), _notify).run())
+    sys.exit(supervisor.Supervisor(session, program, supervisor.Policy(**policy), _notify).run())
 
 
 @command("revive", context_settings=_OPTIONS_END_AT_CMD)
@@ -130,7 +131,8 @@ def revive_command(
     Example:
       gitstate revive --session chat.jsonl --after 2m --stop 4242 -- python agent.py
     """
-    _require_posix()
+    if sys.platform == "win32":
+        raise _needs_posix_error()
     from gitstate.sessions import reviving
 
     session = open_session(chosen_name(name, last))
@@ -156,9 +158,8 @@ def _notify(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
-def _require_posix() -> None:
-    if os.name != "posix":
-        raise InvalidInputError(
-            "This command needs Linux or macOS. On Windows, use WSL, or run `gitstate repair` "
-            "before each start."
-        )
+def _needs_posix_error() -> InvalidInputError:
+    return InvalidInputError(
+        "This command needs Linux or macOS. On Windows, use WSL, or run `gitstate repair` "
+        "before each start."
+    )

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import termios
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,8 @@ from contextlib import suppress
 import psutil
 
 from gitstate.sessions import processes, signals
+
+assert sys.platform != "win32"
 
 
 class Child:

@@ -17,6 +17,8 @@ from gitstate.errors import GitStateError, InvalidInputError, NotFoundError
 from gitstate.sessions import files, processes, remedies, signals, versions
 from gitstate.sessions.manager import SessionManager, file_of
 
+assert sys.platform != "win32"
+
 _CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv")
 _CONTAINER_VARIABLES = ("container", "KUBERNETES_SERVICE_HOST")
 

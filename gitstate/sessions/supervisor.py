@@ -1,16 +1,18 @@
 """Running an agent, and repairing its session and restarting it when it fails."""
 
 import signal
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gitstate.errors import GitStateError
-from gitstate.sessions import processes, remedies, signals
-from gitstate.sessions.child import Child
+from gitstate.sessions import child, processes, remedies, signals
 from gitstate.sessions.manager import SessionManager, file_of
 from gitstate.sessions.watching import Watch
+
+assert sys.platform != "win32"
 
 _MAX_BACKOFF_SECONDS = 30.0
 _STEADY_SECONDS = 60.0
@@ -85,15 +87,15 @@ class Supervisor:
     def _watch(self, inbox: signals.Inbox) -> _Exit:
         policy = self._policy
         watch = Watch(self._session, policy.grace, self._notify)
-        child = Child(self._command)
+        process = child.Child(self._command)
         stop_expected_until, next_poll = 0.0, 0.0
         while True:
-            code = child.poll()
+            code = process.poll()
             wait = max(next_poll - time.monotonic(), 0) if code is None else 0
             if received := inbox.take(wait):
                 if received.number != signal.SIGCHLD and not received.from_terminal:
-                    child.note_descendants()
-                    child.send(received.number)
+                    process.note_descendants()
+                    process.send(received.number)
                 if received.number in signals.ENDING:
                     timeout = (
                         float("inf") if received.number == signal.SIGTERM else _SIGNAL_GRACE_SECONDS
@@ -104,13 +106,13 @@ class Supervisor:
             if code is not None:
                 status = processes.shell_status(code)
                 if status or is_stop_expected:
-                    child.stop(policy.stop_timeout)
+                    process.stop(policy.stop_timeout)
                 if is_stop_expected or status in (0, 128 + signal.SIGINT):
                     return _Exit(status)
                 return _Exit(status, f"the agent {processes.describe_exit(code)}")
-            child.note_descendants()
+            process.note_descendants()
             if (damage := watch.lasting_damage()) and not is_stop_expected:
-                child.stop(policy.stop_timeout)
+                process.stop(policy.stop_timeout)
                 return _Exit(None, f"stopped the agent, as its session is broken: {damage.cause}")
             next_poll = time.monotonic() + policy.interval
 

@@ -6,6 +6,7 @@ so a check and a repair can't disagree. What a message says (`messages`) is read
 """
 
 from gitstate.transcripts.checking import check_bytes, check_history, validate_session
+from gitstate.transcripts.comparing import count_messages_only_in
 from gitstate.transcripts.formats import FORMATS
 from gitstate.transcripts.messages import MessageInfo
 from gitstate.transcripts.repairing import repair_bytes, repair_history
@@ -31,6 +32,7 @@ __all__ = [
     "SessionSummary",
     "check_bytes",
     "check_history",
+    "count_messages_only_in",
     "last_messages",
     "repair_bytes",
     "repair_history",
