@@ -1,134 +1,76 @@
 """A git-backed, versioned state store for AI agents."""
 
+# ruff: noqa: I001  (It would give each `name as name` an import statement of its own.)
+
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from gitstate.errors import (
+    AgentNotFoundError as AgentNotFoundError,
+    BisectError as BisectError,
+    CheckpointNotFoundError as CheckpointNotFoundError,
+    ConflictError as ConflictError,
+    CorruptedSessionError as CorruptedSessionError,
+    CorruptedStoreError as CorruptedStoreError,
+    GitStateError as GitStateError,
+    InvalidInputError as InvalidInputError,
+    LockTimeoutError as LockTimeoutError,
+    NotFoundError as NotFoundError,
+    PrunedError as PrunedError,
+    RemoteError as RemoteError,
+    SaveRefusedError as SaveRefusedError,
+    SecretsFoundError as SecretsFoundError,
+    StorageError as StorageError,
+    UnstorableValueError as UnstorableValueError,
+    UnsupportedFormatError as UnsupportedFormatError,
+)
+
+# The rest is imported on first use, so that `gitstate --help` and the hooks start at once. Type
+# checkers and editors read these imports, and Python reads the table below them.
 if TYPE_CHECKING:
-    from gitstate._util.threads import in_thread
-    from gitstate.agent import ANY, Agent
-    from gitstate.core.checkpoint import Checkpoint, State
-    from gitstate.core.conversation import StateRepair
-    from gitstate.core.events import Event
-    from gitstate.core.retention import PruneReport
-    from gitstate.core.save_hooks import Save
-    from gitstate.core.side_log import SideLog
-    from gitstate.core.verifying import VerifyReport
-    from gitstate.dropin import AgentCheckpoint
-    from gitstate.encoding import Record, register
-    from gitstate.errors import (
-        AgentNotFoundError,
-        BisectError,
-        CheckpointNotFoundError,
-        ConflictError,
-        CorruptedSessionError,
-        CorruptedStoreError,
-        GitStateError,
-        InvalidInputError,
-        LockTimeoutError,
-        NotFoundError,
-        PrunedError,
-        RemoteError,
-        SaveRefusedError,
-        SecretsFoundError,
-        StorageError,
-        UnstorableValueError,
-        UnsupportedFormatError,
-    )
-    from gitstate.history.bisect import SKIP, BisectResult, Turn
-    from gitstate.history.blame import Origin, Revision
-    from gitstate.history.changes import Change, Diff
-    from gitstate.history.divergence import Divergence
-    from gitstate.history.log import LogEntry
+    from gitstate._util.threads import in_thread as in_thread
+    from gitstate.agent import ANY as ANY, Agent as Agent
+    from gitstate.core.checkpoint import Checkpoint as Checkpoint, State as State
+    from gitstate.core.conversation import StateRepair as StateRepair
+    from gitstate.core.events import Event as Event
+    from gitstate.core.retention import PruneReport as PruneReport
+    from gitstate.core.save_hooks import Save as Save
+    from gitstate.core.side_log import SideLog as SideLog
+    from gitstate.core.verifying import VerifyReport as VerifyReport
+    from gitstate.dropin import AgentCheckpoint as AgentCheckpoint
+    from gitstate.encoding import Record as Record, register as register
+    from gitstate.history.bisect import SKIP as SKIP, BisectResult as BisectResult, Turn as Turn
+    from gitstate.history.blame import Origin as Origin, Revision as Revision
+    from gitstate.history.changes import Change as Change, Diff as Diff
+    from gitstate.history.divergence import Divergence as Divergence
+    from gitstate.history.log import LogEntry as LogEntry
     from gitstate.history.predicates import (
-        bad_if_contains,
-        bad_if_corrupt,
-        bad_if_larger,
-        bad_if_lost,
-        good_if,
+        bad_if_contains as bad_if_contains,
+        bad_if_corrupt as bad_if_corrupt,
+        bad_if_larger as bad_if_larger,
+        bad_if_lost as bad_if_lost,
+        good_if as good_if,
     )
-    from gitstate.importing import ImportReport, import_run
-    from gitstate.redaction.reports import PurgeReport, Secret
-    from gitstate.remotes.reports import PullReport, PushReport
-    from gitstate.repo.fsck import Problem
-    from gitstate.sessions import SessionManager, SessionRecovery, SessionRepair
-    from gitstate.store import Store
+    from gitstate.importing import ImportReport as ImportReport, import_run as import_run
+    from gitstate.redaction.reports import PurgeReport as PurgeReport, Secret as Secret
+    from gitstate.remotes.reports import PullReport as PullReport, PushReport as PushReport
+    from gitstate.repo.fsck import Problem as Problem
+    from gitstate.sessions import (
+        SessionManager as SessionManager,
+        SessionRecovery as SessionRecovery,
+        SessionRepair as SessionRepair,
+    )
+    from gitstate.store import Store as Store
     from gitstate.transcripts import (
-        Finding,
-        HistoryRepair,
-        HistoryReport,
-        RepairChange,
-        check_history,
-        repair_history,
-        validate_session,
+        Finding as Finding,
+        HistoryRepair as HistoryRepair,
+        HistoryReport as HistoryReport,
+        RepairChange as RepairChange,
+        check_history as check_history,
+        repair_history as repair_history,
+        validate_session as validate_session,
     )
 
-__all__ = [
-    "ANY",
-    "SKIP",
-    "Agent",
-    "AgentCheckpoint",
-    "AgentNotFoundError",
-    "BisectError",
-    "BisectResult",
-    "Change",
-    "Checkpoint",
-    "CheckpointNotFoundError",
-    "ConflictError",
-    "CorruptedSessionError",
-    "CorruptedStoreError",
-    "Diff",
-    "Divergence",
-    "Event",
-    "Finding",
-    "GitStateError",
-    "HistoryRepair",
-    "HistoryReport",
-    "ImportReport",
-    "InvalidInputError",
-    "LockTimeoutError",
-    "LogEntry",
-    "NotFoundError",
-    "Origin",
-    "Problem",
-    "PruneReport",
-    "PrunedError",
-    "PullReport",
-    "PurgeReport",
-    "PushReport",
-    "Record",
-    "RemoteError",
-    "RepairChange",
-    "Revision",
-    "Save",
-    "SaveRefusedError",
-    "Secret",
-    "SecretsFoundError",
-    "SessionManager",
-    "SessionRecovery",
-    "SessionRepair",
-    "SideLog",
-    "State",
-    "StateRepair",
-    "StorageError",
-    "Store",
-    "Turn",
-    "UnstorableValueError",
-    "UnsupportedFormatError",
-    "VerifyReport",
-    "bad_if_contains",
-    "bad_if_corrupt",
-    "bad_if_larger",
-    "bad_if_lost",
-    "check_history",
-    "good_if",
-    "import_run",
-    "in_thread",
-    "register",
-    "repair_history",
-    "validate_session",
-]
-
-# Each name is imported on first use, so that `gitstate --help` and the hooks start at once.
 _MODULES = {
     "_util.threads": "in_thread",
     "agent": "ANY Agent",
@@ -159,12 +101,12 @@ _MODULES = {
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 if not TYPE_CHECKING:
+    __all__ = sorted([*_HOMES, *(name for name in dir() if name.endswith("Error"))])
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in _HOMES:
             raise AttributeError(f"module 'gitstate' has no attribute {name!r}")
-        home = _HOMES.get(name, "errors")
-        globals()[name] = value = getattr(import_module(f"gitstate.{home}"), name)
+        globals()[name] = value = getattr(import_module(f"gitstate.{_HOMES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:

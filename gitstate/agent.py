@@ -7,10 +7,10 @@ import os
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from gitstate._util.progress import Progress
-from gitstate._util.threads import in_thread
+from gitstate._util.threads import in_thread, require_blocking
 from gitstate.core import edits, reading, restoring, retention, saving, verifying
 from gitstate.core.checkpoint import Checkpoint, Ref, State, find
 from gitstate.core.edits import OMITTED
@@ -51,10 +51,16 @@ class Agent(AgentQueries, Generic[StoreT]):
         super().__init__(Handle(store, name))
         self.store = store
         self._default: Any = OMITTED
-        """The memory that `resume` gave out, from which the first checkpoint goes on."""
+        """The default memory that `resume` returned. The first checkpoint builds on it."""
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r} in {self.store.path}>"
+
+    def __copy__(self) -> Self:
+        # Each copy has its own handle, so that one's write is a conflict for the other's append.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _handle=copy.copy(self._handle))
+        return twin
 
     def save(
         self,
@@ -173,7 +179,8 @@ class Agent(AgentQueries, Generic[StoreT]):
 
     def fork(self, ref: Ref | None, name: str) -> Agent[StoreT]:
         """A new agent with this one's history up to `ref`."""
-        fork = Agent(self.store, name)
+        store: Any = self.store  # Its subclass may make agents in its own way.
+        fork: Agent[StoreT] = store.agent(name)
         restoring.fork(self._handle, ref, fork._handle)
         return fork
 
@@ -195,8 +202,9 @@ class Agent(AgentQueries, Generic[StoreT]):
         `older_than` removes them. `drop` names checkpoints to remove. With `force` they go even
         if a kept checkpoint needs them, and a number that is already gone is no error.
         """
-        rules = retention.Retention(keep_last, older_than, keep, abandoned, drop, force)
-        return retention.prune(self._handle, rules, dry_run)
+        return retention.prune(
+            self._handle, keep_last, older_than, keep, abandoned, drop, force, dry_run
+        )
 
     def gc(self) -> PruneReport:
         """Packs the repository as small as it will go. Every checkpoint stays."""
@@ -267,6 +275,7 @@ class Agent(AgentQueries, Generic[StoreT]):
 
         The attempt reads the agent, and then writes with `expect` set to what it read.
         """
+        require_blocking(attempt, "retry")
         deadline = monotonic() + self.store.lock_timeout
         while True:
             try:
@@ -295,5 +304,5 @@ class Agent(AgentQueries, Generic[StoreT]):
 
 
 def handle_of(agent: Agent) -> Handle:
-    """The core's handle, for the parts of gitstate that read stored objects. Not public."""
+    """The core's handle, for the parts of gitstate that work below `Agent`. Not public."""
     return agent._handle

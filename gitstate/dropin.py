@@ -151,7 +151,7 @@ class _Steps:
         return writer
 
     def _is_superseded(self, file: StepFile) -> bool:
-        """A file that turns up late must not hide a newer save of its step."""
+        """Whether the step has a newer save, which importing this file would hide."""
         return self._agent.has(file.step) and self._agent.checkpoint(file.step).time > file.time
 
 

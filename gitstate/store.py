@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from gitstate._util.files import explaining_failures
+from gitstate._util.names import checked_name
 from gitstate._util.progress import Progress
 from gitstate._util.threads import in_thread
-from gitstate.agent import Agent
+from gitstate.agent import Agent, handle_of
 from gitstate.core import agents, events
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location, make_folder
@@ -33,6 +34,8 @@ class Store(Location):
 
     def agents(self, prefix: str = "") -> list[str]:
         """The names of the agents that have a checkpoint and start with `prefix`, sorted."""
+        if not isinstance(prefix, str):
+            raise InvalidInputError(f"prefix is {prefix!r}. Give text, or leave it out.")
         return agents.names(self, prefix)
 
     def delete(self, name: str) -> None:
@@ -53,6 +56,11 @@ class Store(Location):
         **details: Any,
     ) -> None:
         """Adds to `events`. If the disk refuses, it logs a warning and does not raise."""
+        checked_name(kind, "An event's kind")
+        if not (isinstance(cause, str) and isinstance(agent, str | None)):
+            raise InvalidInputError("An event's cause is text, and its agent is a name or None.")
+        if checkpoint is not None and type(checkpoint) is not int:
+            raise InvalidInputError(f"checkpoint is {checkpoint!r}. Give its number, or None.")
         with suppress(OSError, InvalidInputError):
             make_folder(self)
         events.record(self.path, kind, agent, cause, checkpoint, **details)
@@ -97,7 +105,7 @@ class Store(Location):
         agents.close(self)
 
     def __contains__(self, name: str) -> bool:
-        return agents.exists(self, name)
+        return agents.exists(lambda: handle_of(self.agent(name)))
 
     def __enter__(self) -> Self:
         return self

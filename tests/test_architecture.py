@@ -135,6 +135,11 @@ def test_every_public_name_exists():
     assert [name for name in gitstate.__all__ if not hasattr(gitstate, name)] == []
 
 
+def test_type_checkers_see_the_same_public_names():
+    exported = [node.asname for node in nodes("gitstate") if isinstance(node, ast.alias)]
+    assert sorted(filter(None, exported)) == gitstate.__all__
+
+
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [

@@ -4,4 +4,4 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 Progress: TypeAlias = Callable[[str], None]
-"""Is given a line for a person to read. An empty line means that git may now prompt them."""
+"""Called with each status line. An empty one means: clear the line, git may ask for a password."""

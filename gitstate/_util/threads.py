@@ -1,12 +1,24 @@
 """Async forms of blocking calls."""
 
 import functools
+import inspect
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
+from gitstate.errors import InvalidInputError
+
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def require_blocking(function: object, caller: str) -> None:
+    """Refuses an async function too: calling one does none of its work."""
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise InvalidInputError(
+            f"{caller} takes a plain function, not {function!r}. Pass one that is not async, "
+            "without calling it."
+        )
 
 
 def in_thread(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -15,6 +27,7 @@ def in_thread(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     A cancelled call waits for the thread: otherwise the caller could change its state while the
     thread was still saving it.
     """
+    require_blocking(function, "in_thread")
 
     @functools.wraps(function)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -1,6 +1,8 @@
 """A store's agents as a whole: listing, deleting and packing them."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 
 from gitstate._util.files import explaining_failures
 from gitstate.core.handle import Handle
@@ -17,12 +19,14 @@ def names(location: Location, prefix: str = "") -> list[str]:
     """The agents that have a checkpoint, sorted. Only those with the prefix are opened."""
     with explaining_failures(f"list the agents in {location.path}"):
         found = layout.agent_names(str(location.path))
-        return [name for name in found if name.startswith(prefix) and exists(location, name)]
+        chosen = [name for name in found if name.startswith(prefix)]
+        return [name for name in chosen if exists(partial(Handle, location, name))]
 
 
-def exists(location: Location, name: str) -> bool:
+def exists(open: Callable[[], Handle]) -> bool:
+    """Whether the agent that `open` gives has a checkpoint. An invalid name has none."""
     try:
-        return Handle(location, name).head() is not None
+        return open().head() is not None
     except InvalidInputError:
         return False
     except GitStateError:

@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from gitstate.errors import InvalidInputError
+
 FILES = ("events.old.jsonl", "events.jsonl")
 
 _ROTATE_AT_BYTES = 4 << 20
@@ -30,13 +32,14 @@ class Event:
 
 def record(
     store: Path,
+    /,
     kind: str,
     agent: str | None,
     cause: str,
     checkpoint: int | None = None,
     **details: Any,
 ) -> None:
-    """Appends an event. It never raises, because the action itself has already succeeded."""
+    """Appends an event. A failed write is only logged: the action itself has already succeeded."""
     _logger.info("%s %r: %s", kind, agent, cause)
     fields = {
         "time": datetime.now(UTC).isoformat(),
@@ -48,6 +51,10 @@ def record(
     }
     try:
         _append(store, json.dumps(fields, default=str).encode())
+    except (TypeError, ValueError) as error:
+        raise InvalidInputError(
+            f"The event {kind!r} was not recorded: {error}. Give its details as JSON data."
+        ) from None
     except OSError as error:
         _logger.warning("The event %r was not recorded in %s: %s", kind, store, error)
 

@@ -28,6 +28,7 @@ class Handle:
         self.location = location
         self.name = checked_name(name, "An agent's name")
         self._seen: list[tuple[int, datetime] | None] = []
+        """Checkpoints as number and time, since a prune may change their commit ids."""
 
     @property
     def cached(self) -> OpenAgent:

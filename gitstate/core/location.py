@@ -39,24 +39,24 @@ class Location:
         self.durable = durable
         self.lock_timeout = lock_timeout
         self.pre_save, self.post_save = as_hooks(pre_save), as_hooks(post_save)
-        self._cache = AgentCache()
+        self._open_agents = AgentCache()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def __setstate__(self, settings: dict[str, Any]) -> None:
-        vars(self).update(settings, _cache=AgentCache())
+        vars(self).update(settings, _open_agents=AgentCache())
 
 
 def cache_of(location: Location) -> AgentCache:
     # After a fork, start again: the parent's threads may have held the cache's locks.
-    if location._cache.pid != os.getpid():
+    if location._open_agents.pid != os.getpid():
         clear_cache(location)
-    return location._cache
+    return location._open_agents
 
 
 def clear_cache(location: Location) -> None:
-    location._cache = AgentCache()
+    location._open_agents = AgentCache()
 
 
 def make_folder(location: Location) -> Disk:

@@ -45,7 +45,7 @@ def get(
     last: int | None = None,
 ) -> Any:
     keys = full_path(path) or (MEMORY,)
-    if last is not None and not (isinstance(last, int) and last >= 0):
+    if last is not None and not (type(last) is int and last >= 0):
         raise InvalidInputError(f"last is {last!r}. Give how many items to read, as in 20.")
 
     def read(repository: Repository, view: ReadView) -> Any:

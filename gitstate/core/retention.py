@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from gitstate import encoding
 from gitstate._util.times import parse_time
@@ -42,19 +42,17 @@ class PruneReport:
         return f"<PruneReport {counts}{' (dry run)' if self.dry_run else ''}>"
 
 
-class Retention(NamedTuple):
-    """The rules of `Agent.prune`. A checkpoint stays if any rule keeps it."""
-
-    keep_last: int | None
-    older_than: timedelta | datetime | str | None
-    keep: Ref | Collection[Ref]
-    abandoned: bool
-    drop: Ref | Collection[Ref]
-    force: bool
-
-
-def prune(handle: Handle, rules: Retention, dry_run: bool) -> PruneReport:
-    keep_last, older_than, keep, abandoned, drop, force = rules
+def prune(
+    handle: Handle,
+    keep_last: int | None,
+    older_than: timedelta | datetime | str | None,
+    keep: Ref | Collection[Ref],
+    abandoned: bool,
+    drop: Ref | Collection[Ref],
+    force: bool,
+    dry_run: bool,
+) -> PruneReport:
+    """See `Agent.prune`. A checkpoint stays if any rule keeps it."""
     if keep_last is not None and (type(keep_last) is not int or keep_last < 1):
         raise InvalidInputError(
             f"Can't keep the last {keep_last!r} checkpoints: a prune keeps at least one. "
@@ -68,6 +66,8 @@ def prune(handle: Handle, rules: Retention, dry_run: bool) -> PruneReport:
             "Say what the prune should keep or take: keep_last (--keep-last), older_than "
             "(--older-than), keep (--keep) or abandoned (--abandoned)."
         )
+    if force and not drop_refs:
+        raise InvalidInputError("force applies only to `drop`. Name what to drop, or leave it out.")
     repository = handle.repository
     forced = {ref for ref in drop_refs if force and type(ref) is int}
 
@@ -123,7 +123,7 @@ def _as_refs(refs: Ref | Collection[Ref], action: str) -> list[Ref]:
 
 
 def with_needs(kept: list[Commit], everything: list[Commit]) -> set[bytes]:
-    """The ids of the kept commits, and of all that they need through `NEEDS`."""
+    """The ids of the kept commits, and of those that they list under `NEEDS`, recursively."""
     by_number = {commit.number: commit for commit in everything}
     ids: set[bytes] = set()
     while kept:

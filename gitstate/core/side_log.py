@@ -6,7 +6,7 @@ Each is a line with a checksum. A line that a crash tore was never acknowledged,
 import re
 import threading
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -44,6 +44,7 @@ class SideLog:
         self._cached: bytes | None = None
         """The file's content, while the lock keeps others from changing it."""
         self._seen: bytes | None = None
+        """The content that this object has read or written itself, for `changed`."""
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -53,17 +54,19 @@ class SideLog:
             if self._is_locked:
                 yield
                 return
-            with explaining_failures(f"save {handle.name!r}"):
-                if not disk.exists(self._file):
-                    if not layout.is_repository(disk):
-                        handle.create()
-                    layout.require_no_links(disk)
-                with locked(disk, f"{self._file}-lock", handle.location.lock_timeout):
-                    try:
-                        self._is_locked = True
-                        yield
-                    finally:
-                        self._is_locked, self._cached = False, None
+            with ExitStack() as stack:
+                with explaining_failures(f"save {handle.name!r}"):
+                    if not disk.exists(self._file):
+                        if not layout.is_repository(disk):
+                            handle.create()
+                        layout.require_no_links(disk)
+                    timeout = handle.location.lock_timeout
+                    stack.enter_context(locked(disk, f"{self._file}-lock", timeout))
+                try:
+                    self._is_locked = True
+                    yield
+                finally:
+                    self._is_locked, self._cached = False, None
 
     def read(self) -> list[Any]:
         """The records, oldest first. An instance of a class comes back as its `Record`."""
@@ -74,7 +77,7 @@ class SideLog:
         return records
 
     def changed(self) -> bool:
-        """Whether it holds anything but what this object last read, and has written since."""
+        """Whether someone else has changed it since this object's last `read`. True before one."""
         return self._content() != self._seen
 
     def append(self, record: Any, *, sync: bool = True) -> int:
@@ -84,7 +87,7 @@ class SideLog:
             old = self._content()
             if old and not old.endswith(b"\n"):
                 line = b"\n" + line
-            with self._becoming(old + line, is_known=old == self._seen):
+            with self._writing(old + line, is_known=old == self._seen):
                 try:
                     sync = sync and self._handle.location.durable
                     self._disk.overwrite(self._file, len(old), line, sync=sync)
@@ -94,8 +97,12 @@ class SideLog:
 
     def replace(self, records: Iterable[Any]) -> int:
         """Replaces all the records in one step. Returns the log's size in bytes."""
+        if isinstance(records, str | bytes | Mapping) or not isinstance(records, Iterable):
+            raise InvalidInputError(
+                f"replace takes a list of records, not {type(records).__name__}. Wrap it in one."
+            )
         content = serialize(encoding.dumps(record, root="record") for record in records)
-        with self.locked(), self._becoming(content):
+        with self.locked(), self._writing(content):
             overwrite(self._disk, self._file, content, self._handle.location.durable)
         return len(content)
 
@@ -103,7 +110,7 @@ class SideLog:
         """Like `replace([])`, and much quicker. After a crash, records may come back."""
         with self.locked():
             size = len(self._content())
-            with self._becoming(b""):
+            with self._writing(b""):
                 if size > _MAX_ZEROS:
                     self._disk.truncate(self._file, 0)
                 elif size:
@@ -119,10 +126,11 @@ class SideLog:
             return content
 
     @contextmanager
-    def _becoming(self, content: bytes, *, is_known: bool = True) -> Iterator[None]:
-        """Around a write. If that fails, nothing is known of the file until it is read again."""
+    def _writing(self, content: bytes, *, is_known: bool = True) -> Iterator[None]:
+        """Wraps a write that leaves `content` in the file. After a failure it is read again."""
         self._cached = self._seen = None
-        yield
+        with explaining_failures(f"save {self._handle.name!r}"):
+            yield
         self._cached, self._seen = content, content if is_known else None
 
 

@@ -53,7 +53,7 @@ class Judge:
 
 @dataclass(frozen=True)
 class Turn:
-    """Two judged checkpoints that disagree, with only skipped ones between them."""
+    """A change between good and bad: two checkpoints with only skipped ones between them."""
 
     before: Checkpoint
     after: Checkpoint
@@ -87,7 +87,6 @@ def bisect(
     predicate: Predicate,
     good: Ref | None,
     bad: Ref | None,
-    *,
     scan: bool,
     repeat: int,
     plain: bool,

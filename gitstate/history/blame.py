@@ -7,13 +7,15 @@ from functools import cached_property
 from typing import Any, Literal
 
 from gitstate._util.paths import format_path
+from gitstate.core import reading
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
+from gitstate.core.handle import Handle
 from gitstate.core.parts import Keys, value_at
 from gitstate.encoding import LazyValue
 from gitstate.errors import InvalidInputError, NotFoundError
-from gitstate.history.log import parent_of, walk
+from gitstate.history.log import walk
 from gitstate.history.shallow_diff import are_equal, differing_items, differing_keys
-from gitstate.history.steps import PathReader
+from gitstate.history.steps import PathReader, parent_of
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
 
@@ -72,10 +74,7 @@ class Origin:
         return f"<Origin {where} wrote {format_path(self.path)}: {_brief(self.value)}>"
 
 
-def revisions(
-    repository: Repository, path: Keys, ref: Ref | None, get: Callable[[Keys, Checkpoint], Any]
-) -> list[Revision]:
-    """`get` reads a large value on demand. It takes a checkpoint, which outlasts a prune."""
+def revisions(handle: Handle, path: Keys, ref: Ref | None) -> list[Revision]:
     reader = PathReader(path)
 
     def getter(value: LazyValue | None, commit: Commit | None) -> Callable[[], Any] | None:
@@ -84,7 +83,8 @@ def revisions(
         if not _is_large(value):
             small = value.value()
             return lambda: small
-        return lambda: get(path, describe(commit))
+        # By checkpoint, not by commit id, which a prune may change before the value is used.
+        return lambda: reading.get(handle, path, describe(commit))
 
     def visit(view: ReadView, commit: Commit) -> Revision | None:
         parent = parent_of(view, commit)
@@ -94,10 +94,10 @@ def revisions(
         is_large = _is_large(old) or _is_large(new)
         return Revision(describe(commit), path, getter(old, parent), getter(new, commit), is_large)
 
-    found = list(walk(repository, ref, visit))
+    found = list(walk(handle, ref, visit))
     if not found:
         raise NotFoundError(
-            f"No checkpoint of {repository.name!r} on this line has anything at "
+            f"No checkpoint of {handle.name!r} on this line has anything at "
             f"{format_path(path)}. `gitstate show` prints what one holds."
         )
     return found

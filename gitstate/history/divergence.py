@@ -1,5 +1,6 @@
 """The first step at which two runs differ."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from cachetools import FIFOCache
 
 from gitstate.core.checkpoint import Checkpoint, describe
+from gitstate.core.handle import Handle
 from gitstate.core.parts import STATE_PARTS, Keys, value_at
 from gitstate.encoding import LazyValue, Piece
 from gitstate.encoding.deserializing import reporting_damage
@@ -36,12 +38,19 @@ class Divergence:
         return f"<Divergence after {self.shared} checkpoints: {' against '.join(shown)}>"
 
 
+_Run = tuple[ObjectStore, CommitIndex]
+
+
 def first_divergence(
-    ours: tuple[ObjectStore, CommitIndex],
-    theirs: tuple[ObjectStore, CommitIndex],
-    path: Keys,
-    ignore: list[Keys],
+    ours: Handle, theirs: Handle, path: Keys, ignore: list[Keys]
 ) -> Divergence | None:
+    def with_run(handle: Handle, use: Callable[[_Run], Divergence | None]) -> Divergence | None:
+        return handle.read(lambda repo, view: use((view.objects, repo.commit_index(view))))
+
+    return with_run(ours, lambda a: with_run(theirs, lambda b: _compare(a, b, path, ignore)))
+
+
+def _compare(ours: _Run, theirs: _Run, path: Keys, ignore: list[Keys]) -> Divergence | None:
     """Compares first with first, second with second, and so on: runs may differ, then agree."""
     digests = _Digests(ignore)
     for position in range(max(len(ours[1]), len(theirs[1]))):

@@ -2,21 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Literal, TypeVar
+from datetime import datetime, timedelta
+from typing import Literal, TypedDict, TypeVar
 
+from gitstate._util.names import checked_name
 from gitstate._util.objects import Source
 from gitstate._util.paths import Wildcard, step_matches
+from gitstate._util.times import parse_time
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
-from gitstate.core.parts import Keys
+from gitstate.core.handle import Handle
+from gitstate.core.parts import StatePath, full_path
 from gitstate.history.search import Search, SearchText
 from gitstate.history.shallow_diff import are_equal
-from gitstate.history.steps import PathReader
+from gitstate.history.steps import PathReader, parent_of
 from gitstate.history.summary import summarize
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
 
 T = TypeVar("T")
+When = datetime | timedelta | str
+_Visit = Callable[[ReadView, Commit], T | None]
 
 # Pages grow from one checkpoint, so that taking a few reads only a few.
 MAX_PAGE_SIZE = 16
@@ -38,19 +43,29 @@ class LogEntry:
         return f"<LogEntry @{self.checkpoint.number} {self.checkpoint.step!r}: {self.summary}>"
 
 
-class Filter:
+class LogFilters(TypedDict, total=False):
+    grep: str | None
+    step: str | None
+    since: When | None
+    until: When | None
+    path: StatePath | None
+
+
+class _Filter:
     """Which checkpoints a log lists. The cheap tests come first."""
 
     def __init__(
         self,
-        grep: str | None,
-        step: str | None,
-        since: datetime | None,
-        until: datetime | None,
-        path: Keys,
+        grep: str | None = None,
+        step: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        path: StatePath | None = None,
     ) -> None:
-        self.path = path
-        self._step, self._since, self._until = step, since, until
+        self._step = None if step is None else checked_name(step, "A step's name")
+        self._since = None if since is None else parse_time(since)
+        self._until = None if until is None else parse_time(until)
+        self.path = path = full_path(path)
         self._search = None if grep is None else Search(SearchText(grep), path)
         self._reader = PathReader(path) if path else None
 
@@ -78,17 +93,21 @@ class Filter:
 
 
 def checkpoints(
-    repository: Repository, ref: Ref | None, all: bool, filter: Filter
+    handle: Handle, ref: Ref | None, all: bool, filters: LogFilters
 ) -> Iterator[Checkpoint]:
+    filter = _Filter(**filters)
+
     def visit(view: ReadView, commit: Commit) -> Checkpoint | None:
         return describe(commit) if filter.matches(view, commit) else None
 
-    return walk(repository, ref, visit, all=all)
+    return walk(handle, ref, visit, all)
 
 
-def entries(
-    repository: Repository, ref: Ref | None, all: bool, filter: Filter
-) -> Iterator[LogEntry]:
+def entries(handle: Handle, ref: Ref | None, all: bool, filters: LogFilters) -> Iterator[LogEntry]:
+    filter = _Filter(**filters)
+    with handle.explaining("read"):
+        repository = handle.repository
+
     def visit(view: ReadView, commit: Commit) -> LogEntry | None:
         if not filter.matches(view, commit):
             return None
@@ -101,39 +120,26 @@ def entries(
             filter.grep_change(view.objects, commit),
         )
 
-    return walk(repository, ref, visit, all=all)
+    return walk(handle, ref, visit, all)
 
 
-def parent_of(view: ReadView, commit: Commit) -> Commit | None:
-    return view.objects.commit(commit.parent) if commit.parent else None
+def walk(handle: Handle, ref: Ref | None, visit: _Visit[T], all: bool = False) -> Iterator[T]:
+    """Calls `visit` on `ref` and its ancestors, or on `all` branches, and yields each result.
 
-
-def walk(
-    repository: Repository,
-    ref: Ref | None,
-    visit: Callable[[ReadView, Commit], T | None],
-    *,
-    all: bool = False,
-) -> Iterator[T]:
-    """What `visit` returns, unless None, for `ref` and its ancestors, or for `all` branches.
-
-    It reads a page at a time. After a prune it goes on with the checkpoints that are left.
+    None is left out. It reads a page at a time, and after a prune goes on with what is left.
     """
 
-    def start(view: ReadView) -> list[Commit]:
+    def start(repository: Repository, view: ReadView) -> list[Commit]:
         others = view.branches.values() if all else ()
         return [find(repository, view, ref), *map(view.objects.commit, others)]
 
-    return _pages(repository, repository.reading(start), visit, all)
+    return _pages(handle, handle.read(start), visit, all)
 
 
 def _pages(
-    repository: Repository,
-    waiting: list[Commit],
-    visit: Callable[[ReadView, Commit], T | None],
-    all_branches: bool,
+    handle: Handle, waiting: list[Commit], visit: _Visit[T], all_branches: bool
 ) -> Iterator[T]:
-    size = 1
+    repository, size = handle.repository, 1
 
     def next_page(view: ReadView) -> tuple[list[T], list[Commit]]:
         tips = waiting
@@ -153,7 +159,8 @@ def _pages(
         return page, list(ahead.values())
 
     while waiting:
-        page, waiting = repository.reading(next_page)
+        with handle.explaining("read"):
+            page, waiting = repository.reading(next_page)
         yield from page
         size = min(2 * size, MAX_PAGE_SIZE)
 

@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-from gitstate import encoding
 from gitstate._util.objects import Source
-from gitstate.core.checkpoint import State, describe
+from gitstate.core.checkpoint import State, describe, state_fields
 from gitstate.core.parts import MEMORY, STATE_PARTS, StatePath, full_path
 from gitstate.errors import BisectError, InvalidInputError, NotFoundError
 from gitstate.history.bisect import SKIP, Judge, Predicate, Shortcut
@@ -30,7 +28,7 @@ def good_if(expression: str) -> Predicate:
 
     def judge(state: State) -> object:
         try:
-            answer = compiled.is_true_of(_document(state))
+            answer = compiled.is_true_of(state_fields(state))
         except JMESPathError as error:
             message = f"The expression {expression!r} can't be worked out. {error}. Correct it."
             raise BisectError(message, state.checkpoint) from None
@@ -108,17 +106,7 @@ def _text_judge(wanted: SearchText, *, is_good: bool) -> Judge:
         search = Search(wanted)
         return lambda source, commit: search.contains(source, commit) == is_good
 
-    return Judge(
-        lambda state: wanted.is_in([*_parts(state).values()]) == is_good, shortcut=shortcut
-    )
+    def judge(state: State) -> bool:
+        return wanted.is_in([getattr(state, part) for part in STATE_PARTS]) == is_good
 
-
-def _parts(state: State) -> dict[str, Any]:
-    return {part: getattr(state, part) for part in STATE_PARTS}
-
-
-def _document(state: State) -> dict[str, Any]:
-    fields = vars(state.checkpoint).copy() if state.checkpoint else {}
-    if fields:
-        fields["time"] = fields["time"].isoformat()
-    return {name: encoding.to_json(value) for name, value in (fields | _parts(state)).items()}
+    return Judge(judge, shortcut=shortcut)

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from gitstate._util.names import checked_name
 from gitstate._util.threads import in_thread
-from gitstate._util.times import parse_time
 from gitstate.core import reading
-from gitstate.core.checkpoint import Checkpoint, Ref, find
+from gitstate.core.checkpoint import Checkpoint, Ref
 from gitstate.core.handle import Handle
 from gitstate.core.parts import MEMORY, StatePath, full_path
 from gitstate.encoding.deserializing import Unknown
-from gitstate.history import log
+from gitstate.history import log, steps
 from gitstate.history.changes import Diff
-from gitstate.history.log import LogEntry
-from gitstate.history.steps import diff_commits, ignored_paths
+from gitstate.history.log import LogEntry, LogFilters
 from gitstate.repo import lookup
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
@@ -27,17 +24,6 @@ if TYPE_CHECKING:
     from gitstate.history.bisect import BisectResult, OnProbe, Predicate
     from gitstate.history.blame import Origin, Revision
     from gitstate.history.divergence import Divergence
-
-T = TypeVar("T")
-When = datetime | timedelta | str
-
-
-class LogFilters(TypedDict, total=False):
-    grep: str | None
-    step: str | None
-    since: When | None
-    until: When | None
-    path: StatePath | None
 
 
 class AgentQueries:
@@ -57,7 +43,7 @@ class AgentQueries:
 
     @property
     def head(self) -> Checkpoint | None:
-        """The newest checkpoint of the live line, if there is one."""
+        """The newest checkpoint on `main`, if there is one."""
         return self._handle.head()
 
     def get(
@@ -80,7 +66,7 @@ class AgentQueries:
         return self._handle.checkpoint(ref)
 
     def has(self, step: str) -> bool:
-        """Whether a checkpoint on the live line has this step name."""
+        """Whether a checkpoint on `main` has this step name."""
         step = checked_name(step, "A step's name")
 
         def read(repository: Repository, view: ReadView) -> Commit | None:
@@ -91,25 +77,19 @@ class AgentQueries:
     def log(
         self, ref: Ref | None = None, *, all: bool = False, **filters: Unpack[LogFilters]
     ) -> Iterator[Checkpoint]:
-        """The live line, or the line up to `ref`, newest first. `all` adds the abandoned lines.
+        """The checkpoints on `main`, or up to `ref`, newest first. `all` adds abandoned branches.
 
         `step` keeps those of one name, in which `*` is any text; `since` and `until` take a time
         or an age such as "2h"; `path` keeps those that changed it; and `grep` those where the
         text entered or left the state, or the value at `path`.
         """
-        self.checkpoint(ref)
-        with self._handle.explaining("read"):
-            return self._lazily(
-                log.checkpoints(self._handle.repository, ref, all, _filter(**filters))
-            )
+        return log.checkpoints(self._handle, ref, all, filters)
 
     def log_entries(
         self, ref: Ref | None = None, *, all: bool = False, **filters: Unpack[LogFilters]
     ) -> Iterator[LogEntry]:
         """`log`, with what each step changed in a few words."""
-        self.checkpoint(ref)
-        with self._handle.explaining("read"):
-            return self._lazily(log.entries(self._handle.repository, ref, all, _filter(**filters)))
+        return log.entries(self._handle, ref, all, filters)
 
     def diff(
         self,
@@ -125,22 +105,8 @@ class AgentQueries:
         With `against`, `b` is a checkpoint of that agent; it defaults to `a`, and `a` to the
         newest. `ignore` leaves out paths, with `*` for any key, or a single key at any depth.
         """
-        keys, ignored = full_path(path), ignored_paths(ignore)
-
-        def read(repository: Repository, view: ReadView) -> Diff:
-            new = find(repository, view, a if b is None else b)
-            old = log.parent_of(view, new) if a is None or b is None else find(repository, view, a)
-            return diff_commits(view.objects, old, new, path=keys, ignore=ignored)
-
-        def read_both(
-            repository: Repository, view: ReadView, other: Repository, its: ReadView
-        ) -> Diff:
-            old, new = find(repository, view, a), find(other, its, a if b is None else b)
-            return diff_commits(
-                view.objects, old, new, new_source=its.objects, path=keys, ignore=ignored
-            )
-
-        return self._handle.read(read) if against is None else self._read_with(against, read_both)
+        other = None if against is None else self._handle_of(against)
+        return steps.diff(self._handle, a, b, other, full_path(path), steps.ignored_paths(ignore))
 
     def divergence(
         self,
@@ -152,27 +118,14 @@ class AgentQueries:
         """The first step at which the states of two runs differ; None if they never do."""
         from gitstate.history.divergence import first_divergence
 
-        keys, ignored = full_path(path), ignored_paths(ignore)
-
-        def read(
-            repository: Repository, view: ReadView, other: Repository, its: ReadView
-        ) -> Divergence | None:
-            runs = (
-                (view.objects, repository.commit_index(view)),
-                (its.objects, other.commit_index(its)),
-            )
-            return first_divergence(*runs, keys, ignored)
-
-        return self._read_with(other, read)
+        keys, ignored = full_path(path), steps.ignored_paths(ignore)
+        return first_divergence(self._handle, self._handle_of(other), keys, ignored)
 
     def blame(self, path: StatePath, ref: Ref | None = None) -> list[Revision]:
         """Each checkpoint up to `ref` that changed the value at `path`, newest first."""
         from gitstate.history.blame import revisions
 
-        keys = full_path(path) or (MEMORY,)
-        self.checkpoint(ref)
-        with self._handle.explaining("read"):
-            return revisions(self._handle.repository, keys, ref, self.get)
+        return revisions(self._handle, full_path(path) or (MEMORY,), ref)
 
     def blame_entries(self, path: StatePath, ref: Ref | None = None) -> list[Origin]:
         """Each entry of a dict or a list, with the checkpoint that last wrote it.
@@ -206,16 +159,8 @@ class AgentQueries:
 
         self.checkpoint()
         with self._handle.explaining("read"):
-            return bisect(
-                self._handle.repository,
-                predicate,
-                good,
-                bad,
-                scan=scan,
-                repeat=repeat,
-                plain=plain,
-                on_probe=on_probe,
-            )
+            repository = self._handle.repository
+            return bisect(repository, predicate, good, bad, scan, repeat, plain, on_probe)
 
     aget = in_thread(get)
     ahas = in_thread(has)
@@ -229,31 +174,7 @@ class AgentQueries:
         """`log` as a list, read in a thread."""
         return await in_thread(lambda: list(self.log(ref, all=all, **filters)))()
 
-    def _read_with(
-        self,
-        other: AgentQueries | str,
-        read: Callable[[Repository, ReadView, Repository, ReadView], T],
-    ) -> T:
-        first = self._handle
-        second = other._handle if isinstance(other, AgentQueries) else Handle(first.location, other)
-        return first.read(lambda *ours: second.read(lambda *theirs: read(*ours, *theirs)))
-
-    def _lazily(self, items: Iterator[T]) -> Iterator[T]:
-        with self._handle.explaining("read"):
-            yield from items
-
-
-def _filter(
-    grep: str | None = None,
-    step: str | None = None,
-    since: When | None = None,
-    until: When | None = None,
-    path: StatePath | None = None,
-) -> log.Filter:
-    return log.Filter(
-        grep,
-        None if step is None else checked_name(step, "A step's name"),
-        None if since is None else parse_time(since),
-        None if until is None else parse_time(until),
-        full_path(path),
-    )
+    def _handle_of(self, other: AgentQueries | str) -> Handle:
+        if isinstance(other, AgentQueries):
+            return other._handle
+        return Handle(self._handle.location, other)

@@ -1,9 +1,12 @@
 """What changed between two checkpoints, or in one step."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from gitstate._util.objects import Source
 from gitstate._util.paths import step_matches
+from gitstate.core.checkpoint import Ref, find
+from gitstate.core.handle import Handle
 from gitstate.core.parts import (
     MEMORY,
     PARTS,
@@ -19,6 +22,7 @@ from gitstate.encoding import LazyValue
 from gitstate.history.changes import Diff
 from gitstate.history.diff import diff_parts
 from gitstate.repo.commits import Commit
+from gitstate.repo.repository import ReadView, Repository
 
 
 def ignored_paths(ignore: str | Sequence[StatePath]) -> list[Keys]:
@@ -33,7 +37,7 @@ def ignored_paths(ignore: str | Sequence[StatePath]) -> list[Keys]:
 
 
 class PathReader:
-    """Reads one path on both sides of each step, reusing each parent's in a backward walk."""
+    """Reads a path before and after a step. Walking backwards, each value is read only once."""
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
@@ -49,6 +53,34 @@ class PathReader:
         old = value_at(source, parent, self._keys)
         self._last = (commit.parent, source, old)
         return [old, new]
+
+
+def parent_of(view: ReadView, commit: Commit) -> Commit | None:
+    return view.objects.commit(commit.parent) if commit.parent else None
+
+
+def diff(
+    handle: Handle,
+    a: Ref | None,
+    b: Ref | None,
+    other: Handle | None,
+    path: Keys,
+    ignore: list[Keys],
+) -> Diff:
+    """See `Agent.diff`."""
+
+    def read(repository: Repository, view: ReadView) -> Diff:
+        if other is None:
+            new = find(repository, view, a if b is None else b)
+            old = parent_of(view, new) if a is None or b is None else find(repository, view, a)
+            return diff_commits(view.objects, old, new, path=path, ignore=ignore)
+        return other.read(partial(read_other, view.objects, find(repository, view, a)))
+
+    def read_other(source: Source, old: Commit, repository: Repository, view: ReadView) -> Diff:
+        new = find(repository, view, a if b is None else b)
+        return diff_commits(source, old, new, new_source=view.objects, path=path, ignore=ignore)
+
+    return handle.read(read)
 
 
 def diff_commits(

@@ -79,7 +79,7 @@ class GitSession:
             return self._exclusively(self._repaired) if self.repair else read(self.agent)[0]
         if not self.repair:
             return read_last(self.agent, limit)
-        # More items than the limit, never fewer: the Runner looks for its last write among them.
+        # It may exceed the limit but never falls short: the Runner looks here for its last write.
         return last_messages(self._exclusively(self._repaired), limit, _FORMAT)
 
     def _add(self, items: list[Any]) -> None:

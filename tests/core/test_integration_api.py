@@ -2,7 +2,7 @@
 
 import pytest
 
-from gitstate import ConflictError, InvalidInputError, PrunedError, Store
+from gitstate import ConflictError, InvalidInputError, PrunedError, Store, in_thread
 
 
 @pytest.mark.parametrize("length", [0, 3, 3000])
@@ -67,3 +67,36 @@ def test_an_event_can_be_the_first_thing_in_a_store(tmp_path):
     [event] = store.events()
     assert (event.kind, event.cause) == ("timeout", "the tool took too long")
     assert (event.agent, event.checkpoint, event.details) == ("chat", 3, {"tool": "search"})
+
+
+async def coroutine():
+    pass
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda agent: agent.store.agents(None), "prefix is None"),
+        (lambda agent: agent.get("items", last=True), "last is True"),
+        (lambda agent: agent.prune(1, force=True), "only to `drop`"),
+        (lambda agent: agent.retry(None), "retry takes a plain function"),
+        (lambda agent: agent.retry(coroutine), "retry takes a plain function"),
+        (lambda agent: in_thread(coroutine), "in_thread takes a plain function"),
+        (lambda agent: agent.side_log("tasks").replace({"a": 1}), "list of records, not dict"),
+        (lambda agent: agent.store.record_event(None, "why"), "kind must be some text"),
+        (lambda agent: agent.store.record_event("x", "why", agent), "agent is a name"),
+        (lambda agent: agent.store.record_event("x", "why", "a", agent.head), "Give its number"),
+        (lambda agent: agent.store.record_event("x", "why", pairs={(1, 2): 3}), "as JSON data"),
+    ],
+)
+def test_bad_input_is_explained_and_changes_nothing(agent, call, message):
+    agent.save("first", {"items": [1]})
+    agent.save("second")
+    with pytest.raises(InvalidInputError, match=message):
+        call(agent)
+    assert (len(list(agent.log())), list(agent.store.events())) == (2, [])
+
+
+def test_an_events_detail_may_be_called_store(store):
+    store.record_event("moved", "the disk was full", store="elsewhere")
+    assert [event.details for event in store.events()] == [{"store": "elsewhere"}]

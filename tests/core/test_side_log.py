@@ -103,3 +103,8 @@ def test_purge_reaches_any_frameworks_log(agent):
     assert log.read() == [{"output": f"the key is {report.replacement}"}]
     files = [path for path in agent.store.path.rglob("*") if path.is_file()]
     assert [path for path in files if SECRET.encode() in path.read_bytes()] == []
+
+
+def test_the_callers_own_error_passes_through_the_lock(agent, tmp_path):
+    with pytest.raises(FileNotFoundError), agent.side_log("tasks").locked():
+        (tmp_path / "absent").read_text()

@@ -1,7 +1,7 @@
 """Converts a graph's values to readable stored ones and back, through its own serializer.
 
-Its MessagePack is rewritten as values that the store takes, and back. So the serializer alone
-decides what can be saved, and which classes may be built on loading.
+The serializer's MessagePack is unpacked into values that the store accepts, and packed again for
+loading. So the serializer alone decides what can be saved, and which classes may be built.
 """
 
 from datetime import date, datetime, timedelta

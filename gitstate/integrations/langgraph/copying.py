@@ -1,4 +1,4 @@
-"""Copying a thread: within a store as it is stored, and from another saver as that gives it."""
+"""Copying a thread within a store, and importing one from another saver."""
 
 import logging
 from collections.abc import Collection, Iterable
@@ -77,7 +77,7 @@ def transfer(
     """Saves the checkpoints that follow the target's, oldest first, and says how many."""
     name, count = target.agent.name, 0
     present = target.reading(lambda: {info.key for info in target.history.checkpoints()})
-    # What is saved last is the thread's state, so an older checkpoint would turn it back.
+    # The checkpoint saved last is the thread's state, so importing an older one would rewind it.
     commits = target.agent.log(all=True) if target.agent.head else ()
     newest = max((CommitInfo.read(commit).id for commit in commits), default="")
     wanted = [key for key in keys if key in present or key[1] > newest]
@@ -104,7 +104,7 @@ def transfer(
             count += 1
         elif not writes or len(writes) <= _count_writes(target, (ns, id)):
             continue
-        # A saver returns writes in order but without their paths, so the order stands in.
+        # A saver returns writes in order, but without their paths. Positions serve as paths.
         tasks = {task: index for index, task in enumerate(dict.fromkeys(w[0] for w in writes))}
         for task, group in groupby(sorted(writes, key=lambda w: tasks[w[0]]), lambda w: w[0]):
             pairs = [(channel, value) for _, channel, value in group]

@@ -22,6 +22,8 @@ _MISSING = object()
 
 
 class ListEncoder:
+    """Remembers the last list that it encoded: each item, its stored form and a snapshot."""
+
     def __init__(self) -> None:
         self._items: list[Any] = []
         self._stored: list[Any] = []
@@ -43,7 +45,7 @@ class ListEncoder:
         return bool(self._items) and any(item is self._items[-1] for item in reversed(items))
 
     def encode(self, items: list[Any], codec: Codec) -> Any:
-        """What `codec.encode` gives. An unchanged item's stored form is the same object again."""
+        """Like `codec.encode`, but it reuses the stored form of each unchanged item."""
         items = items.copy()
         is_extension = len(items) >= len(self._items) and all(map(is_, self._items, items))
         if is_extension and self._all.is_current():

@@ -54,7 +54,7 @@ def delete_runs(thread: Recorder, runs: Collection[str]) -> None:
 
 
 def _return_late_writes(thread: Recorder, dropped: set[int]) -> None:
-    """Puts back in the side log a kept run's writes that only a dropped commit holds.
+    """Moves a kept run's writes back to the side log, if their commit is about to be dropped.
 
     A run's last writes can arrive after its last checkpoint, and so go into the next run's commit.
     """

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.base import (
@@ -44,6 +45,8 @@ _MAX_WRITE_ATTEMPTS = 5
 
 
 class Recorder(Thread):
+    """A `Thread` that also writes. It caches the last checkpoint of each namespace."""
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._last: dict[str, StoredCheckpoint] = {}
@@ -117,10 +120,13 @@ class Recorder(Thread):
             self._retrying(lambda: self._commit_if_stopped(writes[0].key))
 
     def link(self, tips: list[int], *, empty: bool = False) -> None:
-        """Adds a commit that keeps these branches in the history. `empty` clears the state."""
+        """Commits a link to these branch tips, so that `History` still finds them.
+
+        With `empty`, that commit has an empty state.
+        """
         info = CommitInfo(LINK, left=tips)
         state: dict[str, Any] = {"memory": {}} if empty else {}
-        self._commit(info, [], lambda **given: self.agent.save("__delete__", **state, **given))
+        self._commit(info, [], partial(self.agent.save, "__delete__", **state))
 
     def _retrying(self, write: Callable[[], None]) -> None:
         """Tries again after a restore or a prune, which don't wait for the side log's lock."""
@@ -159,10 +165,7 @@ class Recorder(Thread):
         extra["writes"] = [write._asdict() for write in writes]
         replays = [name for name in damaged.replays if name not in repaired]
         info = replace(damaged, replays=replays, carries=[list(damaged.key)], left=[])
-
-        def save(**given: Any) -> Commit:
-            return self.agent.save("__repair__", memory, extra=extra, **given)
-
+        save = partial(self.agent.save, "__repair__", memory, extra=extra)
         self._commit(info, [damaged.number, last.number], save, after=last)
 
     def _put(
@@ -239,7 +242,7 @@ class Recorder(Thread):
         return history, StoredCheckpoint(parent, values, extra["checkpoint"], extra["snapshots"])
 
     def _keys_to_take(self, info: CommitInfo) -> list[Key]:
-        """The waiting writes of the steps that are over once this checkpoint is saved."""
+        """The checkpoints whose steps this one ends. Their pending writes go into its commit."""
         return [
             (ns, id)
             for ns, id in self.pending.checkpoints()
@@ -255,7 +258,7 @@ class Recorder(Thread):
         info = CommitInfo(WRITES, *key, run=stopped.run)
         extra = {"writes": [write._asdict() for write in deduplicated(writes)]}
         step = display.stop_step(stops[-1])
-        self._commit(info, [], lambda **given: self.agent.save(step, extra=extra, **given))
+        self._commit(info, [], partial(self.agent.save, step, extra=extra))
         self.pending.remove([key])
 
     def _commit(

@@ -5,10 +5,18 @@ from __future__ import annotations
 import builtins
 import os
 import threading
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from functools import partial, wraps
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
@@ -27,7 +35,7 @@ from gitstate import AgentNotFoundError, InvalidInputError, Store, in_thread
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations.langgraph import copying, pruning
 from gitstate.integrations.langgraph.codec import Codec
-from gitstate.integrations.langgraph.history import ROOT, CommitInfo, History
+from gitstate.integrations.langgraph.history import ROOT
 from gitstate.integrations.langgraph.pending import Key
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import Thread, config_of
@@ -35,8 +43,23 @@ from gitstate.integrations.langgraph.thread import Thread, config_of
 if TYPE_CHECKING:  # New in LangGraph 1.2.
     from langgraph.checkpoint.base import DeltaChannelHistory
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 # The cache only saves time. Each thread in it holds its last state in memory.
 _MAX_CACHED_THREADS = 128
+
+
+def _async_form(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """Runs a method in a thread. It is looked up by name, so that a subclass's override is used."""
+
+    @wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        return getattr(self, method.__name__)(*args, **kwargs)
+
+    return in_thread(call)
 
 
 class GitSaver(BaseCheckpointSaver[Any]):
@@ -48,10 +71,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
     """
 
     def __init__(
-        self,
-        store: StoreOrPath = None,
-        *,
-        serde: SerializerProtocol | None = None,
+        self, store: StoreOrPath = None, *, serde: SerializerProtocol | None = None
     ) -> None:
         super().__init__(serde=serde)
         self.store = as_store(store)
@@ -116,17 +136,19 @@ class GitSaver(BaseCheckpointSaver[Any]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        thread = self._thread_of(config)
+        thread, (ns, id) = self._thread_of(config), _key_of(config)
 
         def read() -> Mapping[str, DeltaChannelHistory]:
-            if found := _addressed(thread, config):
+            if id and (found := thread.locate((ns, id))):
                 return thread.replay(*found, channels, Codec(self.serde))
+            if not id and (latest := thread.latest(ns)):
+                return thread.replay(thread.history, latest, channels, Codec(self.serde))
             return {channel: {"writes": []} for channel in channels}
 
         return thread.reading(read)
 
     def get_next_version(self, current: str | float | None, channel: None) -> str | float:
-        """Padded text, which sorts among the versions of a thread from an official saver."""
+        """Zero-padded text, so that it sorts with the versions that LangGraph's own savers made."""
         if isinstance(current, int | float):
             return current + 1
         return f"{int(current.partition('.')[0]) + 1 if current else 1:032}"
@@ -143,7 +165,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
             self._threads.forget(thread.agent.name)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        """Removes the runs' checkpoints, but for those that a `DeltaChannel` still replays."""
+        """Removes the runs' checkpoints, except those that a `DeltaChannel` still replays."""
         if runs := set(_ids(run_ids, "run_ids")) - {""}:
             for name in self.store.agents():
                 pruning.delete_runs(self._threads.get(name), runs)
@@ -170,7 +192,8 @@ class GitSaver(BaseCheckpointSaver[Any]):
         """Copies threads, by default all, from another saver, which is only read.
 
         Returns how many checkpoints each thread gained. A thread gains only what is newer than all
-        that it has, so the call can be made again at any time.
+        that it has, so the call can be made again at any time. For an async saver, use
+        `aimport_threads`.
         """
         wanted: Iterable[RunnableConfig | None] = [None]
         if thread_ids is not None:
@@ -192,8 +215,15 @@ class GitSaver(BaseCheckpointSaver[Any]):
         self._threads.clear()
         self.store.close()
 
-    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await in_thread(self.get_tuple)(config)
+    aget_tuple = _async_form(get_tuple)
+    aput = _async_form(put)
+    aput_writes = _async_form(put_writes)
+    aget_delta_channel_history = _async_form(get_delta_channel_history)
+    adelete_thread = _async_form(delete_thread)
+    adelete_for_runs = _async_form(delete_for_runs)
+    acopy_thread = _async_form(copy_thread)
+    aprune = _async_form(prune)
+    aimport_threads = _async_form(import_threads)
 
     async def alist(
         self,
@@ -206,47 +236,6 @@ class GitSaver(BaseCheckpointSaver[Any]):
         found = self.list(config, filter=filter, before=before, limit=limit)
         while item := await in_thread(lambda: next(found, None))():
             yield item
-
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        return await in_thread(self.put)(config, checkpoint, metadata, new_versions)
-
-    async def aput_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> None:
-        await in_thread(self.put_writes)(config, writes, task_id, task_path)
-
-    async def aget_delta_channel_history(
-        self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
-        return await in_thread(self.get_delta_channel_history)(config=config, channels=channels)
-
-    async def adelete_thread(self, thread_id: str) -> None:
-        await in_thread(self.delete_thread)(thread_id)
-
-    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await in_thread(self.delete_for_runs)(run_ids)
-
-    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await in_thread(self.copy_thread)(source_thread_id, target_thread_id)
-
-    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await in_thread(self.prune)(thread_ids, strategy=strategy)
-
-    async def aimport_threads(
-        self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
-    ) -> dict[str, int]:
-        """Also for the official async savers, which answer sync calls from another thread."""
-        return await in_thread(self.import_threads)(source, thread_ids)
 
     def __enter__(self) -> Self:
         return self
@@ -313,14 +302,6 @@ class _Threads:
 
 def _key_of(config: RunnableConfig) -> Key:
     return config["configurable"].get("checkpoint_ns") or ROOT, str(get_checkpoint_id(config) or "")
-
-
-def _addressed(thread: Thread, config: RunnableConfig) -> tuple[History, CommitInfo] | None:
-    ns, id = _key_of(config)
-    if id:
-        return thread.locate((ns, id))
-    info = thread.latest(ns)
-    return (thread.history, info) if info else None
 
 
 def _keys(thread: Thread, ns: str | None, id: str | None) -> list[Key]:

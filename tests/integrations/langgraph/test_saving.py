@@ -171,3 +171,13 @@ def test_a_running_saver_does_not_bring_back_what_was_purged(store, saver):
     Store(store.path).agent("t").purge("hunter2-secret")
     assert "hunter2" not in repr(graph.get_state(THREAD).values)
     assert "hunter2" not in repr(graph.invoke({"log": []}, THREAD))
+
+
+def test_an_async_method_calls_a_subclasss_override(tmp_path):
+    class Audited(GitSaver):
+        def delete_thread(self, thread_id):
+            deleted.append(thread_id)
+
+    deleted = []
+    asyncio.run(Audited(tmp_path).adelete_thread(thread_id="chat"))
+    assert deleted == ["chat"]
