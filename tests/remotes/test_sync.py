@@ -239,7 +239,7 @@ def test_a_lost_record_of_the_remote_costs_nothing(here, there, shared):
 
 
 def test_tags_are_bounded_and_a_users_refs_are_left_alone(here, there, remote, monkeypatch):
-    monkeypatch.setattr(pushing, "_MOST_TAGS", 3)
+    monkeypatch.setattr(pushing, "_MAX_TAGS", 3)
     save(here, "s1", "s2")
     here.push(remote)
     git(remote, "tag", "release", "main")

@@ -19,6 +19,7 @@ import pytest
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AIMessageChunk, RemoveMessage
 from langgraph import types
+from langgraph.checkpoint import base
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
 from langgraph.checkpoint.memory import InMemorySaver
@@ -36,6 +37,11 @@ from tests.integrations.langgraph.support import HAS_ALLOWLIST, needs_allowlist
 from tests.support import fsck
 
 Overwrite = getattr(types, "Overwrite", list)  # LangGraph 1.0.0 can only add to a channel.
+
+needs_ordered_replay = pytest.mark.skipif(
+    graphs.HAS_DELTAS and not hasattr(base, "writes_sort_key"),
+    reason="this InMemorySaver replays parallel writes in a random order",
+)
 
 
 @pytest.fixture
@@ -182,9 +188,9 @@ def functional_api(run, saver):
         time_travel,
         delta_time_travel,
         interrupts,
-        delta_interrupts,
+        pytest.param(delta_interrupts, marks=needs_ordered_replay),
         failure,
-        sends,
+        pytest.param(sends, marks=needs_ordered_replay),
         subgraphs,
         parallel_subgraphs,
         remembering_subgraph,
