@@ -31,6 +31,14 @@ INDEPENDENT = {"transcripts", "encoding", "repo"}
 PUBLIC = {"agent", "store", "errors", "transcripts"}
 # It compares stored chunks by id, where the public API would read the whole file at every turn.
 READS_THE_CORE = {"gitstate.sessions.versions"}
+# Pure functions that touch no store, and have not earned a public name.
+MAY_ALSO_IMPORT = {
+    # An import refuses a run that can't be stored before it writes the first checkpoint, and
+    # names its steps from what the messages say.
+    "importing": {"gitstate.encoding", "gitstate.encoding.limits", "gitstate.transcripts.messages"},
+    # Advice on a broken file says how many messages going back would lose.
+    "sessions": {"gitstate.transcripts.comparing"},
+}
 
 PATHS = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -127,6 +135,7 @@ def test_sessions_and_importing_are_built_on_the_public_api():
         for module in modules
         for target, name in own_imports(module)
         if package(target) not in (*LAYERS[3], "_util")
+        and target not in MAY_ALSO_IMPORT.get(package(module), ())
         and (target.removeprefix("gitstate.") not in PUBLIC or name == "handle_of")
     ] == []
 

@@ -46,6 +46,11 @@ class Location(NamedTuple):
     form: Form
     value: LazyValue
 
+    @property
+    def is_guess(self) -> bool:
+        """Whether it is a list whose key does not say that it is the conversation."""
+        return self.form == "list" and bool(self.path) and self.path[-1] not in LIST_KEYS
+
 
 class ConversationFinder:
     """Searches memories for a conversation, skipping the stored pieces that it has ruled out."""
@@ -86,10 +91,10 @@ def preferred_child(memory: Iterable[Child]) -> Child | None:
 def form_of_text(text: bytes) -> Form | None:
     """None if the text is not a session file."""
     first = parse_line(text[: text.find(b"\n") + 1 or len(text)])
-    if isinstance(first, dict) and formats.recognise([first], None, None):
+    if isinstance(first, dict) and formats.recognise([first]):
         return "lines"
     document = open_bytes(text)
-    if document.recognise(None) is None:
+    if document.recognise() is None:
         return None
     return "lines" if document.has_lines else "document"
 
@@ -111,7 +116,7 @@ def check_state(memory: Any, path: StatePath | None = None) -> HistoryReport:
             value = value[key]
     except (LookupError, TypeError):
         raise _no_conversation(keys) from None
-    return _check(value, None, False)
+    return _check(value)
 
 
 def check_stored(
@@ -134,7 +139,7 @@ def require_healthy(
     """Raises `CorruptedSessionError`, ending on `advice`, unless the conversation is healthy."""
     path = None if isinstance(validate, bool) else validate
     keys, view = _locate(source, commit, path)
-    report = _check(view.value(unknown=as_message), None, False)
+    report = _check(view.value(unknown=as_message))
     if not report.ok:
         verdict = "is broken" if report.recognised else "is not a conversation that can be checked"
         shown = [f"  {finding}" for finding in report.errors[:_FINDINGS_SHOWN]]
@@ -201,7 +206,7 @@ def repair_stored(
     return repair, keys[0], part
 
 
-def _check(value: Any, format: str | None, ready: bool) -> HistoryReport:
+def _check(value: Any, format: str | None = None, ready: bool = False) -> HistoryReport:
     if isinstance(history := _as_history(value), bytes):
         return transcripts.check_bytes(history, format=format, ready=ready)
     return transcripts.check_history(history, format=format, ready=ready)
@@ -216,7 +221,7 @@ def _are_messages(items: list[LazyValue]) -> bool:
     if not any(item.shape in ("dict", "list") for item in items):
         return False
     values = [item.value(plain=True, unknown=as_message) for item in items]
-    return formats.recognise(values, None, None) is not None
+    return formats.recognise(values) is not None
 
 
 def _default_path(keys: Any) -> Keys:

@@ -12,7 +12,7 @@ from gitstate.repo.commits import Commit
 MEMORY, DECISIONS, EXTRA = "memory", "decisions", "extra"
 
 
-class Part(NamedTuple):
+class PartSpec(NamedTuple):
     """One top-level entry of a checkpoint's tree. The secret gate and purge cover every part."""
 
     empty: Callable[[], Any] | None
@@ -24,9 +24,9 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    MEMORY: Part(empty=dict, is_carried=True, is_state=True),
-    DECISIONS: Part(empty=list, is_carried=True, is_state=True),
-    EXTRA: Part(empty=None, is_carried=False, is_state=False),
+    MEMORY: PartSpec(empty=dict, is_carried=True, is_state=True),
+    DECISIONS: PartSpec(empty=list, is_carried=True, is_state=True),
+    EXTRA: PartSpec(empty=None, is_carried=False, is_state=False),
 }
 STATE_PARTS = tuple(name for name, part in PARTS.items() if part.is_state)
 _REQUIRED = frozenset(name for name, part in PARTS.items() if part.empty)

@@ -29,8 +29,7 @@ _STRAY_CHARACTERS = {
 
 
 class _UnreadableNumber(Exception):
-    def __init__(self, digits: str, reason: str) -> None:
-        self.digits, self.reason = digits, reason
+    """Its arguments are the digits and the reason."""
 
 
 def _read_int(digits: str) -> int:
@@ -60,11 +59,8 @@ class JsonText:
         """The one value that it holds."""
         value, end = self._value_at(self._first())
         if end < len(self.text):
-            raise self._invalid(
-                end,
-                "more follows the first value",
-                "Give one JSON value; `gitstate import` takes JSON Lines.",
-            )
+            next_step = "Give one JSON value; `gitstate import` takes JSON Lines."
+            raise self._invalid(end, "more follows the first value", next_step)
         return value
 
     def values(self) -> list[Any]:
@@ -91,9 +87,10 @@ class JsonText:
         except json.JSONDecodeError as error:
             raise self._syntax_error(start, error) from None
         except _UnreadableNumber as error:
+            digits, reason = error.args
             tokens = _TOKEN.finditer(self.text, start)
-            offset = next((token.start() for token in tokens if token[0] == error.digits), start)
-            raise self._invalid(offset, error.reason, "Put it in quotes.") from None
+            offset = next((token.start() for token in tokens if token[0] == digits), start)
+            raise self._invalid(offset, reason, "Put it in quotes.") from None
         except RecursionError:
             reason = f"the value is nested more than {MAX_DEPTH} levels deep"
             raise self._invalid(start, reason, "Flatten it.") from None

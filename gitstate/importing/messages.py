@@ -10,7 +10,7 @@ from gitstate._util.paths import format_path, parse_path
 from gitstate.agent import Agent, Checkpoint
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.importing.files import JsonText
-from gitstate.transcripts import MessageInfo
+from gitstate.transcripts.messages import MessageInfo
 
 Progress = Callable[[int, int], object]
 """Called with the number of checkpoints added so far, and the total."""

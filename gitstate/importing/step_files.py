@@ -12,18 +12,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gitstate import encoding
+from gitstate import encoding, errors
 from gitstate._util.files import explaining_failures
 from gitstate._util.names import checked_name
 from gitstate._util.times import parse_timestamp
 from gitstate.agent import Agent, Checkpoint, State
-from gitstate.errors import (
-    ConflictError,
-    GitStateError,
-    InvalidInputError,
-    NotFoundError,
-    PrunedError,
-)
 from gitstate.importing.files import read_file
 
 _LEDGER = "step_files"
@@ -45,7 +38,7 @@ class StepFile(NamedTuple):
 class Scan(NamedTuple):
     files: list[StepFile]
     """Oldest first."""
-    unreadable: dict[str, GitStateError]
+    unreadable: dict[str, errors.GitStateError]
 
 
 class StepWriter:
@@ -72,7 +65,7 @@ class StepWriter:
 
     def save(self, step: str, memory: Any, decisions: Any) -> Checkpoint:
         while True:
-            with suppress(ConflictError):
+            with suppress(errors.ConflictError):
                 self._catch_up()
                 return self._commit(step, memory, decisions, self.taken)
 
@@ -81,7 +74,7 @@ class StepWriter:
         added = []
         for file in files:
             while self._lacks(file):
-                with suppress(ConflictError):
+                with suppress(errors.ConflictError):
                     added += self._take(file)
                     break
             progress()
@@ -129,15 +122,15 @@ class StepWriter:
     def _learn_from(self, checkpoint: Checkpoint) -> bool:
         try:
             self.taken = self.agent.get(("extra", _LEDGER), checkpoint) | self.taken
-        except NotFoundError:
+        except errors.NotFoundError:
             return False
         return True
 
     def _was_pruned(self, number: int) -> bool:
         try:
             self.agent.checkpoint(number)
-        except NotFoundError as error:
-            return isinstance(error, PrunedError)
+        except errors.NotFoundError as error:
+            return isinstance(error, errors.PrunedError)
         return False
 
 
@@ -162,7 +155,7 @@ def scan(paths: Iterable[Path], known_stamps: Iterable[str] = ()) -> Scan:
         try:
             if _stamp(path)[0] not in known and (read := _read(path)):
                 found.files.append(read[0])
-        except GitStateError as error:
+        except errors.GitStateError as error:
             found.unreadable[path.name] = error
     found.files.sort()
     return found
@@ -184,8 +177,8 @@ def _read(path: Path) -> tuple[StepFile, dict[str, Any]] | None:
         step = checked_name(str(record["step"]), "Its step")
         for key in ("agent_id", "step", "timestamp", "memory", "decisions"):
             digest.update(encoding.dumps(record.get(key), root=key) + b"\n")
-    except GitStateError as error:
-        raise InvalidInputError(f"Can't take {path}. {error}") from error
+    except errors.GitStateError as error:
+        raise errors.InvalidInputError(f"Can't take {path}. {error}") from error
     time = parse_timestamp(record.get("timestamp")) or datetime.fromtimestamp(modified / 1e9, UTC)
     owner = str(record["agent_id"])
     return StepFile(time, modified, path, owner, step, digest.hexdigest()[:32], stamp), record

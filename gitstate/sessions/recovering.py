@@ -10,7 +10,8 @@ from gitstate.sessions import versions
 from gitstate.sessions.files import Content
 from gitstate.sessions.health import Validator, judge, judge_bytes
 from gitstate.sessions.results import SessionRecovery
-from gitstate.transcripts import check_bytes, count_messages_only_in, repair_bytes
+from gitstate.transcripts import check_bytes, repair_bytes
+from gitstate.transcripts.comparing import count_messages_only_in
 
 # Each cut costs a full check. For a fault further back than this, a checkpoint is used.
 _MAX_CUTS_TRIED = 32

@@ -6,7 +6,8 @@ from contextlib import suppress
 from gitstate.errors import CorruptedSessionError, GitStateError
 from gitstate.sessions import versions
 from gitstate.sessions.manager import SessionManager, file_of
-from gitstate.transcripts import Finding, HistoryReport, count_messages_only_in
+from gitstate.transcripts import Finding, HistoryReport
+from gitstate.transcripts.comparing import count_messages_only_in
 
 Notify = Callable[[str], None]
 

@@ -7,7 +7,7 @@ from typing import Any
 from gitstate.errors import CorruptedSessionError
 from gitstate.transcripts import formats
 from gitstate.transcripts.documents import Document, open_bytes, open_history
-from gitstate.transcripts.model import Fault, Replay, Stage
+from gitstate.transcripts.model import Fault, Stage
 from gitstate.transcripts.results import Finding, HistoryReport
 from gitstate.transcripts.rules import find_faults
 
@@ -55,15 +55,17 @@ def check(document: Document, wanted: str | None, ready: bool) -> HistoryReport:
     replay = format.replay(document.entries, "")
     replay.continued |= document.continued
     faults, pending = find_faults(format, replay, ready)
-    if not any(map(explains_refusal, faults)):
-        faults += refusal(replay)
+    refused_at = replay.refusals[0][0].index if replay.refusals else None
+    if replay.refusals and not any(map(explains_refusal, faults)):
+        error = replay.refusals[0][1][:300]
+        problem = f"the session ends on the provider's refusal of its history: {error!r}"
+        faults.append(Fault("provider-refused", refused_at, problem))
     # What follows unreadable JSON is unknown, so nothing can be said about the part before it.
     faults = [fault for fault in document.faults if not fault.remedy] or document.faults + faults
     findings = (
         Finding(f.code, f.severity, f.problem, *location(document, f), f.ids)
         for f in sorted(_root_causes(faults), key=lambda fault: fault.index or 0)
     )
-    refused_at = replay.refusals[0][0].entry.index if replay.refusals else None
     count = len(replay.messages)
     return HistoryReport(format.name, tuple(findings), tuple(pending), count, refused_at)
 
@@ -77,14 +79,6 @@ def explains_refusal(fault: Fault) -> bool:
     """Whether the fault could be why the provider refused the history."""
     is_about_messages = fault.stage > Stage.RECORDS or fault.loses_record
     return fault.severity == "error" and is_about_messages
-
-
-def refusal(replay: Replay) -> list[Fault]:
-    if not replay.refusals:
-        return []
-    message, error = replay.refusals[0]
-    problem = f"the session ends on the provider's refusal of its history: {error[:300]!r}"
-    return [Fault("provider-refused", message.entry.index, problem, stage=Stage.REFUSAL)]
 
 
 def _root_causes(faults: list[Fault]) -> Iterator[Fault]:

@@ -13,6 +13,6 @@ def count_messages_only_in(history: Any, other: Any) -> int:
 
 def _messages(history: Any) -> Counter[int]:
     document = open_bytes(history) if isinstance(history, bytes) else open_history(history)
-    format = document.recognise(None)
+    format = document.recognise()
     messages = format.replay(document.entries, "").messages if format else []
     return Counter(hash(repr([m.role, *(part.block for part in m.parts)])) for m in messages)

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from gitstate.transcripts import formats, model
+from gitstate.transcripts import formats
 from gitstate.transcripts.formats import VOCABULARY, hosts
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.formats.langchain import MIRRORED_CALLS, is_shorthand
 from gitstate.transcripts.messages import read_tool_block
+from gitstate.transcripts.model import Kind, Part
 from gitstate.transcripts.values import Fields, fields, first_value, items, text
 
 Shown = dict[str, Any]
@@ -31,7 +32,7 @@ def show_record(value: Any) -> Shown:
 
 def _show(value: Any) -> Shown:
     record = fields(value)
-    format = formats.recognise([value], None, None)
+    format = formats.recognise([value])
     if format and format.is_session_file:
         value = format.message_in(record)
         if not fields(value):
@@ -62,18 +63,18 @@ def _host_record(record: Fields) -> Shown:
 def _message(format: Format, value: Any) -> Shown:
     message, body = format.read(value), _unwrapped(format, value)
     outside = format.content_outside_parts(message, body)
-    is_result = any(part.kind == model.RESULT for part in message.parts)
+    is_result = any(part.kind == Kind.RESULT for part in message.parts)
     parts = [] if is_result else list(_content(outside))
     for part in message.parts:
-        if part.kind in (model.CALL, model.SERVER_CALL):
+        if part.kind in Kind.CALLS:
             parts.append(_call(format, part))
-        elif part.kind in (model.RESULT, model.SERVER_RESULT):
+        elif part.kind in Kind.RESULTS:
             parts.append(_result(format, part))
         elif part.block is value and "content" in body:
             parts += _content(body["content"]) if outside is None else ()
         elif outside is None or part.block is value:
             parts += _content(part.block)
-    if not parts and body.get("type") == model.REASONING:
+    if not parts and body.get("type") == Kind.REASONING:
         parts += _content(value)
     shown = {"role": message.role or text(body.get("role")), "parts": parts}
     if error := format.stop_error(body):
@@ -81,7 +82,7 @@ def _message(format: Format, value: Any) -> Shown:
     return shown
 
 
-def _call(format: Format, part: model.Part) -> Shown:
+def _call(format: Format, part: Part) -> Shown:
     call = read_tool_block(_unwrapped(format, part.block))
     given = call.input
     if isinstance(given, str):
@@ -92,7 +93,7 @@ def _call(format: Format, part: model.Part) -> Shown:
     return {"kind": "call", "id": part.id, "name": call.name or call.type, "input": arguments}
 
 
-def _result(format: Format, part: model.Part) -> Shown:
+def _result(format: Format, part: Part) -> Shown:
     result = read_tool_block(_unwrapped(format, part.block))
     name, output = result.name, "\n".join(shown["text"] for shown in _content(result.output))
     return {"kind": "result", "id": part.id, "name": name, "text": output, "failed": result.failed}
@@ -119,7 +120,7 @@ def _content(content: Any) -> Iterator[Shown]:
 
 
 def _thinking_in(block: Fields) -> Fields | None:
-    if block.get("type") in (*VOCABULARY.thinking_types, model.REASONING):
+    if block.get("type") in (*VOCABULARY.thinking_types, Kind.REASONING):
         return block
     return next(filter(None, (format.thinking_in(block) for format in formats.ALL)), None)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gitstate._util.times import parse_timestamp
 from gitstate.transcripts.formats import VOCABULARY
 from gitstate.transcripts.formats.vocabulary import COMMON, Names
-from gitstate.transcripts.model import TOOL
+from gitstate.transcripts.model import Role
 from gitstate.transcripts.values import Fields, fields, first_value, items, text
 
 _ROLES = dict(VOCABULARY.roles)
@@ -82,7 +82,7 @@ class MessageInfo:
 
     @property
     def results(self) -> list[ToolBlock]:
-        if self.role == TOOL:
+        if self.role == Role.TOOL:
             return [read_tool_block(self._body)]
         found = self._find(VOCABULARY.result_types, VOCABULARY.result_keys)
         return list(map(read_tool_block, found))

@@ -6,30 +6,30 @@ It holds only what the rules need. `messages.MessageInfo` reads the rest on dema
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from gitstate.transcripts.results import Severity
+Severity = Literal["error", "warning"]
+Fix = Callable[[], object]
 
-USER, ASSISTANT, TOOL, SYSTEM = "user", "assistant", "tool", "system"
 
-CONTENT = "content"
-ASIDE = "aside"  # kept, but with no bearing on pairing
-BLANK = "blank"
-CALL = "call"
-RESULT = "result"
-SERVER_CALL = "server call"
-SERVER_RESULT = "server result"
-SIGNED = "signed thinking"
-UNSIGNED = "unsigned thinking"
-REASONING = "reasoning"
+# Neither is an `Enum`, whose members are slow to look up in the loops over every block.
+class Role:
+    USER, ASSISTANT, TOOL, SYSTEM = "user", "assistant", "tool", "system"
 
-OUTCOME_UNKNOWN = (
-    "[gitstate] The result of this call was lost: outcome unknown. "
-    "It may have run, so check before you repeat it."
-)
-GAP_NOTE = "[gitstate] Part of the conversation is missing here."
-EMPTY_NOTE = "[gitstate] This message had no text."
-UNKNOWN_TOOL = "unknown_tool"
+
+class Kind:
+    """What a part is to the rules."""
+
+    CONTENT = "content"
+    ASIDE = "aside"  # kept, but with no bearing on pairing
+    BLANK = "blank"
+    CALL, RESULT = "call", "result"
+    SERVER_CALL, SERVER_RESULT = "server call", "server result"
+    SIGNED, UNSIGNED = "signed thinking", "unsigned thinking"
+    REASONING = "reasoning"
+
+    CALLS = (CALL, SERVER_CALL)
+    RESULTS = (RESULT, SERVER_RESULT)
 
 
 @dataclass(slots=True, eq=False)
@@ -89,6 +89,10 @@ class Message:
         self.value = value
         self.parts = parts
 
+    @property
+    def index(self) -> int:
+        return self.entry.index
+
     def drop(self, part: Part | None = None) -> None:
         self.changed = True
         if part is None:
@@ -118,7 +122,7 @@ class Message:
     def blocks(self) -> list[Any]:
         """The blocks after the fixes, with new results after any that open the message."""
         kept = [part for part in self.parts if not part.dropped]
-        at = next((n for n, part in enumerate(kept) if part.kind != RESULT), len(kept))
+        at = next((n for n, part in enumerate(kept) if part.kind != Kind.RESULT), len(kept))
         return [part.block for part in (*kept[:at], *(self.new_results or ()), *kept[at:])]
 
 
@@ -134,7 +138,6 @@ class Stage(IntEnum):
     REPEATS = 6
     PAIRING = 7
     ORDER = 8
-    REFUSAL = 9
 
 
 @dataclass(slots=True)
@@ -144,15 +147,15 @@ class Fault:
     problem: str
     remedy: str = ""  # empty where nothing can be done
     stage: Stage = Stage.RECORDS
-    fix: Callable[[], object] | None = None
+    fix: Fix | None = None
     ids: tuple[str, ...] = ()
     severity: Severity = "error"
     loses_record: bool = False
     loss_range: tuple[float, float] | None = None  # a record lost in this range explains it
 
-
-def warning(code: str, index: int | None, problem: str, *ids: str) -> Fault:
-    return Fault(code, index, problem, ids=ids, severity="warning")
+    @classmethod
+    def warning(cls, code: str, index: int | None, problem: str, *ids: str) -> "Fault":
+        return cls(code, index, problem, ids=ids, severity="warning")
 
 
 @dataclass(slots=True)
@@ -162,7 +165,7 @@ class Replay:
     entries: list[Entry]
     messages: list[Message] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
-    refusals: Sequence[tuple[Message, str]] = ()  # those that end the session, with their text
+    refusals: list[tuple[Message, str]] = field(default_factory=list)  # that end it, with text
     path: Sequence[Entry] = ()  # in a tree, the live entries from the root down
     opening: Any = None  # a message that a fix puts before all others
     continued: bool = False  # the provider holds the earlier messages

@@ -3,28 +3,12 @@
 import math
 import re
 from collections import deque
-from collections.abc import Iterator
 from functools import partial
 from itertools import count
 
 from gitstate.transcripts.formats.base import Format
-from gitstate.transcripts.model import (
-    ASIDE,
-    ASSISTANT,
-    BLANK,
-    CALL,
-    CONTENT,
-    RESULT,
-    SERVER_CALL,
-    SERVER_RESULT,
-    USER,
-    Fault,
-    Message,
-    Part,
-    Replay,
-    Stage,
-    warning,
-)
+from gitstate.transcripts.formats.vocabulary import COMMON
+from gitstate.transcripts.model import Fault, Fix, Kind, Message, Part, Replay, Role, Stage
 from gitstate.transcripts.values import fields, quoted
 
 _PartInMessage = tuple[Message, Part]
@@ -34,6 +18,11 @@ _STUB = re.compile(
     r"cancel|abort|interrupt|outcome unknown|no (result|output)|missing tool result", re.IGNORECASE
 )
 _MAX_STUB_LENGTH = 400
+_EARLY_STAGES = {
+    "duplicate-call-id": Stage.IDS,
+    "invalid-call-id": Stage.IDS,
+    "duplicate-result": Stage.REPEATS,
+}
 
 
 class _Turn:
@@ -48,10 +37,13 @@ class _Turn:
         self.first = self.last = first
         self.after = after  # the index of the message before it
 
+    def follows(self, earlier: "_Turn | None") -> bool:
+        return earlier is None or earlier.end == self.first.index
+
 
 class _Call:
     answer: _PartInMessage | None = None
-    progress: list[_PartInMessage] | None = None
+    progress: list[_PartInMessage] | None = None  # results that are not its last
     duplicate_of: "_Call | None" = None  # an earlier call of its turn with the same id
 
     def __init__(self, message: Message, part: Part, turn: _Turn, position: int) -> None:
@@ -66,25 +58,13 @@ class _Call:
 
     @property
     def is_async(self) -> bool:
-        return self.part.stays_open or self.progress is not None
-
-    def call_and_results(self) -> Iterator[_PartInMessage]:
-        yield self.message, self.part
-        yield from self.progress or ()
-        if self.answer:
-            yield self.answer
+        return self.part.stays_open or bool(self.progress)
 
 
-def pair(format: Format, replay: Replay, ready: bool) -> tuple[list[Fault], list[str]]:
-    """The faults of pairing, and the calls that are still pending."""
-    pairing = _Pairing(format, replay)
-    pairing.walk()
-    pairing.settle(ready)
-    return pairing.faults, pairing.pending
+class Pairing:
+    """Finds the `faults` of pairing, and the calls that are still `pending`."""
 
-
-class _Pairing:
-    def __init__(self, format: Format, replay: Replay) -> None:
+    def __init__(self, format: Format, replay: Replay, ready: bool) -> None:
         self.format = format
         self.replay = replay
         self.faults: list[Fault] = []
@@ -98,38 +78,40 @@ class _Pairing:
         self.last_reply: _Turn | None = None
         self.new_ids: set[str] = set()
         self.serial = count(1)
+        self._walk()
+        self._settle(ready)
 
-    def walk(self) -> None:
+    def _walk(self) -> None:
         format = self.format
         speaking = False
         messages = self.replay.messages
         for position, message in enumerate(messages):
             turn = self.turn
-            from_model = message.role == ASSISTANT
+            from_model = message.role == Role.ASSISTANT
             has_content = False
             started = False
             for part in message.parts:
                 kind = part.kind
-                if kind is BLANK or kind is ASIDE:
+                if kind is Kind.BLANK or kind is Kind.ASIDE:
                     continue
                 if not started:
                     started = True
                     if from_model:
                         if turn is None or not (speaking and format.merges_turns):
                             if turn:
-                                turn.end = message.entry.index
-                            after = messages[position - 1].entry.index if position else -1
+                                turn.end = message.index
+                            after = messages[position - 1].index if position else -1
                             turn = self.turn = _Turn(message, after)
                         turn.last = message
                     elif turn and speaking:
                         turn.next_message = message
                     speaking = from_model
-                if kind is RESULT or kind is SERVER_RESULT:
+                if kind in Kind.RESULTS:
                     self._answer(message, part)
                 elif from_model and turn:
-                    if kind is CALL or kind is SERVER_CALL:
+                    if kind in Kind.CALLS:
                         self._open(_Call(message, part, turn, position))
-                    elif kind is CONTENT:
+                    elif kind is Kind.CONTENT:
                         self.last_reply = turn
                 else:
                     has_content = True
@@ -138,7 +120,7 @@ class _Pairing:
             if has_content:
                 if turn:
                     turn.closed = True
-                if message.role == USER:
+                if message.role == Role.USER:
                     self.last_prompt = position
 
     def _open(self, call: _Call) -> None:
@@ -150,14 +132,12 @@ class _Pairing:
         elif earlier and self.format.wants_unique_ids:
             problem = f"call id {quoted(part.id)} was used in an earlier turn, and may be refused"
             self.faults.append(
-                warning("duplicate-call-id", call.message.entry.index, problem, part.id)
+                Fault.warning("duplicate-call-id", call.message.index, problem, part.id)
             )
         for key in self._call_keys(part):
             self.latest[key] = call
-            queues = self.waiting.get(key)
-            if not queues:
-                self.waiting[key] = [deque((call,))]
-            elif queues[-1] and queues[-1][-1].turn is call.turn:
+            queues = self.waiting.setdefault(key, [])
+            if queues and queues[-1] and queues[-1][-1].turn is call.turn:
                 queues[-1].append(call)
             else:
                 queues.append(deque((call,)))
@@ -183,11 +163,12 @@ class _Pairing:
             if queue:
                 return queue[0]
             queues.pop()
+        self.waiting.pop(key, None)
         return None
 
     def _in_slot(self, call: _Call, message: Message) -> bool:
         turn = call.turn
-        if turn is not self.turn or turn.closed or message.role == ASSISTANT:
+        if turn is not self.turn or turn.closed or message.role == Role.ASSISTANT:
             return False
         return not self.format.groups_results or turn.slot in (None, message)
 
@@ -203,12 +184,16 @@ class _Pairing:
         if call is None:
             self.unmatched.setdefault(key, []).append((message, part, self.turn))
             return
-        if call.part.kind is SERVER_CALL:
+        if call.part.kind is Kind.SERVER_CALL:
             # Gateways answer with a plain result on the model's side, and accept it back.
-            if part.kind is RESULT and message.role == USER and not self.replay.foreign_model:
+            if (
+                part.kind is Kind.RESULT
+                and message.role == Role.USER
+                and not self.replay.foreign_model
+            ):
                 self._orphan(message, part, self.turn, "is for a tool that the provider runs")
                 return
-        elif part.kind is RESULT:
+        elif part.kind is Kind.RESULT:
             if self._in_slot(call, message):
                 call.turn.slot = message
             elif self.format.adjacent and not call.is_async:
@@ -218,8 +203,9 @@ class _Pairing:
             call.progress.append((message, part))
         else:
             call.answer = (message, part)
+            self._first_waiting(key)  # Frees its queue, which the garbage collector would scan.
 
-    def settle(self, ready: bool) -> None:
+    def _settle(self, ready: bool) -> None:
         format = self.format
         checks_ids = not self.replay.foreign_model and not format.pairs_by_name
         for call in self.calls:
@@ -234,7 +220,7 @@ class _Pairing:
                 continue
             if call.is_async or not self._moved_on(call):
                 self.pending.append(call.label)
-                if ready and not call.is_async and part.kind is CALL:
+                if ready and not call.is_async and part.kind is Kind.CALL:
                     self._missing(call, "has no result yet")
             else:
                 self._missing(call, "has no result, and the conversation has moved on")
@@ -244,23 +230,21 @@ class _Pairing:
                     self._orphan(message, part, turn, "has no call before it")
 
     def _moved_on(self, call: _Call) -> bool:
-        if call.part.kind is SERVER_CALL:
+        if call.part.kind is Kind.SERVER_CALL:
             return self.last_prompt > call.position
         if self.format.adjacent:
             return call.turn.closed or call.turn is not self.turn
         reply = self.last_reply
-        replied = reply is not None and reply.first.entry.index >= call.turn.end
+        replied = reply is not None and reply.first.index >= call.turn.end
         return replied or self.last_prompt > call.position
 
     def _claim_early_result(self, call: _Call) -> bool:
         """Finds a result that was stored before its call."""
-        if call.part.kind is CALL and self.unmatched:
+        if call.part.kind is Kind.CALL and self.unmatched:
             for key in self._call_keys(call.part):
                 unmatched = self.unmatched.get(key)
                 # Names repeat, so a match by name counts only when it is just before the call.
-                if unmatched and (
-                    isinstance(key, str) or _just_before(unmatched[-1][2], call.turn)
-                ):
+                if unmatched and (isinstance(key, str) or call.turn.follows(unmatched[-1][2])):
                     message, part, _ = unmatched.pop()
                     call.answer = (message, part)
                     self._misplaced(call, message, part)
@@ -268,62 +252,50 @@ class _Pairing:
         return False
 
     def _orphan(self, message: Message, part: Part, turn: _Turn | None, problem: str) -> None:
-        label, index = part.id or part.name, message.entry.index
+        label = part.id or part.name
         if not label and not self.calls:
             # Home-made agents log a tool's output like this, and never send it as a result.
-            self.faults.append(warning("orphan-result", index, "a tool's output names no call"))
+            problem = "a tool's output names no call"
+            self.faults.append(Fault.warning("orphan-result", message.index, problem))
             return
-        fault = Fault(
-            "orphan-result",
-            index,
-            f"the result for {quoted(label)} {problem}",
-            f"removed the result for {quoted(label)}",
-            Stage.PAIRING,
-            partial(message.drop, part),
-            (label,),
-        )
-        fault.loss_range = (min(turn.after, turn.first.entry.index) if turn else -1, index)
-        self.faults.append(fault)
+        result, fix = f"the result for {quoted(label)}", partial(message.drop, part)
+        problem, remedy = f"{result} {problem}", f"removed {result}"
+        fault = self._report("orphan-result", message, label, problem, remedy, fix)
+        fault.loss_range = (min(turn.after, turn.first.index) if turn else -1, message.index)
 
     def _missing(self, call: _Call, problem: str) -> None:
-        name, index = quoted(call.label), call.message.entry.index
-        block = self.format.lost_result(call.part, call.message) if call.part.kind is CALL else None
-        fault = Fault("missing-result", index, f"call {name} {problem}", ids=(call.label,))
-        fault.stage, fault.loss_range = Stage.PAIRING, (index, call.turn.end)
+        name, message = f"call {quoted(call.label)}", call.message
+        block = self.format.lost_result(call.part, message) if call.part.kind is Kind.CALL else None
         if block is None:
-            fault.remedy = f"removed call {name}, for which no result can be made up"
-            fault.fix = partial(call.message.drop, call.part)
+            remedy = f"removed {name}, for which no result can be made up"
+            fix = partial(message.drop, call.part)
         else:
-            fault.remedy = f'answered call {name} with "outcome unknown"'
-            fault.fix = partial(self._put, call.turn, block)
-        self.faults.append(fault)
+            remedy = f'answered {name} with "outcome unknown"'
+            fix = partial(self._put, call.turn, block)
+        problem = f"{name} {problem}"
+        fault = self._report("missing-result", message, call.label, problem, remedy, fix)
+        fault.loss_range = (message.index, call.turn.end)
 
     def _misplaced(self, call: _Call, message: Message, part: Part) -> None:
         def move() -> None:
             message.drop(part)
             self._put(call.turn, part.block, message if len(message.parts) == 1 else None)
 
-        name = quoted(call.label)
-        problem = f"the result for {name} does not come directly after its call"
-        remedy = f"moved the result for {name} to just after its call"
-        index = message.entry.index
-        self.faults.append(
-            Fault("misplaced-result", index, problem, remedy, Stage.PAIRING, move, (call.label,))
-        )
+        problem = f"the result for {quoted(call.label)} does not come directly after its call"
+        remedy = f"moved the result for {quoted(call.label)} to just after its call"
+        self._report("misplaced-result", message, call.label, problem, remedy, move)
 
     def _put(self, turn: _Turn, block: object, whole: Message | None = None) -> None:
         format, holder = self.format, turn.slot
         if holder is None and format.joins_next_message:
             holder = turn.next_message
-        if holder and holder.role == USER and (format.joins_next_message or format.groups_results):
-            holder.add_result(Part(RESULT, block))
-            return
         if format.joins_next_message or format.groups_results:
-            turn.slot = Message(USER, format.result_message(block), [])
-            turn.slot.add_result(Part(RESULT, block))
-            turn.last.followers = [turn.slot]
+            if holder is None or holder.role != Role.USER:
+                holder = turn.slot = Message(Role.USER, format.result_message(block), [])
+                turn.last.followers = [holder]
+            holder.add_result(Part(Kind.RESULT, block))
             return
-        after = holder if holder and holder.parts[-1].kind is RESULT else turn.last
+        after = holder if holder and holder.parts[-1].kind is Kind.RESULT else turn.last
         if whole and not whole.nested:
             after.follow_with(whole.value, whole.entry)
         else:
@@ -339,11 +311,9 @@ class _Pairing:
             else:
                 message.drop(part)
 
-        name, index = quoted(call.label), message.entry.index
+        name = quoted(call.label)
         problem, remedy = f"call {name} has a second result", f"kept one result for {name}"
-        fault = Fault("duplicate-result", index, problem, remedy, Stage.REPEATS, keep_one)
-        fault.ids = (call.label,)
-        self.faults.append(fault)
+        self._report("duplicate-result", message, call.label, problem, remedy, keep_one)
 
     def _duplicate(self, call: _Call, first: _Call) -> None:
         name = quoted(call.label)
@@ -352,10 +322,8 @@ class _Pairing:
             self._rename(call, "duplicate-call-id", problem)
             return
         # A result that the copy had is then a repeat, and the better of the two is kept.
-        fault = Fault("duplicate-call-id", call.message.entry.index, problem, ids=(call.label,))
-        fault.remedy, fault.stage = f"removed the copy of call {name}", Stage.IDS
-        fault.fix = partial(call.message.drop, call.part)
-        self.faults.append(fault)
+        remedy, fix = f"removed the copy of call {name}", partial(call.message.drop, call.part)
+        self._report("duplicate-call-id", call.message, call.label, problem, remedy, fix)
 
     def _rename(self, call: _Call, code: str, problem: str) -> None:
         old = call.part.id
@@ -365,16 +333,19 @@ class _Pairing:
         self.new_ids.add(new)
 
         def rename() -> None:
-            for message, part in call.call_and_results():
+            answer = [call.answer] if call.answer else []
+            for message, part in ((call.message, call.part), *(call.progress or ()), *answer):
                 message.replace(part, self.format.with_call_id(part, new))
 
         remedy = f"renamed call {quoted(old)} and its result to {quoted(new)}"
-        index = call.message.entry.index
-        self.faults.append(Fault(code, index, problem, remedy, Stage.IDS, rename, (old,)))
+        self._report(code, call.message, old, problem, remedy, rename)
 
-
-def _just_before(earlier: _Turn | None, turn: _Turn) -> bool:
-    return earlier is None or earlier.end == turn.first.entry.index
+    def _report(
+        self, code: str, at: Message, id: str, problem: str, remedy: str, fix: Fix
+    ) -> Fault:
+        stage = _EARLY_STAGES.get(code, Stage.PAIRING)
+        self.faults.append(Fault(code, at.index, problem, remedy, stage, fix, (id,)))
+        return self.faults[-1]
 
 
 def _is_stub(format: Format, block: object) -> bool:
@@ -382,5 +353,5 @@ def _is_stub(format: Format, block: object) -> bool:
     body = fields(block)
     for wrapper in (*format.vocabulary.envelopes, *format.vocabulary.result_keys):
         body = fields(body.get(wrapper)) or body
-    output = str(body.get("content") or body.get("output") or body.get("response") or "")
+    output = str(next(filter(None, map(body.get, COMMON.outputs)), ""))
     return not output or (len(output) < _MAX_STUB_LENGTH and _STUB.search(output) is not None)

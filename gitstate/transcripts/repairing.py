@@ -1,14 +1,13 @@
 """Apply each fault's fix, a stage at a time, until the history is healthy."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from gitstate.errors import CorruptedSessionError
 from gitstate.transcripts.checking import check, corrupted, explains_refusal, location
 from gitstate.transcripts.documents import Document, open_bytes, open_history
-from gitstate.transcripts.formats.base import Format
-from gitstate.transcripts.model import SIGNED, Entry, Fault, Message, Part, Replay
+from gitstate.transcripts.model import Entry, Fault, Kind, Message, Part, Replay
 from gitstate.transcripts.results import BytesRepair, HistoryRepair, HistoryReport, RepairChange
 from gitstate.transcripts.rules import find_faults
 from gitstate.transcripts.values import fields
@@ -27,14 +26,14 @@ def repair_history(
     may have invalidated. Raises `CorruptedSessionError` where no repair is known.
     """
     document = open_history(history)
-    report = check(_copy(document), format, ready)
+    messages = [entry.value for entry in document.entries]
+    # A replay repairs parent links in place, so a check needs entries of its own.
+    report = check(document.with_values(messages), format, ready)
     if report.ok:
-        return HistoryRepair([entry.value for entry in document.entries], (), report)
+        return HistoryRepair(messages, (), report)
     repair = _Repair(document, report, "", ready, drop_thinking)
     messages = [entry.value for entry in repair.entries]
-    result = open_history(messages)
-    result.body = document.body
-    report = _verified(check(result, format, ready))
+    report = _verified(check(document.with_values(messages), format, ready))
     return HistoryRepair(messages, repair.changes(), report, repair.invalidates_thinking)
 
 
@@ -65,14 +64,6 @@ def repair_bytes(
     return BytesRepair(repaired, repair.changes(), report, repair.invalidates_thinking)
 
 
-def _copy(document: Document) -> Document:
-    """A replay repairs parent links in place, so a check needs entries of its own."""
-    clone = Document()
-    clone.body, clone.unreadable = document.body, document.unreadable
-    clone.entries = [Entry(entry.value, entry.index) for entry in document.entries]
-    return clone
-
-
 def _verified(report: HistoryReport) -> HistoryReport:
     if not report.ok:
         raise _beyond_repair(report)
@@ -92,8 +83,6 @@ def _beyond_repair(report: HistoryReport, reason: str = "") -> CorruptedSessionE
 
 
 class _Repair:
-    format: Format
-
     def __init__(
         self,
         document: Document,
@@ -111,12 +100,12 @@ class _Repair:
         self.fixed = list(document.faults)
 
         replay = self._replay()
-        sent_before = _blocks(replay.messages)
+        sent_before = [part.block for message in replay.messages for part in message.parts]
         replay = self._apply_fixes(replay)
         stale = self._stale_thinking(replay, sent_before)
         explained = any(map(explains_refusal, self.fixed[len(document.faults) :]))
         if drop_thinking and any(_ABOUT_THINKING.search(error) for _, error in replay.refusals):
-            stale = _signed(replay.messages)
+            stale = [(m, p) for m in replay.messages for p in m.parts if p.kind is Kind.SIGNED]
             explained = explained or bool(stale)
         if drop_thinking and stale:
             for message, part in stale:
@@ -149,7 +138,7 @@ class _Repair:
                 return
 
     def _note(self, code: str, message: Message, remedy: str) -> None:
-        self.fixed.append(Fault(code, message.entry.index, "", remedy))
+        self.fixed.append(Fault(code, message.index, "", remedy))
 
     def _replay(self) -> Replay:
         replay = self.format.replay(self.entries, self.file_name)
@@ -183,10 +172,11 @@ class _Repair:
         differs = False
         stale = []
         for message in replay.messages:
-            differs = differs or (first_loss is not None and message.entry.index >= first_loss)
+            differs = differs or (first_loss is not None and message.index >= first_loss)
             for part in message.parts:
-                differs = differs or not _same(part.block, next(old, None))
-                if differs and part.kind is SIGNED:
+                block = next(old, None)
+                differs = differs or not (part.block is block or part.block == block)
+                if differs and part.kind is Kind.SIGNED:
                     stale.append((message, part))
         return stale
 
@@ -197,15 +187,3 @@ class _Repair:
             replay.messages.append(message)
             self._note("provider-refused", message, "removed the notice of the refusal")
         self._apply_fixes(self._commit(replay))
-
-
-def _same(block: Any, other: Any) -> bool:
-    return block is other or bool(block == other)
-
-
-def _blocks(messages: Sequence[Message]) -> list[Any]:
-    return [part.block for message in messages for part in message.parts]
-
-
-def _signed(messages: Sequence[Message]) -> list[tuple[Message, Part]]:
-    return [(m, part) for m in messages for part in m.parts if part.kind is SIGNED]

@@ -1,9 +1,9 @@
 """What checks and repairs return."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-Severity = Literal["error", "warning"]
+from gitstate.transcripts.model import Severity
 
 
 def _with_location(message: str, line: int | None, index: int | None) -> str:

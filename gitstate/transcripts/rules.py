@@ -5,28 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import count
 
-from gitstate.transcripts.formats.base import Format, unread_field
-from gitstate.transcripts.model import (
-    ASIDE,
-    ASSISTANT,
-    BLANK,
-    CALL,
-    EMPTY_NOTE,
-    GAP_NOTE,
-    REASONING,
-    RESULT,
-    SIGNED,
-    UNSIGNED,
-    USER,
-    Fault,
-    Flaw,
-    Message,
-    Part,
-    Replay,
-    Stage,
-    warning,
-)
-from gitstate.transcripts.pairing import pair
+from gitstate.transcripts.formats.base import EMPTY_NOTE, GAP_NOTE, Format, unread_field
+from gitstate.transcripts.model import Fault, Flaw, Kind, Message, Part, Replay, Role, Stage
+from gitstate.transcripts.pairing import Pairing
 from gitstate.transcripts.values import REMOVED, edited, fields, quoted, scrubbed
 
 
@@ -36,16 +17,16 @@ def find_faults(format: Format, replay: Replay, ready: bool) -> tuple[list[Fault
     faults = list(replay.faults)
     replay.messages = _without_copies(format, everything, faults)
     faults += _content(format, replay)
-    unpaired, pending = pair(format, replay, ready)
-    faults += unpaired
+    pairing = Pairing(format, replay, ready)
+    faults += pairing.faults
     if format.has_reasoning_items:
         faults += _reasoning(replay.messages, ready)
     if format.opens_with_user or format.calls_follow_user:
         faults += _turn_order(format, replay)
     if ready:
-        faults += _ending(replay.messages, pending)
+        faults += _ending(replay.messages, pairing.pending)
     replay.messages = everything
-    return faults, pending
+    return faults, pairing.pending
 
 
 def _without_copies(format: Format, messages: list[Message], faults: list[Fault]) -> list[Message]:
@@ -63,7 +44,7 @@ def _without_copies(format: Format, messages: list[Message], faults: list[Fault]
         if not is_copy and (earlier is message or not format.sends_item_ids):
             continue
         name = quoted(message.id)
-        fault = Fault("duplicate-entry", message.entry.index, f"item {name} is stored twice")
+        fault = Fault("duplicate-entry", message.index, f"item {name} is stored twice")
         fault.stage, fault.ids = Stage.ENTRIES, (message.id,)
         if is_copy:
             fault.remedy, fault.fix = f"removed the copy of item {name}", message.drop
@@ -79,7 +60,7 @@ def _content(format: Format, replay: Replay) -> Iterator[Fault]:
     for message in replay.messages:
         if message.fixed:
             continue
-        index = message.entry.index
+        index = message.index
         if not message.entry.valid_unicode and scrubbed(message.value) is not message.value:
             problem = "a string holds half of a surrogate pair, or bytes that are not UTF-8"
             remedy = "replaced it with U+FFFD, or removed the signed block that held it"
@@ -87,16 +68,16 @@ def _content(format: Format, replay: Replay) -> Iterator[Fault]:
             yield Fault("invalid-unicode", index, problem, remedy, Stage.UNICODE, fix)
         if message.flaw:
             yield _flaw(message, None, message.flaw)
-        is_last_reply = message is replay.messages[-1] and message.role == ASSISTANT
+        is_last_reply = message is replay.messages[-1] and message.role == Role.ASSISTANT
         may_be_empty = is_last_reply and len(message.parts) < 2 and format.may_end_on(message)
         if not message.parts and not may_be_empty:
             yield _empty(format, message)
         for part in message.parts:
             if part.flaw:
                 yield _flaw(message, part, part.flaw)
-            elif part.kind is BLANK and not may_be_empty:
+            elif part.kind is Kind.BLANK and not may_be_empty:
                 yield _blank(message, part)
-            elif part.kind is UNSIGNED and not replay.foreign_model:
+            elif part.kind is Kind.UNSIGNED and not replay.foreign_model:
                 problem, remedy = "a thinking block has no signature", "removed the thinking block"
                 fix = partial(message.drop, part)
                 yield Fault("unsigned-thinking", index, problem, remedy, Stage.CONTENT, fix)
@@ -104,7 +85,7 @@ def _content(format: Format, replay: Replay) -> Iterator[Fault]:
 
 def _scrub(format: Format, message: Message) -> None:
     for part in message.parts:
-        if part.kind is SIGNED and scrubbed(part.block) is not part.block:
+        if part.kind is Kind.SIGNED and scrubbed(part.block) is not part.block:
             message.drop(part)
     value = format.write(message) if message.changed else message.value
     if value is None:
@@ -116,22 +97,24 @@ def _scrub(format: Format, message: Message) -> None:
 def _flaw(message: Message, part: Part | None, flaw: Flaw) -> Fault:
     ids = (part.id,) if part and part.id else ()
     if flaw.repaired is None:
-        return warning(flaw.code, message.entry.index, flaw.problem, *ids)
+        return Fault.warning(flaw.code, message.index, flaw.problem, *ids)
     if part:
         stage, fix = Stage.CONTENT, partial(message.replace, part, flaw.repaired)
     else:
         stage, fix = Stage.MESSAGES, partial(message.rewrite, flaw.repaired)
-    return Fault(flaw.code, message.entry.index, flaw.problem, flaw.remedy, stage, fix, ids)
+    return Fault(flaw.code, message.index, flaw.problem, flaw.remedy, stage, fix, ids)
 
 
 def _empty(format: Format, message: Message) -> Fault:
-    index, content = message.entry.index, fields(message.value).get(format.content_key, REMOVED)
+    index, content = message.index, fields(message.value).get(format.content_key, REMOVED)
     key = unread_field(message.value)
     if key is None:
         problem, remedy = "the message is empty", "removed the empty message"
         return Fault("empty-content", index, problem, remedy, Stage.CONTENT, message.drop)
     if content is REMOVED or key == format.content_key:
-        return warning("empty-content", index, f"the message has {quoted(key)} in an unknown form")
+        return Fault.warning(
+            "empty-content", index, f"the message has {quoted(key)} in an unknown form"
+        )
     note = format.user_message(EMPTY_NOTE)[format.content_key]
     fix = partial(message.rewrite, edited(message.value, **{format.content_key: note}))
     remedy = f"gave it a labelled text, to keep its {quoted(key)}"
@@ -142,20 +125,20 @@ def _blank(message: Message, part: Part) -> Fault:
     found = fields(part.block)
     if not isinstance(found.get("text"), str) and (key := unread_field(found)):
         problem = f"a text block has {quoted(key)} in an unknown form"
-        return warning("empty-content", message.entry.index, problem)
+        return Fault.warning("empty-content", message.index, problem)
     problem, remedy = "a block of the message is empty", "removed the empty block"
     fix = partial(message.drop, part)
-    return Fault("empty-content", message.entry.index, problem, remedy, Stage.CONTENT, fix)
+    return Fault("empty-content", message.index, problem, remedy, Stage.CONTENT, fix)
 
 
 def _reasoning(messages: list[Message], ready: bool) -> Iterator[Fault]:
     followed = not ready  # in a stored history, the model may still be writing
     next_index = math.inf
     for message in reversed(messages):
-        if not message.parts or message.parts[0].kind is not REASONING:
-            followed, next_index = message.role == ASSISTANT, message.entry.index
+        if not message.parts or message.parts[0].kind is not Kind.REASONING:
+            followed, next_index = message.role == Role.ASSISTANT, message.index
         elif not followed:
-            index = message.entry.index
+            index = message.index
             problem = "a reasoning item lacks the model item that came with it"
             if fields(message.value).get("id"):
                 remedy = "removed the reasoning item"
@@ -164,7 +147,7 @@ def _reasoning(messages: list[Message], ready: bool) -> Iterator[Fault]:
                 yield fault
             else:
                 # The provider finds the missing item by the reasoning's id.
-                yield warning("orphan-reasoning", index, problem)
+                yield Fault.warning("orphan-reasoning", index, problem)
 
 
 def _turn_order(format: Format, replay: Replay) -> Iterator[Fault]:
@@ -175,25 +158,27 @@ def _turn_order(format: Format, replay: Replay) -> Iterator[Fault]:
     has_opened = False
     for message in replay.messages:
         kinds = {part.kind for part in message.parts}
-        if kinds <= {BLANK, ASIDE} or message.role not in (USER, ASSISTANT):
+        if kinds <= {Kind.BLANK, Kind.ASIDE} or message.role not in (Role.USER, Role.ASSISTANT):
             continue
-        index = message.entry.index
-        if message.role == USER:
+        index = message.index
+        if message.role == Role.USER:
             has_opened = True
-        elif not has_opened and (format.opens_with_user or CALL in kinds):
+        elif not has_opened and (format.opens_with_user or Kind.CALL in kinds):
             has_opened = True
             problem, remedy = "no user turn comes before this one", "put a labelled user turn first"
             fault = Fault("bad-turn-order", index, problem, remedy, Stage.ORDER)
             fault.fix, fault.loss_range = open_with_user_turn, (-1, index)
             yield fault
-        if format.opens_with_user and message.role == previous and RESULT not in kinds:
-            yield warning("bad-turn-order", index, "roles don't alternate, as some models require")
+        if format.opens_with_user and message.role == previous and Kind.RESULT not in kinds:
+            yield Fault.warning(
+                "bad-turn-order", index, "roles don't alternate, as some models require"
+            )
         previous = message.role
 
 
 def _ending(messages: list[Message], pending: list[str]) -> Iterator[Fault]:
     if not messages:
         yield Fault("empty-content", None, "there is no message to send", stage=Stage.ORDER)
-    elif messages[-1].role == ASSISTANT and not pending:
+    elif messages[-1].role == Role.ASSISTANT and not pending:
         problem = "the history ends on an assistant turn, which models without prefill refuse"
-        yield warning("bad-turn-order", messages[-1].entry.index, problem)
+        yield Fault.warning("bad-turn-order", messages[-1].index, problem)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from gitstate.transcripts import formats
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.messages import MessageInfo
-from gitstate.transcripts.model import ASSISTANT, TOOL, USER
+from gitstate.transcripts.model import Role
 from gitstate.transcripts.values import fields, text
 
 T = TypeVar("T")
@@ -35,13 +35,15 @@ def step_name(messages: Sequence[Any], format: str | None = None) -> str:
         more = len(tools) - _MAX_TOOLS_NAMED
         return "tool:" + ",".join(tools[:_MAX_TOOLS_NAMED]) + (f",+{more}" if more > 0 else "")
     if chosen.is_session_file:  # A host writes records of its own after the messages.
-        spoken = [m for m in messages if MessageInfo(m).role in (USER, ASSISTANT, TOOL)]
+        spoken = [
+            m for m in messages if MessageInfo(m).role in (Role.USER, Role.ASSISTANT, Role.TOOL)
+        ]
         messages = spoken or messages
     last, role = MessageInfo(messages[-1]), chosen.role_and_call_ids(messages[-1])[0]
-    if role == TOOL or (last.results and last.role != ASSISTANT):
+    if role == Role.TOOL or (last.results and last.role != Role.ASSISTANT):
         return "tool-result"
     kind = last.role or text(fields(messages[-1]).get("type"))
-    return kind[:_MAX_WORD_LENGTH] or (USER if role == USER else "message")
+    return kind[:_MAX_WORD_LENGTH] or (Role.USER if role == Role.USER else "message")
 
 
 def last_messages(messages: Sequence[T], count: int, format: str | None = None) -> list[T]:
@@ -55,11 +57,13 @@ def last_messages(messages: Sequence[T], count: int, format: str | None = None) 
     previous_role = ""
     for index, message in enumerate(messages):
         role, ids = chosen.role_and_call_ids(message)
-        if role == TOOL:
+        if role == Role.TOOL:
             needed[index] = min((callers.get(id, index) for id in ids), default=index)
-        elif role == ASSISTANT:
+        elif role == Role.ASSISTANT:
             callers.update(dict.fromkeys(filter(None, ids), index))
-            if previous_role == ASSISTANT and chosen.is_one_response(messages[index - 1], message):
+            if previous_role == Role.ASSISTANT and chosen.is_one_response(
+                messages[index - 1], message
+            ):
                 needed[index] = index - 1
         previous_role = role
     start, index = max(len(messages) - count, 0), len(messages) - 1
@@ -71,4 +75,4 @@ def last_messages(messages: Sequence[T], count: int, format: str | None = None) 
 def _choose_format(messages: Sequence[Any], name: str | None) -> Format:
     if name is not None:
         return formats.named(name)
-    return formats.recognise(messages, None, None) or formats.named("openai-chat")
+    return formats.recognise(messages) or formats.named("openai-chat")

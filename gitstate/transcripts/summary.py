@@ -5,7 +5,7 @@ import re
 from gitstate.transcripts.documents import open_bytes
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.messages import MessageInfo
-from gitstate.transcripts.model import USER
+from gitstate.transcripts.model import Role
 from gitstate.transcripts.results import SessionSummary
 from gitstate.transcripts.values import Fields
 
@@ -17,17 +17,15 @@ def summarize_bytes(data: bytes) -> SessionSummary:
     size = _FIRST_READ_SIZE
     while True:
         document = open_bytes(data[:size])
-        format = document.recognise(None)
+        format = document.recognise()
         records = [entry.value for entry in document.entries if isinstance(entry.value, dict)]
-        summary = _summarize(format, records) if format else SessionSummary()
+        summary = SessionSummary()
+        if format:
+            prompt = _first_prompt(format, records)
+            summary = SessionSummary(format.name, *format.session_id_and_cwd(records), prompt)
         if summary.first_prompt is not None or size >= len(data):
             return summary
         size *= 8
-
-
-def _summarize(format: Format, records: list[Fields]) -> SessionSummary:
-    prompt = _first_prompt(format, records)
-    return SessionSummary(format.name, *format.session_id_and_cwd(records), prompt)
 
 
 def _first_prompt(format: Format, records: list[Fields]) -> str | None:
@@ -36,7 +34,7 @@ def _first_prompt(format: Format, records: list[Fields]) -> str | None:
     for record in records:
         message = format.message_in(record)
         info = MessageInfo(message)
-        if format.is_generated(record) or (info.role or format.read(message).role) != USER:
+        if format.is_generated(record) or (info.role or format.read(message).role) != Role.USER:
             continue
         for prompt in filter(None, map(str.strip, info.texts)):
             # Hosts put their own context in the user's turn, mostly in tags.

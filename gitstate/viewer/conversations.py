@@ -6,15 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gitstate._util.paths import format_path
-from gitstate.core.conversation import (
-    ConversationFinder,
-    Form,
-    Location,
-    as_message,
-    form_of_text,
-    parse_line,
-    preferred_child,
-)
+from gitstate.core import conversation
+from gitstate.core.conversation import ConversationFinder, Form, Location
 from gitstate.core.parts import MEMORY
 from gitstate.encoding import LazyValue
 from gitstate.transcripts.display import Shown, show_record, show_unreadable
@@ -62,7 +55,11 @@ class Conversations:
     def add(self, memory: LazyValue, before: Tracked | None) -> Tracked | None:
         """Records the conversation in a state's memory, given the one in its parent's."""
         old = before.location if before else None
-        new = (old and self._at_same_path(memory, old)) or self._finder.find(memory)
+        new = self._at_same_path(memory, old) if old else None
+        if new is None:
+            new = self._finder.find(memory)
+        elif new.is_guess and (found := self._finder.find(memory)) and not found.is_guess:
+            new = found  # A list of examples may be saved before the conversation starts.
         if new is None:
             return None
         if old and (old.path, old.form) != (new.path, new.form):
@@ -97,7 +94,7 @@ class Conversations:
         for key in old.path:
             is_dict = self._comparer.shape(value) == "dict"
             children = self._comparer.children(value) if is_dict else []
-            if value is memory and (preferred := preferred_child(children)):
+            if value is memory and (preferred := conversation.preferred_child(children)):
                 children = [preferred]
             child = next((child for name, child in children if name == key), None)
             if child is None:
@@ -107,7 +104,8 @@ class Conversations:
             return old._replace(value=value) if value.shape == "list" else None
         if value.shape not in ("str", "bytes"):
             return None
-        return Location(old.path, form_of_text(self._comparer.text(value)) or old.form, value)
+        form = conversation.form_of_text(self._comparer.text(value))
+        return Location(old.path, form or old.form, value)
 
     def _splices(self, old: LazyValue | None, new: Location) -> Iterator[Splice]:
         comparer = self._comparer
@@ -126,14 +124,14 @@ class Conversations:
     def _item(self, view: LazyValue) -> int:
         number = self._known.setdefault(("list", view.fingerprint), len(self.records))
         if number == len(self.records):
-            value = view.value(plain=True, unknown=as_message)
+            value = view.value(plain=True, unknown=conversation.as_message)
             self.records.append(StoredMessage(value, scrubbed(value) is value, show_record(value)))
         return number
 
     def _line(self, form: Form, line: bytes) -> int:
         number = self._known.setdefault((form, line), len(self.records))
         if number == len(self.records):
-            value = parse_line(line)
+            value = conversation.parse_line(line)
             shown = show_unreadable(line) if value is None else show_record(value)
             self.records.append(StoredMessage(line if form == "lines" else value, False, shown))
         return number

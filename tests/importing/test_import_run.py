@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gitstate import ConflictError, GitStateError, InvalidInputError
 from gitstate.importing import import_run
 from gitstate.importing.messages import step_names, times
-from gitstate.transcripts import MessageInfo
+from gitstate.transcripts.messages import MessageInfo
 from tests.support import DATA, fsck, git, needs_data
 
 CHAT = [{"role": role, "content": str(n)} for n, role in enumerate(["user", "assistant"] * 3)]

@@ -1,13 +1,14 @@
 """What every format's messages say, and what is built on that."""
 
 import gc
+import subprocess
+import sys
 
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 
 from gitstate.history.summary import gist_of
 from gitstate.transcripts import (
-    MessageInfo,
     check_bytes,
     check_history,
     last_messages,
@@ -15,6 +16,7 @@ from gitstate.transcripts import (
     repair_history,
     step_name,
 )
+from gitstate.transcripts.messages import MessageInfo
 from gitstate.viewer import build_page
 from tests.transcripts.histories import HOSTS, LISTS, build, lines, script
 
@@ -91,3 +93,14 @@ def test_the_library_leaves_the_garbage_collector_alone(agent, monkeypatch):
     assert repair_history(broken).changes and repair_bytes(lines(broken)).changes
     assert build_page(agent)
     assert calls == []
+
+
+def test_quoting_a_message_imports_no_check_or_repair():
+    script = (
+        "import sys; from gitstate.history.summary import gist_of;"
+        "print(gist_of({'role': 'user', 'content': 'Hello'}), *sys.modules)"
+    )
+    words = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert words[0] == "Hello"
+    unwanted = {f"gitstate.transcripts.{name}" for name in ("checking", "repairing", "results")}
+    assert unwanted.isdisjoint(words)

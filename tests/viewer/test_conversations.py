@@ -214,3 +214,14 @@ def test_messages_win_over_a_list_of_examples_that_came_first(agent, start):
     run = read_run(agent, False, lambda detail: None)
     assert run["versions"][run["steps"][-1]["conversation"]]["path"] == "memory.messages"
     assert [finding["code"] for finding in run["findings"]] == ["orphan-result"]
+
+
+@pytest.mark.parametrize("key", ["history", "contents"])
+def test_the_viewer_leaves_examples_for_the_list_that_check_finds(agent, key):
+    examples = [said("user", "Like this?"), said("assistant", "Yes.")]
+    agent.save("start", {"examples": examples})
+    agent.save("trim", {"examples": examples, key: [said("user", "Go."), result("a", "x")]})
+    run = read_run(agent, False, lambda detail: None)
+    assert run["versions"][run["steps"][-1]["conversation"]]["path"] == f"memory.{key}"
+    assert [finding["code"] for finding in run["findings"]] == ["orphan-result"]
+    assert [finding.code for finding in agent.check().findings] == ["orphan-result"]

@@ -1,6 +1,6 @@
 """A history's entries, whether they came from a list or a file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gitstate.transcripts import formats
@@ -25,15 +25,21 @@ class Document:
     def continued(self) -> bool:
         return bool(self.body.get("previous_response_id") or self.body.get("conversation"))
 
-    def recognise(self, wanted: str | None) -> Format | None:
+    def recognise(self, wanted: str | None = None) -> Format | None:
         if self.unreadable:
             return None
-        likely = None
+        likely = ""
         if "input" in self.body and "messages" not in self.body:
             likely = "openai-responses"
         elif "anthropic_version" in self.body or self.body.keys() >= {"system", "max_tokens"}:
             likely = "anthropic"
         return formats.recognise([entry.value for entry in self.entries], wanted, likely)
+
+    def with_values(self, values: Iterable[Any]) -> "Document":
+        """The same request around another list."""
+        other = from_value(list(values))
+        other.body, other.unreadable = self.body, self.unreadable
+        return other
 
     def write(self, entries: list[Entry]) -> bytes:
         data = self.render(entries)

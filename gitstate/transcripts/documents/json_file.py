@@ -127,19 +127,16 @@ class JsonFile(Document):
         self.has_list = True
         self._head = self._source[: self._at]
         self._list_end = start = self._at
-        if self._skip_space() == "]":
-            self._at += 1
-        else:
-            while True:
-                self._skip_space()
-                self._lead = self._source[start : self._at] if len(self.entries) < 2 else self._lead
-                value = self._value()
-                written = exact.encode(self._source[start : self._at])
-                self.entries.append(Entry(value, len(self.entries), written))
-                self._list_end = self._at
-                if self._take(",]") == "]":
-                    break
-                start = self._at
+        is_closed = self._skip_space() == "]" and self._take("]") == "]"
+        while not is_closed:
+            self._skip_space()
+            self._lead = self._source[start : self._at] if len(self.entries) < 2 else self._lead
+            value = self._value()
+            written = exact.encode(self._source[start : self._at])
+            self.entries.append(Entry(value, len(self.entries), written))
+            self._list_end = self._at
+            is_closed = self._take(",]") == "]"
+            start = self._at
         self._complete_to = self._at
 
     def _report(self, error: json.JSONDecodeError) -> None:
@@ -152,10 +149,8 @@ class JsonFile(Document):
         newline = "\r\n" if "\r\n" in self._lead else "\n" if "\n" in self._lead else ""
         closed = self._source[self._list_end : self._complete_to] or newline + "]"
         self._tail = closed + (newline + "}" if self._fields else "") + newline
-        problem, remedy = (
-            "the file ends before its JSON does",
-            "closed it after the last whole item",
-        )
+        problem = "the file ends before its JSON does"
+        remedy = "closed it after the last whole item"
         self.faults.append(Fault("truncated-line", len(self.entries), problem, remedy))
         if not self.entries:
             self.unreadable = "it holds no complete message"

@@ -130,7 +130,7 @@ class JsonLines(Document):
             last.code, last.problem = "truncated-line", "the last record is incomplete"
             last.remedy, last.loses_record = "removed the fragment", False
 
-    def recognise(self, wanted: str | None) -> Format | None:
+    def recognise(self, wanted: str | None = None) -> Format | None:
         everything = self.entries
         self.entries = [entry for entry in everything if not self._salvaged.get(entry)]
         format = super().recognise(wanted) if self.entries else None

@@ -11,8 +11,6 @@ _ESCAPES = {code: f"\\u{code:04x}" for code in range(1, 32)} | {9: "\\t", 10: "\
 
 def corrected(source: str) -> str:
     """Without commas before closing brackets, or raw line ends and the like inside strings."""
-    return _STRING_OR_LAST_COMMA.sub(_correct, source)
-
-
-def _correct(found: re.Match[str]) -> str:
-    return "" if found[0] == "," else found[0].translate(_ESCAPES)
+    return _STRING_OR_LAST_COMMA.sub(
+        lambda m: "" if m[0] == "," else m[0].translate(_ESCAPES), source
+    )

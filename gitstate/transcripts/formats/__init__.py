@@ -45,7 +45,7 @@ def named(name: str) -> Format:
     return _BY_NAME[name]
 
 
-def recognise(values: Sequence[Any], wanted: str | None, likely: str | None) -> Format | None:
+def recognise(values: Sequence[Any], wanted: str | None = None, likely: str = "") -> Format | None:
     """The format of the records. `likely` decides where the content fits several."""
     votes: Counter[Format] = Counter()
     seen: list[Fields] = []

@@ -3,27 +3,15 @@
 import re
 from typing import Any
 
-from gitstate.transcripts.formats.base import NO_DETAILS, Format, call_flaw, empty_error
-from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import (
-    ASIDE,
-    ASSISTANT,
-    BLANK,
-    CALL,
-    CONTENT,
+from gitstate.transcripts.formats.base import (
+    NO_DETAILS,
     OUTCOME_UNKNOWN,
-    RESULT,
-    SERVER_CALL,
-    SERVER_RESULT,
-    SIGNED,
-    SYSTEM,
-    TOOL,
-    UNSIGNED,
-    USER,
-    Flaw,
-    Message,
-    Part,
+    Format,
+    call_flaw,
+    empty_error,
 )
+from gitstate.transcripts.formats.vocabulary import Vocabulary
+from gitstate.transcripts.model import Flaw, Kind, Message, Part, Role
 from gitstate.transcripts.values import REMOVED, Fields, edited, fields, items, quoted, text
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
@@ -54,7 +42,9 @@ class Anthropic(Format):
     id_pattern: re.Pattern[str] | None = re.compile(r"[a-zA-Z0-9_-]+")
 
     def fits(self, record: Fields) -> bool:
-        return record.get("role") in (USER, ASSISTANT, SYSTEM) and "content" in record
+        return (
+            record.get("role") in (Role.USER, Role.ASSISTANT, Role.SYSTEM) and "content" in record
+        )
 
     def claims(self, record: Fields) -> bool:
         return "role" in record and any(_is_own(fields(b)) for b in items(record.get("content")))
@@ -68,16 +58,18 @@ class Anthropic(Format):
     def read(self, value: Any) -> Message:
         found = fields(value)
         role, content = text(found.get("role")), found.get("content")
-        if role not in (USER, ASSISTANT):
-            return Message(role, value, [Part(CONTENT if role == SYSTEM else ASIDE, value)])
+        if role not in (Role.USER, Role.ASSISTANT):
+            return Message(
+                role, value, [Part(Kind.CONTENT if role == Role.SYSTEM else Kind.ASIDE, value)]
+            )
         if isinstance(content, (list, tuple)):
             parts = [self.read_block(block) for block in content]
             if len(parts) > 2:
                 warn_of_blanks_between_signed(parts)
         elif isinstance(content, str) and not self.is_blank(content):
-            parts = [Part(CONTENT, {"type": "text", "text": content})]
+            parts = [Part(Kind.CONTENT, {"type": "text", "text": content})]
         elif found.get("tool_calls") or not isinstance(content, str | None):
-            parts = [Part(CONTENT, content)]
+            parts = [Part(Kind.CONTENT, content)]
         else:
             parts = []
         return Message(role, value, parts)
@@ -86,15 +78,16 @@ class Anthropic(Format):
         found = fields(block)
         kind = found.get("type")
         if kind == "text":
-            return Part(BLANK if self.is_blank(text(found.get("text"))) else CONTENT, block)
+            return Part(
+                Kind.BLANK if self.is_blank(text(found.get("text"))) else Kind.CONTENT, block
+            )
         if kind == "tool_use":
-            part = Part(CALL, block, text(found.get("id")))
+            part = Part(Kind.CALL, block, text(found.get("id")))
             part.flaw = call_flaw(block, part.id, "input")
             return part
         if kind == "tool_result":
-            part = Part(RESULT, block, text(found.get("tool_use_id")))
-            if found.get("status") == "running":
-                part.stays_open = True
+            part = Part(Kind.RESULT, block, text(found.get("tool_use_id")))
+            part.stays_open = found.get("status") == "running"
             if part.stays_open and found.get("is_error") is not None:
                 problem = f"the running result for {quoted(part.id)} also has is_error"
                 repaired = edited(block, is_error=REMOVED)
@@ -103,14 +96,14 @@ class Anthropic(Format):
                 part.flaw = empty_error(part.id, edited(block, content=NO_DETAILS))
             return part
         if kind == "thinking":
-            return Part(SIGNED if found.get("signature") else UNSIGNED, block)
+            return Part(Kind.SIGNED if found.get("signature") else Kind.UNSIGNED, block)
         if kind == "redacted_thinking":
-            return Part(SIGNED, block)
+            return Part(Kind.SIGNED, block)
         if kind in _SERVER_CALLS:
-            return Part(SERVER_CALL, block, text(found.get("id")))
+            return Part(Kind.SERVER_CALL, block, text(found.get("id")))
         if text(kind).endswith("_tool_result"):
-            return Part(SERVER_RESULT, block, text(found.get("tool_use_id")))
-        return Part(CONTENT, block)
+            return Part(Kind.SERVER_RESULT, block, text(found.get("tool_use_id")))
+        return Part(Kind.CONTENT, block)
 
     def lost_result(self, call: Part, message: Message) -> Any:
         return {
@@ -121,15 +114,15 @@ class Anthropic(Format):
         }
 
     def with_call_id(self, part: Part, id: str) -> Any:
-        key = "id" if part.kind in (CALL, SERVER_CALL) else "tool_use_id"
+        key = "id" if part.kind in Kind.CALLS else "tool_use_id"
         return edited(part.block, **{key: id})
 
 
 def warn_of_blanks_between_signed(parts: list[Part]) -> None:
     """Removing such a block is reported both to work and to fail, so it only gets a warning."""
-    signed = [n for n, part in enumerate(parts) if part.kind is SIGNED]
+    signed = [n for n, part in enumerate(parts) if part.kind is Kind.SIGNED]
     for part in parts[signed[0] : signed[-1]] if signed else ():
-        if part.kind is BLANK:
+        if part.kind is Kind.BLANK:
             part.flaw = Flaw("empty-content", "an empty text lies between signed thinking blocks")
 
 
@@ -138,6 +131,7 @@ class AnthropicBlocks(Anthropic):
 
     name = "anthropic-blocks"
     adjacent = False
+    bare_results = True
     joins_next_message = False
     wants_unique_ids = False
     id_pattern = None
@@ -153,12 +147,9 @@ class AnthropicBlocks(Anthropic):
     def read(self, value: Any) -> Message:
         part = self.read_block(value)
         part.flaw = None
-        if part.kind not in (CALL, SERVER_CALL, RESULT, SERVER_RESULT):
-            part.kind = ASIDE
-        return Message(TOOL if part.kind is RESULT else ASSISTANT, value, [part])
+        if part.kind not in Kind.CALLS + Kind.RESULTS:
+            part.kind = Kind.ASIDE
+        return Message(Role.TOOL if part.kind is Kind.RESULT else Role.ASSISTANT, value, [part])
 
     def write(self, message: Message) -> Any:
         return next(iter(message.blocks()), None)
-
-    def result_message(self, block: Any) -> Any:
-        return block

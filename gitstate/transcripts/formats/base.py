@@ -6,19 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
-from gitstate.transcripts.model import (
-    CALL,
-    RESULT,
-    TOOL,
-    UNKNOWN_TOOL,
-    Entry,
-    Fault,
-    Flaw,
-    Message,
-    Part,
-    Replay,
-)
+from gitstate.transcripts.model import Entry, Fault, Flaw, Kind, Message, Part, Replay, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
+
+OUTCOME_UNKNOWN = (
+    "[gitstate] The result of this call was lost: outcome unknown. "
+    "It may have run, so check before you repeat it."
+)
+GAP_NOTE = "[gitstate] Part of the conversation is missing here."
+EMPTY_NOTE = "[gitstate] This message had no text."
+NO_DETAILS = "[gitstate] The call failed, and gave no details."
+UNKNOWN_TOOL = "unknown_tool"
 
 _LABELS = frozenset(
     ("role", "type", "id", "name", "model", "timestamp", "usage", "cache_control", "status")
@@ -32,11 +30,13 @@ class Format(ABC):
     is_session_file = False
     message_records: tuple[str, ...] = ()  # in a session file, the types that hold a message
     message_key = "message"  # and where
+    header_type = ""  # the type of the record that must open the file
 
     adjacent = True  # results come directly after their calls
     results_first = True  # and before the other blocks of their message
     groups_results = False  # and all in one message
     joins_next_message = False  # a new result goes into the user message that is there
+    bare_results = False  # a result is a message by itself
     merges_turns = False  # neighbouring assistant messages are one turn
     pairs_by_name = False  # ids are optional
     wants_unique_ids = False
@@ -68,7 +68,7 @@ class Format(ABC):
     def misnames_messages(self, values: Iterable[Any]) -> bool:
         """Whether a session file holds messages, but none in a record that would be replayed."""
         found = False
-        for record in map(fields, values if self.message_records else ()):
+        for record in map(fields, values if self.is_session_file else ()):
             if "role" in fields(record.get(self.message_key)):
                 if record.get("type") in self.message_records:
                     return False
@@ -76,7 +76,7 @@ class Format(ABC):
         return found
 
     def is_header(self, record: Fields) -> bool:
-        return False
+        return bool(self.header_type) and record.get("type") == self.header_type
 
     def accepts_id(self, id: str) -> bool:
         return bool(self.id_pattern.fullmatch(id) if self.id_pattern else id)
@@ -90,7 +90,7 @@ class Format(ABC):
         return edited(message.value, **{self.content_key: blocks}) if blocks else None
 
     def result_message(self, block: Any) -> Any:
-        return {"role": "user", self.content_key: [block]}
+        return block if self.bare_results else {"role": "user", self.content_key: [block]}
 
     def user_message(self, note: str) -> Any:
         return {"role": "user", "content": note}
@@ -152,11 +152,10 @@ class Format(ABC):
 
     def followers(self, message: Message) -> Iterator[Entry]:
         for follower in message.followers or ():
-            index = message.entry.index
             if follower.origin:
-                yield Entry(follower.origin.value, index, follower.origin.source)
+                yield Entry(follower.origin.value, message.index, follower.origin.source)
             else:
-                yield Entry(self.wrap(self.final(follower), message.entry.value), index)
+                yield Entry(self.wrap(self.final(follower), message.entry.value), message.index)
 
     def wrap(self, value: Any, neighbour: Any) -> Any:
         """A new record for a message."""
@@ -164,7 +163,10 @@ class Format(ABC):
 
     def rewrap(self, record: Any, value: Any) -> Any:
         """The record with its message replaced."""
-        return value
+        if not self.is_session_file:
+            return value
+        is_same = fields(record).get(self.message_key) is value
+        return record if is_same else edited(record, **{self.message_key: value})
 
     def renest(self, record: Any, values: list[Any]) -> Any:
         """A compaction record with the messages inside it replaced."""
@@ -177,8 +179,8 @@ class Format(ABC):
     def role_and_call_ids(self, record: Any) -> tuple[str, list[str]]:
         """The ids that it calls or answers. Any message with a result has the role `TOOL`."""
         message = self.read(self.message_in(record))
-        parts = [part for part in message.parts if part.kind in (CALL, RESULT)]
-        role = TOOL if any(part.kind is RESULT for part in parts) else message.role
+        parts = [part for part in message.parts if part.kind in (Kind.CALL, Kind.RESULT)]
+        role = Role.TOOL if any(part.kind is Kind.RESULT for part in parts) else message.role
         return role, [part.id or part.name for part in parts]
 
     def is_one_response(self, first: Any, second: Any) -> bool:
@@ -246,6 +248,3 @@ def within(flaw: Flaw | None, block: Any, key: str) -> Flaw | None:
 def empty_error(id: str, repaired: Any) -> Flaw:
     problem = f"the error result for {quoted(id)} is empty"
     return Flaw("empty-content", problem, "gave it a labelled text", repaired)
-
-
-NO_DETAILS = "[gitstate] The call failed, and gave no details."

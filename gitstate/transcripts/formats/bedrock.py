@@ -4,23 +4,16 @@ import re
 from typing import Any
 
 from gitstate.transcripts.formats.anthropic import warn_of_blanks_between_signed
-from gitstate.transcripts.formats.base import NO_DETAILS, Format, call_flaw, empty_error, within
-from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import (
-    ASIDE,
-    ASSISTANT,
-    BLANK,
-    CALL,
-    CONTENT,
+from gitstate.transcripts.formats.base import (
+    NO_DETAILS,
     OUTCOME_UNKNOWN,
-    RESULT,
-    SERVER_CALL,
-    SERVER_RESULT,
-    SIGNED,
-    USER,
-    Message,
-    Part,
+    Format,
+    call_flaw,
+    empty_error,
+    within,
 )
+from gitstate.transcripts.formats.vocabulary import Vocabulary
+from gitstate.transcripts.model import Kind, Message, Part, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, text
 
 _OWN_KEYS = {"text", "toolUse", "toolResult", "reasoningContent", "image", "document"}
@@ -44,7 +37,9 @@ class Bedrock(Format):
     id_pattern = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
 
     def fits(self, record: Fields) -> bool:
-        return record.get("role") in (USER, ASSISTANT) and isinstance(record.get("content"), list)
+        return record.get("role") in (Role.USER, Role.ASSISTANT) and isinstance(
+            record.get("content"), list
+        )
 
     def claims(self, record: Fields) -> bool:
         blocks = map(fields, record["content"]) if self.fits(record) else ()
@@ -53,8 +48,8 @@ class Bedrock(Format):
     def read(self, value: Any) -> Message:
         found = fields(value)
         role, content = text(found.get("role")), found.get("content")
-        if role not in (USER, ASSISTANT):
-            return Message(role, value, [Part(ASIDE, value)])
+        if role not in (Role.USER, Role.ASSISTANT):
+            return Message(role, value, [Part(Kind.ASIDE, value)])
         blocks = [{"text": content}] if isinstance(content, str) else items(content)
         parts = [self._read_block(block, role) for block in blocks]
         warn_of_blanks_between_signed(parts)
@@ -63,12 +58,12 @@ class Bedrock(Format):
     def _read_block(self, block: Any, role: str) -> Part:
         found = fields(block)
         if call := fields(found.get("toolUse")):
-            kind = SERVER_CALL if call.get("type") == "server_tool_use" else CALL
+            kind = Kind.SERVER_CALL if call.get("type") == "server_tool_use" else Kind.CALL
             part = Part(kind, block, text(call.get("toolUseId")))
             part.flaw = within(call_flaw(call, part.id, "input"), block, "toolUse")
             return part
         if result := fields(found.get("toolResult")):
-            kind = SERVER_RESULT if role == ASSISTANT else RESULT
+            kind = Kind.SERVER_RESULT if role == Role.ASSISTANT else Kind.RESULT
             part = Part(kind, block, text(result.get("toolUseId")))
             if result.get("status") == "error" and not result.get("content"):
                 flaw = empty_error(part.id, edited(result, content=[{"text": NO_DETAILS}]))
@@ -78,9 +73,9 @@ class Bedrock(Format):
         reasoning = fields(found.get("reasoningContent"))
         signature = fields(reasoning.get("reasoningText")).get("signature")
         if signature or "redactedContent" in reasoning:
-            return Part(SIGNED, block)
+            return Part(Kind.SIGNED, block)
         is_blank = "text" in found and not text(found["text"]).strip()
-        return Part(BLANK if is_blank or not block else CONTENT, block)
+        return Part(Kind.BLANK if is_blank or not block else Kind.CONTENT, block)
 
     def thinking_in(self, block: Fields) -> Fields | None:
         if "reasoningContent" not in block:
@@ -92,8 +87,8 @@ class Bedrock(Format):
         return {"toolResult": {"toolUseId": call.id, "content": content, "status": "error"}}
 
     def with_call_id(self, part: Part, id: str) -> Any:
-        key = "toolUse" if part.kind in (CALL, SERVER_CALL) else "toolResult"
+        key = "toolUse" if part.kind in Kind.CALLS else "toolResult"
         return edited(part.block, **{key: edited(fields(part.block)[key], toolUseId=id)})
 
     def user_message(self, note: str) -> Any:
-        return {"role": USER, "content": [{"text": note}]}
+        return {"role": Role.USER, "content": [{"text": note}]}

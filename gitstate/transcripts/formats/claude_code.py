@@ -1,26 +1,17 @@
 """Claude Code sessions: a tree of rows, with one block of an Anthropic message in each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from gitstate.transcripts.formats.anthropic import Anthropic
 from gitstate.transcripts.formats.hosts import first_field, refuses_history
 from gitstate.transcripts.formats.tree import TreeFormat
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
-from gitstate.transcripts.model import (
-    ASIDE,
-    ASSISTANT,
-    CONTENT,
-    RESULT,
-    USER,
-    Entry,
-    Message,
-    Replay,
-    warning,
-)
+from gitstate.transcripts.model import Entry, Fault, Kind, Message, Replay, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
 
-_MESSAGE_TYPES = (USER, ASSISTANT)
+_MESSAGE_TYPES = (Role.USER, Role.ASSISTANT)
 _METADATA = {
     "summary": "leafUuid",
     "file-history-snapshot": "snapshot",
@@ -64,7 +55,7 @@ class ClaudeCode(TreeFormat, Anthropic):
             if id and isinstance(id, str):
                 if id in rows:
                     problem = f"row {quoted(id)} is stored again; the last copy counts"
-                    replay.faults.append(warning("duplicate-entry", entry.index, problem, id))
+                    replay.faults.append(Fault.warning("duplicate-entry", entry.index, problem, id))
                 rows[id] = entry
                 if "compactMetadata" in entry.value and not _is_sidechain(entry.value):
                     boundary = entry
@@ -91,21 +82,19 @@ class ClaudeCode(TreeFormat, Anthropic):
         """Reads the rows in the order sent: the whole of a response, and then its results."""
         messages = replay.messages
         held: list[Message] = []
-        refusals: list[tuple[Message, str]] = []
-        response, model = None, ""
+        refusals = replay.refusals
+        response = model = None
         for step in replay.path:
             for entry in (step, *beside[step]) if step in beside else (step,):
                 row = entry.value
-                if row.get("type") not in _MESSAGE_TYPES or not isinstance(
-                    row.get("message"), dict
-                ):
+                body = row.get("message")
+                if row.get("type") not in _MESSAGE_TYPES or not isinstance(body, dict):
                     continue
-                body = row["message"]
                 message = self.read_at(entry, body)
-                if message.role != ASSISTANT:
+                if message.role != Role.ASSISTANT:
                     if row.get("isMeta"):
                         _set_aside(message)
-                    if any(part.kind is CONTENT for part in message.parts):
+                    if any(part.kind is Kind.CONTENT for part in message.parts):
                         response = None
                     held.append(message)
                 elif row.get("isApiErrorMessage") or body.get("model") == "<synthetic>":
@@ -120,13 +109,12 @@ class ClaudeCode(TreeFormat, Anthropic):
                     response, model = body.get("id"), body.get("model")
                     refusals.clear()
         messages += held
-        replay.refusals = refusals
         is_claude = any(word in text(model) for word in ("claude", "opus", "sonnet", "haiku"))
         replay.foreign_model = bool(model) and not is_claude and not refusals
 
     def wrap(self, value: Any, neighbour: Any) -> Any:
         inherited = {key: neighbour[key] for key in (*_INHERITED, "timestamp") if key in neighbour}
-        return {"parentUuid": None, **inherited, "type": USER, "message": value, "uuid": ""}
+        return {"parentUuid": None, **inherited, "type": Role.USER, "message": value, "uuid": ""}
 
     def pinned(self, replay: Replay) -> set[str]:
         ids: set[str] = set()
@@ -168,47 +156,43 @@ def _is_sidechain(row: Fields) -> bool:
 def _set_aside(message: Message) -> None:
     """The host writes its own notes among results, and sends them after those."""
     for part in message.parts:
-        if part.kind is not RESULT:
-            part.kind = ASIDE
+        if part.kind is not Kind.RESULT:
+            part.kind = Kind.ASIDE
 
 
 def _leaf(rows: Mapping[str, Entry]) -> Entry | None:
     parents = {text(row.value.get("parentUuid")) for row in rows.values()}
     seen: set[Entry] = set()
-    leaves = []
+    leaves: list[Entry] = []
     for id in rows.keys() - parents:
-        row = rows.get(id)
-        while row is not None and row not in seen:
-            seen.add(row)
-            if row.value.get("type") in _MESSAGE_TYPES and not row.value.get("isMeta"):
-                leaves.append(row)
-                break
-            row = rows.get(text(row.value.get("parentUuid")))
+        leaves += islice(filter(_is_spoken, _lineage(rows[id], rows, seen)), 1)
     # A loop has no childless row, and the rows before it would pass for the whole session.
+    newest_first = list(rows.values())[::-1]
     newest = next(
-        (row for row in reversed(list(rows.values())) if _is_main_message(row.value)), None
+        (row for row in newest_first if _is_spoken(row) and not _is_sidechain(row.value)), None
     )
-    if newest and newest not in leaves and _is_own_ancestor(newest, rows):
+    if newest and newest not in leaves and newest in _lineage(_parent(newest, rows), rows, set()):
         leaves.append(newest)
     leaves = leaves or [row for row in rows.values() if row.value.get("type") in _MESSAGE_TYPES]
     main = [row for row in leaves if not _is_sidechain(row.value)] or leaves
-    last = max((row.index for row in main), default=None)
-    # Inserted and salvaged rows share an index with their neighbour.
-    tied = {row for row in main if row.index == last}
-    return next((row for row in reversed(list(rows.values())) if row in tied), None)
+    # Inserted and salvaged rows share an index with their neighbour, and then the last one wins.
+    return max(filter(set(main).__contains__, newest_first), key=lambda r: r.index, default=None)
 
 
-def _is_main_message(row: Fields) -> bool:
-    return row.get("type") in _MESSAGE_TYPES and not row.get("isMeta") and not _is_sidechain(row)
+def _is_spoken(row: Entry) -> bool:
+    return row.value.get("type") in _MESSAGE_TYPES and not row.value.get("isMeta")
 
 
-def _is_own_ancestor(start: Entry, rows: Mapping[str, Entry]) -> bool:
-    seen: set[Entry] = set()
-    row: Entry | None = start
+def _parent(row: Entry, rows: Mapping[str, Entry]) -> Entry | None:
+    return rows.get(text(row.value.get("parentUuid")))
+
+
+def _lineage(row: Entry | None, rows: Mapping[str, Entry], seen: set[Entry]) -> Iterator[Entry]:
+    """The row and its ancestors, as far as one that has been seen."""
     while row is not None and row not in seen:
         seen.add(row)
-        row = rows.get(text(row.value.get("parentUuid")))
-    return row is start
+        yield row
+        row = _parent(row, rows)
 
 
 def _preserved(boundary: Fields, rows: Mapping[str, Entry]) -> tuple[str, list[str]]:
@@ -230,7 +214,7 @@ def _preserved(boundary: Fields, rows: Mapping[str, Entry]) -> tuple[str, list[s
 
 
 def _response_id(row: Fields) -> str:
-    return text(fields(row.get("message")).get("id")) if row.get("type") == ASSISTANT else ""
+    return text(fields(row.get("message")).get("id")) if row.get("type") == Role.ASSISTANT else ""
 
 
 def _block_ids(row: Fields, kind: str, key: str) -> list[str]:
@@ -262,13 +246,11 @@ def _parallel_rows(path: Sequence[Entry], rows: Mapping[str, Entry]) -> dict[Ent
                 unanswered.pop(id, None)
     for row in others:
         ids = _block_ids(row.value, "tool_result", "tool_use_id")
-        parent = rows.get(text(row.value.get("parentUuid")))
+        parent = _parent(row, rows)
         anchor = next((unanswered[id] for id in ids if id in unanswered), None)
-        if anchor is None and ids and parent:
+        if anchor is None and ids and parent and parent not in on_path:
             # Where ids are reused, only the parent tells which call this answers.
-            own = anchors.get(_response_id(parent.value))
-            is_reused = parent not in on_path and own is not None
-            anchor = own if is_reused else None
+            anchor = anchors.get(_response_id(parent.value))
         if anchor and _is_sidechain(row.value) == _is_sidechain(anchor.value):
             beside.setdefault(anchor, []).append(row)
             for id in ids:

@@ -3,17 +3,10 @@
 from typing import Any
 
 from gitstate.transcripts.formats import hosts
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN
 from gitstate.transcripts.formats.openai_responses import OpenAIResponses
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
-from gitstate.transcripts.model import (
-    OUTCOME_UNKNOWN,
-    USER,
-    Entry,
-    Fault,
-    Message,
-    Part,
-    Replay,
-)
+from gitstate.transcripts.model import Entry, Fault, Message, Part, Replay, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted
 
 _RECORDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
@@ -27,15 +20,13 @@ class Codex(OpenAIResponses):
     is_session_file = True
     message_records = _RECORDS
     message_key = "payload"
+    header_type = "session_meta"
 
     def fits(self, record: Fields) -> bool:
         return record.get("type") in _RECORDS and "payload" in record
 
     def claims(self, record: Fields) -> bool:
         return self.fits(record)
-
-    def is_header(self, record: Fields) -> bool:
-        return record.get("type") == "session_meta"
 
     def replay(self, entries: list[Entry], file_name: str) -> Replay:
         replay = Replay(list(entries))
@@ -53,7 +44,7 @@ class Codex(OpenAIResponses):
             elif kind == "session_meta":
                 has_header = True
             elif kind == "compacted" and payload.get("replacement_history") is None:
-                prompts += [m for m in messages if m.role == USER and not m.fixed]
+                prompts += [m for m in messages if m.role == Role.USER and not m.fixed]
                 messages = [hosts.host_turn(entry)]
             elif kind == "compacted":
                 prompts = []
@@ -74,7 +65,7 @@ class Codex(OpenAIResponses):
         payload = {"id": id, "timestamp": time, "cwd": cwd}
         payload |= {"originator": "gitstate", "cli_version": "0.0.0", "source": "cli"}
         remedy = f"wrote a header with the id {quoted(id)}"
-        replay.faults.append(hosts.missing_header("session_meta", entries[0], remedy))
+        replay.faults.append(hosts.missing_header(self.header_type, entries[0], remedy))
         entries.insert(0, Entry({"timestamp": time, "type": "session_meta", "payload": payload}, 0))
 
     def lost_result(self, call: Part, message: Message) -> Any:
@@ -85,9 +76,6 @@ class Codex(OpenAIResponses):
     def wrap(self, value: Any, neighbour: Any) -> Any:
         time = fields(neighbour).get("timestamp")
         return {"timestamp": time, "type": "response_item", "payload": value}
-
-    def rewrap(self, record: Any, value: Any) -> Any:
-        return record if fields(record).get("payload") is value else edited(record, payload=value)
 
     def renest(self, record: Any, values: list[Any]) -> Any:
         payload = edited(fields(record)["payload"], replacement_history=values)
@@ -106,5 +94,5 @@ def _roll_back(messages: list[Message], turns: Any) -> int:
     """Drops the last user turns, and returns how many more are left to drop."""
     left = turns if isinstance(turns, int) else 0
     while left > 0 and messages:
-        left -= messages.pop().role == USER
+        left -= messages.pop().role == Role.USER
     return left

@@ -2,26 +2,20 @@
 
 from typing import Any
 
-from gitstate.transcripts.formats.base import Format, call_flaw, within
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format, call_flaw, within
 from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import (
-    ASIDE,
-    ASSISTANT,
-    BLANK,
-    CALL,
-    CONTENT,
-    OUTCOME_UNKNOWN,
-    RESULT,
-    USER,
-    Flaw,
-    Message,
-    Part,
-)
+from gitstate.transcripts.model import Flaw, Kind, Message, Part, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, text
 
 _RESPONSE_OF = {"functionCall": "functionResponse", "function_call": "function_response"}
-_KINDS = dict.fromkeys(_RESPONSE_OF, CALL) | dict.fromkeys(_RESPONSE_OF.values(), RESULT)
-_ROLES = {"": USER, USER: USER, "function": USER, "tool": USER, "model": ASSISTANT}
+_KINDS = dict.fromkeys(_RESPONSE_OF, Kind.CALL) | dict.fromkeys(_RESPONSE_OF.values(), Kind.RESULT)
+_ROLES = {
+    "": Role.USER,
+    Role.USER: Role.USER,
+    "function": Role.USER,
+    "tool": Role.USER,
+    "model": Role.ASSISTANT,
+}
 
 
 def _tool_key(block: Fields) -> str:
@@ -31,7 +25,7 @@ def _tool_key(block: Fields) -> str:
 class Gemini(Format):
     name = "gemini"
     vocabulary = Vocabulary(
-        roles=(("model", ASSISTANT),),
+        roles=(("model", Role.ASSISTANT),),
         content=("parts",),
         call_keys=tuple(_RESPONSE_OF),
         result_keys=tuple(_RESPONSE_OF.values()),
@@ -62,7 +56,7 @@ class Gemini(Format):
 
     def read(self, value: Any) -> Message:
         if isinstance(value, str):  # The SDK makes a user turn of it.
-            return Message(USER, value, [Part(CONTENT, value)])
+            return Message(Role.USER, value, [Part(Kind.CONTENT, value)])
         found = fields(value)
         role, blocks = _ROLES.get(text(found.get("role"))), found.get("parts")
         if (
@@ -70,10 +64,10 @@ class Gemini(Format):
             or not self.can_read(value)
             or (blocks is None and found.keys() - {"role", "parts"})
         ):
-            return Message("", value, [Part(ASIDE, value)])
+            return Message("", value, [Part(Kind.ASIDE, value)])
         blocks = items(blocks) or ([blocks] if blocks else [])
         message = Message(role, value, [self._read_block(block) for block in blocks])
-        if len(blocks) > 1 and {part.kind for part in message.parts} >= {RESULT, CONTENT}:
+        if len(blocks) > 1 and {part.kind for part in message.parts} >= {Kind.RESULT, Kind.CONTENT}:
             problem = "the turn holds other parts beside its responses, which some models refuse"
             message.flaw = Flaw("misplaced-result", problem)
         return message
@@ -83,11 +77,11 @@ class Gemini(Format):
         key = _tool_key(found)
         if not key:
             has_data = any(item is not None for name, item in found.items() if name != "thought")
-            return Part(CONTENT if has_data or isinstance(block, str) else BLANK, block)
+            return Part(Kind.CONTENT if has_data or isinstance(block, str) else Kind.BLANK, block)
         body = fields(found[key])
         part = Part(_KINDS[key], block, text(body.get("id")))
         part.name = text(body.get("name"))
-        if part.kind is CALL:
+        if part.kind is Kind.CALL:
             flaw = call_flaw(found[key] if body else {}, part.id, "args", optional=True)
             part.flaw = within(flaw, block, key)
         return part
@@ -114,4 +108,4 @@ class Gemini(Format):
         return edited(part.block, **{key: edited(found[key], id=id)})
 
     def user_message(self, note: str) -> Any:
-        return {"role": USER, "parts": [{"text": note}]}
+        return {"role": Role.USER, "parts": [{"text": note}]}

@@ -1,24 +1,22 @@
 """What the session files of all hosts have in common."""
 
 import re
-import uuid
 from collections.abc import Iterable
 from typing import Any
 
-from gitstate.transcripts.model import CONTENT, USER, Entry, Fault, Message, Part
+from gitstate.transcripts.model import Entry, Fault, Kind, Message, Part, Role
 from gitstate.transcripts.values import Fields, fields, text
 
-_ABOUT_HISTORY = re.compile(
-    r"messages[.\[]\d|tool[_ ](use|result|call)|thinking.{0,20}block|signature|surrogate"
-    r"|content blocks|function (call|response)",
-    re.IGNORECASE,
+_ABOUT_HISTORY = (
+    r"(?i)messages[.\[]\d|tool[_ ](use|result|call)|thinking.{0,20}block|signature|surrogate"
+    r"|content blocks|function (call|response)"
 )
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 def refuses_history(error: str) -> bool:
     """Whether a stored API error blames the history, and not the account or the network."""
-    return bool(re.search(r"\b400\b", error) and _ABOUT_HISTORY.search(error))
+    return bool(re.search(r"\b400\b", error) and re.search(_ABOUT_HISTORY, error))
 
 
 def first_field(records: Iterable[Any], key: str) -> str | None:
@@ -31,8 +29,14 @@ def first_time(entries: list[Entry]) -> str:
 
 def session_id(file_name: str, entries: list[Entry]) -> str:
     """The id in the file's name, or else one that depends only on the content."""
-    named: list[str] = _UUID.findall(file_name)
-    return named[-1] if named else str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(entries[0].value)))
+    named: list[str] = re.findall(_UUID, file_name)
+    return named[-1] if named else derived_uuid(entries[0].value)
+
+
+def derived_uuid(seed: Any) -> str:
+    import uuid  # Slow to import, and only a repair needs it.
+
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(seed)))
 
 
 def missing_header(kind: str, first: Entry, remedy: str) -> Fault:
@@ -49,6 +53,6 @@ def event_of(record: Fields) -> tuple[str, Any]:
 
 def host_turn(entry: Entry) -> Message:
     """A user turn that the host builds from a record, such as a summary."""
-    message = Message(USER, None, [Part(CONTENT, entry.value)])
+    message = Message(Role.USER, None, [Part(Kind.CONTENT, entry.value)])
     message.entry, message.fixed = entry, True
     return message

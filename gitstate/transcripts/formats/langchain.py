@@ -5,32 +5,19 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
-from gitstate.transcripts.formats.base import call_flaw
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, call_flaw
 from gitstate.transcripts.formats.openai_chat import OpenAIChat
 from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import (
-    ASIDE,
-    ASSISTANT,
-    CALL,
-    CONTENT,
-    OUTCOME_UNKNOWN,
-    RESULT,
-    SIGNED,
-    SYSTEM,
-    TOOL,
-    USER,
-    Message,
-    Part,
-)
+from gitstate.transcripts.model import Kind, Message, Part, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, text
 
 _ROLES = {
-    "human": USER,
-    "ai": ASSISTANT,
-    "tool": TOOL,
-    "system": SYSTEM,
-    "chat": USER,
-    "function": USER,
+    "human": Role.USER,
+    "ai": Role.ASSISTANT,
+    "tool": Role.TOOL,
+    "system": Role.SYSTEM,
+    "chat": Role.USER,
+    "function": Role.USER,
     "remove": "",
 }
 MIRRORED_CALLS = ("tool_use", "tool_call", "function_call")  # copies among a reply's content
@@ -40,7 +27,7 @@ _CALL_BLOCKS = (*MIRRORED_CALLS, "invalid_tool_call")
 def is_shorthand(value: Any) -> bool:
     """Whether it is a pair like ("user", "Hello")."""
     pair = items(value)
-    return len(pair) == 2 and pair[0] in (USER, ASSISTANT, SYSTEM, "human", "ai")
+    return len(pair) == 2 and pair[0] in (Role.USER, Role.ASSISTANT, Role.SYSTEM, "human", "ai")
 
 
 def _wrapper(record: Fields) -> str:
@@ -84,7 +71,7 @@ class LangChain(OpenAIChat):
     name = "langchain"
     vocabulary = Vocabulary(
         envelopes=("data", "kwargs"),
-        roles=(("human", USER), ("ai", ASSISTANT)),
+        roles=(("human", Role.USER), ("ai", Role.ASSISTANT)),
         role_types=("human", "ai"),
         usage=("usage_metadata",),
     )
@@ -102,48 +89,50 @@ class LangChain(OpenAIChat):
 
     def read(self, value: Any) -> Message:
         if isinstance(value, str) or is_shorthand(value):
-            role = ASSISTANT if items(value) and value[0] in ("ai", ASSISTANT) else USER
-            return Message(role, value, [Part(CONTENT, value)])
+            role = (
+                Role.ASSISTANT if items(value) and value[0] in ("ai", Role.ASSISTANT) else Role.USER
+            )
+            return Message(role, value, [Part(Kind.CONTENT, value)])
         found = fields(value)
         if not self.claims(found):
             return super().read(value)
         role, body = _ROLES[_kind(found)], _body(found)
-        if role == TOOL:
-            parts = [Part(RESULT, value, text(body.get("tool_call_id")))]
-        elif role == ASSISTANT:
+        if role == Role.TOOL:
+            parts = [Part(Kind.RESULT, value, text(body.get("tool_call_id")))]
+        elif role == Role.ASSISTANT:
             parts = self._read_reply(body)
         else:
-            parts = [Part(CONTENT if role else ASIDE, value)]
+            parts = [Part(Kind.CONTENT if role else Kind.ASIDE, value)]
         message = Message(role, value, parts)
         message.id = text(body.get("id")) if role else ""
         return message
 
     def _read_reply(self, body: Fields) -> list[Part]:
-        parts = [Part(CONTENT, None)]
+        parts = [Part(Kind.CONTENT, None)]
         for block in items(body["content"]):
             found = fields(block)
             kind = found.get("type")
             if kind == "redacted_thinking" or (kind == "thinking" and found.get("signature")):
-                parts.append(Part(SIGNED, block))
-        calls = [Part(CALL, call, _call_id(call)) for call in items(body.get("tool_calls"))]
+                parts.append(Part(Kind.SIGNED, block))
+        calls = [Part(Kind.CALL, call, _call_id(call)) for call in items(body.get("tool_calls"))]
         for call in calls:
             if fields(call.block) and "function" not in fields(call.block):
                 call.flaw = call_flaw(call.block, call.id, "args")
-        calls += [Part(CALL, c, _call_id(c)) for c in items(body.get("invalid_tool_calls"))]
+        calls += [Part(Kind.CALL, c, _call_id(c)) for c in items(body.get("invalid_tool_calls"))]
         # The loader falls back on the provider's own copy only where it has no other.
         raw = () if calls else items(fields(body.get("additional_kwargs")).get("tool_calls"))
         known = {call.id for call in calls}
         for call in (*raw, *filter(_is_call, items(body["content"]))):
             if _call_id(call) not in known:
                 known.add(_call_id(call))
-                calls.append(Part(CALL, call, _call_id(call)))
+                calls.append(Part(Kind.CALL, call, _call_id(call)))
         return parts + calls
 
     def write(self, message: Message) -> Any:
         found = fields(message.value)
         if not self.claims(found):
             return super().write(message)
-        if message.role == TOOL:
+        if message.role == Role.TOOL:
             return next(iter(message.blocks()), None)
         body = _body(found)
         changes: Fields = {}
@@ -154,7 +143,9 @@ class LangChain(OpenAIChat):
                 changes[key] = [part.block for part in parts if not part.dropped]
         if items(body["content"]):
             gone = {
-                id(part.block) for part in message.parts if part.kind is SIGNED and part.dropped
+                id(part.block)
+                for part in message.parts
+                if part.kind is Kind.SIGNED and part.dropped
             }
             blocks = [block for block in body["content"] if id(block) not in gone]
             changes["content"] = self._mirror(message, blocks, all_are_calls=False)
@@ -167,7 +158,7 @@ class LangChain(OpenAIChat):
     def _calls_by_id(self, message: Message) -> defaultdict[str, deque[Part]]:
         queues: defaultdict[str, deque[Part]] = defaultdict(deque)
         for part in message.parts:
-            if part.kind is CALL:
+            if part.kind is Kind.CALL:
                 queues[part.id].append(part)
         return queues
 
@@ -196,16 +187,16 @@ class LangChain(OpenAIChat):
         module = sys.modules.get("langchain_core.messages.tool")
         if module and not isinstance(message.value, Mapping):
             return module.ToolMessage(**body)
-        body["type"] = TOOL
+        body["type"] = Role.TOOL
         match _wrapper(found):
             case "kwargs":
                 path = ["langchain", "schema", "messages", "ToolMessage"]
                 return {"lc": 1, "type": "constructor", "id": path, "kwargs": body}
             case "data":
-                return {"type": TOOL, "data": body}
+                return {"type": Role.TOOL, "data": body}
         return body
 
     def with_call_id(self, part: Part, id: str) -> Any:
-        if part.kind is CALL:
+        if part.kind is Kind.CALL:
             return edited(part.block, **{_id_key(fields(part.block)): id})
         return _with(part.block, tool_call_id=id)

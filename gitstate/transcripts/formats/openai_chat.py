@@ -5,25 +5,18 @@ from typing import Any
 
 import orjson
 
-from gitstate.transcripts.formats.base import Format, nameless, unread_field, within
-from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import (
-    ASIDE,
-    ASSISTANT,
-    CALL,
-    CONTENT,
+from gitstate.transcripts.formats.base import (
     OUTCOME_UNKNOWN,
-    RESULT,
-    SYSTEM,
-    TOOL,
-    USER,
-    Flaw,
-    Message,
-    Part,
+    Format,
+    nameless,
+    unread_field,
+    within,
 )
+from gitstate.transcripts.formats.vocabulary import Vocabulary
+from gitstate.transcripts.model import Flaw, Kind, Message, Part, Role
 from gitstate.transcripts.values import REMOVED, Fields, edited, fields, items, quoted, text
 
-ROLES = (USER, ASSISTANT, TOOL, SYSTEM, "developer", "function")
+ROLES = (Role.USER, Role.ASSISTANT, Role.TOOL, Role.SYSTEM, "developer", "function")
 _OTHER_CONTENT = ("function_call", "refusal", "audio")
 
 
@@ -61,7 +54,7 @@ def chat_content(body: Fields) -> list[Any]:
 class OpenAIChat(Format):
     name = "openai-chat"
     vocabulary = Vocabulary(
-        roles=(("function", TOOL),),
+        roles=(("function", Role.TOOL),),
         call_lists=("tool_calls",),
         call_details=("function", "custom"),
         call_ids=("tool_call_ids", "tool_call_id"),
@@ -69,16 +62,17 @@ class OpenAIChat(Format):
         gross_input_tokens=("prompt_tokens",),
         output_tokens=("completion_tokens",),
     )
+    bare_results = True
 
     def fits(self, record: Fields) -> bool:
         role = record.get("role")
-        if role == ASSISTANT and "content" not in record:
+        if role == Role.ASSISTANT and "content" not in record:
             has_substance = any(key in record for key in ("tool_calls", *_OTHER_CONTENT))
             return has_substance or not unread_field(record)
         return role in ROLES and "content" in record
 
     def claims(self, record: Fields) -> bool:
-        return record.get("role") == TOOL or ("role" in record and "tool_calls" in record)
+        return record.get("role") == Role.TOOL or ("role" in record and "tool_calls" in record)
 
     def may_end_on(self, empty_reply: Message) -> bool:
         # In plain text this may be Anthropic's, where it is allowed.
@@ -87,18 +81,18 @@ class OpenAIChat(Format):
     def read(self, value: Any) -> Message:
         found = fields(value)
         role, content = text(found.get("role")), found.get("content")
-        if role == TOOL:
+        if role == Role.TOOL:
             ids = items(found.get("tool_call_ids")) or [found.get("tool_call_id")]
-            return Message(role, value, [Part(RESULT, value, text(id)) for id in ids])
+            return Message(role, value, [Part(Kind.RESULT, value, text(id)) for id in ids])
         if role not in ROLES:
-            return Message(role, value, [Part(ASIDE, value)])
+            return Message(role, value, [Part(Kind.ASIDE, value)])
         has_content = content not in (None, []) or any(map(found.get, _OTHER_CONTENT))
         has_content = has_content or role == "function"  # whose result may be null
-        message = Message(role, value, [Part(CONTENT, content)] if has_content else [])
-        calls = found.get("tool_calls") if role == ASSISTANT else None
+        message = Message(role, value, [Part(Kind.CONTENT, content)] if has_content else [])
+        calls = found.get("tool_calls") if role == Role.ASSISTANT else None
         for call in items(calls):
             body = fields(call)
-            part = Part(CALL, call, text(body.get("id")))
+            part = Part(Kind.CALL, call, text(body.get("id")))
             # Frameworks store calls flat, and nest them when they send.
             is_flat = "function" not in body and body.get("name")
             if body.get("type", "function") == "function" and not is_flat:
@@ -117,8 +111,8 @@ class OpenAIChat(Format):
         kept = [part for part in message.parts if not part.dropped]
         if not kept:
             return None
-        if message.role != TOOL:
-            calls = [part.block for part in kept if part.kind is CALL]
+        if message.role != Role.TOOL:
+            calls = [part.block for part in kept if part.kind is Kind.CALL]
             return edited(message.value, tool_calls=calls or REMOVED)
         if len(message.parts) == 1:
             return kept[0].block
@@ -126,13 +120,10 @@ class OpenAIChat(Format):
         return edited(message.value, tool_call_ids=ids)
 
     def lost_result(self, call: Part, message: Message) -> Any:
-        return {"role": TOOL, "tool_call_id": call.id, "content": OUTCOME_UNKNOWN}
+        return {"role": Role.TOOL, "tool_call_id": call.id, "content": OUTCOME_UNKNOWN}
 
     def with_call_id(self, part: Part, id: str) -> Any:
-        if part.kind is CALL:
+        if part.kind is Kind.CALL:
             return edited(part.block, id=id)
         listed = {"tool_call_ids": [id]} if "tool_call_ids" in fields(part.block) else {}
         return edited(part.block, tool_call_id=id, **listed)
-
-    def result_message(self, block: Any) -> Any:
-        return block

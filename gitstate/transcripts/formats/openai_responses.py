@@ -2,24 +2,10 @@
 
 from typing import Any
 
-from gitstate.transcripts.formats.base import Format
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format
 from gitstate.transcripts.formats.openai_chat import ROLES, chat_content, function_flaw
 from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import (
-    ASIDE,
-    ASSISTANT,
-    CALL,
-    CONTENT,
-    OUTCOME_UNKNOWN,
-    REASONING,
-    RESULT,
-    TOOL,
-    Entry,
-    Flaw,
-    Message,
-    Part,
-    Replay,
-)
+from gitstate.transcripts.model import Entry, Flaw, Kind, Message, Part, Replay, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, text
 
 _OUTPUT_OF = {
@@ -55,6 +41,7 @@ class OpenAIResponses(Format):
         media=("input_image", "input_audio", "input_file"),
     )
     adjacent = False
+    bare_results = True
     merges_turns = True
     sends_item_ids = True
     has_reasoning_items = True
@@ -75,21 +62,23 @@ class OpenAIResponses(Format):
         kind, role = text(found.get("type")), text(found.get("role"))
         hosted = found.get("execution") == "server"
         if role:
-            part = Part(CONTENT, value)
+            part = Part(Kind.CONTENT, value)
         elif kind in _OUTPUT_OF and not hosted:
-            role, part = ASSISTANT, Part(CALL, value, text(found.get("call_id")))
-            if found.get("async") or found.get("async_"):
-                part.stays_open = True
+            role, part = Role.ASSISTANT, Part(Kind.CALL, value, text(found.get("call_id")))
+            part.stays_open = bool(found.get("async") or found.get("async_"))
             if kind == "function_call":
                 part.flaw = function_flaw(value, part.id)
         elif kind in _OUTPUTS and not hosted:
             call_id = found.get(_call_id_key(found))
-            role, part = TOOL, Part(ASIDE if call_id is None else RESULT, value, text(call_id))
+            role, part = (
+                Role.TOOL,
+                Part(Kind.ASIDE if call_id is None else Kind.RESULT, value, text(call_id)),
+            )
             if call_id is None and kind == "function_call_output":
                 part.flaw = Flaw("orphan-result", "an output has no call_id, which some refuse")
         else:
-            role = TOOL if kind.endswith("_response") else ASSISTANT
-            part = Part(REASONING if kind == "reasoning" else ASIDE, value)
+            role = Role.TOOL if kind.endswith("_response") else Role.ASSISTANT
+            part = Part(Kind.REASONING if kind == "reasoning" else Kind.ASIDE, value)
         message = Message(role, value, [part])
         id = text(found.get("id"))
         if id and id != _SHARED_ID and kind != "local_shell_call_output":
@@ -107,8 +96,8 @@ class OpenAIResponses(Format):
         item = fields(self.message_in(record))
         id = text(item.get("call_id") or item.get("approval_request_id") or item.get("id"))
         if text(item.get("type")).endswith(("_output", "_response")):
-            return TOOL, [id]
-        return text(item.get("role")) or ASSISTANT, [id]
+            return Role.TOOL, [id]
+        return text(item.get("role")) or Role.ASSISTANT, [id]
 
     def is_one_response(self, first: Any, second: Any) -> bool:
         return not all(fields(self.message_in(each)).get("role") for each in (first, second))
@@ -136,9 +125,6 @@ class OpenAIResponses(Format):
 
     def with_call_id(self, part: Part, id: str) -> Any:
         return edited(part.block, **{_call_id_key(fields(part.block)): id})
-
-    def result_message(self, block: Any) -> Any:
-        return block
 
 
 def _call_id_key(item: Fields) -> str:

@@ -5,27 +5,11 @@ from itertools import groupby
 from typing import Any
 
 from gitstate.transcripts.formats import hosts
-from gitstate.transcripts.formats.base import call_flaw
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, call_flaw
 from gitstate.transcripts.formats.openai_chat import chat_content
 from gitstate.transcripts.formats.tree import TreeFormat
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
-from gitstate.transcripts.model import (
-    ASIDE,
-    ASSISTANT,
-    CALL,
-    CONTENT,
-    OUTCOME_UNKNOWN,
-    RESULT,
-    SIGNED,
-    TOOL,
-    USER,
-    Entry,
-    Fault,
-    Message,
-    Part,
-    Replay,
-    warning,
-)
+from gitstate.transcripts.model import Entry, Fault, Kind, Message, Part, Replay, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
 
 _SETTINGS = ("model_change", "thinking_level_change")
@@ -35,7 +19,7 @@ _FAILED = ("error", "aborted")
 class Pi(TreeFormat):
     name = "pi"
     vocabulary = Vocabulary(
-        roles=(("toolresult", TOOL),),
+        roles=(("toolresult", Role.TOOL),),
         call_types=("toolCall",),
         call_ids=("toolCallId",),
         tool_names=("toolName",),
@@ -50,47 +34,48 @@ class Pi(TreeFormat):
         output_tokens=("output",),
     )
     message_records = ("message",)
+    header_type = "session"
     id_key = "id"
     parent_key = "parentId"
     id_length = 8
+    bare_results = True
 
     def fits(self, record: Fields) -> bool:
         return self.claims(record) or record.keys() >= {"type", "id", "parentId", "timestamp"}
 
     def claims(self, record: Fields) -> bool:
         kind = record.get("type")
-        if kind == "session":
+        if self.is_header(record):
             return "id" in record and ("cwd" in record or "version" in record)
         return kind in _SETTINGS or (kind == "message" and "role" in fields(record.get("message")))
 
-    def is_header(self, record: Fields) -> bool:
-        return record.get("type") == "session"
-
     def could_be_leaf(self, record: Any) -> bool:
-        return bool(record.get("type") != "session")
+        return not self.is_header(record)
 
     def read(self, value: Any) -> Message:
         found = fields(value)
         role = found.get("role")
         if role == "toolResult":
-            return Message(TOOL, value, [Part(RESULT, value, text(found.get("toolCallId")))])
-        if role != ASSISTANT:
-            is_sent = role in (USER, "bashExecution", "custom")
-            kind = CONTENT if is_sent and not found.get("excludeFromContext") else ASIDE
-            return Message(USER, value, [Part(kind, value)])
+            return Message(
+                Role.TOOL, value, [Part(Kind.RESULT, value, text(found.get("toolCallId")))]
+            )
+        if role != Role.ASSISTANT:
+            is_sent = role in (Role.USER, "bashExecution", "custom")
+            kind = Kind.CONTENT if is_sent and not found.get("excludeFromContext") else Kind.ASIDE
+            return Message(Role.USER, value, [Part(kind, value)])
         parts = []
         for block in items(found.get("content")):
             body = fields(block)
             if body.get("type") == "toolCall":
-                part = Part(CALL, block, text(body.get("id")))
+                part = Part(Kind.CALL, block, text(body.get("id")))
                 part.flaw = call_flaw(block, part.id, "arguments")
             elif body.get("thinkingSignature") and "claude" in text(found.get("model")):
-                part = Part(SIGNED, block)
+                part = Part(Kind.SIGNED, block)
             else:
-                part = Part(CONTENT, block)
+                part = Part(Kind.CONTENT, block)
             parts.append(part)
         # The host leaves out an empty turn by itself.
-        return Message(ASSISTANT, value, parts or [Part(ASIDE, value)])
+        return Message(Role.ASSISTANT, value, parts or [Part(Kind.ASIDE, value)])
 
     def replay(self, entries: list[Entry], file_name: str) -> Replay:
         replay = self.records(entries)
@@ -115,7 +100,7 @@ class Pi(TreeFormat):
 
     def _ensure_header(self, replay: Replay, file_name: str) -> None:
         entries = replay.entries
-        header = next((entry for entry in entries if entry.value.get("type") == "session"), None)
+        header = next((entry for entry in entries if self.is_header(entry.value)), None)
         if header is entries[0]:
             return
         if header:
@@ -124,11 +109,10 @@ class Pi(TreeFormat):
         else:
             version = {"version": 3} if any("parentId" in e.value for e in entries) else {}
             id, time = hosts.session_id(file_name, entries), hosts.first_time(entries)
-            header = Entry(
-                {"type": "session", **version, "id": id, "timestamp": time, "cwd": ""}, 0
-            )
+            record = {"type": self.header_type, **version, "id": id, "timestamp": time, "cwd": ""}
+            header = Entry(record, 0)
             remedy = f"wrote a header with the id {quoted(id)}"
-        replay.faults.append(hosts.missing_header("session", entries[0], remedy))
+        replay.faults.append(hosts.missing_header(self.header_type, entries[0], remedy))
         entries.insert(0, Entry(header.value, 0, header.source))
 
     def _rows(self, replay: Replay) -> dict[str, Entry]:
@@ -140,7 +124,7 @@ class Pi(TreeFormat):
         kept, copies = [], []
         for entry in replay.entries:
             record, id = entry.value, self.id_of(entry)
-            if not id or record.get("type") == "session" or "parentId" not in record:
+            if not id or self.is_header(record) or "parentId" not in record:
                 kept.append(entry)
                 continue
             if stored.get(id) == record:
@@ -149,12 +133,12 @@ class Pi(TreeFormat):
             if renamed and (parent := renamed.get(text(record["parentId"]))):
                 entry = entry.holding(edited(record, parentId=parent))
             if id in stored:
-                fault = Fault("duplicate-entry", entry.index, f"entry {quoted(id)} is stored twice")
-                fault.ids = (id,)
-                replay.faults.append(fault)
                 taken = taken or set(map(self.id_of, replay.entries))
                 renamed[id] = new = self.fresh_id(f"{id}:{entry.index}", taken)
-                fault.remedy = f"renamed the later entry {quoted(id)} to {quoted(new)}"
+                problem = f"entry {quoted(id)} is stored twice"
+                remedy = f"renamed the later entry {quoted(id)} to {quoted(new)}"
+                fault = Fault("duplicate-entry", entry.index, problem, remedy, ids=(id,))
+                replay.faults.append(fault)
                 entry, id = entry.holding(edited(entry.value, id=new)), new
             stored[id], rows[id] = record, entry
             kept.append(entry)
@@ -176,14 +160,14 @@ class Pi(TreeFormat):
                 replay.faults.append(fault)
 
     def _read_path(self, replay: Replay, live: Sequence[Entry]) -> None:
-        refusals: list[tuple[Message, str]] = []
+        refusals = replay.refusals
         for entry in live:
             kind = entry.value.get("type")
             if kind == "message":
                 body = fields(entry.value.get("message"))
                 if body.get("stopReason") not in _FAILED:
                     replay.messages.append(self.read_at(entry, entry.value.get("message")))
-                    if refusals and body.get("role") == ASSISTANT:
+                    if refusals and body.get("role") == Role.ASSISTANT:
                         refusals.clear()
                 elif hosts.refuses_history(error := text(body.get("errorMessage"))):
                     refusals.append((self.read_at(entry, body), error))
@@ -194,10 +178,9 @@ class Pi(TreeFormat):
                 for value in items(entry.value.get("retainedTail")):
                     message = self.read_at(entry, value)
                     if fields(value).get("stopReason") in _FAILED:
-                        message.parts = [Part(ASIDE, value)]
+                        message.parts = [Part(Kind.ASIDE, value)]
                     message.nested = True
                     replay.messages.append(message)
-        replay.refusals = refusals
 
     def commit(self, replay: Replay) -> list[Entry]:
         entries = super().commit(replay)
@@ -215,7 +198,7 @@ class Pi(TreeFormat):
         return entries
 
     def write(self, message: Message) -> Any:
-        if message.role == ASSISTANT:
+        if message.role == Role.ASSISTANT:
             return super().write(message)
         return next(iter(message.blocks()), None)
 
@@ -230,10 +213,7 @@ class Pi(TreeFormat):
         }
 
     def with_call_id(self, part: Part, id: str) -> Any:
-        return edited(part.block, **{"id" if part.kind is CALL else "toolCallId": id})
-
-    def result_message(self, block: Any) -> Any:
-        return block
+        return edited(part.block, **{"id" if part.kind is Kind.CALL else "toolCallId": id})
 
     def wrap(self, value: Any, neighbour: Any) -> Any:
         links = {"id": "", "parentId": None} if "parentId" in neighbour else {}
@@ -251,7 +231,7 @@ class Pi(TreeFormat):
         return {"type": "custom", "customType": "gitstate-removed", **links}
 
     def content_outside_parts(self, message: Message, body: Fields) -> list[Any] | None:
-        return None if message.role == ASSISTANT else chat_content(body)
+        return None if message.role == Role.ASSISTANT else chat_content(body)
 
     def stop_error(self, body: Fields) -> Any:
         reason = body.get("stopReason")
@@ -282,7 +262,7 @@ def _find_kept(replay: Replay, path: Sequence[Entry], at: int, first: str) -> in
     problem = f"the compaction keeps entries from {quoted(first)}, which is not before it"
     child = next((n for n in range(at) if path[n].value.get("parentId") == first), None)
     if child is None:
-        replay.faults.append(warning("broken-parent", compaction.index, problem, first))
+        replay.faults.append(Fault.warning("broken-parent", compaction.index, problem, first))
         return at
     problem, remedy = f"{problem}, so all of them are lost", "made it keep those that remain"
     fault = Fault("broken-parent", compaction.index, problem, remedy, ids=(first,))

@@ -1,12 +1,12 @@
 """Session files whose records form a tree: find the live path, and keep it linked through edits."""
 
-import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
-from gitstate.transcripts.formats.base import Format
-from gitstate.transcripts.model import GAP_NOTE, Entry, Fault, Replay, warning
+from gitstate.transcripts.formats.base import GAP_NOTE, Format
+from gitstate.transcripts.formats.hosts import derived_uuid
+from gitstate.transcripts.model import Entry, Fault, Replay
 from gitstate.transcripts.values import edited, fields, quoted, text
 
 
@@ -31,15 +31,12 @@ class TreeFormat(Format):
         """The record, with its lists of ids extended by those inserted after them."""
         return record
 
-    def rewrap(self, record: Any, value: Any) -> Any:
-        return record if record.get("message") is value else edited(record, message=value)
-
     def id_of(self, entry: Entry) -> str:
         return text(entry.value.get(self.id_key))
 
     def fresh_id(self, seed: str, taken: set[str]) -> str:
         while True:
-            seed = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(seed)))
+            seed = derived_uuid(seed)
             if (id := seed[: self.id_length]) not in taken:
                 taken.add(id)
                 return id
@@ -218,7 +215,9 @@ def _link_fault(entry: Entry, parent: str, guess: Entry | None, loops: bool) -> 
         return Fault("parent-cycle", entry.index, problem, remedy, ids=(parent,))
     problem = f"the parent {quoted(parent)} is not in the file"
     if guess is None or entry.value.get("isCompactSummary"):
-        return warning("broken-parent", entry.index, f"{problem}; the replay starts here", parent)
+        return Fault.warning(
+            "broken-parent", entry.index, f"{problem}; the replay starts here", parent
+        )
     fault = Fault("broken-parent", entry.index, f"{problem}, so all before it is lost", remedy)
     fault.ids, fault.loses_record, fault.loss_range = (parent,), True, (guess.index, entry.index)
     return fault
