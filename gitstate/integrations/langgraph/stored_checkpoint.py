@@ -68,9 +68,16 @@ def encode_checkpoint(
             saved.values[name] = saved.encoders[name].encode(value, codec)
         else:
             saved.values[name] = codec.encode(value)
+    if metadata.get("source") == "fork":
+        # LangGraph 1.2.0 leaves an unchanged snapshot out of a fork, since its own savers find
+        # values by version. Replaying instead would apply the writes of the line left behind.
+        for name in parent.snapshots:
+            if name not in values and versions.get(name) == old_versions.get(name):
+                saved.values[name] = parent.values[name]
+                snapshots.append(name)
     known = {*metadata.get("counters_since_delta_snapshot", ()), *parent.info.replays}
     known.update(parent.snapshots)
-    info.replays = sorted(name for name in known if name in versions and name not in values)
+    info.replays = sorted(name for name in known if name in versions and name not in saved.values)
     saved.encoders |= {k: parent.encoders[k] for k in info.replays if k in parent.encoders}
     return saved
 
