@@ -129,8 +129,7 @@ def check_stored(
     search: bool = True,
 ) -> HistoryReport:
     """Checks a checkpoint's conversation. Without `search`, only the default path is tried."""
-    _, stored = _locate(source, commit, path, search=search)
-    return _check(stored.value(unknown=as_message), format, ready)
+    return _check(_load(source, commit, path, search=search)[1], format, ready)
 
 
 def require_healthy(
@@ -138,8 +137,8 @@ def require_healthy(
 ) -> None:
     """Raises `CorruptedSessionError`, ending on `advice`, unless the conversation is healthy."""
     path = None if isinstance(validate, bool) else validate
-    keys, view = _locate(source, commit, path)
-    report = _check(view.value(unknown=as_message))
+    keys, history = _load(source, commit, path)
+    report = _check(history)
     if not report.ok:
         verdict = "is broken" if report.recognised else "is not a conversation that can be checked"
         shown = [f"  {finding}" for finding in report.errors[:_FINDINGS_SHOWN]]
@@ -172,10 +171,7 @@ def recovery_cost(
     source: Source, broken: Commit, healthy: Commit, path: StatePath | None
 ) -> tuple[int, int]:
     """How many messages going back would lose, and how many of those a repair would keep."""
-    now, then = (
-        _as_history(_locate(source, commit, path)[1].value(unknown=as_message))
-        for commit in (broken, healthy)
-    )
+    now, then = (_as_history(_load(source, commit, path)[1]) for commit in (broken, healthy))
     lost, kept = count_messages_only_in(now, then), 0
     if lost and isinstance(now, list):
         with suppress(CorruptedSessionError):
@@ -187,8 +183,7 @@ def repair_stored(
     source: Source, commit: Commit, path: StatePath | None, **options: Any
 ) -> tuple[HistoryRepair, str, Any]:
     """The repair, the part that holds the conversation, and that part's repaired value."""
-    keys, view = _locate(source, commit, path, search=True)
-    messages = view.value(unknown=as_message)
+    keys, messages = _load(source, commit, path, search=True)
     if not isinstance(messages, list):
         raise InvalidInputError(
             f"{format_path(keys)} is not a list of messages. Name the list's path; for a session "
@@ -231,10 +226,13 @@ def _default_path(keys: Any) -> Keys:
     return (MEMORY, _CONTENT if _MESSAGES not in keys and _CONTENT in keys else _MESSAGES)
 
 
-def _locate(
+def _load(
     source: Source, commit: Commit, path: StatePath | None, *, search: bool = False
-) -> tuple[Keys, LazyValue]:
-    """Validation and recovery don't `search`: a guess must not refuse a save or move HEAD."""
+) -> tuple[Keys, Any]:
+    """The conversation's path and value.
+
+    Validation and recovery don't `search`: a guess must not refuse a save or move HEAD.
+    """
     parts = parts_of(source, commit)
     keys = full_path(path)
     if not keys:
@@ -247,9 +245,10 @@ def _locate(
             found = ConversationFinder().find(memory)
             keys = (MEMORY, *found.path) if found else keys
     try:
-        return keys, LazyValue.of(parts[keys[0]], source).at(keys[1:])
+        stored = LazyValue.of(parts[keys[0]], source).at(keys[1:])
     except (KeyError, NotFoundError):
         raise _no_conversation(keys) from None
+    return keys, stored.value(unknown=as_message)
 
 
 def _no_conversation(keys: Keys) -> NotFoundError:

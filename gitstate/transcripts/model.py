@@ -3,8 +3,8 @@
 It holds only what the rules need. `messages.MessageInfo` reads the rest on demand.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
@@ -32,14 +32,19 @@ class Kind:
     RESULTS = (RESULT, SERVER_RESULT)
 
 
-@dataclass(slots=True, eq=False)
 class Entry:
     """One stored record: a line of a file or an item of a list."""
 
-    value: Any
-    index: int  # in a file of lines, the line number
-    source: bytes | None = None  # how it was written; None once it is edited
-    valid_unicode: bool = False  # the parser has already checked it
+    # Not a dataclass, which takes `gitstate log` a millisecond to define.
+    __slots__ = ("index", "source", "valid_unicode", "value")
+
+    def __init__(
+        self, value: Any, index: int, source: bytes | None = None, valid_unicode: bool = False
+    ) -> None:
+        self.value = value
+        self.index = index  # in a file of lines, the line number
+        self.source = source  # how it was written; None once it is edited
+        self.valid_unicode = valid_unicode  # the parser has already checked it
 
     def holding(self, value: Any) -> "Entry":
         """The entry at the same index with this value."""
@@ -140,7 +145,7 @@ class Stage(IntEnum):
     ORDER = 8
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Fault:
     code: str
     index: int | None
@@ -158,15 +163,16 @@ class Fault:
         return cls(code, index, problem, ids=ids, severity="warning")
 
 
-@dataclass(slots=True)
 class Replay:
     """What a host would send, given these records."""
 
-    entries: list[Entry]
-    messages: list[Message] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
-    refusals: list[tuple[Message, str]] = field(default_factory=list)  # that end it, with text
     path: Sequence[Entry] = ()  # in a tree, the live entries from the root down
     opening: Any = None  # a message that a fix puts before all others
     continued: bool = False  # the provider holds the earlier messages
     foreign_model: bool = False  # not served by the provider whose format this is
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.entries = list(entries)
+        self.messages: list[Message] = []
+        self.faults: list[Fault] = []
+        self.refusals: list[tuple[Message, str]] = []  # those that end the session, with their text

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import deque
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
@@ -41,16 +42,15 @@ class _Turn:
         return earlier is None or earlier.end == self.first.index
 
 
+@dataclass(slots=True, eq=False)
 class _Call:
+    message: Message
+    part: Part
+    turn: _Turn
+    position: int
     answer: _PartInMessage | None = None
     progress: list[_PartInMessage] | None = None  # results that are not its last
     duplicate_of: "_Call | None" = None  # an earlier call of its turn with the same id
-
-    def __init__(self, message: Message, part: Part, turn: _Turn, position: int) -> None:
-        self.message = message
-        self.part = part
-        self.turn = turn
-        self.position = position
 
     @property
     def label(self) -> str:
@@ -131,9 +131,8 @@ class Pairing:
             call.duplicate_of = earlier.duplicate_of or earlier
         elif earlier and self.format.wants_unique_ids:
             problem = f"call id {quoted(part.id)} was used in an earlier turn, and may be refused"
-            self.faults.append(
-                Fault.warning("duplicate-call-id", call.message.index, problem, part.id)
-            )
+            index = call.message.index
+            self.faults.append(Fault.warning("duplicate-call-id", index, problem, part.id))
         for key in self._call_keys(part):
             self.latest[key] = call
             queues = self.waiting.setdefault(key, [])

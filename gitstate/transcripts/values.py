@@ -12,9 +12,7 @@ Fields = dict[str, Any]
 REMOVED: Any = object()
 
 _ATOMS = (str, bytes, bytearray, int, float, list, tuple, set, type, type(None))
-_LONE_SURROGATE = re.compile(
-    "[\ud800-\udbff](?![\udc00-\udfff])|(?<![\ud800-\udbff])[\udc00-\udfff]"
-)
+_LONE_SURROGATE = "[\ud800-\udbff](?![\udc00-\udfff])|(?<![\ud800-\udbff])[\udc00-\udfff]"
 _MAX_DEPTH = 200
 
 
@@ -74,7 +72,7 @@ def scrubbed(value: Any) -> Any:
 
 def _scrub(value: Any, above: set[int]) -> Any:
     if isinstance(value, str):
-        return value if value.isascii() else _LONE_SURROGATE.sub("\ufffd", value)
+        return value if value.isascii() else re.sub(_LONE_SURROGATE, "\ufffd", value)
     is_container = isinstance(value, (Mapping, list, tuple)) or _is_model(value)
     if not is_container or id(value) in above or len(above) > _MAX_DEPTH:
         return value

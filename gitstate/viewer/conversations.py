@@ -76,16 +76,12 @@ class Conversations:
         return Tracked(new, len(self.versions) - 1)
 
     def record_ids(self, number: int) -> list[int]:
-        version, later = self.versions[number], []
-        while version.snapshot is None:
-            later.append(version)
-            if version.base is None:
-                break
-            version = self.versions[version.base]
-        ids = list(version.snapshot or ())
-        for version in reversed(later):
-            for start, count, new in reversed(version.splices):
-                ids[start : start + count] = new
+        version = self.versions[number]
+        if version.snapshot is not None:
+            return list(version.snapshot)
+        ids = [] if version.base is None else self.record_ids(version.base)
+        for start, count, new in reversed(version.splices):
+            ids[start : start + count] = new
         return ids
 
     def _at_same_path(self, memory: LazyValue, old: Location) -> Location | None:

@@ -90,21 +90,17 @@ class Comparer:
         return self._cached(("ids", view.entry), lambda: [p.id for p in self.pieces(view)])
 
     def _children(self, pieces: list[Piece]) -> list[Child]:
-        return [
-            child
-            for piece in pieces
-            for child in self._cached(piece.id and ("children", piece.id), piece.children)
-        ]
+        return self._joined("children", pieces, lambda piece: piece.children())
 
     def _tokens(self, pieces: list[Piece]) -> list[Hashable]:
         def read(piece: Piece) -> list[Hashable]:
             return [(view.key_fingerprint, view.fingerprint) for _, view in self._children([piece])]
 
-        return [
-            token
-            for piece in pieces
-            for token in self._cached(piece.id and ("tokens", piece.id), partial(read, piece))
-        ]
+        return self._joined("tokens", pieces, read)
+
+    def _joined(self, kind: str, pieces: list[Piece], read: Callable[[Piece], list[T]]) -> list[T]:
+        lists = (self._cached(each.id and (kind, each.id), partial(read, each)) for each in pieces)
+        return [item for items in lists for item in items]
 
     def _cached(self, key: Hashable | None, read: Callable[[], T]) -> T:
         if key is None:

@@ -130,10 +130,8 @@ def _versions(conversations: Conversations, verdicts: Mapping[int, Findings]) ->
         if number in verdicts:
             ids = tuple(findings.setdefault(found, len(findings)) for found in verdicts[number])
             report = reports.setdefault(ids, len(reports))
-        where = {"path": version.path, "lines": version.form == "lines"}
-        versions.append(
-            {"base": version.base, "splices": version.splices, "report": report} | where
-        )
+        edits = {"base": version.base, "splices": version.splices, "report": report}
+        versions.append({**edits, "path": version.path, "lines": version.form == "lines"})
     return {"versions": versions, "reports": list(reports), "findings": list(map(_shown, findings))}
 
 

@@ -15,11 +15,11 @@ class Document:
     mark = b""
     wide_encoding = ""
 
-    def __init__(self) -> None:
+    def __init__(self, unreadable: str = "") -> None:
         self.entries: list[Entry] = []
         self.faults: list[Fault] = []
         self.body: Mapping[str, Any] = {}  # the request around the list
-        self.unreadable = ""  # why it is not a conversation, if parsing showed that
+        self.unreadable = unreadable  # why it is not a conversation, if parsing showed that
 
     @property
     def continued(self) -> bool:
@@ -61,8 +61,7 @@ def from_value(value: Any, valid_unicode: bool = False) -> Document:
     document = Document()
     if isinstance(value, Mapping) and (key := list_key(value)):
         document.body, value = value, value[key]
-    if isinstance(value, list):
-        document.entries = [Entry(item, n, None, valid_unicode) for n, item in enumerate(value)]
-    else:
-        document.unreadable = f"it is a {type(value).__name__} that holds no list of messages"
+    if not isinstance(value, list):
+        return Document(f"it is a {type(value).__name__} that holds no list of messages")
+    document.entries = [Entry(item, n, None, valid_unicode) for n, item in enumerate(value)]
     return document

@@ -20,9 +20,7 @@ _CUT_TOKEN = re.compile(r"[\w.+\\-]{0,16}")
 def read_json(data: bytes, keep_sources: bool) -> Document | None:
     """None where the file is not a single JSON list or request body."""
     if _OPENS_FENCE.match(data):
-        fenced = Document()
-        fenced.unreadable = "its JSON is inside a Markdown code fence. Remove the fence's lines"
-        return fenced
+        return Document("its JSON is inside a Markdown code fence. Remove the fence's lines")
     if not _OPENS_LIST.match(data):
         first_line = _OPENS_OBJECT.match(data)
         if first_line is None or _is_a_record(first_line[0], data):

@@ -1,6 +1,5 @@
 """Anthropic Messages, and a flat list of its blocks."""
 
-import re
 from typing import Any
 
 from gitstate.transcripts.formats.base import (
@@ -39,7 +38,7 @@ class Anthropic(Format):
     joins_next_message = True
     merges_turns = True
     wants_unique_ids = True
-    id_pattern: re.Pattern[str] | None = re.compile(r"[a-zA-Z0-9_-]+")
+    id_pattern = r"[a-zA-Z0-9_-]+"
 
     def fits(self, record: Fields) -> bool:
         return (
@@ -134,7 +133,7 @@ class AnthropicBlocks(Anthropic):
     bare_results = True
     joins_next_message = False
     wants_unique_ids = False
-    id_pattern = None
+    id_pattern = ""
 
     def fits(self, record: Fields) -> bool:
         return "role" not in record and "type" in record

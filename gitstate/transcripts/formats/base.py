@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
@@ -40,7 +40,7 @@ class Format(ABC):
     merges_turns = False  # neighbouring assistant messages are one turn
     pairs_by_name = False  # ids are optional
     wants_unique_ids = False
-    id_pattern: re.Pattern[str] | None = None
+    id_pattern = ""  # a regular expression for the call ids that the provider accepts
     sends_item_ids = False
     has_reasoning_items = False
     opens_with_user = False
@@ -79,7 +79,7 @@ class Format(ABC):
         return bool(self.header_type) and record.get("type") == self.header_type
 
     def accepts_id(self, id: str) -> bool:
-        return bool(self.id_pattern.fullmatch(id) if self.id_pattern else id)
+        return bool(re.fullmatch(self.id_pattern, id) if self.id_pattern else id)
 
     def may_end_on(self, empty_reply: Message) -> bool:
         return False
@@ -96,7 +96,7 @@ class Format(ABC):
         return {"role": "user", "content": note}
 
     def replay(self, entries: list[Entry], file_name: str) -> Replay:
-        replay = Replay([])
+        replay = Replay()
         for entry in entries:
             if entry.value is None:
                 problem, remedy = "the item is null", "removed it"
@@ -136,7 +136,7 @@ class Format(ABC):
             elif message.changed or message.followers:
                 value = self.final(message)
                 own = [] if value is None else [entry.holding(self.rewrap(entry.value, value))]
-                outcome[entry] = own + list(self.followers(message))
+                outcome[entry] = own + [self._entry_of(f, entry) for f in message.followers or ()]
         for entry, group in nested.items():
             if any(message.changed or message.followers for message in group):
                 every = (each for first in group for each in (first, *(first.followers or ())))
@@ -150,12 +150,10 @@ class Format(ABC):
         has_new_blocks = message.changed and (message.parts or message.new_results)
         return self.write(message) if has_new_blocks else message.value
 
-    def followers(self, message: Message) -> Iterator[Entry]:
-        for follower in message.followers or ():
-            if follower.origin:
-                yield Entry(follower.origin.value, message.index, follower.origin.source)
-            else:
-                yield Entry(self.wrap(self.final(follower), message.entry.value), message.index)
+    def _entry_of(self, follower: Message, after: Entry) -> Entry:
+        if follower.origin:
+            return Entry(follower.origin.value, after.index, follower.origin.source)
+        return Entry(self.wrap(self.final(follower), after.value), after.index)
 
     def wrap(self, value: Any, neighbour: Any) -> Any:
         """A new record for a message."""

@@ -1,6 +1,5 @@
 """Bedrock Converse, whose blocks are objects with a single key."""
 
-import re
 from typing import Any
 
 from gitstate.transcripts.formats.anthropic import warn_of_blanks_between_signed
@@ -34,7 +33,7 @@ class Bedrock(Format):
     joins_next_message = True
     merges_turns = True
     opens_with_user = True
-    id_pattern = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
+    id_pattern = r"[a-zA-Z0-9_.:-]{1,64}"
 
     def fits(self, record: Fields) -> bool:
         return record.get("role") in (Role.USER, Role.ASSISTANT) and isinstance(

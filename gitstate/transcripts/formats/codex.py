@@ -29,10 +29,9 @@ class Codex(OpenAIResponses):
         return self.fits(record)
 
     def replay(self, entries: list[Entry], file_name: str) -> Replay:
-        replay = Replay(list(entries))
+        replay = Replay(entries)
         prompts: list[Message] = []  # from before a compaction that keeps them
         messages: list[Message] = []
-        has_header = False
         for entry in entries:
             record = fields(entry.value)
             kind, payload = record.get("type"), fields(record.get("payload"))
@@ -41,8 +40,6 @@ class Codex(OpenAIResponses):
             elif kind == "event_msg":
                 if payload.get("type") == "thread_rolled_back":
                     _roll_back(prompts, _roll_back(messages, payload.get("num_turns")))
-            elif kind == "session_meta":
-                has_header = True
             elif kind == "compacted" and payload.get("replacement_history") is None:
                 prompts += [m for m in messages if m.role == Role.USER and not m.fixed]
                 messages = [hosts.host_turn(entry)]
@@ -54,7 +51,7 @@ class Codex(OpenAIResponses):
             elif not self.can_read(entry.value):
                 replay.faults.append(Fault("corrupt-line", entry.index, "the item is not a record"))
         replay.messages = prompts + messages
-        if entries and not has_header:
+        if entries and not any(self.is_header(fields(entry.value)) for entry in entries):
             self._add_header(replay, file_name)
         return replay
 

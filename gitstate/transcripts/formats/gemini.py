@@ -59,11 +59,8 @@ class Gemini(Format):
             return Message(Role.USER, value, [Part(Kind.CONTENT, value)])
         found = fields(value)
         role, blocks = _ROLES.get(text(found.get("role"))), found.get("parts")
-        if (
-            role is None
-            or not self.can_read(value)
-            or (blocks is None and found.keys() - {"role", "parts"})
-        ):
+        is_other_form = blocks is None and found.keys() - {"role", "parts"}
+        if role is None or not self.can_read(value) or is_other_form:
             return Message("", value, [Part(Kind.ASIDE, value)])
         blocks = items(blocks) or ([blocks] if blocks else [])
         message = Message(role, value, [self._read_block(block) for block in blocks])

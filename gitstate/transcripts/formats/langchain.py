@@ -142,11 +142,7 @@ class LangChain(OpenAIChat):
                 parts = [queues[_call_id(call)].popleft() for call in body[key]]
                 changes[key] = [part.block for part in parts if not part.dropped]
         if items(body["content"]):
-            gone = {
-                id(part.block)
-                for part in message.parts
-                if part.kind is Kind.SIGNED and part.dropped
-            }
+            gone = {id(p.block) for p in message.parts if p.kind is Kind.SIGNED and p.dropped}
             blocks = [block for block in body["content"] if id(block) not in gone]
             changes["content"] = self._mirror(message, blocks, all_are_calls=False)
         extra = fields(body.get("additional_kwargs"))

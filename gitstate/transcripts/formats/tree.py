@@ -43,7 +43,7 @@ class TreeFormat(Format):
 
     def records(self, entries: list[Entry]) -> Replay:
         """A replay of no messages yet, all of whose entries are dicts."""
-        replay = Replay([])
+        replay = Replay()
         for entry in entries:
             if isinstance(entry.value, dict):
                 replay.entries.append(entry)
