@@ -1,6 +1,6 @@
 """A step's change in a few words. It reads no more of the state than the summary needs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -115,12 +115,9 @@ def gist_of_line(line: str | bytes) -> str | None:
 
 def gist_of(item: Any) -> str | None:
     """The first thing that a list's item says, such as a message's text or a call's command."""
-    texts: Iterable[str] = [item] if isinstance(item, str) else ()
-    if isinstance(item, dict | list | tuple):
-        from gitstate.transcripts.messages import excerpts  # Slow to import, and often not needed.
+    from gitstate.transcripts.excerpts import excerpts  # A save imports this module too.
 
-        texts = excerpts(item)
-    for text in texts:
+    for text in excerpts(item):
         if words := " ".join(text[: 16 * _MAX_GIST_LENGTH].split()):
             return words if len(words) <= _MAX_GIST_LENGTH else words[: _MAX_GIST_LENGTH - 1] + "…"
     return None

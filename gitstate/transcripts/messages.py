@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gitstate._util.times import parse_timestamp
 from gitstate.transcripts.formats import VOCABULARY
-from gitstate.transcripts.formats.vocabulary import COMMON, Names
+from gitstate.transcripts.formats.vocabulary import Names
 from gitstate.transcripts.model import Role
 from gitstate.transcripts.values import Fields, fields, first_value, items, text
 
@@ -18,13 +18,6 @@ _ROLES = dict(VOCABULARY.roles)
 _TIME_KEYS = ("timestamp", "created_at", "createdAt", "time", "ts", "created")
 _LABEL_KEYS = ("type", "step", "event", "kind", "name")
 _MAX_AMOUNT = 1 << 53
-_MAX_ITEMS_SEARCHED = 16
-# The best summary first. Most are ordinary words, because items that are not messages have them.
-_EXCERPT_KEYS = (
-    *(*COMMON.envelopes, "text", *VOCABULARY.content, "output", "result"),
-    *("command", "cmd", "query", "path", "file_path"),
-    *(*VOCABULARY.call_lists, "function", *COMMON.inputs, "summary", "thinking"),
-)
 
 
 class ToolBlock(NamedTuple):
@@ -139,23 +132,14 @@ def read_tool_block(block: Fields) -> ToolBlock:
     )
 
 
-def excerpts(item: Any) -> Iterator[str]:
-    """The texts of a message or any other plain value, with the one that sums it up best first."""
-    stack = [item]
-    while stack:
-        value = stack.pop()
-        if isinstance(value, str):
-            yield value
-        elif isinstance(value, dict):
-            for key in (*VOCABULARY.call_keys, *VOCABULARY.result_keys):
-                if key in value:
-                    block = read_tool_block(fields(value[key]))
-                    stack += block.output, block.input
-            stack += [value[key] for key in reversed(_EXCERPT_KEYS) if key in value]
-        elif isinstance(value, list | tuple):
-            start = value[:_MAX_ITEMS_SEARCHED]
-            is_words = all(isinstance(word, str) for word in start)
-            stack += [" ".join(start)] if is_words else reversed(start)
+def values_in(holder: Fields) -> list[Any]:
+    """What a message or block holds under the formats' keys: blocks, calls, input and output."""
+    values = [holder.get(key) for key in (*VOCABULARY.content, *VOCABULARY.call_lists)]
+    for key in (*VOCABULARY.call_keys, *VOCABULARY.result_keys):
+        if key in holder:
+            block = read_tool_block(fields(holder[key]))
+            values += block.input, block.output
+    return values
 
 
 def _objects(values: Any) -> list[Fields]:

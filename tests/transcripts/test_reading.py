@@ -95,12 +95,12 @@ def test_the_library_leaves_the_garbage_collector_alone(agent, monkeypatch):
     assert calls == []
 
 
-def test_quoting_a_message_imports_no_check_or_repair():
+def test_quoting_a_message_imports_no_check_repair_or_format():
     script = (
         "import sys; from gitstate.history.summary import gist_of;"
         "print(gist_of({'role': 'user', 'content': 'Hello'}), *sys.modules)"
     )
     words = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert words[0] == "Hello"
-    unwanted = {f"gitstate.transcripts.{name}" for name in ("checking", "repairing", "results")}
+    unwanted = {f"gitstate.transcripts.{name}" for name in ("checking", "repairing", "formats")}
     assert unwanted.isdisjoint(words)
