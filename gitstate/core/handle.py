@@ -13,7 +13,7 @@ from gitstate.core.cache import OpenAgent
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
 from gitstate.core.location import Location, cache_of, make_folder
 from gitstate.errors import AgentNotFoundError, CorruptedStoreError
-from gitstate.repo import layout, writer
+from gitstate.repo import layout, upgrading, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
 from gitstate.repo.repository import ReadView, Repository
@@ -70,7 +70,7 @@ class Handle:
         with self.explaining(action):
             repository = self.repository
             with writer.writing(repository, self.location.lock_timeout) as view:
-                yield repository, view
+                yield repository, upgrading.raise_format(repository, view, 1)
 
     def create(self, fill: Callable[[Disk], None] | None = None) -> bool:
         """Creates the repository, and lets `fill` write to it first. False if it exists."""

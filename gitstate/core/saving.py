@@ -18,7 +18,7 @@ from gitstate.core.parts import EXTRA, PARTS, StatePath, parts_of
 from gitstate.core.save_hooks import Save
 from gitstate.encoding import Stored
 from gitstate.errors import ConflictError, InvalidInputError
-from gitstate.repo import branches, refs, writer
+from gitstate.repo import branches, refs, upgrading, writer
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.repository import ReadView
 
@@ -57,13 +57,15 @@ def save(
     time = None if time is None else _in_utc(time)
     step, meta_json = checked_name(step, "A step's name"), _encoded_meta(meta)
 
-    def encode(draft: Draft, base: Commit | None, number: int) -> tuple[Draft, Commit]:
+    def encode(
+        draft: Draft, base: Commit | None, number: int, version: int
+    ) -> tuple[Draft, Commit]:
         edit(draft)
         if extra is not OMITTED:
             draft.replace(EXTRA, extra)
         tree, sizes = draft.write_tree()
         when, base_id = time or datetime.now(UTC), base.id if base else None
-        commit = Commit(b"", tree, base_id, number, step, when, sizes, meta_json)
+        commit = Commit(b"", tree, base_id, number, step, when, sizes, meta_json, version=version)
         commit = write_commit(draft.batch, commit)
         if validate:
             from gitstate.core.conversation import require_healthy
@@ -81,14 +83,15 @@ def save(
                 raise handle.missing()
             _require_expected(handle, None, expect)
             # Encode first, so that a refused value leaves no empty repository behind.
-            encoded = encode(Draft(repository.objects), None, 1)
+            encoded = encode(Draft(repository.objects), None, 1, 1)
             handle.create()
         with writer.writing(repository, location.lock_timeout) as view:
-            head = view.head
+            view = upgrading.raise_format(repository, view, 1)
+            head, version = view.head, repository.journal.version
             _require_expected(handle, head, expect)
             base = head if parent is None else find(repository, view, parent)
-            if view.highest or not encoded:
-                encoded = encode(_draft_on(agent, view, base), base, view.highest + 1)
+            if view.highest or not encoded or version > 1:
+                encoded = encode(_draft_on(agent, view, base), base, view.highest + 1, version)
             draft, commit = encoded
             checkpoint = describe(commit)
             if location.pre_save or programs:

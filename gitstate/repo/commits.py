@@ -9,7 +9,8 @@ from typing import NamedTuple
 from gitstate.errors import UnsupportedFormatError
 from gitstate.repo.gitobjects import COMMIT, Batch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest format that can be read. An agent stays in format 1 until it needs more."""
 
 MAX_SUBJECT_LENGTH = 100
 _LINKS = re.compile(rb"tree ([0-9a-f]{40})\n(?:parent ([0-9a-f]{40})\n)?author ")
@@ -32,6 +33,8 @@ class Commit(NamedTuple):
     """One line of JSON, or nothing."""
     highest: int = 0
     """A higher number that a prune dropped, kept here so that it is not given out again."""
+    version: int = 1
+    """The format. All of an agent's commits have the same."""
 
 
 def write_commit(batch: Batch, commit: Commit) -> Commit:
@@ -49,7 +52,7 @@ def write_commit(batch: Batch, commit: Commit) -> Commit:
         f"Size: {sizes}\n"
         + (f"Meta: {commit.meta.decode()}\n" if commit.meta else "")
         + (f"Highest: {commit.highest}\n" if commit.highest > commit.number else "")
-        + f"Format: {FORMAT_VERSION}\n"
+        + f"Format: {commit.version}\n"
     )
     return Commit(batch.add(COMMIT, text.encode()), *commit[1:])
 
@@ -77,6 +80,7 @@ def parse_commit(id: bytes, data: bytes) -> Commit:
             {part: int(size) for part, size in sizes},
             trailers.get(b"Meta", b""),
             highest,
+            version=version,
         )
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
         raise NotACheckpointError(

@@ -54,6 +54,13 @@ def compact(repository: Repository) -> None:
     disk.duplicates += map(loose.name, objects)
 
 
+def raise_journal(repository: Repository, version: int) -> None:
+    """Starts a journal that says this format, unless it says so already."""
+    if repository.journal.version < version:
+        repository.journal.version = version
+        compact(repository)
+
+
 def collect(
     repository: Repository,
     live: Mapping[bytes, int],
@@ -92,9 +99,10 @@ def collect(
     wanted = live.keys() - in_kept_packs - carried.keys()
     stem = packing.write_pack(disk, wanted, repository.objects.read, commits, thorough=thorough)
     if carries:
-        _switch_journal(
-            repository, journal.start(disk, log.refs, log.highest, carried, log.former_mains)
+        started = journal.start(
+            disk, log.refs, log.highest, carried, log.former_mains, version=log.version
         )
+        _switch_journal(repository, started)
     else:
         _empty_journal(repository)
     packing.remove_derived_files(disk)
@@ -162,7 +170,7 @@ def _empty_journal(repository: Repository) -> None:
     # Damage in old history is for `verify` to report. It must not stop new saves.
     with suppress(CorruptedStoreError, UnsupportedFormatError):
         repository.commit_index(repository.view()).save(disk)
-    _switch_journal(repository, journal.start(disk, kept, log.highest))
+    _switch_journal(repository, journal.start(disk, kept, log.highest, version=log.version))
 
 
 def _switch_journal(repository: Repository, started: Journal) -> None:

@@ -16,4 +16,4 @@ def copy_history(objects: ObjectStore, tip: Commit, target: Disk) -> None:
     packing.write_pack(target, wanted.keys(), objects.read, commits)
     refs.pack(target, {refs.MAIN: tip.id, **branches.tags_of(objects.ancestry(tip.id))})
     CommitIndex().leading_to(tip.id, objects).save(target)
-    journal.start(target, {refs.MAIN: tip.id}, highest_of([tip]))
+    journal.start(target, {refs.MAIN: tip.id}, highest_of([tip]), version=tip.version)

@@ -41,7 +41,9 @@ Moves = Mapping[str, tuple[bytes | None, bytes | None]]
 class Journal:
     """The journal's content in memory, as of the last read or append."""
 
-    def __init__(self, generation: bytes = b"", crc: int = 0) -> None:
+    def __init__(self, generation: bytes = b"", crc: int = 0, version: int = 1) -> None:
+        self.version = version
+        """The agent's format, which never falls."""
         self.generation = generation
         """A random id, new with each compaction. Empty if there is no readable journal."""
         self.refs: dict[str, bytes | None] = {}
@@ -157,14 +159,16 @@ def start(
     highest: int,
     objects: Mapping[bytes, GitObject] | None = None,
     former_mains: Collection[bytes | None] = (),
+    *,
+    version: int,
 ) -> Journal:
     """Durably replaces the journal with a new one."""
     generation = os.urandom(8)
-    crc = zlib_ng.crc32(_PREAMBLE.pack(_MAGIC, FORMAT_VERSION, generation, 0)[:-4])
+    crc = zlib_ng.crc32(_PREAMBLE.pack(_MAGIC, version, generation, 0)[:-4])
     moves = {name: (id, id) for name, id in refs.items()}
     record = _record(crc, objects or {}, moves, highest, former_mains)
-    disk.publish(FILE, _PREAMBLE.pack(_MAGIC, FORMAT_VERSION, generation, crc) + record, sync=True)
-    started = Journal(generation, crc)
+    disk.publish(FILE, _PREAMBLE.pack(_MAGIC, version, generation, crc) + record, sync=True)
+    started = Journal(generation, crc, version)
     started.former_mains.update(former_mains)
     started._add(record[: _RECORD.size], objects or {}, moves, highest)
     return started
@@ -176,17 +180,18 @@ def can_hold(ref: str) -> bool:
 
 
 def _parse(data: bytes) -> Journal:
+    unreadable = Journal()
     if len(data) >= _PREAMBLE.size:
         magic, version, generation, crc = _PREAMBLE.unpack_from(data)
         if magic == _MAGIC and zlib_ng.crc32(data[: _PREAMBLE.size - 4]) == crc:
             if version > FORMAT_VERSION:
                 raise newer_format(version)
-            journal = Journal(generation, crc)
+            journal = Journal(generation, crc, version)
             journal._capacity = len(data)
             journal._read_records(data[_PREAMBLE.size :])
             if journal.records:
                 return journal
-    unreadable = Journal()
+            unreadable.version = version
     unreadable.is_torn = True
     return unreadable
 

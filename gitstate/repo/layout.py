@@ -149,7 +149,7 @@ def create(
         disk.create(LOCK, [])
         if names.unescape(folder.removesuffix(SUFFIX)) is None:
             disk.create(_NAME, [json.dumps(list(name)).encode()], sync=True)
-        journal.start(disk, {}, 0)
+        journal.start(disk, {}, 0, version=1)
         if fill:
             fill(disk)
         for made in ("objects", "refs", ""):

@@ -53,16 +53,21 @@ def reparent(
     keep: Collection[bytes],
     tips: Mapping[str, bytes],
     highest: int,
+    version: int = 1,
 ) -> Rewritten:
-    """Puts each kept commit on its nearest kept ancestor, and names the resulting branches."""
+    """Puts each kept commit on its nearest kept ancestor, and names the resulting branches.
+
+    All get the newest format that any of the commits has, and at least `version`.
+    """
+    version = max([version, *(commit.version for commit in commits.values())])
     dropped_the_highest = all(max(commits[id].number, commits[id].highest) < highest for id in keep)
     nearest: dict[bytes | None, bytes | None] = {None: None}
     new: dict[bytes, Commit] = {}
     for old in sorted(commits.values(), key=lambda commit: commit.number):
         nearest[old.id] = nearest[old.parent]
         if old.id in keep:
-            commit = old._replace(parent=nearest[old.parent])
-            if commit.parent != old.parent:
+            commit = old._replace(parent=nearest[old.parent], version=version)
+            if commit.parent != old.parent or version != old.version:
                 commit = write_commit(batch, commit)
             nearest[old.id], new[commit.id] = commit.id, commit
     main = nearest[tips.get(MAIN)]

@@ -83,7 +83,9 @@ def rebuild(repository: Repository, tips: Mapping[str, bytes], highest: int) -> 
     if log.is_torn:
         _keep_unreadable_records(disk, log.end if log.generation else 0)
     changes = {**dict.fromkeys(filter(journal.can_hold, obsolete)), **wanted}
-    journal.start(disk, changes, highest, former_mains=[present.get(MAIN)])
+    ends = [objects.commit(id) for name, id in tips.items() if refs.is_our_branch(name)]
+    version = max([log.version, *(commit.version for commit in ends)])
+    journal.start(disk, changes, highest, former_mains=[present.get(MAIN)], version=version)
     if odd_names := [name for name in obsolete if name not in changes]:
         refs.pack(disk, dict.fromkeys(odd_names))
     repository.refresh()

@@ -30,6 +30,7 @@ def replace(
     old_refs = view.branches | branches.tags_of(ancestry_in(old, view.main))
     new_refs = new.branches | branches.tags_of(ancestry_in(new.commits, new.branches[refs.MAIN]))
     changes = branches.differences(old_refs, new_refs)
+    compaction.raise_journal(repository, new.commits[new.branches[refs.MAIN]].version)
     if (changes or objects) and (error := writer.commit(repository, objects, changes, highest)):
         raise error  # The change is made, and running it again tidies up.
 

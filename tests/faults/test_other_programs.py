@@ -14,7 +14,8 @@ from gitstate import (
     Store,
     UnsupportedFormatError,
 )
-from gitstate.repo import commits, journal
+from gitstate.agent import handle_of
+from gitstate.repo import commits, journal, upgrading
 from gitstate.repo.disk import Disk
 from tests.faults.interception import intercepting
 from tests.faults.scenarios import memory
@@ -180,10 +181,12 @@ def test_a_project_that_is_no_agent_is_left_alone(agent):
 @pytest.mark.parametrize("where", ["journal", "clone"])
 def test_a_newer_format_is_refused_untouched(tmp_path, monkeypatch, where):
     with monkeypatch.context() as future:
-        future.setattr(commits, "FORMAT_VERSION", 2)
-        future.setattr(journal, "FORMAT_VERSION", 2)
+        future.setattr(commits, "FORMAT_VERSION", 99)
+        future.setattr(journal, "FORMAT_VERSION", 99)
         agent = Store(tmp_path).agent("agent")
         agent.save("first")
+        with handle_of(agent).writing("raise") as (repository, view):
+            upgrading.raise_format(repository, view, 99)
     if where == "clone":
         (agent.path / "gitstate/journal").unlink()
     agent, before = reopened(agent), snapshot(tmp_path)
@@ -239,7 +242,7 @@ def test_a_strangers_journal_hooks_and_config_do_nothing(agent, tmp_path):
         config.write(f"[core]\n\tfsmonitor = touch {marker}\n")
     main = bytes.fromhex(agent.head.commit)
     escapes = {"refs/heads/main": main, "refs/tags/../../../../marker": main}
-    journal.start(Disk(str(agent.path)), escapes, 3)
+    journal.start(Disk(str(agent.path)), escapes, 3, version=1)
     assert reopened(agent).save("next").number == 4
     assert not marker.exists()
 

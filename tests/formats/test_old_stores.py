@@ -5,12 +5,11 @@ import tarfile
 import pytest
 
 from gitstate import PrunedError, Store
-from gitstate.repo.commits import FORMAT_VERSION
 from tests.formats import sample
 from tests.support import HAS_GIT, fsck, git, import_or_skip
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=[1])
 def old(request, tmp_path):
     with tarfile.open(sample.FOLDER / f"version-{request.param}.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
