@@ -233,12 +233,11 @@ class Agent(AgentQueries, Generic[StoreT]):
         it would send a credential. It gives up after `timeout` seconds of silence. With
         `interactive`, git may ask for a password on the terminal.
         """
-        from gitstate.remotes import copies, pushing
+        from gitstate.remotes import pushing, transport
 
-        self.checkpoint()
         with self._handle.explaining("push"):
-            remote = copies.remote_for(self.store, self.name, url, timeout, progress, interactive)
-            return pushing.push(self.store, self.name, remote, allow_secrets)[0]
+            connect = transport.Remote.at(timeout, progress, interactive)
+            return pushing.push(self.store, self.name, url, connect, allow_secrets)[-1]
 
     def pull(
         self,
@@ -254,11 +253,11 @@ class Agent(AgentQueries, Generic[StoreT]):
         If both sides have moved on, both branches are kept and this one stays live. With
         `missing_ok`, a remote that lacks the agent is no error.
         """
-        from gitstate.remotes import copies, pulling
+        from gitstate.remotes import pulling, transport
 
         with self._handle.explaining("pull"):
-            remote = copies.remote_for(self.store, self.name, url, timeout, progress, interactive)
-            return pulling.pull(self.store, self.name, remote, missing_ok)[0]
+            connect = transport.Remote.at(timeout, progress, interactive)
+            return pulling.pull(self.store, self.name, url, connect, missing_ok)[0]
 
     def purge(
         self, text: str, *, dry_run: bool = False, progress: Progress | None = None

@@ -38,9 +38,18 @@ class Store(Location):
             raise InvalidInputError(f"prefix is {prefix!r}. Give text, or leave it out.")
         return agents.names(self, prefix)
 
-    def delete(self, name: str) -> None:
-        """Removes an agent and all its checkpoints. This can't be undone."""
-        agents.delete(Handle(self, name))
+    def delete(self, name: str, *, everywhere: bool = False) -> None:
+        """Removes an agent and all its checkpoints. This can't be undone.
+
+        Remotes keep their copy, and a pull brings it back. With `everywhere`, the next push
+        deletes it from them, and the next pull deletes it from other stores.
+        """
+        if everywhere:
+            from gitstate.remotes.deleting import delete_everywhere
+
+            delete_everywhere(Handle(self, name))
+        else:
+            agents.delete(Handle(self, name))
 
     def events(self) -> Iterator[events.Event]:
         """What was done other than saving (restores, prunes, repairs, restarts), oldest first."""
@@ -75,11 +84,11 @@ class Store(Location):
         interactive: bool = False,
     ) -> "list[PushReport]":
         """`Agent.push` for every agent, into one remote repository, all or nothing."""
-        from gitstate.remotes import copies, pushing
+        from gitstate.remotes import pushing, transport
 
         with explaining_failures(f"push {self.path}"):
-            remote = copies.remote_for(self, None, url, timeout, progress, interactive)
-            return pushing.push(self, None, remote, allow_secrets)
+            connect = transport.Remote.at(timeout, progress, interactive)
+            return pushing.push(self, None, url, connect, allow_secrets)
 
     def pull(
         self,
@@ -91,11 +100,11 @@ class Store(Location):
         interactive: bool = False,
     ) -> "list[PullReport]":
         """`Agent.pull` for every agent in a remote that holds a whole store."""
-        from gitstate.remotes import copies, pulling
+        from gitstate.remotes import pulling, transport
 
         with explaining_failures(f"pull into {self.path}"):
-            remote = copies.remote_for(self, None, url, timeout, progress, interactive)
-            return pulling.pull(self, None, remote, missing_ok)
+            connect = transport.Remote.at(timeout, progress, interactive)
+            return pulling.pull(self, None, url, connect, missing_ok)
 
     apush = in_thread(push)
     apull = in_thread(pull)

@@ -6,8 +6,10 @@ import click
 
 from gitstate import Agent, Checkpoint
 from gitstate._util import shell
+from gitstate.agent import handle_of
 from gitstate.cli import output
 from gitstate.cli.columns import padded, width
+from gitstate.cli.hints import agent_command
 from gitstate.cli.options import (
     agent_argument,
     command,
@@ -73,28 +75,44 @@ def fork_command(name: str, ref: str, new_name: str, as_json: bool) -> None:
 
 @command("delete")
 @agent_argument
+@click.option(
+    "--everywhere", is_flag=True, help="Also from remotes and other stores, by push and pull."
+)
 @yes_option
 @json_option
-def delete_command(name: str, yes: bool, as_json: bool) -> None:
+def delete_command(name: str, everywhere: bool, yes: bool, as_json: bool) -> None:
     """Remove an agent and all its checkpoints. This can't be undone.
 
-    For a session file it removes the checkpoints, and leaves the file.
+    For a session file it removes the checkpoints, and leaves the file. Without --everywhere,
+    remotes keep their copy, and a pull brings it back.
 
     \b
     Example:
       gitstate delete researcher-b --yes
     """
+    from gitstate.remotes import urls
+
     agent = open_agent(name)
+    remotes = urls.of_agent(handle_of(agent))
     if agent.path.exists():
         head, _ = _head_or_error(agent)
         reach = f", up to @{head.number}" if head else ""
-        output.confirm(f"Delete every checkpoint of {safe(name)}{reach}, for good?", yes=yes)
+        where = "everywhere and " if everywhere else ""
+        output.confirm(f"Delete every checkpoint of {safe(name)}{reach}, {where}for good?", yes=yes)
     with output.progress("Deleting"):
-        agent.store.delete(agent.name)
+        agent.store.delete(agent.name, everywhere=everywhere)
     if as_json:
-        say_json({"deleted": agent.name})
+        say_json({"deleted": agent.name} | ({"remotes": remotes} if remotes else {}))
     else:
         say(f"Deleted every checkpoint of {safe(name)}.")
+    if remotes and everywhere:
+        push = agent_command("push", agent.name)
+        output.note(f"To delete it from {safe(', '.join(remotes))} too: {push}")
+    elif remotes:
+        output.note(
+            f"A copy on {safe(remotes[0])} stays, and a pull brings it back. To be rid of that "
+            "too, pull it and delete it with --everywhere."
+        )
 
 
 def _head_or_error(agent: Agent) -> tuple[Checkpoint | None, str | None]:

@@ -68,6 +68,8 @@ def push_command(as_json: bool, **options: Any) -> None:
         if as_json:
             say_json({"secrets": [_secret_json(secret) for secret in error.secrets]})
         raise
+    if done == []:
+        output.note("There is nothing to push.")
     _report(done, as_json, _say_pushed)
 
 
@@ -127,9 +129,9 @@ def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
         _say_purged(agent, report, say)
     if report.checkpoints and not dry_run:
         output.note(
-            "Rotate the key all the same. Forks and other copies still have it: "
-            f"`{agent_command('push', agent.name)}` rewrites a remote, but its host may keep the "
-            "old objects."
+            "Rotate the key all the same. Forks still have it. "
+            f"`{agent_command('push', agent.name)}` takes it off a remote, and off other copies "
+            "when they pull, but a host may keep the old objects."
         )
     if report.left_in:
         sys.exit(ANSWER_IS_NO)
@@ -193,6 +195,7 @@ def _report_json(report: PushReport | PullReport) -> dict[str, Any]:
     return {
         field: checkpoint_json(value) if field in ("head", "theirs") else value
         for field, value in vars(report).items()
+        if value or field not in ("deleted", "unremoved")
     }
 
 
@@ -201,8 +204,14 @@ def _secret_json(secret: Secret) -> dict[str, Any]:
 
 
 def _say_pushed(report: PushReport) -> None:
-    name, url, head = safe(report.agent), safe(report.url), label(report.head)
-    if report.changed:
+    name, url = safe(report.agent) or "the agent", safe(report.url)
+    if report.head is None:
+        say(f"Deleted {name} from {url}." if report.changed else f"{url} no longer has {name}.")
+        return
+    head = label(report.head)
+    if report.deleted:
+        say(f"Did not push {name}, which was deleted everywhere.")
+    elif report.changed:
         say(f"Pushed {name} to {url}: {_counts(report.sent, report.dropped)}, now at {head}.")
     else:
         say(f"{url} already has {name} at {head}.")
@@ -210,7 +219,10 @@ def _say_pushed(report: PushReport) -> None:
 
 def _say_pulled(report: PullReport) -> None:
     name, url = safe(report.agent), safe(report.url)
-    if report.missing or report.head is None:
+    if report.deleted:
+        here = "It has newer saves here, so it is kept." if report.head else "It is gone here too."
+        say(f"{name} was deleted everywhere. {here}")
+    elif report.missing or report.head is None:
         say(f"{url} has no agent {name} yet.")
     elif report.changed:
         counts = _counts(report.received, report.dropped)

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 from gitstate._util.files import explaining_failures
+from gitstate.core import events
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location, cache_of, clear_cache
 from gitstate.errors import GitStateError, InvalidInputError
-from gitstate.repo import compaction, layout, writer
+from gitstate.repo import compaction, layout, quarantine, writer
 from gitstate.repo.disk import Disk
 from gitstate.repo.repository import Repository
 
@@ -33,14 +34,30 @@ def exists(open: Callable[[], Handle]) -> bool:
         return True  # It is there, and using it will say what is wrong.
 
 
-def delete(handle: Handle) -> None:
+def handles(location: Location) -> list[Handle]:
+    """One for each repository, without opening any. Some may have no checkpoint."""
+    return [Handle(location, name) for name in layout.agent_names(str(location.path))]
+
+
+def delete(handle: Handle, everywhere: Callable[[], None] | None = None) -> None:
+    """`everywhere` runs first, under the write lock. The store then keeps no trace of the name."""
     location = handle.location
+
+    def erase() -> None:
+        if everywhere:
+            everywhere()
+            events.erase(location.path, handle.name)
+
     with handle.explaining("delete"):
         if not handle.repository.exists():
             raise handle.missing()
-        layout.delete(Disk(str(location.path)), handle.name, location.lock_timeout)
+        quarantine.sweep(str(location.path))
+        layout.delete(Disk(str(location.path)), handle.name, location.lock_timeout, erase)
     cache_of(location).remove(handle.name)
-    handle.record("delete", "the agent was deleted")
+    if everywhere:
+        events.record(location.path, "delete", None, "an agent was deleted everywhere")
+    else:
+        handle.record("delete", "the agent was deleted")
 
 
 def close(location: Location) -> None:

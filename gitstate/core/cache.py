@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from gitstate._util.objects import TreeEntry
 from gitstate.encoding import Encoder
+from gitstate.repo.removals import UidSequence
 from gitstate.repo.repository import Repository
 
 _MAX_AGENTS = 1024
@@ -23,6 +24,7 @@ class OpenAgent:
         self.encoders: dict[str, tuple[Encoder, TreeEntry]] = {}
         """For each part, its encoder and what that last produced."""
         self.last_commit: bytes | None = None
+        self.uids = UidSequence()
 
     @property
     def weight(self) -> int:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,10 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from gitstate.errors import InvalidInputError
+from gitstate.repo.disk import Disk
 
 FILES = ("events.old.jsonl", "events.jsonl")
 
 _ROTATE_AT_BYTES = 4 << 20
+_MIN_MASKED_LENGTH = 12  # A shorter name may be an ordinary word in another agent's event.
 
 _logger = logging.getLogger("gitstate")
 _logger.addHandler(logging.NullHandler())  # Without it, Python would print our warnings.
@@ -77,6 +80,38 @@ def read(store: Path) -> Iterator[Event]:
                 except (ValueError, TypeError, KeyError):
                     continue
                 yield event
+
+
+def log_files(store: Disk) -> list[str]:
+    """The events, the backup hook's log, and what revived agents printed."""
+    revived = () if os.path.islink(store.path("logs")) else store.names("logs")
+    names = [*FILES, "push.log", *(f"logs/{name}" for name in revived if name.endswith(".log"))]
+    return [n for n in names if os.path.isfile(store.path(n)) and not os.path.islink(store.path(n))]
+
+
+def erase(store: Path, agent: str) -> None:
+    """Blanks an agent's events and the log lines that name it, and removes what it printed."""
+    disk = Disk(str(store))
+    printed = {e.details.get("log") for e in read(store) if e.agent == agent and e.kind == "revive"}
+    spellings = {agent, repr(agent)[1:-1], json.dumps(agent)[1:-1]}
+    any_spelling = b"|".join(re.escape(s.encode(errors="backslashreplace")) for s in spellings)
+    mention = re.compile(rb"(?<![\w@./-])(?:%s)(?![\w@/-]|\.(?!git\b)\w)" % any_spelling)
+    own_event = b'"agent": %s, "cause": ' % json.dumps(agent).encode()
+    for file in log_files(disk):
+        if disk.path(file) in printed:
+            disk.remove(file)
+            continue
+        old = disk.read(file) or b""
+        lines = old.split(b"\n")
+        for index, line in enumerate(lines):
+            if own_event in line or (file not in FILES and mention.search(line)):
+                lines[index] = b" " * len(line)
+            elif len(agent) >= _MIN_MASKED_LENGTH:
+                start, key, rest = line.partition(b'"cause": ')
+                lines[index] = start + key + mention.sub(lambda m: b"*" * len(m[0]), rest)
+        # In place and at the same length, so that no concurrent append is lost.
+        if (new := b"\n".join(lines)) != old:
+            disk.overwrite(file, 0, new, sync=True)
 
 
 def _append(store: Path, line: bytes) -> None:

@@ -11,9 +11,10 @@ from gitstate._util.names import checked_name
 from gitstate.core import events
 from gitstate.core.cache import OpenAgent
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
+from gitstate.core.deletions import Deletions, exemption
 from gitstate.core.location import Location, cache_of, make_folder
 from gitstate.errors import AgentNotFoundError, CorruptedStoreError
-from gitstate.repo import layout, upgrading, writer
+from gitstate.repo import layout, names, removals, upgrading, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
 from gitstate.repo.repository import ReadView, Repository
@@ -75,7 +76,15 @@ class Handle:
     def create(self, fill: Callable[[Disk], None] | None = None) -> bool:
         """Creates the repository, and lets `fill` write to it first. False if it exists."""
         location = self.location
-        return layout.create(make_folder(location), self.name, location.lock_timeout, fill)
+
+        def fill_all(disk: Disk) -> None:
+            if fill:
+                fill(disk)
+            # It may have a deleted agent's checkpoints, from a fork or an import, and is another.
+            if earlier := Deletions(location).keys(names.escape(self.name)):
+                removals.start(disk, map(exemption, earlier))
+
+        return layout.create(make_folder(location), self.name, location.lock_timeout, fill_all)
 
     def note_head(self, *candidates: Commit | None) -> None:
         """Remembers which checkpoint is the newest, or which ones may be, for `has_seen`."""

@@ -58,14 +58,14 @@ def save(
     step, meta_json = checked_name(step, "A step's name"), _encoded_meta(meta)
 
     def encode(
-        draft: Draft, base: Commit | None, number: int, version: int
+        draft: Draft, base: Commit | None, number: int, version: int, uid: str = ""
     ) -> tuple[Draft, Commit]:
         edit(draft)
         if extra is not OMITTED:
             draft.replace(EXTRA, extra)
         tree, sizes = draft.write_tree()
         when, base_id = time or datetime.now(UTC), base.id if base else None
-        commit = Commit(b"", tree, base_id, number, step, when, sizes, meta_json, version=version)
+        commit = Commit(b"", tree, base_id, number, step, when, sizes, meta_json, 0, version, uid)
         commit = write_commit(draft.batch, commit)
         if validate:
             from gitstate.core.conversation import require_healthy
@@ -91,7 +91,9 @@ def save(
             _require_expected(handle, head, expect)
             base = head if parent is None else find(repository, view, parent)
             if view.highest or not encoded or version > 1:
-                encoded = encode(_draft_on(agent, view, base), base, view.highest + 1, version)
+                # An agent that was pruned will be again, and uids in a row keep the record small.
+                uid = agent.uids.peek() if view.removals else ""
+                encoded = encode(_draft_on(agent, view, base), base, view.highest + 1, version, uid)
             draft, commit = encoded
             checkpoint = describe(commit)
             if location.pre_save or programs:
@@ -132,6 +134,7 @@ def _commit(agent: OpenAgent, view: ReadView, draft: Draft, commit: Commit, dura
     # lost restore from another program moving `main`.
     sync = durable or bool(changes)
     changes |= {refs.tag(commit.step): commit.id, refs.MAIN: commit.id}
+    agent.uids.count += 1
     writer.commit(repository, draft.batch.objects, changes, commit.number, sync=sync)
     repository.objects.remember(commit)
     agent.last_commit, agent.encoders = commit.id, draft.encoders

@@ -134,17 +134,21 @@ class SideLog:
         self._cached, self._seen = content, content if is_known else None
 
 
+def files(disk: Disk) -> list[str]:
+    matches = map(_FILE.fullmatch, disk.names("gitstate"))
+    return sorted({f"gitstate/{match[1]}" for match in matches if match})
+
+
 @contextmanager
 def lock_all(disk: Disk, timeout: float) -> Iterator[list[str]]:
     """Locks each of an agent's side logs, and gives their files. Take it before the write lock."""
-    matches = map(_FILE.fullmatch, disk.names("gitstate"))
-    files = sorted({f"gitstate/{match[1]}" for match in matches if match})
+    found = files(disk)
     with ExitStack() as stack:
-        if files:
+        if found:
             layout.require_no_links(disk)
-        for file in files:
+        for file in found:
             stack.enter_context(locked(disk, f"{file}-lock", timeout))
-        yield files
+        yield found
 
 
 def parse(content: bytes) -> list[bytes]:

@@ -10,6 +10,7 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
+PURGED = "text that was purged"
 _PRIVATE_KEY, _URL_PASSWORD = "private key", "password in a URL"
 
 
@@ -87,7 +88,7 @@ def find(data: bytes, start: int = 0) -> Iterator[tuple[str, str]]:
 
 def masked(kind: str, secret: str) -> str:
     """At most the start, which names the kind of key, and the last two characters."""
-    if kind in (_PRIVATE_KEY, _URL_PASSWORD):
+    if kind in (PURGED, _PRIVATE_KEY, _URL_PASSWORD):
         return "********"
     return f"{secret[: min(7, len(secret) // 5)]}********{secret[-2:]}"
 

@@ -1,66 +1,70 @@
 """What a push and a pull share: this machine's copy of an agent, and the remote's."""
 
-from __future__ import annotations
-
-import os
+import errno
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from gitstate._util.progress import Progress
 from gitstate.core.handle import Handle
-from gitstate.core.location import Location
 from gitstate.core.parts import parts_of
-from gitstate.errors import CorruptedStoreError, GitStateError, InvalidInputError, RemoteError
-from gitstate.remotes import address, naming
-from gitstate.remotes.dropped import Dropped
-from gitstate.remotes.merging import Merged, Side, merge
+from gitstate.errors import CorruptedStoreError, GitStateError, RemoteError
+from gitstate.redaction import scanning
+from gitstate.remotes import naming, unrecorded, urls
+from gitstate.remotes.merging import Merged, Side, match, merge
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.transport import RaceError, Remote
-from gitstate.repo import branches, refs, remote_state, writer
+from gitstate.repo import branches, refs, remote_state, removals, writer
 from gitstate.repo.commits import NotACheckpointError
-from gitstate.repo.disk import Disk
 from gitstate.repo.fetched_objects import FetchedObjects
-from gitstate.repo.lock import locked
+from gitstate.repo.gitobjects import Batch
+from gitstate.repo.quarantine import Quarantine
 from gitstate.repo.remote_state import RemoteState
 from gitstate.repo.repository import ReadView, Repository, highest_of
 
 T = TypeVar("T")
 
-_ATTEMPTS = 4
-_STORE_RECORDS = ".work/remote"
+_MAX_ATTEMPTS = 4
+# Git looks for each object in every repository that it borrows from, so it gets only so many.
+_MAX_BORROWED = 32
 
 
-@dataclass
+@dataclass(eq=False)
 class Local:
     """An agent at one moment, with what it then knew of the remote."""
 
+    handle: Handle
     repository: Repository
     view: ReadView
+    removals_tip: bytes | None
     record: RemoteState | None
     prefix: str
 
     @classmethod
-    def of(cls, store: Location, name: str, url: str, listing: Listing, whole_store: bool) -> Local:
-        repository = Handle(store, name).repository
-        view, record = ReadView(repository.objects, None, {}, 0, b"", None), None
-        if repository.exists():
-            # Under the lock: with a record newer than the view, a push would rewind the remote.
-            with writer.writing(repository, store.lock_timeout) as view:
-                record = recorded(repository.disk, url)
-        prefix = naming.prefix_of(name)
-        is_at_top = record is not None and not record.prefix and bool(listing.branches(""))
-        # An empty remote that was given with --all is the store's, whichever agent comes first.
-        is_the_stores = not listing.branches("") and _store_url(store) == url
-        if not whole_store and (is_at_top or not (listing.prefixes or is_the_stores)):
-            prefix = record.prefix if record and not listing.branches("") else ""
-        return cls(repository, view, record, prefix)
+    def of(cls, handle: Handle, url: str, listing: Listing, whole_store: bool) -> "Local":
+        repository, prefix = handle.repository, naming.prefix_of(handle.name)
+        if not repository.exists():
+            local = cls(handle, repository, ReadView(repository.objects), None, None, prefix)
+        else:
+            if repository.view().is_from_files:
+                recover(handle, repository)
+            # The record first: with one that is newer than the view, a push would undo a pull.
+            record, view = urls.recorded(repository.disk, url), repository.view()
+            local = cls(handle, repository, view, removals.tip_of(repository, view), record, prefix)
+        if not whole_store:
+            record, has_top = local.record, bool(listing.branches(""))
+            # An empty remote that was given with --all is the store's, whichever agent comes first.
+            is_the_stores = not has_top and urls.of_store(handle.location) == url
+            if (record and not record.prefix and has_top) or not (
+                listing.prefixes or is_the_stores
+            ):
+                local.prefix = record.prefix if record and not has_top else ""
+        return local
 
     @property
     def name(self) -> str:
-        return self.repository.name
+        return self.handle.name
 
     @property
     def seen(self) -> RemoteState:
@@ -71,61 +75,161 @@ class Local:
         return not remote_state.damage(self.repository.disk) <= self.seen.damaged
 
     @property
+    def is_intact(self) -> bool:
+        """Whether all that this copy lacks of what it saw on the remote was removed on purpose."""
+        return self.view.highest >= self.seen.highest and not self.was_damaged
+
+    @property
     def was_rewritten(self) -> bool:
         """Whether a prune or a purge has since taken objects that this view holds."""
         objects = Repository(self.repository.disk.root, self.name).view().objects
-        return not all(objects.find(tip) for tip in self.view.branches.values())
+        tips = filter(None, [*self.view.branches.values(), self.removals_tip])
+        return not all(map(objects.find, tips))
+
+    @property
+    def has_new_removals(self) -> bool:
+        return naming.removals_commit(self.removals_tip) != self.seen.removals
 
     def has_seen(self, listing: Listing) -> bool:
-        """Whether the remote is where we left it, and whatever we lack of it we chose to drop."""
-        is_whole = not self.was_damaged and self.view.highest >= self.seen.highest
-        return listing.branches(self.prefix) == self.seen.branches and is_whole
+        """Whether the remote is as this copy last saw it, and so has nothing new."""
+        there = listing.branches(self.prefix), listing.removals(self.prefix)
+        return there == (self.seen.branches, self.seen.removals) and self.is_intact
 
-    def merged(self, ours: Side, theirs: Side) -> Merged:
-        return merge(ours, theirs, self.seen, we_were_damaged=self.was_damaged)
-
-    def observed_state(self, theirs: Side, listing: Listing) -> RemoteState:
-        tags = {} if self.prefix else listing.tags
-        objects = theirs.view.objects
+    def state_of(self, view: ReadView, prints: Iterable[bytes], listing: Listing) -> RemoteState:
+        """What to remember of a remote that holds this view."""
         steps = {
             name
-            for name, id in tags.items()
-            if self.seen.has_tag(name) or branches.is_step_tag(objects, name, id)
+            for name, id in ({} if self.prefix else listing.tags).items()
+            if self.seen.has_tag(name) or branches.is_step_tag(view.objects, name, id)
         }
-        seen = remote_state.from_view(self.repository.disk, theirs.view, theirs.commits, steps)
-        return seen._replace(prefix=self.prefix)
+        state = remote_state.from_view(self.repository.disk, view, prints, steps)
+        return state._replace(prefix=self.prefix, removals=naming.removals_commit(view.removals))
 
 
-def recorded(disk: Disk, url: str) -> RemoteState | None:
-    if found := remote_state.read(disk, url):
-        return found
-    return remote_state.read(disk, remote_state.ORIGIN) if _is_origin(disk, url) else None
+class Comparison:
+    """This copy and the remote's, side by side."""
+
+    def __init__(self, local: Local, objects: FetchedObjects, fetched: Listing, url: str) -> None:
+        self.local, self._url = local, url
+        self.ours = Side(local.view, local.removals_tip)
+        objects.parsed = self.ours.by_id
+        self.theirs = remote_side(objects, fetched, local.prefix, local.name, url)
+        match(self.ours, self.theirs)
+        note = fetched.refs.get(naming.note(local.prefix, naming.DROPPED))
+        once_had = local.seen.fingerprints if local.is_intact else frozenset()
+        with judging(local.name, url):
+            found = unrecorded.removals(self.ours, self.theirs, note, once_had)
+        self.unrecorded_prunes, self.unrecorded_purges = found
+
+    def read_ours_again(self, view: ReadView) -> None:
+        self.ours = Side(view, removals.tip_of(self.local.repository, view))
+        match(self.ours, self.theirs)
+
+    def merged(self) -> Merged:
+        seen, was_damaged = self.local.seen, self.local.was_damaged
+        return merge(self.ours, self.theirs, seen, self.unrecorded_prunes, was_damaged)
+
+    def purged_texts_here(self) -> dict[str, str]:
+        """The texts that the remote has purged and this copy holds, by their line in the record."""
+        ours, theirs, clean = self.ours, self.theirs, set(self.theirs.fingerprints.values())
+        commits = [c for id, c in ours.by_id.items() if ours.fingerprints[id] not in clean]
+        disk = self.local.repository.disk
+        return scanning.find_purged(theirs.purges - ours.purges, ours.view.objects, commits, disk)
+
+    def united_removals(self, batch: Batch) -> bytes | None:
+        """Adds to the batch a record with the facts of both sides, and returns its tip."""
+        ours, theirs, objects = self.ours, self.theirs, self.theirs.view.objects
+        facts = [*ours.removals, *sorted(self.unrecorded_prunes)]
+        missing = [fact for fact in facts if fact not in theirs.removals]
+        if all(fact in ours.removals for fact in (*theirs.removals, *missing)) and missing:
+            return ours.removals_tip
+        tip = theirs.removals_tip
+        if tip == ours.removals_tip and not missing:
+            return tip
+        with judging(self.local.name, self._url):
+            if missing:
+                tip = removals.extend(batch, objects, tip, missing)
+
+            def read(id: bytes) -> tuple[int, bytes]:
+                return batch.objects.get(id) or objects.read(id)
+
+            for id in objects.reachable(filter(None, [tip]), read=read):
+                batch.objects[id] = read(id)
+        return tip
 
 
-def _is_origin(disk: Disk, url: str) -> bool:
-    with suppress(InvalidInputError):
-        return address.parse(remote_state.origin_url(disk) or "").url == url
+def remote_side(
+    objects: FetchedObjects, fetched: Listing, prefix: str, name: str, url: str
+) -> Side:
+    with judging(name, url):
+        view = remote_view(objects, fetched, prefix)
+        side = Side(view, view.removals)
+        side.view = side.view._replace(highest=highest_of(list(side.by_id.values())))
+        return side
+
+
+def remote_view(objects: FetchedObjects, fetched: Listing, prefix: str) -> ReadView:
+    abandoned = dict(fetched.branches(prefix))
+    if not (main := abandoned.pop(refs.MAIN, None)):
+        raise CorruptedStoreError("It has no branch `main`.")
+    highest = highest_of([objects.commit(tip) for tip in (main, *abandoned.values())])
+    parts_of(objects, objects.commit(main))
+    record = naming.removals_tree(objects, fetched, prefix)
+    return ReadView(objects, main, abandoned, highest, removals=record)
+
+
+def lend(place: Quarantine, agents: Collection[Local]) -> list[Local]:
+    """Lets git read the largest of these agents in place, and returns those."""
+    existing = [local for local in agents if local.view.main]
+    if len(existing) > _MAX_BORROWED:
+        existing.sort(key=lambda local: -sum(pack.size() for pack in local.view.objects.packs()))
+    lent = [local for local in existing[:_MAX_BORROWED] if recover(local.handle, local.repository)]
+    place.borrow(local.repository.disk for local in lent)
+    return lent
+
+
+def fetch(
+    remote: Remote, place: Quarantine, listing: Listing, agents: Collection[Local]
+) -> Iterator[tuple[Local, FetchedObjects, Listing]]:
+    """Fetches the remote's copies of these agents, and gives each with what arrived."""
+    if not agents:
+        return
+    lent = [local.view.objects for local in lend(place, agents)]
+    patterns = [pattern for local in agents for pattern in naming.patterns(local.prefix)]
+    # Git tries every pattern on every ref, so for most of a large store, fetch all of it.
+    if len(agents) > max(_MAX_BORROWED, len(listing.prefixes) // 2):
+        patterns = naming.patterns(naming.AGENTS)
+    fetched = Listing(remote.fetch(place, patterns))
+    for local in agents:
+        if not fetched.branches(local.prefix):
+            raise RaceError(f"{local.name!r} left {remote.url} as it was read. Try again.")
+        yield (
+            local,
+            FetchedObjects(place, local.view.objects if local.view.main else None, lent),
+            fetched,
+        )
+
+
+def recover(handle: Handle, repository: Repository) -> bool:
+    """Brings git's own files up to date, for stock git to read. False in a read-only store."""
+    with unless_read_only(), writer.writing(repository, handle.location.lock_timeout):
+        return True
     return False
 
 
-def remote_side(objects: FetchedObjects, fetched: Listing, local: Local, url: str) -> Side:
-    lines = fetched.branches(local.prefix)
-    with judging(local.name, url):
-        if refs.MAIN not in lines:
-            raise CorruptedStoreError("It has no whole branch `main`.")
-        abandoned = {ref: tip for ref, tip in lines.items() if ref != refs.MAIN}
-        highest = highest_of([objects.commit(tip) for tip in lines.values()])
-        side = Side(ReadView(objects, lines[refs.MAIN], abandoned, highest, b"", None))
-        parts_of(objects, side.view.head)
-        highest = highest_of(list(side.commits.values()))
-        side.view = side.view._replace(highest=highest)
-        side.dropped = Dropped.read(objects, fetched.notes.get(naming.dropped_ref(local.prefix)))
-        return side
+@contextmanager
+def unless_read_only() -> Iterator[None]:
+    """Around bookkeeping that a push can do without."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
 
 
 @contextmanager
 def judging(name: str, url: str) -> Iterator[None]:
-    """Around reading what arrived, whose faults are the remote's and not this store's."""
+    """Around reading what was fetched: a fault there is the remote's, and not this store's."""
     try:
         yield
     except NotACheckpointError:
@@ -141,8 +245,8 @@ def judging(name: str, url: str) -> Iterator[None]:
 
 
 def retrying(attempt: Callable[[list[Local]], T]) -> T:
-    """Starts again where another writer got in the way. `attempt` lists the copies it reads."""
-    for number in range(1, _ATTEMPTS):
+    """Starts again if another writer got in the way. `attempt` lists the copies that it reads."""
+    for number in range(1, _MAX_ATTEMPTS):
         read: list[Local] = []
         try:
             return attempt(read)
@@ -152,39 +256,3 @@ def retrying(attempt: Callable[[list[Local]], T]) -> T:
             if not any(local.was_rewritten for local in read):
                 raise
     return attempt([])
-
-
-def remote_for(
-    store: Location,
-    name: str | None,
-    url: str | os.PathLike[str] | None,
-    timeout: float,
-    progress: Progress | None,
-    interactive: bool,
-) -> Remote:
-    """At the URL given, else the last one that the agent used, else the store's."""
-    if url is None and name is not None:
-        disk = Handle(store, name).repository.disk
-        url, origin = remote_state.last_url(disk), remote_state.origin_url(disk)
-        if url is None or _is_origin(disk, url):
-            url = origin  # With any password that its owner had git keep there.
-    if url is None:
-        url = _store_url(store)
-    if url is None:
-        whose = "This store" if name is None else f"Agent {name!r}"
-        raise InvalidInputError(
-            f"{whose} has no remote yet. Give its URL, which is then remembered."
-        )
-    return Remote(address.parse(url), timeout, progress or (lambda line: None), interactive)
-
-
-def _store_url(store: Location) -> str | None:
-    return remote_state.last_url(Disk(str(store.path / _STORE_RECORDS)))
-
-
-def remember_for_store(store: Location, url: str) -> None:
-    disk = Disk(str(store.path / _STORE_RECORDS))
-    if remote_state.last_url(disk) != url:
-        Disk(str(store.path)).make_folder(_STORE_RECORDS)
-        with locked(disk, "lock", store.lock_timeout):
-            remote_state.remember_url(disk, url)

@@ -1,49 +1,56 @@
-"""One history from two copies of it, given what the remote held when it was last seen.
+"""One history from two copies of it.
 
-A prune changes every commit id, so checkpoints are matched by fingerprint instead.
-One that a side had and no longer has was pruned there, and goes. In any doubt it stays.
+Checkpoints are matched by uid, since a prune or a purge changes commit ids. The result has every
+checkpoint of either side, less those that either side's record says were removed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from gitstate.core.retention import with_needs
-from gitstate.remotes.dropped import Dropped
-from gitstate.repo import branches
-from gitstate.repo.commits import Commit, write_commit
+from gitstate.repo import branches, removals
+from gitstate.repo.commits import Commit, fingerprint, position, write_commit
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.pruning import Rewritten, reparent
-from gitstate.repo.remote_state import RemoteState, fingerprint, position, position_hash
+from gitstate.repo.remote_state import RemoteState
 from gitstate.repo.repository import ReadView
-
-Fingerprint = bytes
 
 
 class Side:
-    """One copy's checkpoints, by fingerprint."""
+    """One copy: its checkpoints by uid, and its record of removals."""
 
-    def __init__(self, view: ReadView) -> None:
-        by_id = view.commits()
-        fingerprints: dict[bytes | None, Fingerprint] = {
-            id: fingerprint(commit) for id, commit in by_id.items()
-        }
+    def __init__(self, view: ReadView, removals_tip: bytes | None) -> None:
         self.view = view
-        self.by_id = by_id
-        self.commits = {fingerprints[id]: commit for id, commit in by_id.items()}
-        self.parents = {
-            key: fingerprints.get(commit.parent) for key, commit in self.commits.items()
-        }
-        self.head = fingerprints.get(view.main)
-        self.dropped = Dropped()
+        self.removals_tip = removals_tip
+        self.removals = removals.read(view.objects, removals_tip)
+        self.by_id = view.commits()
+        self.redacted: dict[bytes, Commit] = {}
+        """By commit id, what to take in place of a checkpoint that holds a purged text."""
+        self.fingerprints = {id: fingerprint(commit) for id, commit in self.by_id.items()}
+        self.index({})
 
-    def ancestors_of(self, keys: set[Fingerprint]) -> set[Fingerprint]:
-        found: set[Fingerprint] = set()
-        for key in keys:
-            parent = self.parents[key]
-            while parent and parent not in found:
-                found.add(parent)
-                parent = self.parents[parent]
-        return found
+    def index(self, known: Mapping[bytes, str]) -> None:
+        """`known` has uids by fingerprint: the first release drops them when it rewrites."""
+        self.uids = {
+            id: self.version(commit).uid or known.get(self.fingerprints[id]) or removals.uid(commit)
+            for id, commit in self.by_id.items()
+        }
+        self.commits = {self.uids[id]: commit for id, commit in self.by_id.items()}
+        self.head = self.uids[self.view.main] if self.view.main else None
+
+    def version(self, commit: Commit) -> Commit:
+        return self.redacted.get(commit.id, commit)
+
+    def redact(self, versions: Mapping[bytes, Commit]) -> None:
+        self.redacted |= versions
+        self.fingerprints |= {id: fingerprint(commit) for id, commit in versions.items()}
+
+    def fingerprint_of(self, uid: str) -> bytes | None:
+        return self.fingerprints[self.commits[uid].id] if uid in self.commits else None
+
+    @property
+    def purges(self) -> set[str]:
+        return self.removals.of_kind("purge")
 
 
 class Merged(NamedTuple):
@@ -51,138 +58,129 @@ class Merged(NamedTuple):
     batch: Batch
     """The commits that had to be written anew."""
     highest: int
-    received: int
-    dropped: int
+    uids: dict[str, Commit]
     theirs: Commit | None
-    """The remote's tip, if both sides moved on and ours stays live."""
-    twins: list[tuple[Commit, Commit]]
-    """Each checkpoint that one side has purged, as it was and as it is, oldest first."""
+    """The remote's tip, if both sides moved on and ours stays on `main`."""
+    unremoved: list[Commit]
+    """Checkpoints that were removed, but that this history can't do without."""
 
 
-def merge(ours: Side, theirs: Side, seen: RemoteState, *, we_were_damaged: bool) -> Merged:
-    """After damage here, what we lack may have been lost and not pruned, so it comes back."""
-    gone = _dropped(ours, by=theirs, seen=seen) - _overwritten(ours, theirs, seen)
-    gone |= {key for key in ours.commits.keys() - theirs.commits.keys() if key in theirs.dropped}
-    if we_were_damaged:
-        # Damage rewrites nothing, so a checkpoint that has a twin here was purged all the same.
-        unsent = ours.commits.keys() - theirs.commits.keys() - seen.fingerprints
-        taken = {position(ours.commits[key]) for key in unsent}
-        lacking = (theirs.commits.keys() - ours.commits.keys()) & seen.fingerprints
-        gone |= {key for key in lacking if position(theirs.commits[key]) in taken}
-    else:
-        gone |= _dropped(theirs, by=ours, seen=seen)
+def match(ours: Side, theirs: Side) -> None:
+    """Gives a checkpoint the same uid on both sides."""
+    known = {
+        side.fingerprints[id]: uid
+        for side in (ours, theirs)
+        for id, commit in side.by_id.items()
+        if (uid := side.version(commit).uid)
+    }
+    if known:
+        ours.index(known)
+        theirs.index(known)
+
+
+def merge(
+    ours: Side, theirs: Side, seen: RemoteState, also_removed: Collection[str], was_damaged: bool
+) -> Merged:
     everything = {**theirs.commits, **ours.commits}
-    new = {position(everything[key]): key for key in everything.keys() - gone - seen.fingerprints}
-    purged = {key: new[at] for key in gone if (at := position(everything[key])) in new}
-
-    head, rival = _heads(ours, theirs, seen, purged, we_were_damaged)
-    kept = (everything.keys() - gone) | {head, rival or head}
-    for side in (ours, theirs) if gone else ():
-        staying = [commit for key, commit in side.commits.items() if key in kept]
-        needed = with_needs(staying, list(side.commits.values())[::-1])
-        kept |= {key for key, c in side.commits.items() if c.id in needed and key not in purged}
+    removed = {
+        uid
+        for uid in everything
+        if uid in also_removed or uid in ours.removals or uid in theirs.removals
+    }
+    head, rival = _heads(ours, theirs, seen, removed, was_damaged)
+    kept = (everything.keys() - removed) | {head}
+    if removed:
+        kept |= _needed(ours, theirs, kept) | _needed(theirs, ours, kept)
 
     batch, highest = Batch(), max(ours.view.highest, theirs.view.highest)
-    written = _relinked(batch, (ours, theirs), kept, purged)
+    written = _relinked(batch, ours, theirs, kept)
     commits = {commit.id: commit for commit in written.values()}
-    lines = branches.name_branches(commits, written[head].id, commits)
-    history = reparent(batch, commits, commits, lines, highest)
-    their_tip = next(
-        (c for c in history.commits.values() if rival and fingerprint(c) == rival), None
-    )
-    received, dropped = kept - ours.commits.keys(), ours.commits.keys() - kept
-    twins = [(everything[old], everything[twin]) for old, twin in purged.items()]
-    twins.sort(key=lambda pair: pair[0].number)
-    return Merged(history, batch, highest, len(received), len(dropped), their_tip, twins)
-
-
-def _dropped(side: Side, *, by: Side, seen: RemoteState) -> set[Fingerprint]:
-    """The side's checkpoints that the other one has pruned or purged."""
-    lacking = side.commits.keys() - by.commits.keys()
-    if not lacking:
-        return set()
-    # Whoever has a checkpoint once had those before it, even if we never saw that.
-    implied = side.ancestors_of(side.commits.keys() & by.commits.keys())
-    numbers = {commit.number for commit in by.commits.values()}
-    # What this side has only purged since is no new save, if the other has no version of it.
-    vanished = set(map(position_hash, seen.fingerprints - side.commits.keys()))
-    vanished -= set(map(position_hash, by.commits))
-    had = {key for key in lacking if key in seen.fingerprints or position_hash(key) in vanished}
-    # A prune never lowers the highest number. A copy where it fell is an old backup.
-    known = had if by.view.highest >= seen.highest else set()
-    unseen = (lacking & implied) - seen.fingerprints
-    return known | {key for key in unseen if side.commits[key].number not in numbers}
-
-
-def _overwritten(ours: Side, theirs: Side, seen: RemoteState) -> set[Fingerprint]:
-    """Our checkpoints whose numbers the remote now has on other saves.
-
-    It may have been put back from a backup, or started afresh, and have dropped none on purpose.
-    """
-    fresh = [
-        theirs.commits[key]
-        for key in theirs.commits.keys() - ours.commits.keys() - seen.fingerprints
-    ]
-    numbers, positions = {commit.number for commit in fresh}, set(map(position, fresh))
-    return {
-        key
-        for key, commit in ours.commits.items()
-        if commit.number in numbers and position(commit) not in positions
-    }
+    tips = branches.name_branches(commits, written[head].id, commits)
+    history = reparent(batch, commits, commits, tips, highest)
+    # Recording the highest number may have given one commit a new id.
+    replaced = [commit for id, commit in history.commits.items() if id not in commits]
+    written = {uid: c if c.id in history.commits else replaced[0] for uid, c in written.items()}
+    unremoved = sorted((written[uid] for uid in kept & removed), key=lambda commit: commit.number)
+    return Merged(history, batch, highest, written, written[rival] if rival else None, unremoved)
 
 
 def _heads(
-    ours: Side,
-    theirs: Side,
-    seen: RemoteState,
-    purged: Mapping[Fingerprint, Fingerprint],
-    we_were_damaged: bool,
-) -> tuple[Fingerprint, Fingerprint | None]:
-    """The live tip; and the remote's, if neither side's move follows from the other's."""
+    ours: Side, theirs: Side, seen: RemoteState, removed: set[str], was_damaged: bool
+) -> tuple[str, str | None]:
+    """The new tip of `main`; and the remote's, if neither side's move follows from the other's."""
     assert theirs.head
-    their_head = purged.get(theirs.head, theirs.head)
-    if not ours.head or (our_head := purged.get(ours.head, ours.head)) == their_head:
-        return their_head, None
-    # Falling back, through damage here or an old backup there, is no move that anyone chose.
-    if we_were_damaged and our_head in seen.fingerprints and their_head not in ours.commits:
-        return their_head, None
-    if theirs.view.highest < seen.highest and their_head in ours.commits:
-        return our_head, None
+    left = {head for head in (ours.head, theirs.head) if head and head not in removed}
+    if not left:
+        survivors = [
+            (commit.number, uid)
+            for uid, commit in (*ours.commits.items(), *theirs.commits.items())
+            if uid not in removed
+        ]
+        return max(survivors)[1] if survivors else ours.head or theirs.head, None
+    if len(left) == 1 or not ours.head:
+        return left.pop(), None
+    was_ours_there = ours.fingerprint_of(ours.head) in seen.fingerprints
+    was_theirs_there = theirs.fingerprint_of(theirs.head) in seen.fingerprints
+    # Falling back, through damage here or an old backup there, is not a move that anyone chose.
+    if was_damaged and was_ours_there and theirs.head not in ours.commits:
+        return theirs.head, None
+    if theirs.view.highest < seen.highest and theirs.head in ours.commits:
+        return ours.head, None
     we_moved = position(ours.commits[ours.head]) != seen.head
     they_moved = position(theirs.commits[theirs.head]) != seen.head
     if we_moved != they_moved:
-        return our_head if we_moved else their_head, None
+        return ours.head if we_moved else theirs.head, None
     # A side that already has the other's new tip made its move knowing of it.
-    we_knew = their_head in ours.commits and their_head not in seen.fingerprints
-    they_knew = our_head in theirs.commits and our_head not in seen.fingerprints
+    we_knew = theirs.head in ours.commits and not was_theirs_there
+    they_knew = ours.head in theirs.commits and not was_ours_there
     if we_knew != they_knew:
-        return our_head if we_knew else their_head, None
-    return our_head, their_head
+        return ours.head if we_knew else theirs.head, None
+    return ours.head, theirs.head
 
 
-def _relinked(
-    batch: Batch,
-    sides: tuple[Side, Side],
-    kept: set[Fingerprint],
-    purged: Mapping[Fingerprint, Fingerprint],
-) -> dict[Fingerprint, Commit]:
+def _needed(side: Side, other: Side, kept: set[str]) -> set[str]:
+    """What the side's kept checkpoints need, unless the other side has them and does without."""
+    needed: set[str] = set()
+    for is_shared in (False, True):
+        group = {u: c for u, c in side.commits.items() if (u in other.commits) == is_shared}
+        reach = group if is_shared else {u: c for u, c in side.commits.items() if u not in kept}
+        starts = [commit for uid, commit in group.items() if uid in kept]
+        needed |= {side.uids[id] for id in with_needs(starts, list(reach.values())[::-1])}
+    return needed
+
+
+def _relinked(batch: Batch, ours: Side, theirs: Side, kept: set[str]) -> dict[str, Commit]:
     """Each kept checkpoint on its nearest kept ancestor. Both sides would get the same ids."""
-    parents: dict[Fingerprint, list[Fingerprint]] = {key: [] for key in kept}
-    for side in sides:
-        nearest: dict[Fingerprint | None, Fingerprint | None] = {None: None}
-        for key in sorted(side.commits, key=lambda key: side.commits[key].number):
-            parent = nearest[side.parents[key]]
-            nearest[key] = key if key in kept else purged.get(key, parent)
-            if parent and key in kept:
-                parents[key].append(parent)
+    parents: dict[str, list[str]] = {uid: [] for uid in kept}
+    for side in (ours, theirs):
+        nearest: dict[bytes | None, str | None] = {None: None}
+        for commit in _oldest_first(side.by_id.values()):
+            uid, parent = side.uids[commit.id], nearest[commit.parent]
+            nearest[commit.id] = uid if uid in kept else parent
+            if parent and uid in kept:
+                parents[uid].append(parent)
 
-    versions = {key: [side.commits[key] for side in sides if key in side.commits] for key in kept}
-    written: dict[Fingerprint, Commit] = {}
-    for key in sorted(kept, key=lambda key: versions[key][0].number):
-        candidates = [written[parent] for parent in parents[key]]
-        parent = max(candidates, key=lambda c: (c.number, c.id)).id if candidates else None
-        highest = max(version.highest for version in versions[key])
-        same = [c for c in versions[key] if (c.parent, c.highest) == (parent, highest)]
-        changed = versions[key][0]._replace(parent=parent, highest=highest)
-        written[key] = same[0] if same else write_commit(batch, changed)
+    # Where the two versions of a checkpoint differ, the side that knows of more purges is right.
+    ahead = {ours: bool(ours.purges - theirs.purges), theirs: bool(theirs.purges - ours.purges)}
+    ahead[theirs] &= not ahead[ours]
+    version = max(side.view.head.version for side in (ours, theirs) if side.view.head)
+    written: dict[str, Commit] = {}
+    for uid in sorted(kept, key=lambda uid: (ours.commits.get(uid) or theirs.commits[uid]).number):
+        holders = [side for side in (ours, theirs) if uid in side.commits]
+        stored = [side.commits[uid] for side in holders]
+        best = max(
+            holders, key=lambda s: (ahead[s], s.version(s.commits[uid]).uid, s.fingerprint_of(uid))
+        )
+        candidates = [written[parent] for parent in parents[uid] if parent in written]
+        commit = best.version(best.commits[uid])._replace(
+            parent=max(candidates, key=lambda c: (c.number, c.id)).id if candidates else None,
+            highest=max(each.highest for each in stored),
+            version=version,
+        )
+        same = [each for each in stored if each[1:] == commit[1:]]
+        written[uid] = same[0] if same else write_commit(batch, commit)
     return written
+
+
+def _oldest_first(commits: Iterable[Commit]) -> list[Commit]:
+    return sorted(commits, key=lambda commit: commit.number)

@@ -8,8 +8,10 @@ import json
 import re
 from collections.abc import Mapping
 
+from gitstate.core import deletions
 from gitstate.errors import CorruptedStoreError
 from gitstate.repo import names, refs
+from gitstate.repo.commits import write_message
 from gitstate.repo.gitobjects import COMMIT, Batch
 from gitstate.repo.objectstore import ObjectStore
 
@@ -17,57 +19,90 @@ HEADS = "refs/heads/"
 AGENTS = HEADS + "agents/"
 NAME_BRANCH = "name"
 """Beside `main`, where the escaped name is a hash: a commit whose message is the name."""
-NOTES = "refs/notes/gitstate/"
 
-_AGENT_REF = re.compile(rf"({AGENTS}[a-z0-9_%+][a-z0-9_%+.-]*/)(main|name|abandoned/[0-9a-f-]+)")
-_LINE = re.compile(rf"{refs.MAIN}|{refs.ABANDONED}[0-9a-f-]+")
+# Everything but branches and tags is among the notes, which hosts accept.
+NOTES = "refs/notes/gitstate/"
+DELETIONS = NOTES + "deleted/"
+REMOVALS, LAST_PUSH, DROPPED = "removals", "last-push", "dropped"
+
+_AGENT_REF = re.compile(rf"({AGENTS}[a-z0-9_%+][a-z0-9_%+.-]*/)(main|abandoned/[0-9a-f-]+)")
+_BRANCH = re.compile(rf"{refs.MAIN}|{refs.ABANDONED}[0-9a-f-]+")
 
 
 class Listing:
-    """A remote's refs, by agent. A prefix is empty for the one agent at the top."""
+    """A remote's refs, by agent. An agent's prefix is empty in a remote that holds only it."""
 
     def __init__(self, found: Mapping[str, bytes]) -> None:
+        self.refs = found
         self.tags = {name: id for name, id in found.items() if name.startswith(refs.TAGS)}
-        self.notes = {name: id for name, id in found.items() if name.startswith(NOTES)}
-        self.name_commits: dict[str, bytes] = {}
-        self._lines = {"": {name: id for name, id in found.items() if _LINE.fullmatch(name)}}
+        keys = [name[len(DELETIONS) :] for name in found if name.startswith(DELETIONS)]
+        self.deletions = set(filter(deletions.KEY.fullmatch, keys))
+        self._deletions_by_name: dict[str, dict[str, list[str]]] = {}
+        for key in sorted(self.deletions):
+            salt, digest, _ = key.split("/")
+            self._deletions_by_name.setdefault(salt, {}).setdefault(digest, []).append(key)
+
+        self._branches = {"": {name: id for name, id in found.items() if _BRANCH.fullmatch(name)}}
+        if found.get(refs.MAIN) in {found[DELETIONS + key] for key in self.deletions}:
+            del self._branches[""][refs.MAIN]  # Git won't delete `main`, so it holds the deletion.
         for name, id in found.items():
             if match := _AGENT_REF.fullmatch(name):
-                if match[2] == NAME_BRANCH:
-                    self.name_commits[match[1]] = id
-                else:
-                    self._lines.setdefault(match[1], {})[HEADS + match[2]] = id
-
-    @property
-    def prefixes(self) -> list[str]:
-        return sorted(filter(None, self._lines))
+                self._branches.setdefault(match[1], {})[HEADS + match[2]] = id
+        self.prefixes = sorted(filter(None, self._branches))
 
     def branches(self, prefix: str) -> dict[str, bytes]:
         """By the names that they have in the agent's own repository."""
-        return self._lines.get(prefix, {})
+        return self._branches.get(prefix, {})
+
+    def removals(self, prefix: str) -> bytes | None:
+        """The commit that holds the record of removals. The remote may be an agent's folder."""
+        own = None if prefix else self.refs.get(refs.REMOVALS)
+        return self.refs.get(note(prefix, REMOVALS)) or removals_commit(own)
+
+    def deletions_of(self, agent: str) -> list[str]:
+        """The keys of the deletions of any agent with this name."""
+        escaped, by_salt = names.escape(agent), self._deletions_by_name.items()
+        return [k for salt, keys in by_salt for k in keys.get(deletions.digest(salt, escaped), ())]
 
 
 def prefix_of(agent: str) -> str:
     return f"{AGENTS}{names.escape(agent)}/"
 
 
+def escaped_name(prefix: str) -> str:
+    return prefix.removeprefix(AGENTS).removesuffix("/")
+
+
 def agent_at(prefix: str) -> str | None:
     """None where the prefix holds only a hash of the name."""
-    return names.unescape(prefix.removeprefix(AGENTS).removesuffix("/"))
+    return names.unescape(escaped_name(prefix))
 
 
 def remote_ref(prefix: str, ref: str) -> str:
     return prefix + ref.removeprefix(HEADS) if prefix else ref
 
 
-def dropped_ref(prefix: str) -> str:
-    """Among the notes, which hosts accept and a clone leaves behind."""
-    return f"{NOTES}{prefix.removeprefix(HEADS)}dropped"
+def note(prefix: str, name: str) -> str:
+    return f"{NOTES}{prefix.removeprefix(HEADS)}{name}"
 
 
 def patterns(prefix: str) -> list[str]:
-    lines = [prefix + "*"] if prefix else [refs.MAIN, refs.ABANDONED + "*"]
-    return [*lines, dropped_ref(prefix) + "*"]  # As a pattern, it may be missing.
+    """What to fetch for one agent. Unlike a ref's name, a pattern may match nothing."""
+    if prefix:
+        return [prefix + "*", note(prefix, "*")]
+    notes = (note("", REMOVALS), note("", DROPPED), refs.REMOVALS)
+    return [refs.MAIN, refs.ABANDONED + "*", *(name + "*" for name in notes)]
+
+
+def removals_commit(tree: bytes | None, batch: Batch | None = None) -> bytes | None:
+    """A remote keeps the record of removals in a commit, which is what hosts expect of a ref."""
+    return tree and write_message(batch or Batch(), "Removals", tree)
+
+
+def removals_tree(objects: ObjectStore, fetched: Listing, prefix: str) -> bytes | None:
+    if commit := fetched.refs.get(note(prefix, REMOVALS)):
+        return bytes.fromhex(objects.read(commit, COMMIT)[1][5:45].decode())
+    return None if prefix else fetched.refs.get(refs.REMOVALS)
 
 
 def write_name(batch: Batch, agent: str) -> bytes:
@@ -75,16 +110,13 @@ def write_name(batch: Batch, agent: str) -> bytes:
     return write_message(batch, json.dumps(agent if agent.isprintable() else list(agent)))
 
 
-def write_message(batch: Batch, message: str) -> bytes:
-    """A commit that holds nothing else."""
-    signature = "gitstate <gitstate@localhost> 0 +0000"
-    text = f"tree {batch.add_folder({}).id.hex()}\nauthor {signature}\ncommitter {signature}\n"
-    return batch.add(COMMIT, f"{text}\n{message}\n".encode())
-
-
 def read_name(objects: ObjectStore, prefix: str, id: bytes | None) -> str | None:
     try:
-        agent = "".join(json.loads(objects.read(id or b"", COMMIT)[1].partition(b"\n\n")[2]))
+        agent = "".join(json.loads(read_message(objects, id)))
     except (CorruptedStoreError, ValueError, TypeError, RecursionError):
         return None
     return agent if agent and prefix_of(agent) == prefix else None
+
+
+def read_message(objects: ObjectStore, id: bytes | None) -> bytes:
+    return objects.read(id or b"", COMMIT)[1].partition(b"\n\n")[2]

@@ -1,84 +1,112 @@
 """Taking in what a remote holds. The lock is held only once it has arrived and been checked."""
 
-from __future__ import annotations
-
 import logging
-from collections import Counter
+from collections.abc import Callable
+from itertools import takewhile
+from typing import NamedTuple
 
-from gitstate.core import events
+from gitstate.core import agents
 from gitstate.core.checkpoint import describe
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location, make_folder
 from gitstate.core.parts import parts_of
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError, RemoteError
-from gitstate.redaction import purging
-from gitstate.remotes import copies, naming, purge_replay
-from gitstate.remotes.copies import Local
-from gitstate.remotes.merging import Merged, Side
+from gitstate.redaction import purging, scanning
+from gitstate.remotes import copies, deleting, naming, urls
+from gitstate.remotes.copies import Comparison, Local
+from gitstate.remotes.merging import match
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PullReport
 from gitstate.remotes.transport import RaceError, Remote
-from gitstate.repo import packing, refs, remote_state, rewriting, writer
+from gitstate.repo import branches, compaction, packing, refs, remote_state, rewriting, writer
+from gitstate.repo.commits import Commit, fingerprint
 from gitstate.repo.fetched_objects import FetchedObjects
+from gitstate.repo.gitobjects import Batch
 from gitstate.repo.quarantine import Quarantine, quarantine
+from gitstate.repo.remote_state import RemoteState
+from gitstate.repo.repository import ReadView, highest_of
 
 _logger = logging.getLogger("gitstate")
 
 
-def pull(store: Location, name: str | None, remote: Remote, missing_ok: bool) -> list[PullReport]:
+class _Update(NamedTuple):
+    """What a pull does to this copy."""
+
+    changes: refs.Changes
+    commits: list[Commit]
+    """Those that this copy lacks."""
+    batch: Batch
+    highest: int
+    known_trees: set[bytes]
+    report: PullReport
+    drops_commits: bool = False
+
+
+def pull(
+    store: Location,
+    name: str | None,
+    url: urls.Url | None,
+    connect: Callable[[urls.Url], Remote],
+    missing_ok: bool,
+) -> list[PullReport]:
     """One agent, or with no name all that the remote has. Each is taken in whole or not at all."""
-    done: dict[str, PullReport] = {}
-    purged = Counter[str]()
+    if (url := urls.default(store, name) if url is None else url) is None:
+        raise urls.no_remote(name)
+    remote, done = connect(url), dict[str, PullReport]()
 
     def attempt(read: list[Local]) -> None:
         with quarantine(str(store.path)) as place:
             listing = Listing(remote.list_refs(place))
             names = _agents(remote, place, listing) if name is None else [name]
-        if not names and (listing.branches("") or not missing_ok):
+        if not names and (listing.branches("") or not (missing_ok or listing.deletions)):
             raise _absent(remote.url, None, listing)
-        for each in names:
-            if each not in done:
-                read.append(Local.of(store, each, remote.url, listing, name is None))
+        deletions = deleting.KnownDeletions(store, remote, listing)
+        if name is None and listing.deletions:
+            deletions.keep_all()
+            names += [each for each in agents.names(store) if listing.deletions_of(each)]
         behind = []
-        for local in read:
+        for each in sorted(set(names) - done.keys()):
+            local = Local.of(Handle(store, each), remote.url, listing, name is None)
             is_missing = not listing.branches(local.prefix)
-            if is_missing and not missing_ok:
-                raise _absent(remote.url, local.name, listing)
-            if is_missing or (local.view.main and local.has_seen(listing)):
-                done[local.name] = _unchanged(store, local, remote.url, is_missing)
-            else:
+            if deletion := deletions.covering(local):
+                done[each] = _deleted(local, remote.url, deletions.honour(local, deletion))
+                if done[each].head or is_missing:
+                    continue
+                local = Local.of(local.handle, remote.url, listing, name is None)
+            read.append(local)
+            if is_missing and name and not missing_ok:
+                raise _absent(remote.url, each, listing)
+            if not is_missing and not (local.view.main and local.has_seen(listing)):
                 behind.append(local)
+            elif name or not is_missing:
+                done[each] = _unchanged(local, remote.url, is_missing)
         if not behind:
             return
         make_folder(store)
         with quarantine(str(store.path)) as place:
-            alternates = {a.repository.disk: a.view.objects for a in behind if a.view.main}
-            place.borrow(alternates)
-            patterns = [pattern for local in behind for pattern in naming.patterns(local.prefix)]
-            fetched = Listing(remote.fetch(place, patterns))
-            fetched.tags = listing.tags
-            for local in behind:
+            for local, objects, fetched in copies.fetch(remote, place, listing, behind):
                 remote.progress(f"Checking {local.name}")
-                own = alternates.get(local.repository.disk)
-                incoming = FetchedObjects(place, own, list(alternates.values()))
-                done[local.name] = _take_in(store, local, remote.url, incoming, fetched, purged)
+                if not _is_deleted(deletions, local, objects, fetched, remote.url):
+                    done[local.name] = _take_in(local, remote.url, place, objects, fetched, listing)
+                elif local.name not in done:
+                    head = describe(local.view.head) if local.view.head else None
+                    done[local.name] = PullReport(local.name, remote.url, head, deleted=not head)
 
     copies.retrying(attempt)
     if name is None and store.path.is_dir():
-        copies.remember_for_store(store, remote.url)
+        urls.remember_for_store(store, remote.url)
     return [done[each] for each in sorted(done)]
 
 
 def _agents(remote: Remote, place: Quarantine, listing: Listing) -> list[str]:
     names = {prefix: naming.agent_at(prefix) for prefix in listing.prefixes}
     if hashed := [prefix for prefix, name in names.items() if name is None]:
-        wanted = [
-            prefix + naming.NAME_BRANCH for prefix in hashed if prefix in listing.name_commits
-        ]
-        commits = Listing(remote.fetch(place, wanted) if wanted else {}).name_commits
+        found = remote.fetch(place, [f"{naming.AGENTS}*/{naming.NAME_BRANCH}"])
         objects = FetchedObjects(place)
         for prefix in hashed:
-            names[prefix] = naming.read_name(objects, prefix, commits.get(prefix))
+            names[prefix] = naming.read_name(
+                objects, prefix, found.get(prefix + naming.NAME_BRANCH)
+            )
             if names[prefix] is None:
                 raise RemoteError(
                     f"In {remote.url}, the branches under {prefix} are not an agent's, or have "
@@ -98,111 +126,242 @@ def _absent(url: str, name: str | None, listing: Listing) -> AgentNotFoundError:
     )
 
 
-def _unchanged(store: Location, local: Local, url: str, is_missing: bool) -> PullReport:
+def _unchanged(local: Local, url: str, is_missing: bool) -> PullReport:
     repository, head = local.repository, local.view.head
     if head and remote_state.last_url(repository.disk) != url:
-        with writer.exclusive(repository, store.lock_timeout):
+        with writer.exclusive(repository, local.handle.location.lock_timeout):
             remote_state.remember_url(repository.disk, url)
     return PullReport(local.name, url, describe(head) if head else None, missing=is_missing)
 
 
+def _deleted(local: Local, url: str, is_gone: bool) -> PullReport:
+    if is_gone or not local.view.head:
+        return PullReport(local.name, url, None, changed=True, deleted=True)
+    _logger.warning(
+        "%r was deleted everywhere, but this copy has newer saves. It is kept, and is never "
+        "pushed. Delete it, or fork it to another name.",
+        local.name,
+    )
+    return PullReport(local.name, url, describe(local.view.head), deleted=True)
+
+
+def _is_deleted(
+    known: deleting.KnownDeletions,
+    local: Local,
+    objects: FetchedObjects,
+    fetched: Listing,
+    url: str,
+) -> bool:
+    """Whether the remote still holds an agent that is known to have been deleted."""
+    deletions = known.of(local)
+    side = deletions and copies.remote_side(objects, fetched, local.prefix, local.name, url)
+    return bool(side and deleting.covering(deletions, side))
+
+
 def _take_in(
-    store: Location,
     local: Local,
     url: str,
-    incoming: FetchedObjects,
+    place: Quarantine,
+    objects: FetchedObjects,
     fetched: Listing,
-    purged: Counter[str],
+    listing: Listing,
 ) -> PullReport:
-    """`purged` counts, by agent, the checkpoints that an earlier attempt has already replaced."""
-    repository, name = local.repository, local.name
-    ours = Side(local.view)
-    incoming.parsed = ours.by_id
-    theirs = copies.remote_side(incoming, fetched, local, url)
-    merged = local.merged(ours, theirs)
-    with copies.judging(name, url):
-        texts = purge_replay.purged_texts(incoming, merged.twins)
-    # Our own saves come first: once the pull is in, nothing here tells the texts any more.
-    # Not beside a prune, though, whose checkpoints would pass for new saves once rewritten.
-    is_only_purged = 0 < merged.dropped == sum(old.id in ours.by_id for old, _ in merged.twins)
-    unsent = ours.commits.keys() - theirs.commits.keys() - local.seen.fingerprints
-    if unsent and is_only_purged and _purge(store, name, texts):
-        purged[name] += merged.dropped
-        raise RaceError(f"{name!r} was purged as the remote was. Pull again.")
-    with copies.judging(name, url):
-        wanted = _wanted(incoming, ours, merged, set())
-        commits = sorted(merged.history.commits.values(), key=lambda commit: -commit.number)
-        staged = incoming.stage(wanted, [commit.id for commit in commits if commit.id in wanted])
-    seen = local.observed_state(theirs, fetched)
+    repository, merger = local.repository, None
+    with copies.judging(local.name, url):
+        theirs = copies.remote_view(objects, fetched, local.prefix)
+        update = _fast_forward(local, theirs, url)
+    if update:
+        seen = local.seen.fingerprints.union(map(fingerprint, update.commits))
+        state, view = local.state_of(theirs, seen, listing), local.view
+    else:
+        merger = _Merger(local, url, place, objects, fetched)
+        state, view, update = merger.state_of_remote(listing), merger.view, merger.update()
+    with copies.judging(local.name, url):
+        wanted = _verified(objects, update, set())
+        newest_first = sorted(update.commits, key=lambda commit: -commit.number)
+        staged = objects.stage(wanted, [c.id for c in newest_first if c.id in wanted])
 
     if not repository.exists():
-        Handle(store, name).create()
-    with writer.writing(repository, store.lock_timeout) as view:
-        if copies.recorded(repository.disk, url) != local.record or local.was_rewritten:
-            raise RaceError(f"Others kept pruning, pushing or pulling {name!r}. Pull again.")
-        objects = {}
-        if view.branches != local.view.branches or view.highest != local.view.highest:
-            ours = Side(view)  # Saves went on meanwhile.
-            merged = local.merged(ours, theirs)
-            objects = {id: incoming.read(id) for id in _wanted(incoming, ours, merged, wanted)}
-        history = merged.history
-        is_changed = _ends(history.branches) != _ends(view.branches)
-        if is_changed:
+        local.handle.create()
+    with writer.writing(repository, local.handle.location.lock_timeout) as now:
+        is_stale = not all(now.objects.find(tip) for tip in view.branches.values())
+        if is_stale or urls.recorded(repository.disk, url) != local.record:
+            raise RaceError(f"Others kept pruning, pushing or pulling {local.name!r}. Pull again.")
+        late = {}
+        if _tips(now) != _tips(view):
+            merger = merger or _Merger(local, url, place, objects, fetched, may_purge=False)
+            update = merger.update(now)  # Saves went on meanwhile.
+            late = {id: objects.read(id) for id in _verified(objects, update, wanted)}
+        if update.changes:
             if staged:
-                incoming.copy_staged(staged, repository.disk)
+                objects.copy_staged(staged, repository.disk)
                 repository.objects.packs(rescan=True)
-            objects |= merged.batch.objects
-            rewriting.replace(repository, view, ours.by_id, history, objects, merged.highest)
-        # The second test is for a pull that was cut short here: what was purged must still go.
-        if (
-            ours.by_id.keys() <= history.commits.keys()
-            and local.seen.fingerprints <= seen.fingerprints
-        ):
-            packing.merge_small_packs(repository.disk, repository.objects.packs(rescan=True))
-        else:
-            rewriting.drop_unreachable(repository)
-        remote_state.write(repository.disk, url, seen)
-        remote_state.remember_url(repository.disk, url)
-
-    head = describe(history.commits[history.branches[refs.MAIN]])
-    rival = describe(merged.theirs) if merged.theirs else None
-    if _purge(store, name, texts):
-        now = {remote_state.position(c): c for c in repository.view().commits().values()}
-        head = describe(now[remote_state.position(history.commits[history.branches[refs.MAIN]])])
-        rival = describe(now[remote_state.position(merged.theirs)]) if merged.theirs else None
-    received, dropped = merged.received + purged[name], merged.dropped + purged[name]
-    if is_changed := is_changed or name in purged:
-        cause = f"received {received} from {url}"
-        details = {"dropped": dropped, "theirs": rival.commit if rival else None}
-        events.record(store.path, "pull", name, cause, head.number, **details)
-    return PullReport(name, url, head, received, dropped, is_changed, rival)
-
-
-def _purge(store: Location, name: str, texts: list[str]) -> bool:
-    """Whether any checkpoint held one. Damaged files stay: no one here asked to lose them."""
-    rewritten: list[int] = []
-    for text in texts:
-        try:
-            report = purging.purge(
-                Handle(store, name), text, False, lambda _: None, keep_damaged=True
+            compaction.raise_journal(
+                repository, max((c.version for c in update.commits), default=1)
             )
-            rewritten += report.checkpoints
-        except (ConflictError, InvalidInputError) as error:
-            _logger.warning("%r may still hold a text that was purged elsewhere. %s", name, error)
-    return bool(rewritten)
+            rewriting.replace(
+                repository, update.changes, late | update.batch.objects, update.highest
+            )
+        # The remote's state is written last. So after a pull that was cut short, it still shows
+        # that something was removed, and this is done again.
+        was_removed = view.main and (
+            state.removals != local.seen.removals
+            or not local.seen.fingerprints <= state.fingerprints
+        )
+        if update.drops_commits or was_removed:
+            rewriting.drop_unreachable(repository)
+        else:
+            packing.merge_small_packs(repository.disk, repository.objects.packs(rescan=True))
+        if update.report.unremoved:
+            state = state._replace(removals=None)  # So that each pull tries to drop them again.
+        remote_state.write(repository.disk, url, state)
+        remote_state.remember_url(repository.disk, url)
+    return _reported(local.handle, update.report)
 
 
-def _wanted(incoming: FetchedObjects, ours: Side, merged: Merged, staged: set[bytes]) -> set[bytes]:
-    """The objects of the remote's that the merged history needs, each one read and checked."""
-    commits = [c for c in merged.history.commits.values() if c.id not in ours.by_id]
-    known = staged | {commit.tree for commit in ours.commits.values()}
-    for commit in commits:
+def _tips(view: ReadView) -> tuple[object, ...]:
+    return view.branches, view.highest, view.removals
+
+
+def _fast_forward(local: Local, theirs: ReadView, url: str) -> _Update | None:
+    """Reads only the new checkpoints, if saves on top of this copy's `main` are all that is new."""
+    view, seen = local.view, local.seen
+    if not (view.head and view.branches == seen.branches and view.abandoned == theirs.abandoned):
+        return None
+    if theirs.removals != local.removals_tip or local.has_new_removals or not local.is_intact:
+        return None
+    new = list(takewhile(lambda c: c.number > view.highest, theirs.objects.ancestry(theirs.main)))
+    if not new or new[-1].parent != view.main:
+        return None
+    changes = branches.tags_of(new) | {refs.MAIN: new[0].id}
+    report = PullReport(local.name, url, describe(new[0]), len(new), changed=True)
+    return _Update(changes, new, Batch(), highest_of(new), {view.head.tree}, report)
+
+
+class _Merger:
+    """Applies each side's purges to the other, and then merges the two."""
+
+    def __init__(
+        self,
+        local: Local,
+        url: str,
+        place: Quarantine,
+        objects: FetchedObjects,
+        fetched: Listing,
+        may_purge: bool = True,
+    ) -> None:
+        self._local, self._url = local, url
+        self._both = both = Comparison(local, objects, fetched, url)
+        self._before = {uid: both.ours.fingerprint_of(uid) for uid in both.ours.commits}
+        self._remote_prints = frozenset(both.theirs.fingerprints.values())
+        if may_purge:
+            self._purge_ours()
+            self._purge_theirs(place, objects)
+
+    @property
+    def view(self) -> ReadView:
+        return self._both.ours.view
+
+    def state_of_remote(self, listing: Listing) -> RemoteState:
+        return self._local.state_of(self._both.theirs.view, self._remote_prints, listing)
+
+    def update(self, now: ReadView | None = None) -> _Update:
+        both, local = self._both, self._local
+        if now:
+            purges = both.ours.purges
+            both.read_ours_again(now)
+            if both.ours.purges != purges:
+                raise RaceError(f"{local.name!r} was purged as it was pulled. Pull again.")
+        ours, merged = both.ours, both.merged()
+        history, view = merged.history, ours.view
+        changes = {}
+        if _ends(history.branches) != _ends(view.branches):
+            changes = rewriting.ref_changes(view, ours.by_id, history)
+        if (tip := both.united_removals(merged.batch)) != ours.removals_tip and tip:
+            changes[refs.REMOVALS] = tip
+
+        # A checkpoint that the remote's purge rewrote counts as one dropped and one received.
+        after = {uid: fingerprint(commit) for uid, commit in merged.uids.items()}
+        replaced = sum(
+            uid in both.theirs.commits and after.get(uid, old) != old
+            for uid, old in self._before.items()
+        )
+        received = len(after.keys() - ours.commits.keys()) + replaced
+        dropped = len(ours.commits.keys() - after.keys()) + replaced
+        report = PullReport(
+            local.name,
+            self._url,
+            describe(history.commits[history.branches[refs.MAIN]]),
+            received,
+            dropped,
+            changed=_ends(history.branches) != _ends(local.view.branches),
+            theirs=describe(merged.theirs) if merged.theirs else None,
+            unremoved=tuple(commit.number for commit in merged.unremoved),
+        )
+        new = [commit for id, commit in history.commits.items() if id not in ours.by_id]
+        trees = {commit.tree for commit in ours.by_id.values()}
+        drops = not ours.by_id.keys() <= history.commits.keys()
+        return _Update(changes, new, merged.batch, merged.highest, trees, report, drops)
+
+    def _purge_ours(self) -> None:
+        both, handle = self._both, self._local.handle
+        found = both.purged_texts_here().items()
+        for fact, text in (*found, *((None, text) for text in both.unrecorded_purges)):
+            try:
+                purging.purge_as_elsewhere(handle, text, fact)
+            except (ConflictError, InvalidInputError) as error:
+                raise ConflictError(
+                    f"Nothing was pulled, because a text that was purged from {handle.name!r} "
+                    f"elsewhere can't be purged here. {error}"
+                ) from None
+            both.read_ours_again(self._local.repository.view())
+
+    def _purge_theirs(self, place: Quarantine, objects: FetchedObjects) -> None:
+        """In the quarantine, so that the text never reaches this copy."""
+        ours, theirs, batch = self._both.ours, self._both.theirs, Batch()
+        commits = {c.id: c for uid, c in theirs.commits.items() if uid not in ours.commits}
+        with copies.judging(self._local.name, self._url):
+            facts = ours.purges - theirs.purges
+            for text in scanning.find_purged(facts, objects, commits.values()).values():
+                try:
+                    commits |= (versions := purging.redacted(objects, commits, text, batch))
+                except InvalidInputError as error:
+                    raise ConflictError(
+                        f"Nothing was pulled, because a text that was purged here can't be purged "
+                        f"from the new saves of {self._local.name!r}. {error} Prune those saves "
+                        "where they were made, and push from there."
+                    ) from None
+                place.add(batch.objects)
+                objects.packs(rescan=True)
+                theirs.redact(versions)
+                match(ours, theirs)
+
+
+def _verified(objects: FetchedObjects, update: _Update, staged: set[bytes]) -> set[bytes]:
+    """The remote's objects that the update needs, each one read and checked."""
+    known = staged | update.known_trees
+    for commit in update.commits:
         if commit.tree not in known:
-            parts_of(incoming, commit)
+            parts_of(objects, commit)
             describe(commit)
-    fetched = {commit.id for commit in commits} - merged.batch.objects.keys() - staged
-    return fetched | incoming.verify_trees([commit.tree for commit in commits], known)
+    fetched = {commit.id for commit in update.commits} - update.batch.objects.keys() - staged
+    return fetched | objects.verify_trees([commit.tree for commit in update.commits], known)
 
 
-def _ends(lines: dict[str, bytes]) -> tuple[bytes | None, set[bytes]]:
-    return lines.get(refs.MAIN), set(lines.values())
+def _ends(tips: dict[str, bytes]) -> tuple[bytes | None, set[bytes]]:
+    return tips.get(refs.MAIN), set(tips.values())
+
+
+def _reported(handle: Handle, report: PullReport) -> PullReport:
+    if report.unremoved:
+        _logger.warning(
+            "@%d of %r was pruned, but this history can't do without it, so it stays for now. "
+            "It is not pushed.",
+            report.unremoved[0],
+            handle.name,
+        )
+    if report.changed and report.head:
+        details = {"dropped": report.dropped, "theirs": report.theirs and report.theirs.commit}
+        cause = f"received {report.received} from {report.url}"
+        handle.record("pull", cause, report.head.number, **details)
+    return report

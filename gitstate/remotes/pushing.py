@@ -1,34 +1,36 @@
 """Making a remote hold what this copy holds, unless that would undo someone's work."""
 
-from __future__ import annotations
-
+import logging
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from gitstate.core import agents, events
+from gitstate.core import agents
 from gitstate.core.checkpoint import describe
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location
 from gitstate.core.save_hooks import INSIDE_A_HOOK
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError
 from gitstate.redaction import secret_gate
-from gitstate.remotes import copies, naming
-from gitstate.remotes.copies import Local
-from gitstate.remotes.dropped import Dropped
-from gitstate.remotes.merging import Side
+from gitstate.remotes import copies, deleting, naming, urls
+from gitstate.remotes.copies import Comparison, Local
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PushReport
-from gitstate.remotes.transport import Remote, Update
-from gitstate.repo import branches, journal, refs, remote_state, writer
-from gitstate.repo.commits import Commit
+from gitstate.remotes.transport import RaceError, Remote
+from gitstate.repo import branches, journal, packing, refs, remote_state, removals, writer
+from gitstate.repo.commits import Commit, fingerprint, write_message
 from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
+from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.quarantine import Quarantine, quarantine
-from gitstate.repo.remote_state import RemoteState, fingerprint
+from gitstate.repo.remote_state import RemoteState
 from gitstate.repo.repository import ReadView
 
 # A server lists and walks all its refs on every push. Tags can be rebuilt, so it gets only some.
 _MAX_TAGS = 100
+
+_logger = logging.getLogger("gitstate")
 
 
 @dataclass
@@ -37,49 +39,97 @@ class _Plan:
     before: RemoteState
     after: RemoteState
     new: list[Commit]
-    updates: list[Update]
+    updates: dict[str, bytes | None]
 
 
 def push(
-    store: Location, name: str | None, remote: Remote, allow_secrets: bool
+    store: Location,
+    name: str | None,
+    url: urls.Url | None,
+    connect: Callable[[urls.Url], Remote],
+    allow_secrets: bool,
 ) -> list[PushReport]:
-    """One agent, or with no name all of them, in one atomic push."""
-    names = agents.names(store) if name is None else [name]
-    if not names:
+    """One agent, or with no name all of them. Deletions go first, so no conflict holds them up."""
+    handles = [Handle(store, name)] if name else agents.handles(store)
+    has_agents = any(agents.exists(partial(Handle, store, each.name)) for each in handles)
+    pending = deleting.pending_urls(store, name) if url is None else []
+    chosen = urls.default(store, name) if url is None else url
+    remote = None if chosen is None else connect(chosen)
+    remotes = {each.url: each for each in (*map(connect, pending), remote) if each}
+    for each in remotes.values():
+        _require_not_an_agent(each)
+    reports = [report for each in remotes.values() for report in deleting.send(store, name, each)]
+    if remote and has_agents:
+        return reports + _push_agents(store, name, handles, remote, allow_secrets)
+    if has_agents and not remotes:
+        raise urls.no_remote(name)
+    if has_agents:
+        _logger.warning("Only deletions were pushed. %s", urls.no_remote(name))
+    elif name and not reports:
+        if not (remotes and deleting.was_deleted(store, name)):
+            raise Handle(store, name).missing()
+        return [PushReport(name, next(iter(remotes)), None, 0, 0, False, deleted=True)]
+    elif not (name or deleting.was_deleted(store, None)):
         raise AgentNotFoundError(
             f"There is no agent in {store.path}. Save a checkpoint first, or choose another store."
         )
+    return reports
+
+
+def _push_agents(
+    store: Location, name: str | None, handles: list[Handle], remote: Remote, allow_secrets: bool
+) -> list[PushReport]:
+    """One atomic push."""
+
+    def attempt(read: list[Local]) -> list[_Plan | PushReport]:
+        with quarantine(str(store.path)) as place:
+            listing, batch = Listing(remote.list_refs(place)), Batch()
+            if name is None:
+                _require_not_one_agents(remote, place, listing)
+            read += [Local.of(handle, remote.url, listing, name is None) for handle in handles]
+            if name and not read[0].view.main:
+                raise read[0].handle.missing()
+            deletions = deleting.KnownDeletions(store, remote, listing)
+            deleted = {local for local in read if deletions.covering(local)}
+            if name and deleted:
+                raise ConflictError(_deleted_elsewhere(name))
+            wanted = [local for local in read if local.view.main and local not in deleted]
+            held = _held_by_remote(remote, place, listing, wanted, batch)
+            plans = [_plan(local, *held[local], listing, batch) for local in wanted]
+            if changed := [plan for plan in plans if plan.updates]:
+                _require_fit_to_send(changed, remote, allow_secrets)
+                _offer(place, changed, batch)
+                updates = {ref: id for plan in changed for ref, id in plan.updates.items()}
+                remote.push(place, listing.refs, updates)
+            for local in deleted:
+                _logger.warning("%s", _deleted_elsewhere(local.name))
+            skipped = [
+                PushReport(each.name, remote.url, describe(each.view.head), 0, 0, False, True)
+                for each in deleted
+                if each.view.head
+            ]
+            return [*plans, *skipped]
+
+    done = [_record(remote.url, p) if isinstance(p, _Plan) else p for p in copies.retrying(attempt)]
+    if name is None:
+        with copies.unless_read_only():
+            urls.remember_for_store(store, remote.url)
+    return sorted(done, key=lambda report: report.agent)
+
+
+def _deleted_elsewhere(name: str) -> str:
+    return (
+        f"{name!r} was deleted everywhere, so it was not pushed. `gitstate pull` deletes this copy "
+        "too, unless it has newer saves. To go on with it, fork it to another name."
+    )
+
+
+def _require_not_an_agent(remote: Remote) -> None:
     if remote.address.is_folder and os.path.exists(os.path.join(remote.url, journal.FILE)):
         raise InvalidInputError(
             f"{remote.url} is an agent in a store, which only its own gitstate may write. Pull "
             "from that side instead, or push to a repository made with `git init --bare -b main`."
         )
-
-    def attempt(read: list[Local]) -> list[_Plan]:
-        with quarantine(str(store.path)) as place:
-            listing = Listing(remote.list_refs(place))
-            if name is None:
-                _require_not_one_agents(remote, place, listing)
-            read += [Local.of(store, each, remote.url, listing, name is None) for each in names]
-            if empty := [local.name for local in read if not local.view.main]:
-                raise Handle(store, empty[0]).missing()
-            held = _held_by_remote(remote, place, listing, read)
-            batch = Batch()
-            plans = [_plan(local, held[local.name], listing, batch) for local in read]
-            if not allow_secrets:
-                outgoing = [(plan.local.name, plan.local.view.objects, plan.new) for plan in plans]
-                secret_gate.require_no_secrets(outgoing, remote.progress)
-            if changed := [plan for plan in plans if plan.updates]:
-                _note_drops(remote, place, listing, changed, batch)
-                place.add(batch.objects)
-                place.borrow(plan.local.repository.disk for plan in changed)
-                remote.push(place, [update for plan in changed for update in plan.updates])
-            return plans
-
-    reports = [_record(store, remote.url, plan) for plan in copies.retrying(attempt)]
-    if name is None:
-        copies.remember_for_store(store, remote.url)
-    return reports
 
 
 def _require_not_one_agents(remote: Remote, place: Quarantine, listing: Listing) -> None:
@@ -93,40 +143,35 @@ def _require_not_one_agents(remote: Remote, place: Quarantine, listing: Listing)
         )
 
 
-def _note_drops(
-    remote: Remote, place: Quarantine, listing: Listing, plans: list[_Plan], batch: Batch
-) -> None:
-    """Adds what each plan drops to the remote's note. The lease on `main` guards that too."""
-    dropping = {
-        naming.dropped_ref(plan.local.prefix): plan
-        for plan in plans
-        if not plan.before.fingerprints <= plan.after.fingerprints
-    }
-    present = [ref for ref in dropping if ref in listing.notes]
-    notes = remote.fetch(place, present) if present else {}
-    for ref, plan in dropping.items():
-        earlier = Dropped.read(FetchedObjects(place), notes.get(ref))
-        note = earlier.write(batch, plan.before.fingerprints - plan.after.fingerprints)
-        plan.updates.append(Update(ref, note, is_forced=True))
-
-
 def _held_by_remote(
-    remote: Remote, place: Quarantine, listing: Listing, read: list[Local]
-) -> dict[str, RemoteState]:
-    """What the remote has of each agent. Raises a conflict if that is anything that we lack."""
-    held = {local.name: local.seen if local.has_seen(listing) else RemoteState() for local in read}
-    moved = [a for a in read if listing.branches(a.prefix) and not held[a.name].branches]
-    if not moved:
-        return held
-    place.borrow(local.repository.disk for local in moved)
-    patterns = [pattern for local in moved for pattern in naming.patterns(local.prefix)]
-    fetched, conflicts = Listing(remote.fetch(place, patterns)), []
-    for local in moved:
-        objects = FetchedObjects(place, local.view.objects, [other.view.objects for other in moved])
-        theirs = copies.remote_side(objects, fetched, local, remote.url)
-        held[local.name] = local.observed_state(theirs, listing)
-        if reason := _conflict(local, Side(local.view), theirs):
+    remote: Remote, place: Quarantine, listing: Listing, agents: list[Local], batch: Batch
+) -> dict[Local, tuple[RemoteState, bytes | None]]:
+    """What the remote has of each agent, and the record of removals to send it.
+
+    Raises a conflict if the remote has work that this copy lacks.
+    """
+    held, moved, conflicts = {}, [], []
+    for local in agents:
+        # Dropping checkpoints with no new fact in the record is the work of the first release.
+        is_explained = local.has_new_removals or _holds_all(local.view, local.seen)
+        if local.has_seen(listing) and is_explained:
+            held[local] = local.seen, local.removals_tip
+        elif listing.branches(local.prefix):
+            moved.append(local)
+        else:
+            held[local] = RemoteState(), local.removals_tip
+    for local, objects, fetched in copies.fetch(remote, place, listing, moved):
+        prefix, both = local.prefix, Comparison(local, objects, fetched, remote.url)
+        if (fetched.branches(prefix), fetched.removals(prefix)) != (
+            listing.branches(prefix),
+            listing.removals(prefix),
+        ):
+            raise RaceError(f"Others kept pushing {local.name!r}. Push again.")
+        if reason := _conflict(both):
             conflicts.append(f"{local.name!r} {reason}")
+        else:
+            state = local.state_of(both.theirs.view, both.theirs.fingerprints.values(), listing)
+            held[local] = state, _adopt_removals(both, batch)
     if conflicts:
         more = f" So it is with {len(conflicts) - 3} more." if len(conflicts) > 3 else ""
         raise ConflictError(
@@ -136,53 +181,106 @@ def _held_by_remote(
     return held
 
 
-def _conflict(local: Local, ours: Side, theirs: Side) -> str | None:
-    merged = local.merged(ours, theirs)
-    is_related = not theirs.commits.keys().isdisjoint({*ours.commits, *local.seen.fingerprints})
-    if not (is_related or local.seen.branches):
-        return "shares no checkpoint with this copy (if it is another agent, use another remote)"
-    if merged.received:
-        return (
-            f"has {merged.received:,} checkpoint{'s' * (merged.received > 1)} that this copy lacks"
-        )
-    if merged.dropped:
-        return "was pruned or purged"
-    if (
-        merged.theirs
-        or fingerprint(merged.history.commits[merged.history.branches[refs.MAIN]]) != ours.head
+def _conflict(both: Comparison) -> str | None:
+    ours, theirs, merged = both.ours, both.theirs, both.merged()
+    is_related = any(uid in ours.commits or uid in ours.removals for uid in theirs.commits)
+    if not (
+        is_related or both.local.seen.branches or any(u in theirs.removals for u in ours.commits)
     ):
+        return "shares no checkpoint with this copy (if it is another agent, use another remote)"
+    if count := len(merged.uids.keys() - ours.commits.keys()):
+        return f"has {count:,} checkpoint{'s' * (count > 1)} that this copy lacks"
+    after = {uid: fingerprint(commit) for uid, commit in merged.uids.items()}
+    is_changed = any(after.get(uid) != ours.fingerprint_of(uid) for uid in ours.commits)
+    is_unheard = any(u in theirs.removals and u not in ours.removals for u in ours.commits)
+    if is_changed or is_unheard or both.purged_texts_here():
+        return "was pruned or purged"
+    if merged.theirs or merged.uids[ours.head or ""].id != merged.history.branches[refs.MAIN]:
         return "was restored to another checkpoint"
-    if not theirs.commits.keys() - ours.commits.keys() <= local.seen.fingerprints:
+    if not both.local.seen.branches and not theirs.commits.keys() <= ours.commits.keys():
         return "has checkpoints that this copy has pruned, and never saw there"
     return None
 
 
-def _plan(local: Local, before: RemoteState, listing: Listing, batch: Batch) -> _Plan:
+def _adopt_removals(both: Comparison, batch: Batch) -> bytes | None:
+    """Adds the remote's facts to this copy's record, and returns its tip. They change nothing."""
+    local, record = both.local, Batch()
+    if (tip := both.united_removals(record)) == local.removals_tip:
+        return tip
+    repository, timeout = local.repository, local.handle.location.lock_timeout
+    with copies.unless_read_only(), writer.writing(repository, timeout) as view:
+        if removals.tip_of(repository, view) != local.removals_tip:
+            raise RaceError(f"Others kept pruning {local.name!r}. Push again.")
+        writer.commit(repository, record.objects, {refs.REMOVALS: tip}, view.highest)
+    batch.objects |= record.objects
+    return tip
+
+
+def _plan(
+    local: Local, before: RemoteState, record: bytes | None, listing: Listing, batch: Batch
+) -> _Plan:
     view, prefix = local.view, local.prefix
     if only_grew := _holds_all(view, before):
-        new = _beyond(view, before.fingerprints)
-        fingerprints = before.fingerprints.union(map(fingerprint, new))
+        new = [] if view.branches == before.branches else _beyond(view, before.fingerprints)
+        prints = before.fingerprints.union(map(fingerprint, new)) if new else before.fingerprints
     else:
         commits = {fingerprint(commit): commit for commit in view.commits().values()}
         new = [commit for key, commit in commits.items() if key not in before.fingerprints]
-        fingerprints = frozenset(commits)
+        prints = frozenset(commits)
 
-    changes = branches.differences(before.branches, view.branches)
     tags = {} if prefix else _tags(view, before, listing, only_grew, new)
-    updates = [
-        Update(name, id, is_forced=True)
-        for name, id in tags.items()
-        if id != listing.tags.get(name)
-    ]
-    if prefix and naming.agent_at(prefix) is None and prefix not in listing.name_commits:
-        updates.append(Update(prefix + naming.NAME_BRANCH, naming.write_name(batch, local.name)))
-    if changes or updates:
-        # `main` is always named, so that the push fails whole if someone has moved it.
-        for ref, id in {**changes, refs.MAIN: view.main}.items():
-            updates.append(Update(naming.remote_ref(prefix, ref), id, before.branches.get(ref)))
+    changes = branches.differences(before.branches, view.branches)
+    wanted = tags | {naming.remote_ref(prefix, ref): id for ref, id in changes.items()}
+    wanted[naming.note(prefix, naming.REMOVALS)] = record = naming.removals_commit(record, batch)
+    if prefix and naming.agent_at(prefix) is None:
+        wanted[prefix + naming.NAME_BRANCH] = naming.write_name(batch, local.name)
+    updates = {ref: id for ref, id in wanted.items() if id != listing.refs.get(ref)}
+    if updates and before.branches:
+        # A server checks only the refs that a push changes. With this one changed by every push,
+        # two pushes at once can't both succeed.
+        updates[naming.note(prefix, naming.LAST_PUSH)] = write_message(batch, os.urandom(8).hex())
+        updates[naming.remote_ref(prefix, refs.MAIN)] = view.main
     step_tags = [name for name, id in tags.items() if id]
-    after = remote_state.from_view(local.repository.disk, view, fingerprints, step_tags)
-    return _Plan(local, before, after._replace(prefix=prefix), new, updates)
+    after = remote_state.from_view(local.repository.disk, view, prints, step_tags)
+    return _Plan(local, before, after._replace(prefix=prefix, removals=record), new, updates)
+
+
+def _require_fit_to_send(plans: list[_Plan], remote: Remote, allow_secrets: bool) -> None:
+    """Refuses removed checkpoints and, unless they are allowed, secrets and purged texts."""
+    outgoing = []
+    for plan in (plan for plan in plans if plan.new):
+        local = plan.local
+        record = removals.read(local.view.objects, local.removals_tip)
+        if numbers := sorted(c.number for c in plan.new if removals.uid(c) in record):
+            raise ConflictError(
+                f"Nothing was pushed, because @{numbers[0]} of {local.name!r} was pruned in "
+                "another copy, and stays here only because this history needs it. Once it no "
+                "longer does, `gitstate pull` drops it. To keep it, fork the agent."
+            )
+        purges = record.of_kind("purge")
+        outgoing.append(secret_gate.Outgoing(local.name, local.view.objects, plan.new, purges))
+    if not allow_secrets:
+        secret_gate.require_no_secrets(outgoing, remote.progress)
+
+
+def _offer(place: Quarantine, plans: list[_Plan], batch: Batch) -> None:
+    """Puts the objects where git finds them. It borrows some agents', and gets a copy of others."""
+    lent = copies.lend(place, [plan.local for plan in plans])
+    sources: dict[bytes, ObjectStore] = {}
+    for local in (plan.local for plan in plans):
+        # Otherwise a power cut could take a save that the remote has, which would look pruned.
+        with copies.unless_read_only():
+            if local.view.generation:
+                local.repository.disk.sync_file(journal.FILE)
+        if local not in lent:
+            objects, tips = local.view.objects, [*local.view.branches.values(), local.removals_tip]
+            found = objects.reachable(filter(None, tips), check_files=False)
+            sources |= dict.fromkeys(found, objects)
+
+    def read(id: bytes) -> tuple[int, bytes]:
+        return batch.objects.get(id) or sources[id].read(id)
+
+    packing.write_pack(place.disk, {**sources, **batch.objects}.keys(), read)
 
 
 def _holds_all(view: ReadView, before: RemoteState) -> bool:
@@ -222,20 +320,21 @@ def _tags(
     return tags | {name: current[name] for name in added}
 
 
-def _record(store: Location, url: str, plan: _Plan) -> PushReport:
+def _record(url: str, plan: _Plan) -> PushReport:
+    """Remembers what the remote now holds. Without that, the next transfer only takes longer."""
     local, repository = plan.local, plan.local.repository
     if plan.after != local.record or remote_state.last_url(repository.disk) != url:
-        with writer.exclusive(repository, store.lock_timeout):
+        timeout = local.handle.location.lock_timeout
+        with copies.unless_read_only(), writer.exclusive(repository, timeout):
             # Another transfer may have seen the remote later, or the agent may be a new one.
-            is_current = copies.recorded(repository.disk, url) == local.record
+            is_current = urls.recorded(repository.disk, url) == local.record
             if is_current and repository.view().highest >= local.view.highest:
                 remote_state.write(repository.disk, url, plan.after)
                 remote_state.remember_url(repository.disk, url)
     assert local.view.head
     head, sent = describe(local.view.head), len(plan.new)
-    dropped = len(plan.before.fingerprints) + sent - len(plan.after.fingerprints)
+    dropped = len(plan.before.fingerprints - plan.after.fingerprints)
     # A backup after every save would crowd out the events that matter.
     if plan.updates and INSIDE_A_HOOK not in os.environ:
-        cause = f"sent {sent} to {url}"
-        events.record(store.path, "push", local.name, cause, head.number, dropped=dropped)
+        local.handle.record("push", f"sent {sent} to {url}", head.number, dropped=dropped)
     return PushReport(local.name, url, head, sent, dropped, bool(plan.updates))

@@ -9,13 +9,16 @@ from gitstate.core.checkpoint import Checkpoint
 class PushReport:
     agent: str
     url: str
-    head: Checkpoint
+    head: Checkpoint | None
+    """None only where a deletion was pushed."""
     sent: int
     """How many checkpoints the remote gained."""
     dropped: int
     """How many it lost, because they were pruned or purged here."""
     changed: bool
     """False if the remote was up to date."""
+    deleted: bool = False
+    """Whether the agent was deleted everywhere. A copy that is still here was not pushed."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class PullReport:
     agent: str
     url: str
     head: Checkpoint | None
-    """The live tip now. None only with `missing_ok`, if neither side has the agent."""
+    """The live tip now. None if the agent was deleted, or neither side has it."""
     received: int = 0
     """How many checkpoints this copy gained."""
     dropped: int = 0
@@ -34,3 +37,7 @@ class PullReport:
     """If both sides had moved on, the remote's tip, which is kept but is not live."""
     missing: bool = False
     """Whether the remote lacks the agent."""
+    deleted: bool = False
+    """Whether the agent was deleted everywhere. If it has a `head`, its newer saves kept it."""
+    unremoved: tuple[int, ...] = ()
+    """Checkpoints that were pruned, but stay because newer saves need them."""

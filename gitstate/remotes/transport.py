@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from gitstate._util import shell
 from gitstate._util.progress import Progress
 from gitstate.errors import InvalidInputError, RemoteError
 from gitstate.remotes import process
-from gitstate.remotes.address import Address
+from gitstate.remotes.address import Address, parse
 from gitstate.repo.quarantine import Quarantine, Settings
 
 _NAME = "gitstate-remote"
@@ -64,20 +64,18 @@ class RaceError(RemoteError):
 
 
 @dataclass(frozen=True)
-class Update:
-    ref: str
-    new: bytes | None
-    expected: bytes | None = None
-    """Where the ref must be. Without this it may only be made, or moved forward."""
-    is_forced: bool = False
-
-
-@dataclass(frozen=True)
 class Remote:
     address: Address
     timeout: float
     progress: Progress
     interactive: bool
+
+    @classmethod
+    def at(
+        cls, timeout: float, progress: Progress | None, interactive: bool
+    ) -> Callable[[str | os.PathLike[str]], "Remote"]:
+        """Makes remotes with these settings, given their URLs."""
+        return lambda url: cls(parse(url), timeout, progress or (lambda line: None), interactive)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.timeout, int | float) and self.timeout > 0):
@@ -101,16 +99,25 @@ class Remote:
         self._git(place, "fetch from", ["fetch", *flags], refspecs)
         return place.refs()
 
-    def push(self, place: Quarantine, updates: Iterable[Update]) -> None:
-        """Makes every update or none."""
-        flags = ["--progress", "--porcelain", "--atomic", "--no-verify", "--no-follow-tags"]
-        refspecs = []  # In the config: they can be too many for a command line.
-        for update in updates:
-            source = ("+" if update.is_forced else "") + update.new.hex() if update.new else ""
-            refspecs.append((f"remote.{_NAME}.push", f"{source}:{update.ref}"))
-            if update.expected:
-                flags.append(f"--force-with-lease={update.ref}:{update.expected.hex()}")
-        self._git(place, "push to", ["push", "--recurse-submodules=no", *flags], refspecs)
+    def push(
+        self, place: Quarantine, listed: Mapping[str, bytes], updates: Mapping[str, bytes | None]
+    ) -> None:
+        """Makes every update or none, provided that each ref is still as it was `listed`.
+
+        The values go in the quarantine's refs. On the command line they would be too many, and
+        git takes quadratic time over as many refspecs.
+        """
+        new = {f"refs/outgoing/{ref[5:]}": id for ref, id in updates.items() if id}
+        expected = {f"refs/expected/{ref[5:]}": listed[ref] for ref in updates if ref in listed}
+        place.set_refs(new | expected)
+        refspecs = [
+            (f"remote.{_NAME}.fetch", "+refs/*:refs/expected/*"),
+            (f"remote.{_NAME}.push", "refs/outgoing/*:refs/*"),
+            *((f"remote.{_NAME}.push", f":{ref}") for ref, id in updates.items() if not id),
+        ]
+        flags = ["--progress", "--porcelain", "--atomic", "--force-with-lease", "--no-verify"]
+        flags += ["--no-follow-tags", "--recurse-submodules=no"]
+        self._git(place, "push to", ["push", *flags], refspecs)
 
     def _git(
         self, place: Quarantine, action: str, arguments: list[str], settings: Settings = ()

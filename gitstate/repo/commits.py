@@ -1,5 +1,6 @@
 """A checkpoint as a git commit: a subject for people, then trailers for gitstate."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ FORMAT_VERSION = 2
 """The newest format that can be read. An agent stays in format 1 until it needs more."""
 
 MAX_SUBJECT_LENGTH = 100
+_UID = re.compile(rb"[0-9a-f]{16}(?:\.[1-9][0-9]{0,17})?")
 _LINKS = re.compile(rb"tree ([0-9a-f]{40})\n(?:parent ([0-9a-f]{40})\n)?author ")
 
 
@@ -35,6 +37,8 @@ class Commit(NamedTuple):
     """A higher number that a prune dropped, kept here so that it is not given out again."""
     version: int = 1
     """The format. All of an agent's commits have the same."""
+    uid: str = ""
+    """Its name in the record of removals, where that is not worked out from its content."""
 
 
 def write_commit(batch: Batch, commit: Commit) -> Commit:
@@ -52,6 +56,7 @@ def write_commit(batch: Batch, commit: Commit) -> Commit:
         f"Size: {sizes}\n"
         + (f"Meta: {commit.meta.decode()}\n" if commit.meta else "")
         + (f"Highest: {commit.highest}\n" if commit.highest > commit.number else "")
+        + (f"Uid: {commit.uid}\n" if commit.uid else "")
         + f"Format: {commit.version}\n"
     )
     return Commit(batch.add(COMMIT, text.encode()), *commit[1:])
@@ -80,7 +85,8 @@ def parse_commit(id: bytes, data: bytes) -> Commit:
             {part: int(size) for part, size in sizes},
             trailers.get(b"Meta", b""),
             highest,
-            version=version,
+            version,
+            uid.decode() if _UID.fullmatch(uid := trailers.get(b"Uid", b"")) else "",
         )
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
         raise NotACheckpointError(
@@ -94,6 +100,26 @@ def newer_format(version: int) -> UnsupportedFormatError:
         f"This agent is stored in format {version}, and this gitstate reads formats up to "
         f"{FORMAT_VERSION}. Upgrade gitstate to open it. Nothing was changed."
     )
+
+
+def position(commit: Commit) -> str:
+    """A checkpoint's number and time, which neither a prune nor a purge changes."""
+    return f"{commit.number} {commit.time.isoformat()}"
+
+
+def fingerprint(commit: Commit) -> bytes:
+    """Identifies a checkpoint's content as a commit id does, but stays the same after a prune."""
+    at = position(commit).encode()
+    full = hashlib.sha256(at + f" {commit.step!a} ".encode() + commit.tree + commit.meta).digest()
+    return full[:10] + hashlib.sha256(at).digest()[:6]
+
+
+def write_message(batch: Batch, message: str, tree: bytes | None = None) -> bytes:
+    """Adds a commit that is no checkpoint, by default with no files, and returns its id."""
+    signature = "gitstate <gitstate@localhost> 0 +0000"
+    tree = tree or batch.add_folder({}).id
+    text = f"tree {tree.hex()}\nauthor {signature}\ncommitter {signature}\n\n{message}\n"
+    return batch.add(COMMIT, text.encode())
 
 
 def _subject(step: str) -> str:

@@ -160,8 +160,13 @@ def create(
         return True
 
 
-def delete(store: Disk, name: str, timeout: float) -> None:
-    """Renames the repository away first, so that a crash leaves it intact or gone."""
+def delete(
+    store: Disk, name: str, timeout: float, before: Callable[[], None] | None = None
+) -> None:
+    """Renames the repository away first, so that a crash leaves it intact or gone.
+
+    `before` runs while no one can write to the agent, and may refuse by raising.
+    """
     with _store_locked(store, timeout):
         folder = folder_of(store.root, name)
         store.remove_tree(_STAGING)
@@ -169,6 +174,8 @@ def delete(store: Disk, name: str, timeout: float) -> None:
         is_link = os.path.islink(disk.path("gitstate"))
         if not is_link:
             with locked(disk, LOCK, timeout):
+                if before:
+                    before()
                 if os.name != "nt":
                     store.move(folder, _STAGING)
         if is_link or os.name == "nt":  # Windows can't rename a folder with an open file in it.

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gitstate._util.files import explaining_failures
-from gitstate.repo import branches, compaction, gc_roots, journal, loose, writer
+from gitstate.repo import branches, compaction, gc_roots, journal, loose, removals, writer
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.gitobjects import Batch
-from gitstate.repo.refs import MAIN
+from gitstate.repo.refs import MAIN, REMOVALS
 from gitstate.repo.repository import ReadView, Repository
 
 MAX_COMMITS_TO_CACHE = 32  # The next prune, if it comes soon, starts by reading them.
@@ -108,10 +108,13 @@ def _prune(
     on_disk, foreign = branches.partition_refs(repository.disk, view, old_refs)
     compaction.require_valid_packs(repository)
     held = gc_roots.find(repository.disk, objects)
+    record = foreign.pop(REMOVALS, None)
     others = [*foreign.values(), *gc_roots.roots(held, objects)]
     ids_by_pack = {pack.stem: pack.ids() for pack in repository.objects.packs()}
     packed = set[bytes]().union(*ids_by_pack.values())
-    present = objects.reachable([*view.branches.values(), *others], verified=packed)
+    present = objects.reachable(
+        filter(None, [*view.branches.values(), *others, record]), verified=packed
+    )
 
     batch = Batch()
     new = reparent(batch, commits, keep, view.branches, view.highest)
@@ -125,7 +128,14 @@ def _prune(
         return objects.reachable(roots, read=read, check_files=False)
 
     changes = branches.differences(old_refs, new_refs) | branches.differences(on_disk, new_refs)
-    live = reachable([*new.branches.values(), *others]) if changes else present
+    dropped = [commit for commit in commits.values() if commit.id not in keep]
+    if dropped:
+        changes[REMOVALS] = record = removals.extend(
+            batch, objects, record, map(removals.uid, dropped)
+        )
+    live = (
+        reachable(filter(None, [*new.branches.values(), *others, record])) if changes else present
+    )
     before = _disk_usage(repository)
     if dry_run:
         unwanted = present.keys() - live.keys() - keep
@@ -141,8 +151,11 @@ def _prune(
 
     on_main = {commit.id for commit in new_history}
     abandoned = [commit for commit in new.commits.values() if commit.id not in on_main]
-    only_abandoned = live.keys() - reachable([new.branches[MAIN]]).keys() if abandoned else ()
-    dropped = [commit for commit in commits.values() if commit.id not in keep]
+    only_abandoned = (
+        live.keys() - reachable(filter(None, [new.branches[MAIN], record])).keys()
+        if abandoned
+        else ()
+    )
     still_held = any(commit.id in live for commit in dropped)
     return PruneResult(
         kept=[commits[id] for id in keep] if dry_run else list(new.commits.values()),

@@ -46,15 +46,21 @@ class Quarantine:
     def add(self, objects: Mapping[bytes, GitObject]) -> None:
         packing.write_pack(self.disk, objects.keys(), objects.__getitem__)
 
+    def set_refs(self, values: Mapping[str, bytes]) -> None:
+        rows = [
+            b"%s %s\n" % (id.hex().encode(), name.encode()) for name, id in sorted(values.items())
+        ]
+        self.disk.create(refs.PACKED, [b"".join(rows)])
+
     def refs(self) -> dict[str, bytes]:
         return refs.read_all(self.disk)
 
 
 @contextmanager
 def quarantine(store: str) -> Iterator[Quarantine]:
-    """Makes a quarantine, in the store if there is one, so purge finds what a killed pull left."""
+    """Makes a quarantine, in the store if it can, so purge finds what a killed pull left."""
     with ExitStack() as stack:
-        if os.path.isdir(store):
+        if os.path.isdir(store) and os.access(store, os.W_OK):
             sweep(store)
             disk, name = Disk(store), f"{_FOLDER}/{os.urandom(8).hex()}"
             stack.callback(disk.remove, name + ".lock")

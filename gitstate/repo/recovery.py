@@ -13,7 +13,7 @@ from gitstate.errors import ConflictError
 from gitstate.repo import branches, compaction, journal, layout, loose, packing, packs, refs
 from gitstate.repo.disk import DAMAGED, TEMPORARY, Disk
 from gitstate.repo.gitobjects import COMMIT
-from gitstate.repo.refs import MAIN
+from gitstate.repo.refs import MAIN, REMOVALS
 from gitstate.repo.remote_state import note_clone
 from gitstate.repo.repository import ReadView, Repository
 
@@ -74,6 +74,10 @@ def rebuild(repository: Repository, tips: Mapping[str, bytes], highest: int) -> 
 
     wanted = {**tips, **branches.tags_of(objects.ancestry(tips.get(MAIN)))}
     present = refs.read_all(disk)
+    # Git's copy may lag behind the journal, but a damaged journal may have lost the newest value.
+    versions = [log.refs.get(REMOVALS), present.get(REMOVALS)][:: -1 if log.is_torn else 1]
+    if record := next((id for id in versions if id and objects.is_complete([id])), None):
+        wanted[REMOVALS] = record
     obsolete = [
         name
         for name, id in present.items()

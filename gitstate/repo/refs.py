@@ -13,6 +13,7 @@ from gitstate.repo.names import escape
 MAIN = "refs/heads/main"
 ABANDONED = "refs/heads/abandoned/"
 TAGS = "refs/tags/"
+REMOVALS = "refs/gitstate/removals"
 PACKED = "packed-refs"
 
 UNREADABLE = b""

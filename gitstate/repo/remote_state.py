@@ -1,7 +1,7 @@
 """What each remote held when this copy last saw it.
 
-It is a file and not refs, which would keep pruned checkpoints on the disk. Losing it is safe: a
-pull then keeps more, and a push asks for a pull.
+It is a file and not refs, which would keep pruned checkpoints on the disk. Losing it is safe: the
+next transfer compares the two histories in full.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gitstate.repo import branches, commit_index, refs
-from gitstate.repo.commits import Commit
+from gitstate.repo.commits import fingerprint, position
 from gitstate.repo.disk import DAMAGED, Disk
 from gitstate.repo.repository import ReadView, Repository
 
@@ -22,7 +22,6 @@ ORIGIN = "origin"
 _LAST_URL = "gitstate/remote"
 _PAST_DAMAGE = "gitstate/past-damage"
 _FINGERPRINT_LENGTH = 16
-_POSITION_LENGTH = 6
 
 
 class RemoteState(NamedTuple):
@@ -40,29 +39,11 @@ class RemoteState(NamedTuple):
     """The local `damage` then. If it has grown, a missing checkpoint may be lost, not pruned."""
     prefix: str = ""
     """Where the remote keeps the agent's refs, if it holds a whole store."""
+    removals: bytes | None = None
+    """The commit that holds its record of removals. This copy has all those facts."""
 
     def has_tag(self, name: str) -> bool:
         return _digest(name) in self.tags
-
-
-def position(commit: Commit) -> str:
-    """A checkpoint's number and time, which neither a prune nor a purge changes."""
-    return f"{commit.number} {commit.time.isoformat()}"
-
-
-def fingerprint(commit: Commit) -> bytes:
-    """Identifies a checkpoint as a commit id does, but stays the same after a prune."""
-    at = position(commit).encode()
-    full = hashlib.sha256(at + f" {commit.step!a} ".encode() + commit.tree + commit.meta).digest()
-    return (
-        full[: _FINGERPRINT_LENGTH - _POSITION_LENGTH]
-        + hashlib.sha256(at).digest()[:_POSITION_LENGTH]
-    )
-
-
-def position_hash(fingerprint: bytes) -> bytes:
-    """The part of a fingerprint that stays the same after a purge too."""
-    return fingerprint[-_POSITION_LENGTH:]
 
 
 def from_view(
@@ -109,6 +90,7 @@ def read(disk: Disk, url: str) -> RemoteState | None:
             frozenset(fields["tags"]),
             frozenset(fields["damaged"]),
             str(fields["prefix"]),
+            bytes.fromhex(fields.get("removals", "")) or None,
         )
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
@@ -123,6 +105,7 @@ def write(disk: Disk, url: str, seen: RemoteState) -> None:
         "tags": sorted(seen.tags),
         "damaged": sorted(seen.damaged),
         "prefix": seen.prefix,
+        "removals": (seen.removals or b"").hex(),
     }
     content = json.dumps(fields).encode() + b"\n" + b"".join(seen.fingerprints)
     disk.publish(_file(url), zlib.crc32(content).to_bytes(4) + content, sync=True)

@@ -22,15 +22,17 @@ class ReadView(NamedTuple):
     """A snapshot of the branch tips, and the objects to read them from."""
 
     objects: ObjectStore
-    main: bytes | None
-    abandoned: Mapping[str, bytes]
-    highest: int
+    main: bytes | None = None
+    abandoned: Mapping[str, bytes] = {}
+    highest: int = 0
     """The highest number ever given out."""
-    generation: bytes
-    main_file: bytes | None
+    generation: bytes = b""
+    main_file: bytes | None = None
     """Where stock git's copy of `main` pointed."""
     is_from_files: bool = False
     """Whether the tips came from git's files, because the journal is missing or behind."""
+    removals: bytes | None = None
+    """The tree of the record of removals, if the journal has it."""
 
     @property
     def head(self) -> Commit | None:
@@ -118,7 +120,14 @@ class Repository:
                 return self._view_of_files(main_file)
             main, generation = journal.refs.get(MAIN), journal.generation
             view = ReadView(
-                self.objects, main, journal.abandoned, journal.highest, generation, main_file
+                self.objects,
+                main,
+                journal.abandoned,
+                journal.highest,
+                generation,
+                main_file,
+                False,
+                journal.refs.get(refs.REMOVALS),
             )
             if not journal.is_torn and (main_file == main or main_file in journal.former_mains):
                 return view

@@ -15,23 +15,24 @@ _TRACES = (TEMPORARY, packing.TEMPORARY_PACK, "logs", "FETCH_HEAD", "lost-found"
 
 def foreign_refs(repository: Repository, view: ReadView) -> dict[str, bytes]:
     """The refs that a user made with stock git."""
-    return branches.partition_refs(repository.disk, view, view.branches)[1]
+    found = branches.partition_refs(repository.disk, view, view.branches)[1]
+    return {name: id for name, id in found.items() if name != refs.REMOVALS}
+
+
+def ref_changes(
+    view: ReadView, old: Mapping[bytes, Commit], new: Rewritten
+) -> dict[str, bytes | None]:
+    """What moves every branch and tag to the new history. `old` is every commit of the view."""
+    old_refs = view.branches | branches.tags_of(ancestry_in(old, view.main))
+    new_refs = new.branches | branches.tags_of(ancestry_in(new.commits, new.branches[refs.MAIN]))
+    return branches.differences(old_refs, new_refs)
 
 
 def replace(
-    repository: Repository,
-    view: ReadView,
-    old: Mapping[bytes, Commit],
-    new: Rewritten,
-    objects: Mapping[bytes, GitObject],
-    highest: int,
+    repository: Repository, changes: refs.Changes, objects: Mapping[bytes, GitObject], highest: int
 ) -> None:
-    """Moves every branch and tag atomically. `old` is every commit of the view."""
-    old_refs = view.branches | branches.tags_of(ancestry_in(old, view.main))
-    new_refs = new.branches | branches.tags_of(ancestry_in(new.commits, new.branches[refs.MAIN]))
-    changes = branches.differences(old_refs, new_refs)
-    compaction.raise_journal(repository, new.commits[new.branches[refs.MAIN]].version)
-    if (changes or objects) and (error := writer.commit(repository, objects, changes, highest)):
+    """Moves the refs atomically, and raises if git's own files could not follow."""
+    if changes and (error := writer.commit(repository, objects, changes, highest)):
         raise error  # The change is made, and running it again tidies up.
 
 
@@ -42,7 +43,10 @@ def drop_unreachable(repository: Repository, *, keep_held: bool = True) -> None:
     """
     view = repository.view()
     compaction.require_valid_packs(repository)
-    roots = [*view.branches.values(), *foreign_refs(repository, view).values()]
+    roots = [
+        *view.branches.values(),
+        *branches.partition_refs(repository.disk, view, view.branches)[1].values(),
+    ]
     if keep_held:
         roots += gc_roots.roots(gc_roots.find(repository.disk, view.objects), view.objects)
     compaction.collect(repository, view.objects.reachable(roots), thorough=True)

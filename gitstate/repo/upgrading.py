@@ -24,6 +24,7 @@ def raise_format(repository: Repository, view: ReadView, version: int) -> ReadVi
     if head and head.version < version:
         batch, commits = Batch(), view.commits()
         new = reparent(batch, commits, commits, view.branches, view.highest, version)
-        rewriting.replace(repository, view, commits, new, batch.objects, view.highest)
+        changes = rewriting.ref_changes(view, commits, new)
+        rewriting.replace(repository, changes, batch.objects, view.highest)
         view = repository.view()
     return view

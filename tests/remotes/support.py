@@ -23,7 +23,7 @@ def steps(agent):
 
 def refs_of(repository):
     listed = git(repository, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()
-    return [row for row in listed if not row.startswith("refs/notes/")]
+    return [row for row in listed if not row.startswith(("refs/notes/", "refs/gitstate/"))]
 
 
 def assert_sound(*agents):
