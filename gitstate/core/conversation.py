@@ -11,6 +11,7 @@ from gitstate._util.objects import Source
 from gitstate._util.paths import format_path
 from gitstate.core.checkpoint import Checkpoint
 from gitstate.core.parts import MEMORY, Keys, StatePath, full_path, parts_of
+from gitstate.core.stored_classes import with_classes
 from gitstate.encoding import LazyValue, Record
 from gitstate.errors import CorruptedSessionError, InvalidInputError, NotFoundError
 from gitstate.repo.commits import Commit
@@ -91,10 +92,10 @@ def preferred_child(memory: Iterable[Child]) -> Child | None:
 def form_of_text(text: bytes) -> Form | None:
     """None if the text is not a session file."""
     first = parse_line(text[: text.find(b"\n") + 1 or len(text)])
-    if isinstance(first, dict) and formats.recognise([first]):
+    if isinstance(first, dict) and formats.is_conversation([first]):
         return "lines"
     document = open_bytes(text)
-    if document.recognise() is None:
+    if not (document.recognise() or formats.why_unchecked([e.value for e in document.entries])):
         return None
     return "lines" if document.has_lines else "document"
 
@@ -196,8 +197,9 @@ def repair_stored(
     stored = part
     for key in keys[1:]:
         stored = (stored.fields if isinstance(stored, Record) else stored)[key]
-    originals = {id(message): original for message, original in zip(messages, stored, strict=True)}
-    stored[:] = [originals.get(id(message), message) for message in repair.messages]
+    stored[:] = with_classes(
+        repair.messages, messages, stored, formats.named(repair.report.format or "")
+    )
     return repair, keys[0], part
 
 
@@ -216,7 +218,7 @@ def _are_messages(items: list[LazyValue]) -> bool:
     if not any(item.shape in ("dict", "list") for item in items):
         return False
     values = [item.value(plain=True, unknown=as_message) for item in items]
-    return formats.recognise(values) is not None
+    return formats.is_conversation(values)
 
 
 def _default_path(keys: Any) -> Keys:

@@ -51,6 +51,8 @@ def check(document: Document, wanted: str | None, ready: bool) -> HistoryReport:
     if format is None:
         reason = document.unreadable or f"its records are not in {wanted or 'any known'} format"
         message = f"not recognised as a conversation: {reason}"
+        if wanted is None and not document.unreadable:
+            message = formats.why_unchecked([entry.value for entry in document.entries]) or message
         return HistoryReport(wanted, (Finding("unrecognised", "error", message),))
     replay = format.replay(document.entries, "")
     replay.continued |= document.continued

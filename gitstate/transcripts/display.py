@@ -9,8 +9,8 @@ from gitstate.transcripts import formats
 from gitstate.transcripts.formats import VOCABULARY, hosts
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.formats.langchain import MIRRORED_CALLS, is_shorthand
-from gitstate.transcripts.messages import read_tool_block
-from gitstate.transcripts.model import Kind, Part
+from gitstate.transcripts.messages import MessageInfo, ToolBlock, read_tool_block
+from gitstate.transcripts.model import Kind
 from gitstate.transcripts.values import Fields, fields, first_value, items, text
 
 Shown = dict[str, Any]
@@ -32,6 +32,8 @@ def show_record(value: Any) -> Shown:
 
 def _show(value: Any) -> Shown:
     record = fields(value)
+    if plain := formats.translated(record):
+        return _plain(plain)
     format = formats.recognise([value])
     if format and format.is_session_file:
         value = format.message_in(record)
@@ -60,6 +62,20 @@ def _host_record(record: Fields) -> Shown:
     return {"role": _EVENT_ROLES[kind], "parts": list(_content(content))}
 
 
+def _plain(message: Fields) -> Shown:
+    if "content" not in message:
+        return {"label": text(message["type"]) or "record"}
+    parts: list[Shown] = []
+    for block in message["content"]:
+        tool = read_tool_block(fields(block))
+        if tool.type in ("tool-call", "tool-result"):
+            parts.append((_call if tool.type == "tool-call" else _result)(tool, tool.id))
+        else:
+            parts += _content(block)
+    stopped = {"stopped": message["stopped"]} if text(message.get("stopped")) else {}
+    return {"role": MessageInfo(message).role, "parts": parts, **stopped}
+
+
 def _message(format: Format, value: Any) -> Shown:
     message, body = format.read(value), _unwrapped(format, value)
     outside = format.content_outside_parts(message, body)
@@ -67,9 +83,9 @@ def _message(format: Format, value: Any) -> Shown:
     parts = [] if is_result else list(_content(outside))
     for part in message.parts:
         if part.kind in Kind.CALLS:
-            parts.append(_call(format, part))
+            parts.append(_call(read_tool_block(_unwrapped(format, part.block)), part.id))
         elif part.kind in Kind.RESULTS:
-            parts.append(_result(format, part))
+            parts.append(_result(read_tool_block(_unwrapped(format, part.block)), part.id))
         elif part.block is value and "content" in body:
             parts += _content(body["content"]) if outside is None else ()
         elif outside is None or part.block is value:
@@ -82,21 +98,19 @@ def _message(format: Format, value: Any) -> Shown:
     return shown
 
 
-def _call(format: Format, part: Part) -> Shown:
-    call = read_tool_block(_unwrapped(format, part.block))
+def _call(call: ToolBlock, id: str) -> Shown:
     given = call.input
     if isinstance(given, str):
         with suppress(ValueError, RecursionError):
             given = parsed if isinstance(parsed := json.loads(given), dict) else given
     named = given if isinstance(given, dict) else {} if given is None else {"": given}
     arguments = [[str(name), _written(value)] for name, value in named.items()]
-    return {"kind": "call", "id": part.id, "name": call.name or call.type, "input": arguments}
+    return {"kind": "call", "id": id, "name": call.name or call.type, "input": arguments}
 
 
-def _result(format: Format, part: Part) -> Shown:
-    result = read_tool_block(_unwrapped(format, part.block))
+def _result(result: ToolBlock, id: str) -> Shown:
     name, output = result.name, "\n".join(shown["text"] for shown in _content(result.output))
-    return {"kind": "result", "id": part.id, "name": name, "text": output, "failed": result.failed}
+    return {"kind": "result", "id": id, "name": name, "text": output, "failed": result.failed}
 
 
 def _content(content: Any) -> Iterator[Shown]:

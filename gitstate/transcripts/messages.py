@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from gitstate._util.times import parse_timestamp
-from gitstate.transcripts.formats import VOCABULARY
+from gitstate.transcripts.formats import VOCABULARY, translated
 from gitstate.transcripts.formats.vocabulary import Names
 from gitstate.transcripts.model import Role
 from gitstate.transcripts.values import Fields, fields, first_value, items, text
@@ -36,6 +36,8 @@ class MessageInfo:
 
     def __init__(self, message: Any) -> None:
         record = fields(message)
+        self._translated = translated(record)
+        record = self._translated or record
         inner = [record[key] for key in VOCABULARY.envelopes if isinstance(record.get(key), dict)]
         self._layers = [record] if "role" in record else [record, *inner[:1]]
         self._body = self._layers[-1]
@@ -75,7 +77,7 @@ class MessageInfo:
 
     @property
     def results(self) -> list[ToolBlock]:
-        if self.role == Role.TOOL:
+        if self.role == Role.TOOL and not self._translated:
             return [read_tool_block(self._body)]
         found = self._find(VOCABULARY.result_types, VOCABULARY.result_keys)
         return list(map(read_tool_block, found))
@@ -135,6 +137,7 @@ def read_tool_block(block: Fields) -> ToolBlock:
 def values_in(holder: Fields) -> list[Any]:
     """What a message or block holds under the formats' keys: blocks, calls, input and output."""
     values = [holder.get(key) for key in (*VOCABULARY.content, *VOCABULARY.call_lists)]
+    values.append((translated(holder) or {}).get("content"))
     for key in (*VOCABULARY.call_keys, *VOCABULARY.result_keys):
         if key in holder:
             block = read_tool_block(fields(holder[key]))

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count
 
 from gitstate.transcripts.formats.base import Format
+from gitstate.transcripts.formats.plain import Translator
 from gitstate.transcripts.formats.vocabulary import COMMON
 from gitstate.transcripts.model import Fault, Fix, Kind, Message, Part, Replay, Role, Stage
 from gitstate.transcripts.values import fields, quoted
@@ -271,6 +272,8 @@ class Pairing:
         else:
             remedy = f'answered {name} with "outcome unknown"'
             fix = partial(self._put, call.turn, block)
+            if self.format.answers_in_place:
+                fix = partial(message.replace, call.part, block)
         problem = f"{name} {problem}"
         fault = self._report("missing-result", message, call.label, problem, remedy, fix)
         fault.loss_range = (message.index, call.turn.end)
@@ -350,7 +353,9 @@ class Pairing:
 def _is_stub(format: Format, block: object) -> bool:
     """Whether a result only says that the call was cut short."""
     body = fields(block)
+    if isinstance(format, Translator) and format.claims(body):
+        body = format.translate(body)["content"][0]
     for wrapper in (*format.vocabulary.envelopes, *format.vocabulary.result_keys):
         body = fields(body.get(wrapper)) or body
-    output = str(next(filter(None, map(body.get, COMMON.outputs)), ""))
+    output = str(next(filter(None, map(body.get, (*COMMON.outputs, "result"))), ""))
     return not output or (len(output) < _MAX_STUB_LENGTH and _STUB.search(output) is not None)

@@ -6,15 +6,24 @@ from typing import Any
 
 from gitstate.errors import InvalidInputError
 from gitstate.transcripts.formats.anthropic import Anthropic, AnthropicBlocks
+from gitstate.transcripts.formats.atif import ATIF
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.formats.bedrock import Bedrock
 from gitstate.transcripts.formats.claude_code import ClaudeCode
 from gitstate.transcripts.formats.codex import Codex
+from gitstate.transcripts.formats.copilot_cli import CopilotCLI
 from gitstate.transcripts.formats.gemini import Gemini
+from gitstate.transcripts.formats.gemini_cli import GeminiCLI
 from gitstate.transcripts.formats.langchain import LangChain, is_shorthand
 from gitstate.transcripts.formats.openai_chat import OpenAIChat
 from gitstate.transcripts.formats.openai_responses import OpenAIResponses
+from gitstate.transcripts.formats.opencode import Opencode
 from gitstate.transcripts.formats.pi import Pi
+from gitstate.transcripts.formats.plain import Translator
+from gitstate.transcripts.formats.pydantic_ai import PydanticAI
+from gitstate.transcripts.formats.qwen_code import QwenCode
+from gitstate.transcripts.formats.vercel_model import VercelModel
+from gitstate.transcripts.formats.vercel_ui import VercelUI
 from gitstate.transcripts.formats.vocabulary import merge
 from gitstate.transcripts.values import Fields, fields, items
 
@@ -29,13 +38,18 @@ ALL = (
     Pi(),
     Codex(),
     AnthropicBlocks(),
+    CopilotCLI(),
+    VercelUI(),
+    VercelModel(),
+    PydanticAI(),
 )
+_READ_ONLY = (GeminiCLI(), QwenCode(), Opencode(), ATIF())
+_TRANSLATORS = (*(format for format in ALL if isinstance(format, Translator)), *_READ_ONLY)
 _BY_NAME: dict[str, Format] = {format.name: format for format in ALL}
 FORMATS: tuple[str, ...] = tuple(_BY_NAME)
 VOCABULARY = merge(format.vocabulary for format in ALL)
 
 _ENOUGH_VOTES = 50
-_UNSUPPORTED_BLOCKS = ("tool-call", "tool-result", "toolCall")
 _LOOSE_PARTS = ("function_response", "functionResponse")  # Gemini's SDK groups them into turns
 
 
@@ -43,6 +57,31 @@ def named(name: str) -> Format:
     if name not in _BY_NAME:
         raise InvalidInputError(f"There is no format {name!r}. Choose from: {', '.join(FORMATS)}.")
     return _BY_NAME[name]
+
+
+def translator_of(record: Fields) -> Translator | None:
+    return next((each for each in _TRANSLATORS if each.claims(record)), None)
+
+
+def translated(record: Fields) -> Fields | None:
+    """The record in the common vocabulary, if its format needs that to be read."""
+    translator = translator_of(record)
+    return translator.translate(record) if translator else None
+
+
+def is_conversation(values: Sequence[Any]) -> bool:
+    """Whether the records can be shown as one, even if they can't be checked."""
+    return bool(recognise(values) or why_unchecked(values))
+
+
+def why_unchecked(values: Sequence[Any]) -> str | None:
+    """For records that were not recognised, though they can be read."""
+    found = (translator_of(fields(value)) for value in values[:_ENOUGH_VOTES])
+    if (own := next(filter(None, found), None)) is None:
+        return None
+    what = f"this looks like {own.name}, with records that are not understood. It"
+    what = what if isinstance(own, Format) else f"the {own.name} format"
+    return f"{what} can be imported and viewed, but not checked or repaired"
 
 
 def recognise(values: Sequence[Any], wanted: str | None = None, likely: str = "") -> Format | None:
@@ -56,6 +95,9 @@ def recognise(values: Sequence[Any], wanted: str | None = None, likely: str = ""
         is_plain = len(record) == 2 and isinstance(record.get("content"), str)
         if is_plain and record.get("role") in ("user", "assistant"):
             continue
+        if own := translator_of(record):  # One record is proof, and others would misread it.
+            is_checked = isinstance(own, Format) and not own.misnames_messages(values)
+            return named(own.name) if is_checked and wanted in (None, own.name) else None
         if wanted is None and _is_unsupported(record):
             return None
         for format in ALL:
@@ -86,7 +128,7 @@ def _is_unsupported(record: Fields) -> bool:
         return any(record.get(key) for key in _LOOSE_PARTS) and "content" not in record
     if any("type" in fields(part) for part in items(record.get("parts"))):
         return "content" not in record
-    if any(fields(b).get("type") in _UNSUPPORTED_BLOCKS for b in items(record.get("content"))):
+    if any(fields(b).get("type") == "toolCall" for b in items(record.get("content"))):
         return True
     return any(
         "id" not in call and isinstance(fields(call.get("function")).get("arguments"), dict)

@@ -37,6 +37,7 @@ class Format(ABC):
     groups_results = False  # and all in one message
     joins_next_message = False  # a new result goes into the user message that is there
     bare_results = False  # a result is a message by itself
+    answers_in_place = False  # a result replaces the block of its call
     merges_turns = False  # neighbouring assistant messages are one turn
     pairs_by_name = False  # ids are optional
     wants_unique_ids = False
@@ -169,6 +170,10 @@ class Format(ABC):
     def renest(self, record: Any, values: list[Any]) -> Any:
         """A compaction record with the messages inside it replaced."""
         return record
+
+    def class_of(self, made: Fields) -> str | None:
+        """The dataclass to store an edited message or block as, if a dict won't do among them."""
+        return None
 
     def message_in(self, record: Any) -> Any:
         """The message that a record holds, or None for a host's own record."""
