@@ -36,8 +36,9 @@ MAY_ALSO_IMPORT = {
     # An import refuses a run that can't be stored before it writes the first checkpoint, and
     # names its steps from what the messages say.
     "importing": {"gitstate.encoding", "gitstate.encoding.limits", "gitstate.transcripts.messages"},
-    # Advice on a broken file says how many messages going back would lose.
-    "sessions": {"gitstate.transcripts.comparing"},
+    # Advice on a broken file says how many messages going back would lose, and a write asks
+    # whether it would move bytes that Codex has counted.
+    "sessions": {"gitstate.transcripts.comparing", "gitstate.transcripts.rollouts"},
 }
 
 PATHS = {

@@ -140,12 +140,13 @@ def repair_command(
         say_json(
             {
                 "file": shown,
-                "changed": repair.checkpoint is not None,
+                "changed": repair.checkpoint is not None and not repair.new_session,
                 "dry_run": dry_run,
                 "changes": [_finding_json(change) for change in repair.changes],
                 "invalidates_thinking": repair.invalidates_thinking,
                 "checkpoint": output.checkpoint_json(repair.checkpoint),
                 "saved": output.checkpoint_json(repair.saved),
+                "new_session": repair.new_session and str(repair.new_session),
             }
         )
         return
@@ -153,6 +154,8 @@ def repair_command(
         say(f"{safe(shown)} is healthy, so nothing was changed.")
         return
     done = f", as {label(repair.checkpoint)}" if repair.checkpoint else ""
+    if repair.new_session:
+        done = f", in the new session {safe(str(repair.new_session))}"
     say(f"{'Would repair' if dry_run else 'Repaired'} {safe(shown)}{done}:")
     _say_some([safe(str(change)) for change in repair.changes])
     if session and dry_run:
@@ -166,7 +169,7 @@ def repair_command(
         note("Signed thinking follows an edit, and newer Claude models may refuse it.")
         note(f"To drop it{'' if dry_run else ', undo and run'}: {again}")
     if session and not dry_run:
-        note_how_to_resume(session)
+        note_how_to_resume(session, repair.new_session)
 
 
 def _repair_file(session: SessionManager, options: dict[str, Any]) -> SessionRepair:

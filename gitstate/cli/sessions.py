@@ -1,6 +1,7 @@
 """`sessions`, `snapshot`, `recover` and `reset`."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -36,7 +37,7 @@ from gitstate.core import rollback
 from gitstate.errors import GitStateError
 from gitstate.sessions import SessionManager, SessionRecovery, files, hosts
 from gitstate.sessions.manager import file_of
-from gitstate.transcripts import SessionSummary, summarize_bytes
+from gitstate.transcripts import SessionSummary, rollouts, summarize_bytes
 
 _COLOURS = {"healthy": "green", "broken": "red"}
 
@@ -136,7 +137,7 @@ def recover_command(
     elif recovery:
         _say_recovery(shown, word, recovery, dry_run, path)
         if isinstance(target, SessionManager) and not dry_run:
-            note_how_to_resume(target)
+            note_how_to_resume(target, recovery.new_session)
     else:
         say(f"{safe(shown)} is healthy, so nothing was changed.")
 
@@ -166,9 +167,12 @@ def reset_command(name: str | None, last: bool, as_json: bool) -> None:
         say(f"{safe(str(session.path))} was already gone. Its next start is a fresh one.")
 
 
-def note_how_to_resume(session: SessionManager) -> None:
+def note_how_to_resume(session: SessionManager, new_session: Path | None = None) -> None:
     head = session.agent.head
-    if host := hosts.host_of(session.path, head.meta.get("format") if head else None):
+    if new_session:
+        note(f"{rollouts.REASON}, so that file was left as it is.")
+        note(f"Resume the new session with: codex resume {hosts.id_of(new_session)}")
+    elif host := hosts.host_of(session.path, head.meta.get("format") if head else None):
         project = summarize_bytes(session.read()).cwd if host.resumes_in_project else None
         resume = hosts.resume_command(host, session.path, project)
         note(f"{host.title} keeps its own copy in memory. Quit it, then resume with: {resume}")
@@ -237,12 +241,13 @@ def _say_recovery_json(name: str, recovery: SessionRecovery | None, dry_run: boo
     say_json(
         {
             "file": name,
-            "changed": bool(recovery) and not dry_run,
+            "changed": bool(recovery) and not dry_run and not found.new_session,
             "dry_run": dry_run,
             "checkpoint": output.checkpoint_json(found.checkpoint),
             "saved": output.checkpoint_json(found.saved),
             "messages_lost": found.messages_lost,
             "repair_would_keep": found.repair_would_keep,
+            "new_session": found.new_session and str(found.new_session),
         }
     )
 
@@ -252,7 +257,8 @@ def _say_recovery(
 ) -> None:
     """`shown` names the session in a sentence, and `word` in a command."""
     where = label(recovery.checkpoint) if recovery.checkpoint else "before the refused request"
-    say(f"{'Would roll' if dry_run else 'Rolled'} {safe(shown)} back to {where}.")
+    copy = f", in the new session {safe(str(recovery.new_session))}" if recovery.new_session else ""
+    say(f"{'Would roll' if dry_run else 'Rolled'} {safe(shown)} back to {where}{copy}.")
     lost, kept = recovery.messages_lost, recovery.repair_would_keep
     loses = "Going back would lose" if dry_run else "Going back lost"
     if lost is None:
@@ -267,7 +273,7 @@ def _say_recovery(
         note(f"To undo: {agent_command('restore', word, f'@{recovery.saved.number}')}")
     if kept:
         repair = agent_command("repair", word, flags=["--path", path] if path else [])
-        note(f"To repair instead{'' if dry_run else ', undo and run'}: {repair}")
+        note(f"To repair instead{', undo and run' if recovery.saved else ''}: {repair}")
 
 
 def _recover_agent(agent: Agent, path: str | None, dry_run: bool) -> SessionRecovery | None:

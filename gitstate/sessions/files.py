@@ -83,7 +83,7 @@ def _if_unchanged(path: Path, old: Content, rescue: Rescue, change: Callable[[],
 
     if writer := writer_of(path):
         raise ConflictError(
-            f"{path} is open for writing in {writer}, so it was left as it is: what that process "
+            f"{path} is open in {writer}, so it was left as it is: what that process "
             "wrote next would be lost. Quit it, and try again."
         )
     with ExitStack() as stack:

@@ -50,13 +50,21 @@ def first_of(items: Sequence[object]) -> str:
     return f"{items[0]}, and {len(items) - 1:,} more" if len(items) > 1 else str(items[0])
 
 
-def judge(agent: Agent, data: bytes | None, validator: Validator | None) -> Verdict:
-    """`judge_bytes`, except that a file is also broken if it has lost its conversation."""
+def judge(
+    agent: Agent, data: bytes | None, validator: Validator | None, unattended: bool = False
+) -> Verdict:
+    """`judge_bytes`, except that a file is also broken if it has lost its conversation.
+
+    A file may also stop being recognised because it has grown into a format that only looked like
+    a known one. So `unattended` takes it for lost only if it is what a cut leaves.
+    """
     verdict = UNCHECKED if data is None else judge_bytes(data, validator)
     if verdict.health != "unrecognised" or not (former := _former_format(agent)):
         return verdict
     if data is None:
         return _broken(former, "missing-file", "the file is missing")
+    if unattended and not _is_remnant(agent, data):
+        return verdict
     now = "no longer a conversation" if data.strip() else "now empty"
     return _broken(former, _LOST, f"the file held a conversation, and is {now}")
 
@@ -92,3 +100,14 @@ def _former_format(agent: Agent) -> str | None:
         if format := judge_bytes(versions.read(agent, checkpoint).data, None).format:
             return format
     return None
+
+
+def _is_remnant(agent: Agent, data: bytes) -> bool:
+    """Whether nothing is left of the file but the start of its last recognised version."""
+    if not (left := data.rstrip(b"\0 \t\r\n")):
+        return True
+    for checkpoint in versions.since_reset(agent):
+        earlier = versions.read(agent, checkpoint).data
+        if judge_bytes(earlier, None).format:
+            return earlier.startswith(left)
+    return False

@@ -1,5 +1,6 @@
 """Where agent programs keep their sessions, and how each is resumed."""
 
+import hashlib
 import os
 import re
 import stat
@@ -14,6 +15,10 @@ from gitstate._util import shell
 from gitstate.errors import InvalidInputError
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# A thread that was reverted goes on in a new file, which has a second id.
+_ROLLOUT = re.compile(
+    rf"rollout-(?P<time>[\dT-]{{19}})-(?P<thread>{_UUID.pattern})(_{_UUID.pattern})?\.jsonl(\.zst)?"
+)
 _MIN_PREFIX_LENGTH = 8
 
 
@@ -89,9 +94,28 @@ def sessions() -> list[Session]:
 
 
 def id_of(path: Path) -> str:
-    """The session's id, which every host puts in the file's name."""
+    """The id that resumes the session, which every host puts in the file's name."""
+    if rollout := _ROLLOUT.fullmatch(path.name):
+        return rollout["thread"]
     ids: list[str] = _UUID.findall(path.stem)
     return ids[-1] if ids else path.stem
+
+
+def is_rollout(path: Path) -> bool:
+    return bool(_ROLLOUT.fullmatch(path.name))
+
+
+def new_rollout(path: Path, data: bytes) -> Path:
+    """An unused name beside `path`, as Codex would give it. A dry run foretells the real one."""
+    import uuid
+
+    named = _ROLLOUT.fullmatch(path.name)
+    time = named["time"] if named else f"{datetime.now():%Y-%m-%dT%H-%M-%S}"
+    while True:
+        data = hashlib.sha256(data).digest()
+        other = path.with_name(f"rollout-{time}-{uuid.UUID(bytes=data[:16], version=4)}.jsonl")
+        if not os.path.lexists(other):
+            return other
 
 
 def short_ids(paths: Iterable[Path]) -> dict[Path, str]:

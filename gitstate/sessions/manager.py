@@ -10,7 +10,7 @@ from typing import Any
 from gitstate._util.files import explaining_failures
 from gitstate.agent import Checkpoint, Ref
 from gitstate.errors import CorruptedSessionError, InvalidInputError
-from gitstate.sessions import files, versions
+from gitstate.sessions import files, hosts, versions
 from gitstate.sessions.files import Content
 from gitstate.sessions.health import Validator, Verdict, first_of
 from gitstate.sessions.results import SessionRecovery, SessionRepair
@@ -120,10 +120,8 @@ class SessionManager:
                 f"@{checkpoint.number} is a reset, where there was no file. Choose an earlier one."
             )
         else:
-            content, target = versions.read(self.agent, checkpoint), file_of(other)
-            target.write(files.read(other.path), content, "before-restore")
-            copy = target.save_verified(content, "restore")
-            target.record("restore", f"from @{checkpoint.number} of {self.path}", copy)
+            content = versions.read(self.agent, checkpoint)
+            self._copy(content, other.path, "restore", f"from @{checkpoint.number} of {self.path}")
         return checkpoint
 
     def repair(
@@ -138,17 +136,20 @@ class SessionManager:
 
         Raises `CorruptedSessionError`, and leaves the file unchanged, if no repair is known.
         """
-        from gitstate.transcripts import repair_bytes
+        from gitstate.transcripts import repair_bytes, rollouts
 
         damaged = self._file.require_content()
-        repair = repair_bytes(
-            damaged.data,
-            format=format,
-            ready=ready,
-            drop_thinking=drop_thinking,
-            file_name=self.path.name,
-            earlier=self._file.earlier_versions(),
-        )
+        try:
+            repair = repair_bytes(
+                damaged.data,
+                format=format,
+                ready=ready,
+                drop_thinking=drop_thinking,
+                file_name=self.path.name,
+                earlier=self._file.earlier_versions(),
+            )
+        except rollouts.NoRoomError as error:
+            repair = error.repair
         repaired = Content(repair.data, damaged.mode)
         if self.validator and (verdict := self._file.judge(repaired)).is_broken:
             raise CorruptedSessionError(
@@ -156,8 +157,12 @@ class SessionManager:
                 verdict.errors,
             )
         result = SessionRepair(repair.data, repair.changes, repair.invalidates_thinking)
+        result = replace(result, new_session=self._file.new_session_for(damaged, repaired))
         if dry_run or not repair.changes:
             return result
+        if other := result.new_session:
+            copy = self._copy(repaired, other, "repair", f"a repaired copy of {self.path}")
+            return replace(result, checkpoint=copy)
         saved = self._file.write(damaged, repaired, "damaged")
         checkpoint = self._file.save_verified(
             repaired, "repair", Verdict("healthy", repair.report.format)
@@ -174,6 +179,7 @@ class SessionManager:
         provider refused. Raises `CorruptedSessionError` where there is nothing to go back to.
         """
         from gitstate.sessions import recovering
+        from gitstate.transcripts import rollouts
 
         present = files.read(self.path)
         verdict = self._file.judge(present)
@@ -190,7 +196,16 @@ class SessionManager:
         if target is None:
             raise self._no_good_checkpoint_error(present, verdict)
         recovery = recovering.count_losses(target, present, self.path.name)
+        if present:
+            data = rollouts.padded(present.data, target.content.data)
+            target = target._replace(content=target.content._replace(data=data))
+        recovery = replace(
+            recovery, new_session=self._file.new_session_for(present, target.content)
+        )
         if dry_run:
+            return recovery
+        if other := recovery.new_session:
+            self._copy(target.content, other, "recover", f"an earlier version of {self.path}")
             return recovery
         saved = self._file.write(present, target.content, "damaged")
         if checkpoint := target.checkpoint:
@@ -213,6 +228,20 @@ class SessionManager:
             cause = f"the file was saved as @{saved.number}" if saved else "the file was missing"
             self._file.record("reset", cause, versions.mark_reset(self.agent), saved)
         return saved
+
+    def _copy(self, content: Content, path: Path, step: str, cause: str) -> Checkpoint:
+        """Writes another file. A paginated rollout takes the thread's id from its new name."""
+        from gitstate.transcripts import rollouts
+
+        id = hosts.id_of(path)
+        is_new_thread = hosts.is_rollout(path) and id != hosts.id_of(self.path)
+        if is_new_thread and rollouts.is_paginated(content.data):
+            content = content._replace(data=rollouts.as_session(content.data, id))
+        other = file_of(SessionManager(path, self.store, self.validator))
+        other.write(files.read(path), content, f"before-{step}")
+        copy = other.save_verified(content, step)
+        other.record("rollback" if step == "recover" else step, cause, copy)
+        return copy
 
     def _no_good_checkpoint_error(self, present: Content | None, verdict: Verdict) -> Exception:
         if present is None and not verdict.is_broken and not any(versions.since_reset(self.agent)):

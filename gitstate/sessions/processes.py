@@ -1,9 +1,11 @@
 """Finding and stopping processes. A `psutil.Process` is safe against the reuse of an id."""
 
+import os
 import shutil
 import signal
 import sys
 import time
+import unicodedata
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,15 +19,42 @@ _KILL_WAIT_SECONDS = 5
 
 
 def writer_of(path: Path) -> str | None:
-    """A process that has the file open for writing. It is looked for only on Linux."""
-    if sys.platform != "linux":
-        return None
+    """A process that may be writing the file. On macOS that is any that has it open."""
+    if sys.platform == "win32":
+        return "another program" if _is_shared_with_a_writer(path) else None
+    name = _folded(path.name)
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             for file in process.open_files():
-                if file.path == str(path) and file.mode != "r":
+                # Only Linux tells the mode. One file has many paths: by case, mount or firmlink.
+                may_write = getattr(file, "mode", None) != "r"
+                is_namesake = _folded(os.path.basename(file.path)) == name
+                if may_write and is_namesake and os.path.samefile(file.path, path):
                     return f"process {process.pid} ({process.name()})"
     return None
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+if sys.platform == "win32":
+
+    def _is_shared_with_a_writer(path: Path) -> bool:
+        """Opens the file while denying writes. psutil's list of handles is slow and incomplete."""
+        import ctypes
+        from ctypes.wintypes import DWORD, HANDLE
+
+        read, share_read_and_delete, open_existing, sharing_violation = 0x80000000, 5, 3, 32
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel.CreateFileW.restype = HANDLE
+        handle = kernel.CreateFileW(
+            str(path), DWORD(read), share_read_and_delete, None, open_existing, 0, None
+        )
+        if handle == HANDLE(-1).value:
+            return ctypes.get_last_error() == sharing_violation
+        kernel.CloseHandle(HANDLE(handle))
+        return False
 
 
 def is_alive(process: psutil.Process) -> bool:

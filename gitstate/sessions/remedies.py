@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from gitstate.errors import CorruptedSessionError, GitStateError
-from gitstate.sessions import versions
+from gitstate.sessions import hosts, versions
 from gitstate.sessions.manager import SessionManager, file_of
-from gitstate.transcripts import Finding, HistoryReport
+from gitstate.transcripts import Finding, HistoryReport, rollouts
 from gitstate.transcripts.comparing import count_messages_only_in
 
 Notify = Callable[[str], None]
@@ -17,6 +18,7 @@ def make_usable(session: SessionManager, remedy: str, notify: Notify) -> None:
 
     The remedy is `recover`, `reset`, or `repair`, which falls back on a recovery.
     """
+    file_of(session).is_unattended = True
     if not session.history_corrupted():
         try:
             session.checkpoint()
@@ -89,6 +91,7 @@ def _repair(session: SessionManager, notify: Notify) -> bool:
         repair = session.repair()
     except CorruptedSessionError:
         return False
+    _require_same_session(session, repair.new_session)
     if repair.saved:
         notify(f"repaired the session; the damaged file is saved as @{repair.saved.number}")
     return True
@@ -97,6 +100,17 @@ def _repair(session: SessionManager, notify: Notify) -> bool:
 def _recover(session: SessionManager, notify: Notify) -> None:
     # If the refused request stayed, the restarted agent would only be refused again.
     recovery = session.recover(before_error=True)
+    _require_same_session(session, recovery.new_session if recovery else None)
     if recovery and recovery.checkpoint:
         saved = f"; the damaged file is saved as @{recovery.saved.number}" if recovery.saved else ""
         notify(f"rolled the session back to @{recovery.checkpoint.number}{saved}")
+
+
+def _require_same_session(session: SessionManager, new_session: Path | None) -> None:
+    """The agent's command would go on with the old one, which is still broken."""
+    if new_session:
+        raise CorruptedSessionError(
+            f"{session.path} can't be mended in place: {rollouts.REASON}. The mended session is "
+            f"{new_session}. Give that as --session, and `codex resume {hosts.id_of(new_session)}` "
+            "as the command."
+        )

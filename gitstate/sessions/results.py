@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gitstate.agent import Checkpoint
@@ -23,6 +24,8 @@ class SessionRepair:
     checkpoint: Checkpoint | None = None
     saved: Checkpoint | None = None
     """The damaged file. Restoring it undoes the repair."""
+    new_session: Path | None = None
+    """Where the result goes, if the file's host allows no such edit of it. The file stays."""
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,5 @@ class SessionRecovery:
     """How many of those a repair would keep."""
     saved: Checkpoint | None = None
     """The damaged file, unless it was missing. Restoring it undoes the recovery."""
+    new_session: Path | None = None
+    """As in `SessionRepair`."""

@@ -11,9 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gitstate._util import shell
 from gitstate.agent import Agent, Checkpoint
 from gitstate.errors import ConflictError, CorruptedStoreError, NotFoundError
-from gitstate.sessions import files, health, versions
+from gitstate.sessions import files, health, hosts, versions
 from gitstate.sessions.files import Content
 from gitstate.sessions.health import UNCHECKED, Validator, Verdict
 
@@ -30,6 +31,8 @@ class SessionFile:
 
     def __init__(self, path: Path, agent: Agent, validator: Validator | None) -> None:
         self.path, self.agent, self.validator = path, agent, validator
+        self.is_unattended = False
+        """Nobody will confirm a change, so only what is recognised may be called broken."""
         self._recorded: Sequence[Finding] = ()
         self._last_verdict: tuple[bytes, Verdict] | None = None
 
@@ -62,11 +65,14 @@ class SessionFile:
         """The file's health if it held `content`. None means a missing file."""
         data = content.data if content else None
         if data is None or self.validator:
-            return health.judge(self.agent, data, self.validator)
+            return health.judge(self.agent, data, self.validator, self.is_unattended)
         # One repair asks about the same bytes several times, and a hash is cheaper than a check.
         digest, last = hashlib.sha256(data).digest(), self._last_verdict
         if last is None or last[0] != digest or last[1].depends_on_history:
-            last = self._last_verdict = digest, health.judge(self.agent, data, None)
+            last = self._last_verdict = (
+                digest,
+                health.judge(self.agent, data, None, self.is_unattended),
+            )
         return last[1]
 
     def save(
@@ -110,6 +116,7 @@ class SessionFile:
 
     def write(self, old: Content | None, new: Content | None, step: str) -> Checkpoint | None:
         """Saves `old` under `step`, then makes the file hold `new`. None means no file."""
+        self._require_unmoved(old, new)
         rescue = partial(self.save_verified, step="late-write")
         saved = self.save_verified(old, step) if old else None
         if new and not (old and old.data == new.data):
@@ -117,6 +124,26 @@ class SessionFile:
         elif old and not new:
             files.remove(self.path, old, rescue)
         return saved
+
+    def new_session_for(self, old: Content | None, new: Content) -> Path | None:
+        """Where `new` must go instead, if writing it over `old` would move a rollout's bytes."""
+        from gitstate.transcripts import rollouts
+
+        is_moved = old and rollouts.moves_bytes(old.data, new.data)
+        return hosts.new_rollout(self.path, new.data) if is_moved else None
+
+    def _require_unmoved(self, old: Content | None, new: Content | None) -> None:
+        from gitstate.transcripts import rollouts
+
+        if not (other := self.new_session_for(old, new or Content(b""))):
+            return
+        advice = "Start a new session in Codex instead."
+        if new:
+            option, id = shell.join("--to", str(other)), hosts.id_of(other)
+            advice = f"To make it a new session, restore with `{option}`, then `codex resume {id}`."
+        raise ConflictError(
+            f"{self.path} was left as it is: {rollouts.REASON}, and this would move them. {advice}"
+        )
 
     def restore(self, checkpoint: Checkpoint) -> Checkpoint | None:
         """Puts that version back. Returns the checkpoint of what the file held, if it existed."""

@@ -345,8 +345,11 @@ class Pairing:
     def _report(
         self, code: str, at: Message, id: str, problem: str, remedy: str, fix: Fix
     ) -> Fault:
-        stage = _EARLY_STAGES.get(code, Stage.PAIRING)
-        self.faults.append(Fault(code, at.index, problem, remedy, stage, fix, (id,)))
+        if code in self.format.healed_by_host:
+            self.faults.append(Fault.warning(code, at.index, f"{problem}; the host mends this", id))
+        else:
+            stage = _EARLY_STAGES.get(code, Stage.PAIRING)
+            self.faults.append(Fault(code, at.index, problem, remedy, stage, fix, (id,)))
         return self.faults[-1]
 
 

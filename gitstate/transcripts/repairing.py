@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gitstate.errors import CorruptedSessionError
+from gitstate.transcripts import rollouts
 from gitstate.transcripts.checking import check, corrupted, explains_refusal, location
 from gitstate.transcripts.documents import Document, open_bytes, open_history
 from gitstate.transcripts.model import Entry, Fault, Kind, Message, Part, Replay
@@ -59,9 +60,11 @@ def repair_bytes(
     repair.restore_header(earlier)
     if document.has_lines and not repair.entries:
         raise _beyond_repair(report, "A repair would leave nothing of it.")
-    repaired = document.write(repair.entries)
+    repaired = rollouts.in_place(bytes(data), repair.entries) or document.write(repair.entries)
     report = _verified(check(open_bytes(repaired), format, ready))
-    return BytesRepair(repaired, repair.changes(), report, repair.invalidates_thinking)
+    return rollouts.unmoved(
+        bytes(data), BytesRepair(repaired, repair.changes(), report, repair.invalidates_thinking)
+    )
 
 
 def _verified(report: HistoryReport) -> HistoryReport:

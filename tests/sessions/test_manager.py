@@ -4,10 +4,13 @@ import os
 import random
 import subprocess
 import sys
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+import psutil
 import pytest
 
 from gitstate import (
@@ -20,6 +23,7 @@ from gitstate import (
     Store,
     transcripts,
 )
+from gitstate.sessions.processes import writer_of
 from tests.sessions.samples import (
     CASES,
     GOOD,
@@ -33,8 +37,6 @@ from tests.sessions.samples import (
     refused,
 )
 from tests.support import DATA, HAS_MODES, fsck, link_or_skip, needs_data, needs_signals
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who writes")
 
 
 @pytest.fixture
@@ -203,17 +205,50 @@ def test_a_write_in_the_instant_of_replacement_is_kept(session, monkeypatch):
     assert session.read() == GOOD + ORPHAN + GOOD
 
 
-@linux_only
-def test_a_file_that_a_process_holds_open_is_left(session):
+@contextmanager
+def held_open(path, mode):
+    """Another process holds the file."""
+    code = "import sys; f = open(*sys.argv[1:]); print(flush=True); sys.stdin.read(); f.close()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, path, mode], **pipes) as host:
+        host.stdout.readline()
+        yield host
+
+
+@pytest.fixture(params=["native", "no mode"])
+def listing(request, monkeypatch):
+    """Also as psutil lists open files on macOS: a path and a descriptor, and no mode."""
+    if request.param == "no mode":
+        if sys.platform != "linux":
+            pytest.skip("stands in for macOS on Linux")
+        real, file = psutil.Process.open_files, namedtuple("popenfile", "path fd")
+        monkeypatch.setattr(psutil.Process, "open_files", lambda p: [file(*f[:2]) for f in real(p)])
+    return "no mode" if sys.platform == "darwin" else request.param
+
+
+def test_a_file_that_a_process_holds_open_is_left(tmp_path, store, listing):
+    session = SessionManager(put(tmp_path / "é 漢" / "chat.jsonl", GOOD), store)
+    good = session.checkpoint()
     put(session.path, GOOD + ORPHAN)
-    with session.path.open("ab") as file:
-        host = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file)
-    with host:
-        for action in (session.repair, session.reset):
-            with pytest.raises(ConflictError, match=rf"process {host.pid} \(cat\)"):
+    with held_open(session.path, "ab") as host:
+        who = "another program" if sys.platform == "win32" else f"process {host.pid}"
+        for action in (
+            session.repair,
+            session.recover,
+            session.reset,
+            lambda: session.restore(good),
+        ):
+            with pytest.raises(ConflictError, match=f"is open in {who}"):
                 action()
     assert session.path.read_bytes() == GOOD + ORPHAN
     assert session.repair().data == GOOD
+
+
+def test_a_reader_is_a_writer_only_where_the_mode_is_unknown(session, tmp_path, listing):
+    with held_open(put(tmp_path / "chat.jsonl", GOOD), "ab"):
+        assert writer_of(session.path) is None
+    with held_open(session.path, "rb"):
+        assert bool(writer_of(session.path)) == (listing == "no mode")
 
 
 def test_a_full_disk_leaves_the_file_whole(session, monkeypatch):

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from gitstate import SessionManager
+from gitstate.sessions import remedies
 from tests.sessions.samples import GOOD, ORPHAN, TORN, chat, put, wait_for
 from tests.support import invoke, needs_signals
 
@@ -296,3 +297,31 @@ def test_what_cannot_work_is_refused_at_once(session, arguments, status, message
     result = invoke(arguments[0], "--session", "chat.jsonl", *arguments[1:])
     assert (result.exit_code, message in result.stderr) == (status, True)
     assert kinds(session) == []
+
+
+UNKNOWN = b'{"event": "tool.finished", "output": "real work"}\n'
+
+
+@pytest.mark.parametrize("remedy", ["repair", "recover", "reset"])
+@pytest.mark.parametrize("content", [UNKNOWN, UNKNOWN + TORN, b"role: user\n"])
+def test_a_file_that_is_no_longer_recognised_is_saved_and_left(session, remedy, content):
+    session.checkpoint()
+    put(session.path, content)
+    session.snapshot(check=False)  # As `revive` does first.
+    remedies.make_usable(session, remedy, pytest.fail)
+    assert session.path.read_bytes() == session.read() == content
+
+
+@pytest.mark.parametrize("content", [b"", b"\0" * 50, GOOD[:9]])
+def test_what_a_cut_leaves_of_a_recognised_file_is_rolled_back(session, content):
+    session.checkpoint()
+    put(session.path, content)
+    session.snapshot(check=False)
+    remedies.make_usable(session, "repair", [].append)
+    assert session.path.read_bytes() == GOOD
+
+
+def test_an_agent_whose_file_grows_out_of_a_known_format_runs_on(session, start):
+    put("unknown", UNKNOWN)
+    finish(start(*run("cp unknown new; mv new chat.jsonl; sleep 0.5", "--on-corrupt", "reset")))
+    assert (starts(), session.path.read_bytes(), session.read()) == (1, UNKNOWN, UNKNOWN)

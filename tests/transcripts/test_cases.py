@@ -19,11 +19,12 @@ def test_a_case_gets_its_verdict_and_repair(case):
     report, repair = check_bytes(data), repair_bytes(data)
     assert report.format == case["format"]
     if case["verdict"] == "healthy":
-        assert (report.findings, repair.data, repair.changes) == ((), data, ())
+        assert (report.errors, repair.data, repair.changes) == ((), data, ())
     else:
         assert codes(report) == [case["fault"]]
         assert case["fault"] in [change.code for change in repair.changes]
-    assert check_bytes(repair.data).findings == ()
+    warned = ["missing-result"] if "call-never-answered" in case["file"] else []
+    assert [finding.code for finding in check_bytes(repair.data).findings] == warned
     assert [kept for kept in case["keep"] if kept.encode() not in repair.data] == []
 
 

@@ -129,10 +129,18 @@ def test_a_version_1_compaction_follows_its_first_kept_entry():
 
 
 def test_codex_is_mended_inside_a_replacement_history():
-    items = build("openai-responses", [ASK, RESULT])
+    items = build("openai-responses", [ASK, CALL, RESULT, RESULT])
     compacted = {"type": "compacted", "payload": {"replacement_history": items}}
     repaired = repair_history([*build("codex", []), compacted]).messages
-    assert repaired[1]["payload"]["replacement_history"] == items[:1]
+    assert repaired[1]["payload"]["replacement_history"] == items[:-1]
+
+
+@pytest.mark.parametrize("ready", [False, True])
+def test_what_codex_mends_itself_is_only_a_warning(ready):
+    for turns, code in (([ASK, CALL, ASK], "missing-result"), ([ASK, RESULT], "orphan-result")):
+        repair = repair_history(build("codex", turns), ready=ready)
+        found = [(finding.code, finding.severity) for finding in repair.report.findings]
+        assert (repair.changes, found) == ((), [(code, "warning")])
 
 
 @pytest.mark.parametrize("format", ["pi", "codex"])

@@ -50,14 +50,18 @@ def result(id, content="output", **extra):
 SIGNED = {"type": "thinking", "thinking": "", "signature": "s"}
 
 
-@every_format
+# Codex adds a missing output itself.
+needs_results = pytest.mark.parametrize("format", [*LISTS, "claude-code", "pi"])
+
+
+@needs_results
 def test_a_lost_result_becomes_outcome_unknown(format):
     history = build(format, [ASK, CALL, MORE, REPLY])
     assert codes(check_history(history)) == ["missing-result"]
     assert str(repair_history(history).messages).count("outcome unknown") == 1
 
 
-@every_format
+@needs_results
 def test_a_pending_call_is_healthy_at_rest_but_not_ready(format):
     history = build(format, [ASK, CALL])
     report = check_history(history)

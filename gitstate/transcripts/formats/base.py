@@ -31,6 +31,7 @@ class Format(ABC):
     message_records: tuple[str, ...] = ()  # in a session file, the types that hold a message
     message_key = "message"  # and where
     header_type = ""  # the type of the record that must open the file
+    healed_by_host: tuple[str, ...] = ()  # faults of pairing that the host mends before it sends
 
     adjacent = True  # results come directly after their calls
     results_first = True  # and before the other blocks of their message

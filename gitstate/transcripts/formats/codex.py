@@ -1,15 +1,17 @@
 """Codex rollouts: a linear log whose `response_item` records hold Responses items."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gitstate.transcripts.formats import hosts
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN
 from gitstate.transcripts.formats.openai_responses import OpenAIResponses
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
-from gitstate.transcripts.model import Entry, Fault, Message, Part, Replay, Role
+from gitstate.transcripts.model import Entry, Fault, Message, Replay, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted
 
 _RECORDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
+# Events that Codex writes afresh in every turn, so that one with a repeated ordinal can go.
+_RESTATED = ("token_count", "thread_settings_applied")
 
 
 class Codex(OpenAIResponses):
@@ -21,6 +23,7 @@ class Codex(OpenAIResponses):
     message_records = _RECORDS
     message_key = "payload"
     header_type = "session_meta"
+    healed_by_host = ("missing-result", "orphan-result")
 
     def fits(self, record: Fields) -> bool:
         return record.get("type") in _RECORDS and "payload" in record
@@ -30,6 +33,8 @@ class Codex(OpenAIResponses):
 
     def replay(self, entries: list[Entry], file_name: str) -> Replay:
         replay = Replay(entries)
+        if is_paginated(fields(entry.value) for entry in entries):
+            entries = replay.entries = list(_in_order(entries, replay.faults))
         prompts: list[Message] = []  # from before a compaction that keeps them
         messages: list[Message] = []
         for entry in entries:
@@ -63,12 +68,10 @@ class Codex(OpenAIResponses):
         payload |= {"originator": "gitstate", "cli_version": "0.0.0", "source": "cli"}
         remedy = f"wrote a header with the id {quoted(id)}"
         replay.faults.append(hosts.missing_header(self.header_type, entries[0], remedy))
-        entries.insert(0, Entry({"timestamp": time, "type": "session_meta", "payload": payload}, 0))
-
-    def lost_result(self, call: Part, message: Message) -> Any:
-        if fields(call.block)["type"] == "local_shell_call":
-            return {"type": "function_call_output", "call_id": call.id, "output": OUTCOME_UNKNOWN}
-        return super().lost_result(call, message)
+        header: dict[str, Any] = {"timestamp": time, "type": "session_meta", "payload": payload}
+        if is_paginated(fields(entry.value) for entry in entries):
+            header["ordinal"], payload["history_mode"] = 0, "paginated"
+        entries.insert(0, Entry(header, 0))
 
     def wrap(self, value: Any, neighbour: Any) -> Any:
         time = fields(neighbour).get("timestamp")
@@ -85,6 +88,72 @@ class Codex(OpenAIResponses):
     def session_id_and_cwd(self, records: list[Any]) -> tuple[str | None, str | None]:
         headers = [record.get("payload") for record in records if self.is_header(record)]
         return hosts.first_field(headers, "id"), hosts.first_field(headers, "cwd")
+
+
+def is_paginated(records: Iterable[Fields]) -> bool:
+    """The header says so. Where that is lost, the first record's ordinal does."""
+    first = next((record for record in records if "payload" in record), {})
+    if first.get("type") == "session_meta":
+        return fields(first["payload"]).get("history_mode") == "paginated"
+    return first.get("type") in _RECORDS and _ordinal(first) is not None
+
+
+def filler(previous: Fields, following: Fields, is_last: bool) -> Fields | None:
+    """A record that the model never sees, for an ordinal that lies unused between these two.
+
+    With `is_last`, `following` is itself being removed, and Codex may have counted it.
+    """
+    before, after = _ordinal(previous), _ordinal(following)
+    if before is None or after is None or before + 1 >= after + is_last:
+        return None
+    note = {"type": "warning", "message": "[gitstate] removed"}
+    time = previous.get("timestamp")
+    return {"timestamp": time, "ordinal": before + 1, "type": "event_msg", "payload": note}
+
+
+def as_thread(records: Iterable[Fields], id: str) -> Iterator[Fields]:
+    """The records, renumbered, under a header that names another thread."""
+    first = None
+    for n, record in enumerate(records):
+        if first is None:
+            first = _ordinal(record) or 0  # A fork counts on from its parent.
+            header = fields(record.get("payload"))
+            keys = [key for key in ("id", "session_id") if header.get(key, 0) == header.get("id")]
+            record = edited(record, payload=edited(header, **dict.fromkeys(keys, id)))
+        yield edited(record, ordinal=first + n)
+
+
+def _ordinal(record: Fields) -> int | None:
+    ordinal = record.get("ordinal")
+    return ordinal if type(ordinal) is int else None
+
+
+def _in_order(entries: list[Entry], faults: list[Fault]) -> Iterator[Entry]:
+    """The entries with rising ordinals. At any other, Codex stops showing and forking a thread."""
+    seen: dict[int, Fields] = {}
+    highest = last = -1  # as stored, and as renumbered
+    for entry in entries:
+        record = fields(entry.value)
+        ordinal, remedy = _ordinal(record), "renumbered the records from there on"
+        if ordinal is None:
+            if "payload" not in record:
+                yield entry
+                continue
+            problem = "a record of a paginated rollout has no ordinal"
+            faults.append(Fault("missing-ordinal", entry.index, problem, remedy))
+        elif ordinal <= highest:
+            problem = f"ordinal {ordinal} comes after {highest}, where Codex stops reading"
+            faults.append(Fault("repeated-ordinal", entry.index, problem, remedy))
+            if seen.get(ordinal) == record:
+                faults[-1].remedy = "removed the copy of the record"
+                continue
+            if (event := fields(record.get("payload")).get("type")) in _RESTATED:
+                faults[-1].remedy = f"removed the {event} event that repeats it"
+                continue
+        else:
+            seen[ordinal], highest = record, ordinal
+        last = max(last + 1, ordinal or 0)
+        yield entry if ordinal == last else entry.holding(edited(record, ordinal=last))
 
 
 def _roll_back(messages: list[Message], turns: Any) -> int:
