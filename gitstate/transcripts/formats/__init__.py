@@ -79,9 +79,9 @@ def why_unchecked(values: Sequence[Any]) -> str | None:
     found = (translator_of(fields(value)) for value in values[:_ENOUGH_VOTES])
     if (own := next(filter(None, found), None)) is None:
         return None
-    what = f"this looks like {own.name}, with records that are not understood. It"
-    what = what if isinstance(own, Format) else f"the {own.name} format"
-    return f"{what} can be imported and viewed, but not checked or repaired"
+    what = f"this looks like {own.name}, but some of its records are not understood"
+    what = what if isinstance(own, Format) else f"there are no rules for {own.name} sessions"
+    return f"not recognised for checking: {what}. It can still be imported and viewed"
 
 
 def recognise(values: Sequence[Any], wanted: str | None = None, likely: str = "") -> Format | None:
