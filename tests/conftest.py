@@ -1,4 +1,10 @@
+import io
 import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -56,3 +62,23 @@ def store(tmp_path):
 @pytest.fixture
 def agent(store):
     return store.agent("researcher")
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """Runs a script on the last release of format 1, in a process of its own."""
+    folder, root = tmp_path_factory.mktemp("release"), Path(__file__).parent.parent
+    command = ["git", "-C", root, "archive", "4da30e8", "gitstate"]
+    if (
+        not shutil.which("git")
+        or (archive := subprocess.run(command, capture_output=True)).returncode
+    ):
+        pytest.skip("this clone lacks the first release")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+
+    def run(script):
+        environment = {**os.environ, "PYTHONPATH": str(folder)}
+        subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+    return run

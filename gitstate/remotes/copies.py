@@ -120,6 +120,8 @@ class Comparison:
         with judging(local.name, url):
             found = unrecorded.removals(self.ours, self.theirs, note, once_had)
         self.unrecorded_prunes, self.unrecorded_purges = found
+        if self.theirs.redacted:
+            match(self.ours, self.theirs)
 
     def read_ours_again(self, view: ReadView) -> None:
         self.ours = Side(view, removals.tip_of(self.local.repository, view))
@@ -136,10 +138,10 @@ class Comparison:
         disk = self.local.repository.disk
         return scanning.find_purged(theirs.purges - ours.purges, ours.view.objects, commits, disk)
 
-    def united_removals(self, batch: Batch) -> bytes | None:
+    def united_removals(self, batch: Batch, more: Iterable[str] = ()) -> bytes | None:
         """Adds to the batch a record with the facts of both sides, and returns its tip."""
         ours, theirs, objects = self.ours, self.theirs, self.theirs.view.objects
-        facts = [*ours.removals, *sorted(self.unrecorded_prunes)]
+        facts = [*ours.removals, *sorted(self.unrecorded_prunes), *more]
         missing = [fact for fact in facts if fact not in theirs.removals]
         if all(fact in ours.removals for fact in (*theirs.removals, *missing)) and missing:
             return ours.removals_tip

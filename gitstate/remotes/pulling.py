@@ -253,7 +253,6 @@ class _Merger:
         self._local, self._url = local, url
         self._both = both = Comparison(local, objects, fetched, url)
         self._before = {uid: both.ours.fingerprint_of(uid) for uid in both.ours.commits}
-        self._remote_prints = frozenset(both.theirs.fingerprints.values())
         if may_purge:
             self._purge_ours()
             self._purge_theirs(place, objects)
@@ -263,7 +262,8 @@ class _Merger:
         return self._both.ours.view
 
     def state_of_remote(self, listing: Listing) -> RemoteState:
-        return self._local.state_of(self._both.theirs.view, self._remote_prints, listing)
+        theirs = self._both.theirs
+        return self._local.state_of(theirs.view, map(fingerprint, theirs.by_id.values()), listing)
 
     def update(self, now: ReadView | None = None) -> _Update:
         both, local = self._both, self._local

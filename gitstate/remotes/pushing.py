@@ -13,6 +13,7 @@ from gitstate.core.location import Location
 from gitstate.core.save_hooks import INSIDE_A_HOOK
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError
 from gitstate.redaction import secret_gate
+from gitstate.redaction.digests import TextDigest
 from gitstate.remotes import copies, deleting, naming, urls
 from gitstate.remotes.copies import Comparison, Local
 from gitstate.remotes.naming import Listing
@@ -170,7 +171,9 @@ def _held_by_remote(
         if reason := _conflict(both):
             conflicts.append(f"{local.name!r} {reason}")
         else:
-            state = local.state_of(both.theirs.view, both.theirs.fingerprints.values(), listing)
+            state = local.state_of(
+                both.theirs.view, map(fingerprint, both.theirs.by_id.values()), listing
+            )
             held[local] = state, _adopt_removals(both, batch)
     if conflicts:
         more = f" So it is with {len(conflicts) - 3} more." if len(conflicts) > 3 else ""
@@ -205,7 +208,8 @@ def _conflict(both: Comparison) -> str | None:
 def _adopt_removals(both: Comparison, batch: Batch) -> bytes | None:
     """Adds the remote's facts to this copy's record, and returns its tip. They change nothing."""
     local, record = both.local, Batch()
-    if (tip := both.united_removals(record)) == local.removals_tip:
+    purges = [str(TextDigest.of(text)) for text in both.unrecorded_purges]
+    if (tip := both.united_removals(record, purges)) == local.removals_tip:
         return tip
     repository, timeout = local.repository, local.handle.location.lock_timeout
     with copies.unless_read_only(), writer.writing(repository, timeout) as view:

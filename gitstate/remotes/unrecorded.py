@@ -24,7 +24,10 @@ _MAX_TEXT_LENGTH = 16_384
 def removals(
     ours: Side, theirs: Side, note: bytes | None, once_had: frozenset[bytes]
 ) -> tuple[set[str], list[str]]:
-    """The uids of the checkpoints that were pruned, and the texts that were purged."""
+    """The uids of the checkpoints that were pruned, and the texts that were purged.
+
+    Where this copy did the purging, `theirs` is given the purged versions.
+    """
     objects, noted = theirs.view.objects, set[str]()
     with suppress(CorruptedStoreError):  # Without the note, a pull only keeps more.
         noted = set(objects.read(note or b"", COMMIT)[1].decode("latin-1").split())
@@ -37,10 +40,13 @@ def removals(
     successors = {position(c): c for u, c in (only_ours | only_theirs).items() if u not in dropped}
     pruned, texts, done = set(), dict[str, str](), set[bytes]()
     for uid, old in sorted(dropped.items(), key=lambda pair: pair[1].number):
-        if not (new := successors.get(position(old))):
-            pruned.add(uid)
-        elif _markers(objects, new, done) - texts.keys():
+        new = successors.get(position(old))
+        if new and _markers(objects, new, done) - texts.keys():
             texts |= _purged_texts(objects, old, new)
+        if not (new and any(texts.values())):
+            pruned.add(uid)
+        elif uid in only_theirs:
+            theirs.redact({old.id: new._replace(uid=uid)})
     return pruned, sorted(filter(None, texts.values()), key=lambda text: (-len(text), text))
 
 

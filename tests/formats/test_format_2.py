@@ -1,21 +1,13 @@
 """An agent in format 2 stays so, and a reader of format 1 refuses it wherever it meets it."""
 
-import io
-import os
-import subprocess
-import sys
-import tarfile
-
 import pytest
 
 from gitstate import Store, UnsupportedFormatError
 from gitstate.agent import handle_of
 from gitstate.repo import commits, compaction, journal, upgrading
-from tests.support import ROOT, fsck, git, needs_git
+from tests.support import fsck, git, needs_git
 
 pytestmark = needs_git
-
-LAST_RELEASE_OF_FORMAT_1 = "4da30e8"
 
 
 def raised(agent):
@@ -122,7 +114,7 @@ for attempt in attempts:
 
 
 @pytest.mark.parametrize("reader", ["lowered", "released"])
-def test_a_reader_of_format_1_refuses_it(agent, remote, tmp_path, monkeypatch, reader):
+def test_a_reader_of_format_1_refuses_it(request, agent, remote, tmp_path, monkeypatch, reader):
     stores = [str(agent.store.path), *(str(tmp_path / n) for n in ("clone", "behind", "fresh"))]
     agent.push(remote)
     Store(stores[2]).agent(agent.name).pull(remote)
@@ -139,12 +131,5 @@ def test_a_reader_of_format_1_refuses_it(agent, remote, tmp_path, monkeypatch, r
         pytest.raises(UnsupportedFormatError, Store(stores[0]).agent(agent.name).load)
         exec(script, {})
     else:
-        command = ["git", "-C", ROOT, "archive", LAST_RELEASE_OF_FORMAT_1, "gitstate"]
-        archive = subprocess.run(command, capture_output=True)
-        if archive.returncode:
-            pytest.skip("this clone lacks the last release of format 1")
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(tmp_path / "release", filter="data")
-        environment = {**os.environ, "PYTHONPATH": str(tmp_path / "release")}
-        subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+        request.getfixturevalue("first_release")(script)
     assert list(map(contents, kept)) == before
