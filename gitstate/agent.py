@@ -148,11 +148,11 @@ class Agent(AgentQueries, Generic[StoreT]):
         format: str | None = None,
     ) -> HistoryReport:
         """Checks the conversation at `path`, by default wherever the memory has one."""
-        from gitstate.core.conversation import check_stored
+        from gitstate.core import rollback
 
         def read(repository: Repository, view: ReadView) -> HistoryReport:
             commit = find(repository, view, ref)
-            return check_stored(view.objects, commit, path, format=format, ready=ready)
+            return rollback.check(view, commit, path, format=format, ready=ready)
 
         return self._handle.read(read)
 

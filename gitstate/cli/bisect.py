@@ -94,6 +94,9 @@ def bisect_command(
         say_json(_result_json(found))
     else:
         output.page(_report(agent, name, found, scan=scan, full=full))
+        if judges["corrupt"] and found.skipped:
+            first = label(found.skipped[0])
+            note(f"{first} holds no conversation in a recognised format. That is not a fault.")
     if found.outcome != "found":
         raise SystemExit(ANSWER_IS_NO)
 

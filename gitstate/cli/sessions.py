@@ -138,6 +138,8 @@ def recover_command(
         _say_recovery(shown, word, recovery, dry_run, path)
         if isinstance(target, SessionManager) and not dry_run:
             note_how_to_resume(target, recovery.new_session)
+        elif isinstance(target, Agent) and not dry_run and target.check(path=path).pending:
+            note("It ends on a call with no result. Let the run go on before you add a message.")
     else:
         say(f"{safe(shown)} is healthy, so nothing was changed.")
 

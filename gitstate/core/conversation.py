@@ -108,8 +108,8 @@ def parse_line(line: bytes) -> Any:
         return None
 
 
-def check_state(memory: Any, path: StatePath | None = None) -> HistoryReport:
-    """Checks the conversation in a memory that is already loaded."""
+def value_in(memory: Any, path: StatePath | None = None) -> Any:
+    """The conversation in a memory that is already loaded."""
     keys = full_path(path) or _default_path(memory if isinstance(memory, Mapping) else None)
     value = memory
     try:
@@ -117,7 +117,7 @@ def check_state(memory: Any, path: StatePath | None = None) -> HistoryReport:
             value = value[key]
     except (LookupError, TypeError):
         raise _no_conversation(keys) from None
-    return _check(value)
+    return value
 
 
 def check_stored(
@@ -130,7 +130,7 @@ def check_stored(
     search: bool = True,
 ) -> HistoryReport:
     """Checks a checkpoint's conversation. Without `search`, only the default path is tried."""
-    return _check(_load(source, commit, path, search=search)[1], format, ready)
+    return check_value(_load(source, commit, path, search=search)[1], format, ready)
 
 
 def require_healthy(
@@ -139,7 +139,7 @@ def require_healthy(
     """Raises `CorruptedSessionError`, ending on `advice`, unless the conversation is healthy."""
     path = None if isinstance(validate, bool) else validate
     keys, history = _load(source, commit, path)
-    report = _check(history)
+    report = check_value(history)
     if not report.ok:
         verdict = "is broken" if report.recognised else "is not a conversation that can be checked"
         shown = [f"  {finding}" for finding in report.errors[:_FINDINGS_SHOWN]]
@@ -203,7 +203,7 @@ def repair_stored(
     return repair, keys[0], part
 
 
-def _check(value: Any, format: str | None = None, ready: bool = False) -> HistoryReport:
+def check_value(value: Any, format: str | None = None, ready: bool = False) -> HistoryReport:
     if isinstance(history := _as_history(value), bytes):
         return transcripts.check_bytes(history, format=format, ready=ready)
     return transcripts.check_history(history, format=format, ready=ready)

@@ -60,9 +60,10 @@ def bad_if_lost(text: str) -> Predicate:
 
 
 def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
-    """Bad where the conversation fails the history check. A state that has none is skipped.
+    """Bad where the conversation fails the history check.
 
-    It is at `path`; by default in `memory.messages`, a session file's content, or the memory.
+    It is at `path`; by default in `memory.messages`, a session file's content, or the memory. A
+    state is skipped if it has none, or one in a format that is not recognised.
     """
     from gitstate.core import conversation  # Loads every format, which is slow.
 
@@ -71,9 +72,13 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
 
     def judge(state: State) -> object:
         try:
-            return conversation.check_state(getattr(state, part), inside).ok
+            value = conversation.value_in(getattr(state, part), inside)
         except NotFoundError:
             return SKIP
+        report = conversation.check_value(value)
+        # A file that was emptied has lost its conversation. Anything else may be a sound one.
+        is_emptied = isinstance(value, str) and not value.strip("\0 \t\r\n")
+        return report.ok if report.recognised or is_emptied else SKIP
 
     def start(source: Source, branch: Iterable[Commit]) -> int:
         # A session file begins empty, or with lines that show no format.
@@ -82,8 +87,8 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
                 if conversation.check_stored(source, commit, path, search=False).recognised:
                     return position
         raise NotFoundError(
-            "No checkpoint on this line holds a conversation that can be checked. Give the path "
-            "of its messages (--path)."
+            "No checkpoint on this line holds a conversation in a recognised format, so none can "
+            "be judged. If its messages are elsewhere, give their path (--path)."
         )
 
     return Judge(judge, plain=True, unknown=conversation.as_message, start=start)

@@ -10,6 +10,7 @@ from gitstate.history.predicates import (
     bad_if_lost,
     good_if,
 )
+from tests.support import invoke
 
 
 def run(agent, memories):
@@ -215,3 +216,15 @@ def test_corrupt_checks_a_conversation_that_is_kept_in_the_decisions(agent):
     for decisions in ([asked], [asked, orphan]):
         agent.save("step", {"messages": [asked]}, decisions=decisions)
     assert numbers(agent.bisect(bad_if_corrupt("decisions"))) == (1, 2)
+
+
+def test_a_format_that_is_not_recognised_is_not_blamed(agent):
+    line = '{"role": "user", "content": "Hello"}\n'
+    for content in (line, line * 2, '{"event": "tool"}\n', '{"event": "done"}\n'):
+        agent.save("turn", {"content": content})
+    found = agent.bisect(bad_if_corrupt())
+    assert (found.first_bad, [each.number for each in found.skipped]) == (None, [3, 4])
+    said = invoke("--dir", agent.store.path, "bisect", agent.name, "--corrupt")
+    assert "@3 turn holds no conversation in a recognised format" in said.stderr
+    agent.save("emptied", {"content": ""})
+    assert agent.bisect(bad_if_corrupt()).first_bad.step == "emptied"

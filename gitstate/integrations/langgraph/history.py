@@ -11,6 +11,8 @@ from gitstate.integrations.langgraph.pending import Key
 META_KEY = "langgraph"
 NEEDS = "gitstate.needs"
 """The key in `meta` that lists the checkpoints that a prune must keep with this one."""
+WAITING, INPUT = "waiting", "gitstate.input"
+"""The keys in `meta` that tell a repair of a pause, and a recovery of input not yet applied."""
 FORMAT = 1
 ROOT = ""
 

@@ -21,9 +21,11 @@ from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.history import (
     CHECKPOINT,
     FOREIGN,
+    INPUT,
     LINK,
     NEEDS,
     ROOT,
+    WAITING,
     WRITES,
     CommitInfo,
     History,
@@ -222,7 +224,12 @@ class Recorder(Thread):
             latest = next(self.history.newest(ROOT), None)
             if not latest or latest.number != parent.info.number:
                 info.left = [self.head_number]
-        self._commit(info, needs, save)
+        declared: dict[str, Any] = {}
+        if ns == ROOT and metadata.get("source") == "input":
+            declared[INPUT] = True
+        if ns == ROOT and parent.info.number and history.write_holders(parent.info.key):
+            declared[WAITING] = ""
+        self._commit(info, needs, save, declared=declared)
         self.pending.remove(taken)
         if ns == ROOT:
             self._last = {
@@ -258,7 +265,9 @@ class Recorder(Thread):
         info = CommitInfo(WRITES, *key, run=stopped.run)
         extra = {"writes": [write._asdict() for write in deduplicated(writes)]}
         step = display.stop_step(stops[-1])
-        self._commit(info, [], partial(self.agent.save, step, extra=extra))
+        is_paused = any(stop.channel == INTERRUPT for stop in stops)
+        declared = {WAITING: "an answer"} if is_paused else {}
+        self._commit(info, [], partial(self.agent.save, step, extra=extra), declared=declared)
         self.pending.remove([key])
 
     def _commit(
@@ -267,6 +276,7 @@ class Recorder(Thread):
         needs: list[int],
         save: Callable[..., Commit],
         after: CommitInfo | None = None,
+        declared: dict[str, Any] | None = None,
     ) -> None:
         """Saves, and lists in `meta` the commits that a prune must keep with this one."""
         if head := after or self.history.head:
@@ -280,7 +290,7 @@ class Recorder(Thread):
                 needs = [*needs, head.number]
         else:
             info.ahead = info.within
-        meta = info.as_meta()
+        meta = info.as_meta() | (declared or {})
         if needs := sorted({*needs, *info.lasting.values()}):
             meta[NEEDS] = needs
         self.pending.drop_undone(self.head_number)

@@ -1,0 +1,46 @@
+"""What a framework means to do next from a checkpoint, which its messages don't show.
+
+A checkpoint declares it in `meta`. One that has `extra` and declares nothing is known by its step.
+"""
+
+from collections.abc import Iterator
+
+from gitstate.core.checkpoint import describe
+from gitstate.core.parts import EXTRA, MEMORY, parts_of
+from gitstate.repo.commits import Commit
+from gitstate.repo.repository import ReadView
+
+WAITING = "waiting"
+"""What the run waits for, as text. Empty text says that an earlier wait is over."""
+INPUT = "gitstate.input"
+"""True where the checkpoint holds input that the next step adds to the memory."""
+
+_WAITING_STEP, _INPUT_STEP, _REPAIR_STEPS = "__interrupt__", "__input__", ("repair", "__repair__")
+
+
+def waits_for(view: ReadView, commit: Commit) -> str:
+    """What the run is paused for, or empty text."""
+    for each in _since_memory_changed(view, commit):
+        if isinstance(declared := describe(each).meta.get(WAITING), str):
+            return declared
+        if EXTRA in each.sizes and each.step.endswith(_WAITING_STEP):
+            return "an answer"
+    return ""
+
+
+def holds_input(view: ReadView, commit: Commit) -> bool:
+    """Whether going on from it would first apply input that is not in its memory yet."""
+    return any(
+        describe(each).meta.get(INPUT, EXTRA in each.sizes and each.step == _INPUT_STEP)
+        for each in _since_memory_changed(view, commit)
+    )
+
+
+def _since_memory_changed(view: ReadView, commit: Commit) -> Iterator[Commit]:
+    """It and those before it, back to the run's last change of the memory. A repair is none."""
+    memory = None
+    for each in view.objects.ancestry(commit.id):
+        if memory not in (None, found := parts_of(view.objects, each)[MEMORY]):
+            return
+        yield each
+        memory = None if each.step in _REPAIR_STEPS else found
