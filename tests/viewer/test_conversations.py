@@ -13,6 +13,7 @@ from gitstate.transcripts.display import show_record
 from gitstate.viewer import faults
 from gitstate.viewer.run import read_run
 from tests.support import DATA, ROOT, needs_data
+from tests.transcripts import translated
 from tests.transcripts.histories import build, script
 from tests.viewer.browser import read_at
 
@@ -64,6 +65,17 @@ def test_each_format_gives_its_words_calls_and_results(format):
     words = [text for role, text, ids in turns if text and not ids]
     assert words and [p["text"] for p in parts if p.get("text") in words] == words
     assert [part for part in parts if part["kind"] == "data"] == []
+
+
+@pytest.mark.parametrize("format", ["vercel-ui", "opencode"])
+def test_a_result_in_the_record_of_its_call_is_shown_beside_it(view, store, format):
+    turns = [("user", "q", []), ("assistant", "a", ["a", "b"])]
+    agent = store.agent("run")
+    agent.save("all", {"thread": translated.build(format, turns)})
+    page = view(agent)
+    assert page.locator(".exchange .result pre").all_text_contents() == ["output", "output"]
+    verdict = [] if format == "vercel-ui" else ["unrecognised"]
+    assert page.locator(".finding code").all_text_contents() == verdict
 
 
 @pytest.mark.parametrize("format", FORMATS + HOSTS)

@@ -1,5 +1,6 @@
 """Copilot CLI's `events.jsonl`: a linear log, in which each event names the one before it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -48,6 +49,7 @@ class CopilotCLI(Format, plain.Translator):
     name = "copilot-cli"
     is_session_file = True
     header_type = "session.start"
+    wants_unique_ids = True
 
     def fits(self, record: Fields) -> bool:
         is_named = text(record.get("type")) and text(record.get("id"))
@@ -90,7 +92,7 @@ class CopilotCLI(Format, plain.Translator):
     def replay(self, entries: list[Entry], file_name: str) -> Replay:
         replay = Replay(entries)
         messages = replay.messages
-        answered: set[str] = set()
+        owed: dict[str, int] = {}  # for each id, how many results are still to come
         summarised = None
         for entry in entries:
             event = fields(entry.value)
@@ -100,16 +102,16 @@ class CopilotCLI(Format, plain.Translator):
             if kind in _PROMPTS or kind == _REPLY:
                 messages.append(self.read_at(entry, event))
                 messages[-1].id = event["id"]
-                answered.difference_update(part.id for part in messages[-1].parts)
+                owed.update(Counter(part.id for part in messages[-1].parts[1:]))
                 if kind == _REPLY:
                     replay.refusals.clear()
-            elif (
-                kind == _RESULT and data["toolCallId"] not in answered
-            ):  # The host keeps the first.
-                messages.append(self.read_at(entry, event))
-                answered.add(data["toolCallId"])
+            elif kind == _RESULT:
+                id = data["toolCallId"]
+                if owed.get(id, 1):  # Of several results, the host keeps the first.
+                    messages.append(self.read_at(entry, event))
+                    owed[id] = owed.get(id, 1) - 1
             elif kind in ("abort", "session.resume"):
-                _answer_last_calls(messages, answered)
+                _answer_last_calls(messages, owed)
             elif kind == "session.compaction_start":
                 summarised = len(messages)
             elif kind == "session.compaction_complete":
@@ -216,13 +218,13 @@ class CopilotCLI(Format, plain.Translator):
         )
 
 
-def _answer_last_calls(messages: list[Message], answered: set[str]) -> None:
+def _answer_last_calls(messages: list[Message], owed: dict[str, int]) -> None:
     """The host answers open calls by itself, but only those that nothing else has followed."""
     last = next((m for m in reversed(messages) if m.role != Role.TOOL), None)
-    open_calls = [p for p in last.parts[1:] if p.id not in answered] if last else []
-    for call in open_calls:
-        call.kind = Kind.ASIDE
-        answered.add(call.id)
+    for call in last.parts[1:] if last else ():
+        if owed[call.id]:
+            call.kind = Kind.ASIDE
+            owed[call.id] -= 1
 
 
 def _first_kept(messages: list[Message], summarised: int | None) -> int:
