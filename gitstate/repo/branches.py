@@ -27,19 +27,40 @@ def checkout(repository: Repository, view: ReadView, target: Commit) -> dict[str
         newest = newest_with_step(new, objects, step)
         changes[refs.tag(step)] = newest.id if newest else None
 
-    abandoned = {name: tip for name, tip in view.abandoned.items() if tip != target.id}
-    head = view.head
-    if head and new.position_of(head) is None and not contains(objects, abandoned.values(), head):
-        abandoned[abandoned_name(head, abandoned)] = head.id
-    return changes | differences(view.abandoned, abandoned) | {MAIN: target.id}
+    abandoned, head = {**view.abandoned}, view.head
+    is_tip = target.id in abandoned.values()
+    resumed = [name for name, tip in abandoned.items() if tip == target.id] if is_tip else []
+    for name in resumed:
+        del abandoned[name]
+        changes[name] = None
+    if head and new.position_of(head) is None:
+        # To prove that no branch contains `head` is to read them all, unless it was a tip.
+        was_tip = repository.resumed_tip == (head.id, view.abandoned)
+        if was_tip or not contains(objects, _tips_that_may_hold(head, view, abandoned), head):
+            name = abandoned_name(head, abandoned)
+            abandoned[name] = changes[name] = head.id
+    repository.resumed_tip = (target.id, abandoned) if resumed else None
+    return changes | {MAIN: target.id}
+
+
+def _tips_that_may_hold(head: Commit, view: ReadView, tips: Mapping[str, bytes]) -> list[bytes]:
+    """The nearest first. Numbers rise along a branch, and its name has its tip's number."""
+    if head.number >= view.highest:
+        return [head.id] if head.id in tips.values() else []
+    numbered = sorted([(refs.number_in(name) or view.highest, tip) for name, tip in tips.items()])
+    return [tip for number, tip in numbered if number >= head.number]
 
 
 def contains(objects: ObjectStore, tips: Iterable[bytes], wanted: Commit) -> bool:
     """Whether `wanted` is one of these tips, or an ancestor of one."""
+    passed = set()
     for tip in tips:
-        reached = (commit for commit in objects.ancestry(tip) if commit.number <= wanted.number)
-        if (commit := next(reached, None)) and commit.id == wanted.id:
-            return True
+        for commit in objects.ancestry(tip):
+            if commit.id == wanted.id:
+                return True
+            if commit.number <= wanted.number or commit.id in passed:
+                break
+            passed.add(commit.id)
     return False
 
 

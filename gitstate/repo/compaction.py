@@ -165,8 +165,11 @@ def _retire_loose(disk: Disk, ids: set[bytes]) -> None:
 def _empty_journal(repository: Repository) -> None:
     """Packs the journal's refs, saves the commit index, and starts a journal with only the tips."""
     disk, log = repository.disk, repository.journal
-    refs.pack(disk, log.refs)
-    kept = {name: id for name, id in log.refs.items() if id and not name.startswith(refs.TAGS)}
+    changes, kept = refs.not_packed(disk, log.refs), dict(log.refs)
+    refs.pack(disk, changes)
+    for name, id in changes.items():
+        if not id or name.startswith(refs.TAGS):
+            del kept[name]
     # Damage in old history is for `verify` to report. It must not stop new saves.
     with suppress(CorruptedStoreError, UnsupportedFormatError):
         repository.commit_index(repository.view()).save(disk)

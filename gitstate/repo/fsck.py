@@ -155,7 +155,7 @@ class _HistoryWalker:
         if moved and self._objects.find(moved) and not self._read(moved):
             found.foreign_main = moved
         for name, tip in tips.items():
-            above = found.highest + 1 if name == MAIN else _number_in(name) + 1
+            above = found.highest + 1 if name == MAIN else refs.number_in(name) + 1
             if commit := self._read(tip) or self._skip_lost(tip, above):
                 found.branches[name] = commit.id
                 self._walk(commit)
@@ -225,7 +225,7 @@ class _HistoryWalker:
             if tip != main:
                 guessed[branches.abandoned_name(tip, guessed)] = tip.id
         lost_tips = [name for name, id in corrupt.items() if id not in parents]
-        lost = [_number_in(name) for name in lost_tips if name != MAIN]
+        lost = [refs.number_in(name) for name in lost_tips if name != MAIN]
         if MAIN in lost_tips:
             # Only that commit knew its number. Assume the next one that no other commit has.
             taken = {commit.number for commit in commits}.union(lost)
@@ -261,11 +261,6 @@ class _HistoryWalker:
                 valid[id] = bool(kind) and kind != TREE and not is_folder
             stack.pop()
         return valid[root]
-
-
-def _number_in(branch: str) -> int:
-    digits = branch.rpartition("/")[2].partition("-")[0]
-    return int(digits) if digits.isascii() and digits.isdigit() else 0
 
 
 def _format_numbers(numbers: list[int]) -> str:

@@ -93,7 +93,8 @@ class Journal:
         sync: bool,
     ) -> None:
         """Writes one record. With `sync`, the write is durable once this returns."""
-        record = _record(self._crc, objects, moves, highest)
+        rows = {name: (_to_hex(old), _to_hex(new)) for name, (old, new) in moves.items()}
+        record = _record(self._crc, objects, rows, highest)
         needed = self.end + len(record)
         padding = 0
         if needed > self._capacity:
@@ -137,10 +138,14 @@ class Journal:
         self.objects.update(objects)
         for name, (_, new) in moves.items():
             self.refs[name] = new
-        if any(name.startswith(ABANDONED) for name in moves):
-            self.abandoned = {
-                name: id for name, id in self.refs.items() if id and name.startswith(ABANDONED)
-            }
+        if moved := {name: new for name, (_, new) in moves.items() if name.startswith(ABANDONED)}:
+            abandoned = {**self.abandoned}
+            for name, new in moved.items():
+                if new:
+                    abandoned[name] = new
+                else:
+                    abandoned.pop(name, None)
+            self.abandoned = abandoned
         if MAIN in moves:
             self.former_mains.update(moves[MAIN])
         self.highest = max(self.highest, highest)
@@ -165,11 +170,15 @@ def start(
     """Durably replaces the journal with a new one."""
     generation = os.urandom(8)
     crc = zlib_ng.crc32(_PREAMBLE.pack(_MAGIC, version, generation, 0)[:-4])
-    moves = {name: (id, id) for name, id in refs.items()}
-    record = _record(crc, objects or {}, moves, highest, former_mains)
+    # Every restore comes here, with perhaps thousands of branches, so it does little for each.
+    rows = {name: (id.hex() if id else None,) * 2 for name, id in refs.items()}
+    record = _record(crc, objects or {}, rows, highest, former_mains)
     disk.publish(FILE, _PREAMBLE.pack(_MAGIC, version, generation, crc) + record, sync=True)
     started = Journal(generation, crc, version)
     started.former_mains.update(former_mains)
+    started.refs = dict(refs)
+    started.abandoned = {name: id for name, id in refs.items() if id and ABANDONED in name}
+    moves = {MAIN: (refs[MAIN], refs[MAIN])} if MAIN in refs else {}
     started._add(record[: _RECORD.size], objects or {}, moves, highest)
     return started
 
@@ -199,14 +208,11 @@ def _parse(data: bytes) -> Journal:
 def _record(
     previous_crc: int,
     objects: Mapping[bytes, GitObject],
-    moves: Moves,
+    rows: Mapping[str, tuple[str | None, ...]],
     highest: int,
     former_mains: Collection[bytes | None] = (),
 ) -> bytes:
-    fields: dict[str, object] = {
-        "refs": {name: (_to_hex(old), _to_hex(new)) for name, (old, new) in moves.items()},
-        "highest": highest,
-    }
+    fields: dict[str, object] = {"refs": rows, "highest": highest}
     if former_mains:
         fields["former"] = [_to_hex(id) for id in former_mains]
     head = orjson.dumps(fields)

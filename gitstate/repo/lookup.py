@@ -7,6 +7,7 @@ from gitstate.errors import CheckpointNotFoundError, PrunedError
 from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.commits import Commit
 from gitstate.repo.objectstore import ObjectStore
+from gitstate.repo.refs import ABANDONED
 from gitstate.repo.repository import ReadView, Repository
 
 _NUMBER = re.compile(r"@?([0-9]{1,18})")
@@ -52,7 +53,9 @@ def by_number(repository: Repository, view: ReadView, number: int) -> Commit:
     index = repository.commit_index(view)
     if (position := index.position_of_number(number)) is not None:
         return view.objects.commit(index.id(position))
-    for commit in repository.abandoned_commits(view):
+    tip = view.abandoned.get(f"{ABANDONED}{number}")
+    likeliest = [view.objects.commit(tip)] if tip else []
+    for commit in chain(likeliest, repository.abandoned_commits(view)):
         if commit.number == number:
             return commit
     if 0 < number <= view.highest:

@@ -149,9 +149,9 @@ def _sweep_loose_objects(repository: Repository) -> None:
 def _sweep_tags(repository: Repository, view: ReadView) -> None:
     """Removes the tags of unsynced saves that were lost in a power cut."""
     disk, objects = repository.disk, repository.objects
-    for name in list(disk.files_below(refs.TAGS.rstrip("/"))):
+    for name in refs.loose_names(disk, refs.TAGS.rstrip("/")):
         id = None if name in repository.journal.refs else refs.read_file(disk, name)
-        if id is None or name.endswith(".lock"):
+        if id is None:
             continue
         if not objects.find(id):
             disk.set_aside(name)

@@ -30,6 +30,8 @@ _PACKED_FILE = re.compile(
 )
 _LOOSE_FILE = re.compile(rb"[0-9a-f]{40}\n?")
 _NESTED_TAG = re.compile(rb" refs/tags/[^/\n]*+/")
+# The rules of `git check-ref-format`.
+_NOT_A_NAME = re.compile(r"/\.|\.lock(?:/|\Z)|\.\.|\.\Z|@\{|[\0-\x20\x7f~^:?*\[\\]")
 MAX_LOOSE_CHANGES = 32
 _ERRORS = "surrogateescape"  # A user's ref name need not be UTF-8.
 
@@ -43,6 +45,12 @@ def is_our_branch(name: str) -> bool:
     return name == MAIN or name.startswith(ABANDONED)
 
 
+def number_in(branch: str) -> int:
+    """The number of an abandoned branch's tip, by its name. 0 if that has none."""
+    digits = branch.rpartition("/")[2].partition("-")[0]
+    return int(digits) if digits.isascii() and digits.isdigit() else 0
+
+
 def tag_folders(names: Iterable[str]) -> set[str]:
     """The tag names used as folders. With a user's tag `release/1`, git allows no tag `release`."""
     nested = [name[len(TAGS) :].partition("/") for name in names if name.startswith(TAGS)]
@@ -54,9 +62,14 @@ def read(disk: Disk, name: str) -> bytes | None:
     return _find_packed(disk.read(PACKED) or b"", name) if value is None else value
 
 
+def loose_names(disk: Disk, folder: str) -> list[str]:
+    """Leaves out the files that git takes for no ref, such as a lock or a `.DS_Store`."""
+    return [name for name in disk.files_below(folder) if not _NOT_A_NAME.search(name)]
+
+
 def read_loose(disk: Disk, folder: str = "refs") -> dict[str, bytes]:
-    found = {name: read_file(disk, name) for name in disk.files_below(folder)}
-    return {name: id for name, id in found.items() if id is not None and not name.endswith(".lock")}
+    found = {name: read_file(disk, name) for name in loose_names(disk, folder)}
+    return {name: id for name, id in found.items() if id is not None}
 
 
 def read_all(disk: Disk, folder: str = "refs") -> dict[str, bytes]:
@@ -69,12 +82,29 @@ def read_all(disk: Disk, folder: str = "refs") -> dict[str, bytes]:
 
 def outdated(disk: Disk, wanted: Changes) -> dict[str, bytes | None]:
     """Those of the wanted values that the files don't have."""
+    wanted = not_packed(disk, wanted)
     found = {name: read_file(disk, name) for name in wanted}
     packed = (disk.read(PACKED) or b"") if None in found.values() else b""
     return {
         name: id
         for name, id in wanted.items()
         if id != (_find_packed(packed, name) if found[name] is None else found[name])
+    }
+
+
+def not_packed(disk: Disk, wanted: Changes) -> dict[str, bytes | None]:
+    """`wanted` without the abandoned branches that `packed-refs` alone has, at the right value.
+
+    There may be thousands, so this costs none of them a system call or a search.
+    """
+    loose = set(loose_names(disk, ABANDONED.rstrip("/")))
+    packed, prefix = disk.read(PACKED) or b"", b" " + ABANDONED.encode()
+    start, end = packed.find(prefix) - 40, packed.find(b"\n", packed.rfind(prefix))
+    rows = set(packed[start:end].decode(errors=_ERRORS).split("\n") if 0 <= start < end else ())
+    return {
+        name: id
+        for name, id in wanted.items()
+        if not id or f"{id.hex()} {name}" not in rows or name in loose
     }
 
 
@@ -121,8 +151,9 @@ def pack(disk: Disk, changes: Changes, *, afresh: bool = False) -> None:
     if main := changes.get(MAIN):
         _write_loose(disk, MAIN, main)
         disk.sync_file(MAIN)
-    # A loose ref that a power cut brought back would hide the packed one.
-    for folder in sorted({name.rpartition("/")[0] for name in changes}):
+    # A loose ref that a power cut brought back would hide the packed one. That includes an
+    # abandoned branch that a killed writer had removed, and `not_packed` has left out.
+    for folder in sorted({name.rpartition("/")[0] for name in (*changes, ABANDONED)}):
         if disk.exists(folder):
             disk.sync_folder(folder)
 

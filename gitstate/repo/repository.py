@@ -82,6 +82,8 @@ class Repository:
             self.disk.duplicates.clear()
             self.journal = Journal()
             self.objects = ObjectStore(self.disk, self.journal.objects)
+            self.resumed_tip: tuple[bytes, Mapping[str, bytes]] | None = None
+            """The abandoned tip that was last restored, and the branches that this left."""
             self._index: CommitIndex | None = None
             self._is_supported = False
             self._cached_view: tuple[object, ReadView | None] = (None, None)

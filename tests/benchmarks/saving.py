@@ -170,9 +170,28 @@ def pruning():
         relative(what, pruned.total, alone.total, "saving alone")
 
 
+def restoring():
+    def retry(agent, number):
+        agent.save("try", {"number": number})
+        took = timed(lambda: agent.restore("HEAD~1"))
+        agent.save("keep", {"number": number})
+        return took
+
+    with scratch() as folder, Store(folder) as store:
+        old, new = store.agent("old"), store.agent("new")
+        for agent in (old, new):
+            agent.save("start", {})
+        for number in range(2000):
+            retry(old, number)
+        rounds = [(retry(old, number), retry(new, number)) for number in range(100)]
+    late, early = map(statistics.median, zip(*rounds, strict=True))
+    relative("`restore` with 2,000 abandoned lines", late, early, "the first 100")
+
+
 def main():
     growing_run()
     small_state()
     other_shapes()
     disk()
     pruning()
+    restoring()
