@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from gitstate import Agent, PullReport, PurgeReport, PushReport, Secret, Store
+from gitstate._util.paths import format_path
 from gitstate.cli import output
 from gitstate.cli.hints import agent_command
 from gitstate.cli.options import (
@@ -25,6 +26,7 @@ from gitstate.cli.output import ANSWER_IS_NO, checkpoint_json, label, plural, sa
 from gitstate.cli.targets import open_agent, open_session_store
 from gitstate.encoding import to_json
 from gitstate.errors import SecretsFoundError
+from gitstate.redaction.reports import LeftValue
 from gitstate.remotes.address import may_hold_password
 
 
@@ -66,7 +68,7 @@ def push_command(as_json: bool, **options: Any) -> None:
         done = _transfer("push", **options)
     except SecretsFoundError as error:
         if as_json:
-            say_json({"secrets": [_secret_json(secret) for secret in error.secrets]})
+            say_json({"secrets": [_path_json(secret) for secret in error.secrets]})
         raise
     if done == []:
         output.note("There is nothing to push.")
@@ -102,7 +104,8 @@ def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Rewrite a secret out of every checkpoint, step name, meta and event, for good.
 
     The text is asked for, or read from standard input, so that it stays out of the shell's
-    history. The key must still be rotated.
+    history. The key must still be rotated. The exit status is 1 if the text has to stay
+    somewhere, such as in a pickle.
 
     \b
     Example:
@@ -124,7 +127,7 @@ def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
     with _progress() as progress:
         report = agent.purge(text, dry_run=dry_run, progress=progress)
     if as_json:
-        say_json(asdict(report))
+        say_json(asdict(report) | {"left_values": list(map(_path_json, report.left_values))})
     else:
         _say_purged(agent, report, say)
     if report.checkpoints and not dry_run:
@@ -133,7 +136,7 @@ def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
             f"`{agent_command('push', agent.name)}` takes it off a remote, and off other copies "
             "when they pull, but a host may keep the old objects."
         )
-    if report.left_in:
+    if report.left_in or report.left_values:
         sys.exit(ANSWER_IS_NO)
 
 
@@ -199,8 +202,8 @@ def _report_json(report: PushReport | PullReport) -> dict[str, Any]:
     }
 
 
-def _secret_json(secret: Secret) -> dict[str, Any]:
-    return vars(secret) | {"path": to_json(list(secret.path))}
+def _path_json(find: Secret | LeftValue) -> dict[str, Any]:
+    return vars(find) | {"path": to_json(list(find.path))}
 
 
 def _say_pushed(report: PushReport) -> None:
@@ -242,16 +245,30 @@ def _counts(new: int, dropped: int) -> str:
 
 def _say_purged(agent: Agent, report: PurgeReport, write: Callable[[str], None]) -> None:
     held = plural(len(report.checkpoints), "checkpoint")
-    if not report.checkpoints:
-        write(f"No checkpoint of {safe(agent.name)} holds that text.")
-    elif report.dry_run:
+    if report.checkpoints and report.dry_run:
         write(f"That text is in {held} of {safe(agent.name)}, from @{report.checkpoints[0]}.")
-    else:
+    elif report.checkpoints:
         write(f"Replaced it with {report.replacement} in {held} of {safe(agent.name)}.")
+    elif not any(left.checkpoints for left in report.left_values):
+        write(f"No checkpoint of {safe(agent.name)} holds that text.")
+    elsewhere = report.events or report.records or report.left_in or report.left_values
+    if not (report.checkpoints or elsewhere):
+        write("Nothing was found to purge. The text must match exactly, with its case and spaces.")
     verb = "Would remove" if report.dry_run else "Removed"
+    if report.records:
+        write(f"{verb} it from {plural(report.records, 'record')} of the agent's side logs.")
     if report.events:
         write(f"{verb} it from {plural(report.events, 'place')} in the store's events and logs.")
     if report.damaged_files:
         write(f"{verb} {plural(report.damaged_files, 'damaged file')}, which can't be searched.")
     for file in report.left_in:
         write(f"It is still in {safe(str(agent.path / file))}. Edit or delete that file.")
+    for left in report.left_values:
+        where, numbers = safe(format_path(left.path)), left.checkpoints
+        if len(numbers) > 1:
+            where += f" of {len(numbers):,} checkpoints, from @{numbers[0]} to @{numbers[-1]}"
+        elif numbers:
+            where += f" of @{numbers[0]}"
+        write(f"It stays in {where}, which a replacement would break.")
+    if report.left_values:
+        write("Save the agent without those values, and prune the checkpoints that hold them.")

@@ -1,17 +1,20 @@
-"""Finds text that a search of each file would miss: split into chunks, or inside base64."""
+"""Finds what a search of each file would miss: text in chunks, lines or base64, and split dicts."""
 
-import binascii
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+import orjson
+
 from gitstate._util.objects import Source, TreeEntry
-from gitstate.encoding.layout import SUFFIXES, Kind, links_of
+from gitstate.encoding.deserializing import has_tags, pairs_of, parse
+from gitstate.encoding.layout import KEY_FILE, SUFFIXES, Kind, Name, links_of, parse_name
+from gitstate.encoding.scalars import SCALAR_DESERIALIZERS, TAG, as_bytes
 
 _CHUNKED: dict[str, Kind] = {
     suffix: kind for (kind, _), suffix in SUFFIXES.items() if kind in ("str", "bytes")
 }
-_BASE64_BYTES = re.compile(rb'"bytes",\s*"value":\s*"([A-Za-z0-9+/=]+)"')
+_HIDING_TAG = re.compile(rb'"\$type":\s*"(?:bytes|str)"')
 
 
 def chunked_kind(name: str) -> Kind | None:
@@ -25,8 +28,53 @@ def chunks(source: Source, folder: TreeEntry) -> Iterator[bytes]:
         yield from chunks(source, entry) if entry.is_folder else [entry.id]
 
 
-def binary_values(json: bytes) -> Iterator[bytes]:
-    """The bytes values that a JSON file holds as base64."""
-    for encoded in _BASE64_BYTES.findall(json) if b'"bytes"' in json else ():
-        with suppress(binascii.Error):
-            yield binascii.a2b_base64(encoded)
+def hidden_values(json: bytes) -> Iterator[bytes]:
+    """The bytes that a JSON file holds as lines or base64, and text that is cut at a surrogate."""
+    stack = [parse(json)] if has_tags(json) and _HIDING_TAG.search(json) else []
+    while stack:
+        data = stack.pop()
+        if type(data) is list:
+            stack += data
+        elif type(data) is dict and data.get(TAG) in ("bytes", "str"):
+            with suppress(ValueError, TypeError, LookupError):  # Loading it says what is wrong.
+                yield as_bytes(SCALAR_DESERIALIZERS[data[TAG]](data))
+        elif type(data) is dict:
+            stack += data.values()
+
+
+class DictKeys:
+    """Compares the keys of a large dict across its pieces, if they hold a mark."""
+
+    def __init__(self, source: Source, mark: bytes) -> None:
+        self._source, self._mark = source, mark
+        self._known: dict[tuple[str, TreeEntry], list[bytes]] = {}
+
+    def repeats(self, folder: TreeEntry) -> int:
+        """How many such keys repeat an earlier one. None do in a folder that is no dict."""
+        keys = self._in_folder(folder)
+        return len(keys) - len(set(keys))
+
+    def _in_folder(self, folder: TreeEntry) -> list[bytes]:
+        keys = []
+        for name, entry in self._source.read_folder(folder.id).items():
+            if name[:1].isdigit() and (parsed := parse_name(name)).kind == "dict":
+                piece = parsed.key or f".{parsed.role}", entry
+                if piece not in self._known:
+                    self._known[piece] = list(filter(self._is_marked, self._in(parsed, entry)))
+                keys += self._known[piece]
+        return keys
+
+    def _in(self, name: Name, entry: TreeEntry) -> list[bytes]:
+        if name.role == "group":
+            return self._in_folder(entry)
+        if name.role == "item":
+            return [orjson.dumps(name.key)]
+        if name.role == "pair":
+            label = self._source.read_folder(entry.id)[KEY_FILE]
+            return [orjson.dumps(parse(self._source.read_file(label.id)))]
+        content = self._source.read_file(entry.id)
+        pairs = pairs_of(parse(content)) if self._is_marked(content) else ()
+        return [orjson.dumps(key) for key, _ in pairs]
+
+    def _is_marked(self, json: bytes) -> bool:
+        return self._mark in json or any(self._mark in value for value in hidden_values(json))

@@ -1,1 +1,1 @@
-"""The secret gate and purge. See docs/remotes.md."""
+"""The secret gate and purge. See docs/secrets.md."""

@@ -10,9 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gitstate.redaction.spellings import unescaped
+from gitstate.redaction.spellings import earliest_start, unescaped
 
-_MAX_ESCAPE_LENGTH = 16
 _LINE = re.compile(r"purge ([0-9a-f]{32}) ([1-9][0-9]{0,8}) ([0-9a-f]{2}) ([0-9a-f]{32})")
 
 
@@ -42,7 +41,7 @@ class TextDigest(NamedTuple):
 
     def find(self, data: bytes, start: int = 0) -> str | None:
         """The text, if the data holds it in any JSON spelling. It does not end before `start`."""
-        for spelling in unescaped(data[max(0, start - _MAX_ESCAPE_LENGTH * self.length) :]):
+        for spelling in unescaped(data[earliest_start(data, start, self.length) :]):
             for window in set(self._windows(spelling)):
                 if _digest(self.salt, window) == self.digest:
                     return window.decode(errors="surrogatepass")

@@ -1,19 +1,21 @@
 """Taking a text out of everything that a store keeps of one agent."""
 
+import logging
 from collections.abc import Mapping
 
-from gitstate._util.objects import TreeEntry
+from gitstate._util.paths import format_path
 from gitstate._util.progress import Progress
 from gitstate.core import events, side_log
 from gitstate.core.handle import Handle
-from gitstate.core.parts import part_name
 from gitstate.errors import ConflictError, InvalidInputError
+from gitstate.redaction.commits import CommitScrubber, relinked
 from gitstate.redaction.digests import TextDigest
-from gitstate.redaction.reports import PurgeReport
-from gitstate.redaction.scrubbing import PurgedText, Scrubber
+from gitstate.redaction.purged_text import PurgedText
+from gitstate.redaction.reports import LeftValue, PurgeReport
 from gitstate.repo import (
     branches,
     compaction,
+    layout,
     quarantine,
     refs,
     remote_state,
@@ -21,139 +23,208 @@ from gitstate.repo import (
     rewriting,
     writer,
 )
-from gitstate.repo.commits import Commit, write_commit
+from gitstate.repo.commits import Commit
 from gitstate.repo.disk import DAMAGED, Disk
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.pruning import Rewritten
-from gitstate.repo.repository import ReadView
+from gitstate.repo.repository import ReadView, Repository
+
+_logger = logging.getLogger("gitstate")
+
+
+def purge(handle: Handle, secret: str, dry_run: bool, progress: Progress) -> PurgeReport:
+    """Rewrites every commit and side log without the text. A rerun finishes an interrupted one."""
+    job = _Purge(handle, secret, progress)
+    return job.preview() if dry_run else job.run()
 
 
 def purge_as_elsewhere(handle: Handle, secret: str, fact: str | None) -> None:
     """Repeats another copy's purge, and records its fact, or a new one if it recorded none."""
-    purge(handle, secret, False, lambda _: None, fact or str(TextDigest.of(secret)))
-
-
-def purge(
-    handle: Handle, secret: str, dry_run: bool, progress: Progress, fact: str | None = None
-) -> PurgeReport:
-    """Rewrites every commit and side log without the text. A rerun finishes an interrupted one."""
-    text, store, name = PurgedText(secret), handle.location, handle.name
-    if text.redact(name) != name:
-        raise InvalidInputError(
-            "That text is in the agent's own name. Fork the agent to another name, purge the "
-            "fork, and delete this one."
-        )
-    agent, timeout = handle.cached, store.lock_timeout
-    repository, disk = agent.repository, agent.repository.disk
-    with side_log.lock_all(disk, timeout) as side_logs, writer.writing(repository, timeout) as view:
-        compaction.require_valid_packs(repository)
-        foreign = rewriting.foreign_refs(repository, view)
-        movable = {
-            ref: id
-            for ref, id in foreign.items()
-            if ref.startswith("refs/") and branches.is_checkpoint(view.objects, id)
-        }
-        batch, ours = Batch(), view.commits()
-        everything = view._replace(abandoned={**view.abandoned, **movable}).commits()
-        versions = redacted(view.objects, everything, secret, batch, progress)
-        new = _relinked(batch, everything, versions)
-        replaced = {id for id, commit in new.items() if commit.id != id}
-        for id, commit in new.items():
-            text.require_gone((batch.objects.get(commit.id) or view.objects.read(id))[1])
-        _require_not_held(view, foreign, movable, replaced, text)
-        scrubber = Scrubber(text, view.objects, batch)
-        logged = {file: side_log.parse(disk.read(file) or b"") for file in side_logs}
-        records = {file: [*map(scrubber.json, old)] for file, old in logged.items()}
-        damaged, top = len(disk.names(DAMAGED)), Disk(str(store.path))
-        logs = [top.read(file) or b"" for file in events.log_files(top)]
-        in_events = sum(log.count(known) for log in logs for known in text.spellings)
-        if not dry_run:
-            # The history goes last: until then, a pull that was killed can find the text again.
-            quarantine.sweep(top.root)
-            in_events = sum(
-                rewriting.mask_in_place(top, f, text.spellings) for f in events.log_files(top)
-            )
-            for file, purged in records.items():
-                side_log.overwrite(disk, file, side_log.serialize(purged))
-            agent.encoders = {}
-            tips = {ref: new[tip].id for ref, tip in view.branches.items()}
-            history = Rewritten({new[id].id: new[id] for id in ours}, tips)
-            changes = rewriting.ref_changes(view, ours, history)
-            if fact or versions or records != logged:
-                record, fact_line = (
-                    removals.tip_of(repository, view),
-                    fact or str(TextDigest.of(secret)),
-                )
-                changes[refs.REMOVALS] = removals.extend(batch, view.objects, record, [fact_line])
-            rewriting.replace(repository, changes, batch.objects, view.highest)
-            moved = {ref: new[id].id for ref, id in movable.items() if id in replaced}
-            rewriting.move_foreign_refs(repository, moved)
-            progress("Packing")
-            if not fact:  # Otherwise no one here asked to lose them.
-                remote_state.remove_damaged(disk)
-            rewriting.remove_traces(repository)
-        others = () if dry_run else rewriting.other_files(disk)
-        left_in = tuple(text.redact(file) for file in others if text.is_in(disk.read(file) or b""))
-
-    numbers = sorted(commit.number for commit in versions.values())
-    if numbers and not dry_run:
-        handle.record("purge", f"rewrote {len(numbers)} checkpoints")
-    return PurgeReport(tuple(numbers), text.replacement, in_events, damaged, left_in, dry_run)
+    # The first release recorded none, and left a snapshot's hash. The commits must match its own.
+    job = _Purge(handle, secret, lambda _: None, fact or str(TextDigest.of(secret)), bool(fact))
+    _warn_of([left.path for left in job.run().left_values])
 
 
 def redacted(
-    objects: ObjectStore,
-    commits: Mapping[bytes, Commit],
-    secret: str,
-    batch: Batch,
-    progress: Progress = lambda _: None,
+    objects: ObjectStore, commits: Mapping[bytes, Commit], secret: str, batch: Batch
 ) -> dict[bytes, Commit]:
     """Those of the commits that hold the text, without it. Their trees are added to the batch."""
-    text = PurgedText(secret)
-    scrubber, versions = Scrubber(text, objects, batch), {}
-    for count, (id, old) in enumerate(sorted(commits.items(), key=lambda pair: pair[1].number)):
-        if count % 50 == 0:
-            progress(f"Searching: {count:,}/{len(commits):,}")
-        parts = objects.read_folder(old.tree)
-        growth = {part_name(name): scrubber.entry(part)[1] for name, part in parts.items()}
-        commit = old._replace(
-            tree=scrubber.entry(TreeEntry(old.tree, True))[0].id,
-            step=text.redact(old.step),
-            meta=scrubber.json(old.meta),
-            sizes={part: size + growth.get(part, 0) for part, size in old.sizes.items()},
-        )
-        if commit != old:
-            versions[id] = commit._replace(uid=removals.uid(old))
+    scrubber = CommitScrubber(PurgedText(secret), objects, batch)
+    versions = scrubber.versions(commits, lambda _: None)
+    _warn_of([*scrubber.left])
     return versions
 
 
-def _relinked(
-    batch: Batch, commits: Mapping[bytes, Commit], versions: Mapping[bytes, Commit]
-) -> dict[bytes, Commit]:
-    """Each commit as it is after the purge, by its old id."""
-    new: dict[bytes, Commit] = {}
-    for old in sorted(commits.values(), key=lambda commit: commit.number):
-        commit = versions.get(old.id, old)._replace(parent=old.parent and new[old.parent].id)
-        new[old.id] = old if commit == old else write_commit(batch, commit)
-    return new
+class _Purge:
+    """One purge. `fact` is its line in the record of removals, if another copy made it first."""
 
-
-def _require_not_held(
-    view: ReadView,
-    foreign: dict[str, bytes],
-    movable: dict[str, bytes],
-    replaced: set[bytes],
-    text: PurgedText,
-) -> None:
-    """A user's ref to a checkpoint moves with it. Any other that keeps the text is an error."""
-    objects = view.objects
-    clean = objects.reachable(view.branches.values(), check_files=False) if foreign else {}
-    for ref, id in foreign.items():
-        own = () if ref in movable else objects.reachable([id], clean.keys() - replaced)
-        holds_it = any(held in replaced or text.is_in(objects.read(held)[1]) for held in own)
-        if holds_it or text.redact(ref) != ref:
-            raise ConflictError(
-                f"{text.redact(ref)}, which was made with stock git, would keep that text. "
-                "Nothing was changed. Delete it (`git update-ref -d`), and purge again."
+    def __init__(
+        self,
+        handle: Handle,
+        secret: str,
+        progress: Progress,
+        fact: str | None = None,
+        rehashes: bool = True,
+    ) -> None:
+        self._handle, self._secret, self._text = handle, secret, PurgedText(secret)
+        self._progress, self._fact, self._rehashes = progress, fact, rehashes
+        self._store, self._repository = Disk(str(handle.location.path)), handle.repository
+        if self._text.redact(handle.name) != handle.name:
+            raise InvalidInputError(
+                "That text is in the agent's own name. Fork the agent to another name, purge the "
+                "fork, and delete this one."
             )
+
+    def preview(self) -> PurgeReport:
+        """Takes no lock and writes nothing, so it works on a read-only store."""
+        logs = side_log.files(self._repository.disk)
+        plan = self._repository.reading(lambda view: self._plan(view, logs))
+        return plan.report(sum(map(len, self._spans_in_events().values())), (), dry_run=True)
+
+    def run(self) -> PurgeReport:
+        handle, repository = self._handle, self._repository
+        timeout = handle.location.lock_timeout
+        layout.sweep(self._store, timeout)  # The store's lock is always taken before an agent's.
+        quarantine.sweep(self._store.root)
+        with (
+            side_log.lock_all(repository.disk, timeout) as logs,
+            writer.writing(repository, timeout) as view,
+        ):
+            compaction.require_valid_packs(repository)
+            plan = self._plan(view, logs)
+            # The history goes last: until then, a pull that was killed can find the text again.
+            in_events = self._mask_events()
+            plan.write_side_logs()
+            handle.cached.encoders = {}
+            is_news = plan.versions or plan.records or plan.left
+            plan.write_history(
+                self._fact or (str(TextDigest.of(self._secret)) if is_news else None)
+            )
+            self._remove_traces()
+            report = plan.report(in_events, self._files_that_hold_it(logs), dry_run=False)
+        if report.checkpoints:
+            handle.record("purge", f"rewrote {len(report.checkpoints)} checkpoints")
+        return report
+
+    def _plan(self, view: ReadView, logs: list[str]) -> "_Plan":
+        plan = _Plan(self._repository, view, self._text, self._rehashes)
+        plan.add_history(self._progress)
+        plan.add_side_logs(logs)
+        return plan
+
+    def _spans_in_events(self) -> dict[str, list[tuple[int, int]]]:
+        files = events.log_files(self._store)
+        return {file: self._text.spans(self._store.read(file) or b"") for file in files}
+
+    def _mask_events(self) -> int:
+        """In place and at the same length, so that no concurrent append is lost."""
+        found = self._spans_in_events()
+        for file, spans in found.items():
+            for start, end in spans:
+                self._store.overwrite(file, start, b"*" * (end - start), sync=end == spans[-1][1])
+        return sum(map(len, found.values()))
+
+    def _remove_traces(self) -> None:
+        self._progress("Packing")
+        if not self._fact:  # Otherwise no one here asked to lose them.
+            remote_state.remove_damaged(self._repository.disk)
+        rewriting.remove_traces(self._repository)
+
+    def _files_that_hold_it(self, side_logs: list[str]) -> tuple[str, ...]:
+        disk, text = self._repository.disk, self._text
+        others = [file for file in rewriting.other_files(disk) if file not in side_logs]
+        return tuple(text.redact(file) for file in others if text.is_in(disk.read(file) or b""))
+
+
+class _Plan:
+    """What a purge will write. Whatever can refuse it does so while this is made, in memory."""
+
+    def __init__(
+        self, repository: Repository, view: ReadView, text: PurgedText, rehashes: bool
+    ) -> None:
+        self._repository, self._view, self._text, self._batch = repository, view, text, Batch()
+        self._scrubber = CommitScrubber(text, view.objects, self._batch, rehashes)
+        self._foreign = rewriting.foreign_refs(repository, view)
+        self._movable = {
+            ref: id
+            for ref, id in self._foreign.items()
+            if ref.startswith("refs/") and branches.is_checkpoint(view.objects, id)
+        }
+        self._damaged = len(repository.disk.names(DAMAGED))
+        self._new: dict[bytes, Commit] = {}
+        self._logs: dict[str, list[bytes]] = {}
+        self.versions: dict[bytes, Commit] = {}
+        self.left = self._scrubber.left
+        self.records = 0
+
+    def add_history(self, progress: Progress) -> None:
+        view, batch = self._view, self._batch
+        commits = view._replace(abandoned={**view.abandoned, **self._movable}).commits()
+        self.versions = self._scrubber.versions(commits, progress)
+        self._new = relinked(batch, commits, self.versions)
+        for id, commit in self._new.items():
+            raw = (batch.objects.get(commit.id) or view.objects.read(id))[1]
+            self._text.require_gone(raw.replace(commit.meta, b""))  # The meta has been checked.
+        self._require_not_held({id for id, commit in self._new.items() if commit.id != id})
+
+    def add_side_logs(self, files: list[str]) -> None:
+        for file in files:
+            self._logs[file] = []
+            for index, old in enumerate(side_log.parse(self._repository.disk.read(file) or b"")):
+                new, left = self._scrubber.values.json(old)
+                self._logs[file].append(new)
+                self.records += new != old
+                self.left.update({(file, index, *path): [] for path in left})
+
+    def write_side_logs(self) -> None:
+        """All of them, since a torn record may hold the text too."""
+        for file, records in self._logs.items():
+            side_log.overwrite(self._repository.disk, file, side_log.serialize(records))
+
+    def write_history(self, fact: str | None) -> None:
+        repository, view, batch, new = self._repository, self._view, self._batch, self._new
+        ours, tips = view.commits(), {ref: new[tip].id for ref, tip in view.branches.items()}
+        changes = rewriting.ref_changes(
+            view, ours, Rewritten({new[i].id: new[i] for i in ours}, tips)
+        )
+        if fact:
+            record = removals.tip_of(repository, view)
+            changes[refs.REMOVALS] = removals.extend(batch, view.objects, record, [fact])
+        rewriting.replace(repository, changes, batch.objects, view.highest)
+        moved = {ref: new[id].id for ref, id in self._movable.items() if new[id].id != id}
+        rewriting.move_foreign_refs(repository, moved)
+
+    def report(self, in_events: int, left_in: tuple[str, ...], dry_run: bool) -> PurgeReport:
+        return PurgeReport(
+            tuple(sorted(commit.number for commit in self.versions.values())),
+            self._text.replacement,
+            in_events,
+            self._damaged,
+            left_in,
+            dry_run,
+            tuple(LeftValue(path, tuple(numbers)) for path, numbers in self.left.items()),
+            self.records,
+        )
+
+    def _require_not_held(self, replaced: set[bytes]) -> None:
+        """A user's ref to a checkpoint moves with it. Any other that keeps the text is an error."""
+        objects, text, tips = self._view.objects, self._text, self._view.branches.values()
+        clean = objects.reachable(tips, check_files=False) if self._foreign else {}
+        for ref, id in self._foreign.items():
+            own = () if ref in self._movable else objects.reachable([id], clean.keys() - replaced)
+            holds_it = any(held in replaced or text.is_in(objects.read(held)[1]) for held in own)
+            if holds_it or text.redact(ref) != ref:
+                raise ConflictError(
+                    f"{text.redact(ref)}, which was made with stock git, would keep that text. "
+                    "Nothing was changed. Delete it (`git update-ref -d`), and purge again."
+                )
+
+
+def _warn_of(left: list[tuple[object, ...]]) -> None:
+    if left:
+        _logger.warning(
+            "A purged text stays in %s, which a replacement would break. Save without that value, "
+            "and prune the checkpoints that hold it: `gitstate purge --dry-run` lists them.",
+            format_path(left[0]),
+        )

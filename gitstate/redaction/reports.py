@@ -5,9 +5,18 @@ from typing import Any
 
 
 @dataclass(frozen=True)
+class LeftValue:
+    """A value that still holds the text, because replacing it there would break the value."""
+
+    path: tuple[Any, ...]
+    checkpoints: tuple[int, ...]
+    """Empty for a record of a side log, whose path starts with the log's file."""
+
+
+@dataclass(frozen=True)
 class PurgeReport:
     checkpoints: tuple[int, ...]
-    """The numbers of those that held the text."""
+    """The numbers of those that were rewritten."""
     replacement: str
     events: int
     """How many times the store's events and logs held it."""
@@ -16,6 +25,9 @@ class PurgeReport:
     left_in: tuple[str, ...]
     """Files in the repository that still hold the text, and that gitstate did not write."""
     dry_run: bool
+    left_values: tuple[LeftValue, ...] = ()
+    records: int = 0
+    """How many records of side logs were rewritten."""
 
 
 @dataclass(frozen=True)

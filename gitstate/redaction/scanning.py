@@ -1,7 +1,7 @@
 """Going through all the text in checkpoints, for the secret gate and for purged texts."""
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 from gitstate import encoding
@@ -9,7 +9,9 @@ from gitstate._util.objects import TreeEntry
 from gitstate.core import side_log
 from gitstate.core.parts import Keys, parts_of
 from gitstate.encoding import raw_text
+from gitstate.encoding.scalars import as_bytes
 from gitstate.redaction.digests import TextDigest
+from gitstate.redaction.long_values import Chunks, Ids
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import TREE, tree_rows
@@ -24,8 +26,9 @@ Piece = tuple[bytes, int]
 class Scanner:
     """Gives the bytes that checkpoints hold, each file once. That is quick, but gives no path."""
 
-    def __init__(self, objects: ObjectStore, sent_trees: list[bytes]) -> None:
-        self._objects = objects
+    def __init__(self, objects: ObjectStore, sent_trees: list[bytes], longest: int = 0) -> None:
+        """A text of up to `longest` bytes is whole in some piece, however it is spelled."""
+        self._objects, self._chunks, self._longest = objects, Chunks(objects), longest
         self._seen = set(objects.reachable(sent_trees, check_files=False))
         self._scanned_pairs: set[tuple[bytes, bytes]] = set()
         self._sent = frozenset(self._seen)
@@ -33,9 +36,8 @@ class Scanner:
         self._names: set[bytes] = set()
 
     def pieces(self, commit: Commit) -> Iterator[Piece]:
-        yield commit.step.encode(errors="replace") + b"\n" + commit.meta, 0
-        for value in raw_text.binary_values(commit.meta):
-            yield value, 0
+        yield as_bytes(commit.step), 0
+        yield from _in_json(commit.meta)
         seen, stack = self._seen, [(b"", b"40000", commit.tree)]
         while stack:
             path, mode, id = stack.pop()
@@ -47,9 +49,7 @@ class Scanner:
                 continue
             rows = tree_rows(self._objects.read(id, TREE)[1])
             if rows and raw_text.chunked_kind(rows[0][1].decode(errors="replace")):
-                yield from self._in_chunks(
-                    list(raw_text.chunks(self._objects, TreeEntry(id, True)))
-                )
+                yield from self._in_chunks(self._chunks.ids(TreeEntry(id, True)))
                 continue
             for mode, name, child in rows:
                 if name not in self._names:  # It may hold the key of a large value.
@@ -64,27 +64,33 @@ class Scanner:
         # Mostly a file is its last version with more before the closing bracket.
         start = self._last_versions.get(path, b"")[:-16]
         self._last_versions[path] = data
-        yield data, len(start) if data.startswith(start) else 0
-        for value in raw_text.binary_values(data):
-            yield value, 0
+        yield from _in_json(data, len(start) if data.startswith(start) else 0)
 
-    def _in_chunks(self, ids: list[bytes]) -> Iterator[Piece]:
-        """Each run of new chunks as one text, with a chunk on either side for what spans a cut."""
-        pairs = list(zip([b"", *ids], ids, strict=False))
-        run: list[bytes] = []
-        for index, pair in enumerate([*pairs, None]):
-            is_old = (
-                pair is None
-                or pair in self._scanned_pairs
-                or self._sent.issuperset(filter(None, pair))
-            )
-            if pair and not is_old:
-                self._scanned_pairs.add(pair)
-                run += pair[1:] if run else filter(None, pair)
-            elif run:
-                run += ids[index : index + 1]
-                yield b"".join(map(self._objects.read_file, run)), 0
-                run = []
+    def _in_chunks(self, ids: Ids) -> Iterator[Piece]:
+        """Each run of new chunks as one text, with its neighbours for what spans a cut."""
+        pairs = list(zip((b"", *ids), ids, strict=False))
+        is_new = [
+            not (pair in self._scanned_pairs or self._sent.issuperset(filter(None, pair)))
+            for pair in pairs
+        ]
+        self._scanned_pairs.update(pairs)
+        end = 0
+        for is_fresh, run in groupby(is_new):
+            start, end = end, end + len(list(run))
+            if is_fresh:
+                before = self._chunks.around(ids, start, self._longest)[0]
+                after = self._chunks.around(ids, end, self._longest)[1]
+                yield self._chunks.join(before + ids[start:end] + after), 0
+
+
+def _in_json(data: bytes, start: int = 0) -> Iterator[Piece]:
+    yield data, start
+    for value in raw_text.hidden_values(data):
+        yield value, 0
+
+
+def longest(digests: Iterable[TextDigest]) -> int:
+    return max((digest.length for digest in digests), default=0)
 
 
 def find_purged(
@@ -95,10 +101,13 @@ def find_purged(
 ) -> dict[str, str]:
     """The texts of these purges that the commits hold, or the agent's side logs, by purge."""
     wanted = {line: digest for line in sorted(purges) if (digest := TextDigest.parse(line))}
-    scanner, found = Scanner(objects, []), {}
+    scanner, found = Scanner(objects, [], longest(wanted.values())), {}
     pieces = (p for c in sorted(commits, key=lambda c: c.number) for p in scanner.pieces(c))
     logs = [agent.read(file) or b"" for file in side_log.files(agent)] if agent and wanted else []
-    in_logs = ((data, 0) for log in logs for data in (log, *raw_text.binary_values(log)))
+    in_logs = chain(
+        ((log, 0) for log in logs),  # For the records that are torn.
+        (piece for log in logs for record in side_log.parse(log) for piece in _in_json(record)),
+    )
     for data, start in chain(pieces, in_logs) if wanted else ():
         for line, digest in wanted.items():
             if line not in found and (text := digest.find(data, start)):

@@ -1,167 +1,188 @@
 """Rewriting a text out of stored states, file by file, so that each file is visited once."""
 
-import hashlib
-import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from gitstate._util.objects import Source, TreeEntry
+from gitstate.core.parts import Keys
 from gitstate.encoding import raw_text
-from gitstate.encoding.chunking import chunks_of
-from gitstate.encoding.deserializing import parse
+from gitstate.encoding.deserializing import PLAIN, pairs_of, parse, reporting_damage
 from gitstate.encoding.layout import (
     KEY_FILE,
     SUFFIXES,
+    TYPE_FILE,
     VALUE_FOLDER,
-    FolderWriter,
     Kind,
+    Name,
     key_suffix,
+    parse_name,
 )
 from gitstate.encoding.scalars import SCALAR_DESERIALIZERS, TAG, scalar_serializer, serialize_text
 from gitstate.errors import InvalidInputError
+from gitstate.redaction import fragile
+from gitstate.redaction.long_values import LongValues, Overlay
+from gitstate.redaction.purged_text import PurgedText
 from gitstate.repo.gitobjects import Batch
 
 _FILE_OPTIONS = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
-_MIN_LENGTH = 6
-_MAX_CACHED_BYTES = 128 << 20
 
 
-class PurgedText:
-    """The text to purge, as it is and as JSON spells it, since state holds JSON as text too."""
-
-    def __init__(self, text: str) -> None:
-        if not isinstance(text, str) or len(text.strip()) < _MIN_LENGTH:
-            raise InvalidInputError(
-                f"The text to purge must have at least {_MIN_LENGTH} characters: a shorter one "
-                "would be found in much that is no secret. Give all of it."
-            )
-        spellings = {text}
-        for _ in range(3):
-            spellings |= {
-                json.dumps(known, ensure_ascii=is_ascii)[1:-1]
-                for known in spellings
-                for is_ascii in (True, False)
-            }
-        self._spellings = sorted(spellings, key=lambda known: (-len(known), known))
-        self.spellings = [_encoded(known) for known in self._spellings]
-        # Each text has its own, so that two purged keys of one dict stay apart.
-        self.replacement = f"PURGED-{hashlib.sha256(_encoded(text)).hexdigest()[:4]}"
-
-    def is_in(self, data: bytes) -> bool:
-        return any(known in data for known in self.spellings)
-
-    def redact(self, text: str) -> str:
-        for known in self._spellings:
-            text = text.replace(known, self.replacement)
-        return text
-
-    def redact_bytes(self, data: bytes) -> bytes:
-        for known in self.spellings:
-            data = data.replace(known, self.replacement.encode())
-        return data
-
-    def require_gone(self, data: bytes) -> bytes:
-        if self.is_in(data):
-            raise InvalidInputError(
-                "That text is also part of the stored format, so it can't be purged. Nothing was "
-                "changed. Give more of the secret."
-            )
-        return data
+class Scrubbed(NamedTuple):
+    entry: TreeEntry
+    growth: int = 0
+    """The bytes that the purge added."""
+    left: tuple[Keys, ...] = ()
+    """The paths, from this entry, of fragile values that still hold the text."""
 
 
 class Scrubber:
-    """Maps each tree entry to its purged version, and the bytes that this adds."""
+    """Maps each tree entry to its purged version. `is_declared` is `fragile.is_declared`'s."""
 
     def __init__(self, text: PurgedText, source: Source, batch: Batch) -> None:
-        self._text, self._source, self._batch = text, source, batch
-        self._done: dict[TreeEntry, tuple[TreeEntry, int]] = {}
-        self._chunks: dict[bytes, bytes] = {}
-        self._cached_bytes = 0
+        self._text, self._batch = text, batch
+        self.source = Overlay(source, batch)
+        self._long = LongValues(text, source, batch)
+        self.chunks = self._long.chunks
+        self._keys = raw_text.DictKeys(self.source, text.replacement.encode())
+        self._done: dict[tuple[TreeEntry, bool], Scrubbed] = {}
 
-    def entry(self, old: TreeEntry) -> tuple[TreeEntry, int]:
-        if old not in self._done:
-            self._done[old] = self._folder(old) if old.is_folder else self._file(old)
-        return self._done[old]
+    def entry(self, old: TreeEntry, is_declared: bool = False) -> Scrubbed:
+        if (old, is_declared) not in self._done:
+            scrub = self._folder if old.is_folder else self._file
+            self._done[old, is_declared] = scrub(old, is_declared)
+        return self._done[old, is_declared]
 
-    def json(self, old: bytes, options: int = 0) -> bytes:
-        # Bytes are stored as base64 or as a list of lines, and text is cut at a lone surrogate.
-        if not (self._text.is_in(old) or b'"bytes"' in old or b'"str"' in old):
-            return old
-        data = parse(old)
-        new = orjson.dumps(self._value(data), option=options)
-        return self._text.require_gone(old if new == orjson.dumps(data, option=options) else new)
+    def json(
+        self, old: bytes, options: int = 0, is_declared: bool = False
+    ) -> tuple[bytes, tuple[Keys, ...]]:
+        """A JSON document without the text, and the paths at which it had to stay."""
+        if not any(map(self._text.is_in, (old, *raw_text.hidden_values(old)))):
+            return old, ()
+        data, document = parse(old), _Document(self._text)
+        with reporting_damage():
+            new = orjson.dumps(document.value(data, (), is_declared), option=options)
+        new = old if new == orjson.dumps(data, option=options) else new
+        return new if document.left else self._text.require_gone(new), tuple(document.left)
 
-    def _file(self, old: TreeEntry) -> tuple[TreeEntry, int]:
-        content = self._source.read_file(old.id)
-        new = self.json(content, _FILE_OPTIONS)
-        return (old, 0) if new == content else (self._batch.add_file(new), len(new) - len(content))
+    def _file(self, old: TreeEntry, is_declared: bool) -> Scrubbed:
+        content = self.source.read_file(old.id)
+        new, left = self.json(content, _FILE_OPTIONS, is_declared)
+        entry = old if new == content else self._batch.add_file(new)
+        return Scrubbed(entry, len(new) - len(content), left)
 
-    def _folder(self, old: TreeEntry) -> tuple[TreeEntry, int]:
-        entries = self._source.read_folder(old.id)
+    def _folder(self, old: TreeEntry, is_declared: bool) -> Scrubbed:
+        entries = self.source.read_folder(old.id)
         if kind := raw_text.chunked_kind(next(iter(entries), "")):
-            return self._chunked(old, kind)
-        new, growth = {}, 0
+            return self._chunked(old, kind, is_declared)
+        if TYPE_FILE in entries:
+            tag = parse(self.source.read_file(entries[TYPE_FILE].id))
+            is_declared = is_declared or (type(tag) is dict and fragile.is_declared(tag))
+        new, growth, left = {}, 0, list[Keys]()
         for name, child in entries.items():
-            child, grown = self.entry(child)
-            index, _, key = name.partition("-")
-            if key != (purged := self._text.redact(key)):
-                name = index + (key_suffix(purged) or SUFFIXES["dict", "pair"])
-                if not key_suffix(purged):
-                    label = orjson.dumps(purged, option=_FILE_OPTIONS)
-                    pair = {KEY_FILE: self._batch.add_file(label), VALUE_FOLDER: child}
-                    child, grown = self._batch.add_folder(pair), grown + len(label)
-            self._text.require_gone(name.encode())
-            new[name], growth = child, growth + grown
-        return (old, 0) if new == entries else (self._batch.add_folder(new), growth)
+            name, scrubbed = self._renamed(name, self.entry(child, is_declared))
+            new[name], growth = scrubbed.entry, growth + scrubbed.growth
+            left += [self._path(name, scrubbed.entry, path) for path in scrubbed.left]
+        if new == entries:
+            return Scrubbed(old, 0, tuple(left))
+        folder = self._batch.add_folder(new)
+        if (repeats := self._keys.repeats(folder)) and repeats > self._keys.repeats(old):
+            raise _collision()
+        return Scrubbed(folder, growth, tuple(left))
 
-    def _chunked(self, old: TreeEntry, kind: Kind) -> tuple[TreeEntry, int]:
-        content = b"".join(map(self._chunk, raw_text.chunks(self._source, old)))
-        if not self._text.is_in(content):
-            return old, 0
-        new = self._text.require_gone(self._text.redact_bytes(content))
-        folder = FolderWriter(kind, self._batch)
-        for chunk in chunks_of(new):
-            folder.add(SUFFIXES[kind, "file"], self._batch.add_file(chunk))
-        return folder.finish(), len(new) - len(content)
+    def _renamed(self, name: str, child: Scrubbed) -> tuple[str, Scrubbed]:
+        """A large value's key is in its name, unless the marker makes it too long for that."""
+        if not self._text.is_in(name.encode()):
+            return name, child
+        index, _, key = name.partition("-")
+        if key != (purged := self._text.redact(key)):
+            name = index + (key_suffix(purged) or SUFFIXES["dict", "pair"])
+            if not key_suffix(purged):
+                label = orjson.dumps(purged, option=_FILE_OPTIONS)
+                pair = {KEY_FILE: self._batch.add_file(label), VALUE_FOLDER: child.entry}
+                child = Scrubbed(
+                    self._batch.add_folder(pair), child.growth + len(label), child.left
+                )
+        self._text.require_gone(name.encode())
+        return name, child
 
-    def _chunk(self, id: bytes) -> bytes:
-        if id not in self._chunks:
-            if self._cached_bytes > _MAX_CACHED_BYTES:
-                self._chunks, self._cached_bytes = {}, 0
-            self._chunks[id] = self._source.read_file(id)
-            self._cached_bytes += len(self._chunks[id])
-        return self._chunks[id]
+    def _path(self, name: str, entry: TreeEntry, path: Keys) -> Keys:
+        """Turns a path from one of a folder's entries into a path from the folder."""
+        match parse_name(name) if name[0].isdigit() else None:
+            case Name(position, "list", "item", _):
+                return position, *path
+            case Name(position, "list", _, _):
+                return position + path[0], *path[1:]
+            case Name(_, "dict", "item", key):
+                return key, *path
+            case Name(_, "dict", "pair", _):
+                label = self.source.read_folder(entry.id)[KEY_FILE]
+                return _step(self._text, parse(self.source.read_file(label.id))), *path
+        return path
 
-    def _value(self, data: Any) -> Any:
+    def _chunked(self, old: TreeEntry, kind: Kind, is_declared: bool) -> Scrubbed:
+        if kind == "bytes":
+            ids = self.chunks.ids(old)
+            if is_declared or fragile.has_signature(self.chunks.read(ids[0])):
+                if not self._long.holds(old):
+                    return Scrubbed(old)
+                if not (is_declared and fragile.is_json(self.chunks.join(ids))):
+                    return Scrubbed(old, 0, ((),))
+        return Scrubbed(*self._long.purged(old, kind))
+
+
+class _Document:
+    """Purges the data of one JSON file."""
+
+    def __init__(self, text: PurgedText) -> None:
+        self._text = text
+        self.left: list[Keys] = []
+
+    def value(self, data: Any, path: Keys, is_declared: bool) -> Any:
         if type(data) is str:
             return self._text.redact(data)
         if type(data) is list:
-            return [self._value(item) for item in data]
+            return [self.value(item, (*path, i), is_declared) for i, item in enumerate(data)]
         if type(data) is not dict:
             return self._as_text(data, orjson.dumps(data).decode())
         if TAG not in data:
-            purged = {self._text.redact(key): self._value(item) for key, item in data.items()}
-            if len(purged) < len(data):
-                raise InvalidInputError(
-                    "Purging that text would make two keys of one dict equal, and lose a value. "
-                    "Nothing was changed. Give more of the secret, or less."
-                )
-            return purged
+            return dict(self._pairs(data, path, is_declared))
+        if data[TAG] == "dict":
+            return {**data, "value": self._pairs(data, path, is_declared)}
         if data[TAG] in SCALAR_DESERIALIZERS:
-            return self._scalar(data)
-        return {key: item if key == TAG else self._value(item) for key, item in data.items()}
+            return self._scalar(data, path, is_declared)
+        is_declared = is_declared or fragile.is_declared(data)
+        return {
+            key: item if key == TAG else self.value(item, path, is_declared)
+            for key, item in data.items()
+        }
 
-    def _scalar(self, tagged: dict[str, Any]) -> Any:
+    def _pairs(self, data: Any, path: Keys, is_declared: bool) -> list[tuple[Any, Any]]:
+        old, new = pairs_of(data), []
+        for key, item in old:
+            key = self.value(key, path, is_declared)
+            new.append((key, self.value(item, (*path, _step(self._text, key)), is_declared)))
+        before, after = ({orjson.dumps(pair[0]) for pair in pairs} for pairs in (old, new))
+        if len(after) < len(before):
+            raise _collision()
+        return new
+
+    def _scalar(self, tagged: dict[str, Any], path: Keys, is_declared: bool) -> Any:
         tag = tagged[TAG]
         if tag == "str":
             return serialize_text(self._text.redact(SCALAR_DESERIALIZERS[tag](tagged)))
         if tag == "bytes":
+            data = SCALAR_DESERIALIZERS[tag](tagged)
+            if not self._text.is_in(data):
+                return tagged
+            if fragile.has_signature(data) or (is_declared and not fragile.is_json(data)):
+                self.left.append(path)
+                return tagged
             serialize = scalar_serializer(bytes)
             assert serialize is not None
-            return serialize(self._text.redact_bytes(SCALAR_DESERIALIZERS[tag](tagged)))
+            return serialize(self._text.redact_bytes(data))
         if tag.endswith("Path"):
-            return {**tagged, "value": self._value(tagged["value"])}
+            return {**tagged, "value": self.value(tagged["value"], path, is_declared)}
         return self._as_text(tagged, str(tagged["value"]))
 
     def _as_text(self, data: Any, spelled: str) -> Any:
@@ -170,5 +191,17 @@ class Scrubber:
         return data if purged == spelled else purged
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+def _step(text: PurgedText, key: Any) -> Any:
+    """A purged key as a step of a path. One that is itself fragile must not show the text."""
+    if type(key) is str:
+        return key
+    if any(map(text.is_in, raw_text.hidden_values(orjson.dumps(key)))):
+        return text.replacement
+    return PLAIN.deserialize_keys([key])[0]
+
+
+def _collision() -> InvalidInputError:
+    return InvalidInputError(
+        "Purging that text would make two keys of one dict equal, and lose a value. "
+        "Nothing was changed. Give more of the secret, or less."
+    )

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 from gitstate._util.paths import format_path
 from gitstate._util.progress import Progress
+from gitstate.encoding.scalars import as_bytes
 from gitstate.errors import SecretsFoundError
-from gitstate.redaction import rules
+from gitstate.redaction import rules, spellings
 from gitstate.redaction.digests import TextDigest
 from gitstate.redaction.reports import Secret
-from gitstate.redaction.scanning import Scanner, leaves
+from gitstate.redaction.scanning import Scanner, leaves, longest
 from gitstate.repo.commits import Commit
 from gitstate.repo.objectstore import ObjectStore
 
@@ -49,7 +50,7 @@ def _scan(outgoing: Outgoing, progress: Progress) -> list[Secret]:
     purged = list(filter(None, map(TextDigest.parse, purges)))
     ids = {commit.id for commit in new}
     sent = [objects.commit(id) for id in {commit.parent for commit in new} - ids if id]
-    scanner = Scanner(objects, [commit.tree for commit in sent])
+    scanner = Scanner(objects, [commit.tree for commit in sent], max(_OVERLAP, longest(purged)))
     known: dict[str, str] = {}
     finds = []
     for count, commit in enumerate(sorted(new, key=lambda commit: commit.number)):
@@ -73,7 +74,7 @@ def _scan(outgoing: Outgoing, progress: Progress) -> list[Secret]:
 
 def _finds(scanner: Scanner, commit: Commit, purged: list[TextDigest]) -> Iterator[tuple[str, str]]:
     for data, start in scanner.pieces(commit):
-        yield from rules.find(data, max(0, start - _OVERLAP))
+        yield from rules.find(data, spellings.earliest_start(data, start, _OVERLAP))
         yield from ((rules.PURGED, text) for each in purged if (text := each.find(data, start)))
 
 
@@ -81,11 +82,16 @@ def _first_paths(objects: ObjectStore, commit: Commit, texts: Iterable[str]) -> 
     """The first path at which each text is."""
     paths: dict[str, Path] = {}
     for path, held in leaves(objects, commit):
-        paths |= {text: path for text in texts if text not in paths and text in held}
+        paths |= {text: path for text in texts if text not in paths and _spells(held, text)}
     return paths
 
 
 def _masked_key(key: Any, secrets: dict[str, str]) -> Any:
     """A secret may be a key, and so part of a path."""
-    shown = format_path([key])
-    return next((rules.masked(kind, text) for text, kind in secrets.items() if text in shown), key)
+    shown = key if isinstance(key, str) else format_path([key])
+    masks = (rules.masked(kind, text) for text, kind in secrets.items() if _spells(shown, text))
+    return next(masks, key)
+
+
+def _spells(held: str, text: str) -> bool:
+    return spellings.holds(as_bytes(held), as_bytes(text))

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gitstate.errors import CorruptedStoreError, InvalidInputError
+from gitstate.redaction.purged_text import PurgedText
 from gitstate.redaction.scanning import leaves
-from gitstate.redaction.scrubbing import PurgedText
 from gitstate.remotes.merging import Side
 from gitstate.repo.commits import Commit, position
 from gitstate.repo.gitobjects import COMMIT

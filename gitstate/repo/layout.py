@@ -184,6 +184,14 @@ def delete(
         store.remove_tree(_STAGING)
 
 
+def sweep(store: Disk, timeout: float) -> None:
+    """Removes the repository that a killed fork or delete left in the staging folder."""
+    if store.exists(_STAGING) and not os.path.islink(store.path(_WORK)):
+        with _store_locked(store, timeout):
+            store.remove_tree(_STAGING)
+            store.sync_folder(_WORK)
+
+
 @contextmanager
 def _store_locked(store: Disk, timeout: float) -> Iterator[None]:
     """Holds the store's lock. Its folder has its own .gitignore, since the store may have none."""

@@ -1,6 +1,6 @@
 """Replacing a repository's history, for pull and purge. Call only inside `writer.writing`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from gitstate.repo import branches, compaction, gc_roots, journal, loose, packing, refs, writer
 from gitstate.repo.commits import Commit
@@ -67,17 +67,6 @@ def remove_traces(repository: Repository) -> None:
         disk.remove_tree(name)
     for folder in sorted({*folders, "gitstate", ""}):
         disk.sync_folder(folder)
-
-
-def mask_in_place(disk: Disk, name: str, texts: Iterable[bytes]) -> int:
-    """Overwrites the texts with stars, in place so no concurrent append is lost. Counts them."""
-    content, count = disk.read(name) or b"", 0
-    for text in texts:
-        while (start := content.find(text)) >= 0 and text.strip(b"*"):
-            stars = b"*" * len(text)
-            disk.overwrite(name, start, stars, sync=True)
-            content, count = content[:start] + stars + content[start + len(text) :], count + 1
-    return count
 
 
 def other_files(disk: Disk) -> list[str]:

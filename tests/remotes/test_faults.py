@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 from gitstate import StorageError, Store
-from gitstate.redaction.scrubbing import PurgedText
+from gitstate.redaction.purged_text import PurgedText
 from tests.faults.interception import intercepting
 from tests.faults.powerloss import Recorder
 from tests.remotes.support import assert_sound, every_byte, save
