@@ -260,7 +260,8 @@ def _say_result_json(result: _Result) -> None:
 
 def _finding_json(item: Finding | RepairChange) -> dict[str, Any]:
     position = {"line": item.line} if item.index is None else {"index": item.index}
-    return {"code": item.code, "message": item.message, **position, "ids": list(item.ids)}
+    size = {"removed_bytes": item.removed_bytes} if isinstance(item, RepairChange) else {}
+    return {"code": item.code, "message": item.message, **position, "ids": list(item.ids), **size}
 
 
 def _say_some(lines: list[str]) -> None:

@@ -6,8 +6,9 @@ from typing import Any
 
 from gitstate.errors import CorruptedSessionError
 from gitstate.transcripts import formats
+from gitstate.transcripts.accounting import find_unread
 from gitstate.transcripts.documents import Document, open_bytes, open_history
-from gitstate.transcripts.model import Fault, Stage
+from gitstate.transcripts.model import UNRECOGNISED, Fault, Stage
 from gitstate.transcripts.results import Finding, HistoryReport
 from gitstate.transcripts.rules import find_faults
 
@@ -53,10 +54,16 @@ def check(document: Document, wanted: str | None, ready: bool) -> HistoryReport:
         message = f"not recognised as a conversation: {reason}"
         if wanted is None and not document.unreadable:
             message = formats.why_unchecked([entry.value for entry in document.entries]) or message
-        return HistoryReport(wanted, (Finding("unrecognised", "error", message),))
+        return HistoryReport(wanted, (Finding(UNRECOGNISED, "error", message),))
     replay = format.replay(document.entries, "")
     replay.continued |= document.continued
     faults, pending = find_faults(format, replay, ready)
+    if unread := find_unread(format, replay, faults):
+        line, index = location(document, unread)
+        where = f"at index {index}" if line is None else f"on line {line}"
+        reason = f"it resembles {format.name}, but {where} {unread.problem}"
+        finding = Finding(UNRECOGNISED, "error", f"not recognised as a conversation: {reason}")
+        return HistoryReport(wanted, (finding,), resembles=format.name)
     refused_at = replay.refusals[0][0].index if replay.refusals else None
     if replay.refusals and not any(map(explains_refusal, faults)):
         error = replay.refusals[0][1][:300]

@@ -11,6 +11,9 @@ from typing import Any, Literal, NamedTuple
 Severity = Literal["error", "warning"]
 Fix = Callable[[], object]
 
+UNRECOGNISED = "unrecognised"
+"""The code of a fault or flaw that stops the whole history from being judged."""
+
 
 # Neither is an `Enum`, whose members are slow to look up in the loops over every block.
 class Role:
@@ -157,6 +160,7 @@ class Fault:
     severity: Severity = "error"
     loses_record: bool = False
     loss_range: tuple[float, float] | None = None  # a record lost in this range explains it
+    removes: Any = None  # the output or the bytes that the fix takes away, or how many
 
     @classmethod
     def warning(cls, code: str, index: int | None, problem: str, *ids: str) -> "Fault":

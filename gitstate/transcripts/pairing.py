@@ -9,9 +9,18 @@ from itertools import count
 
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.formats.plain import Translator
-from gitstate.transcripts.formats.vocabulary import COMMON
-from gitstate.transcripts.model import Fault, Fix, Kind, Message, Part, Replay, Role, Stage
-from gitstate.transcripts.values import fields, quoted
+from gitstate.transcripts.model import (
+    UNRECOGNISED,
+    Fault,
+    Fix,
+    Kind,
+    Message,
+    Part,
+    Replay,
+    Role,
+    Stage,
+)
+from gitstate.transcripts.values import as_text, fields, quoted, value_at
 
 _PartInMessage = tuple[Message, Part]
 _Key = str | tuple[str, str]
@@ -232,6 +241,8 @@ class Pairing:
     def _moved_on(self, call: _Call) -> bool:
         if call.part.kind is Kind.SERVER_CALL:
             return self.last_prompt > call.position
+        if self.format.answers_at_once and call.turn.slot:
+            return True
         if self.format.adjacent:
             return call.turn.closed or call.turn is not self.turn
         reply = self.last_reply
@@ -253,7 +264,13 @@ class Pairing:
 
     def _orphan(self, message: Message, part: Part, turn: _Turn | None, problem: str) -> None:
         label = part.id or part.name
-        if not label and not self.calls:
+        if not label and self.calls:
+            self.faults.append(Fault(UNRECOGNISED, message.index, "a result names no call"))
+            return
+        if not part.id and any(not call.label for call in self.calls):
+            self.faults.append(Fault(UNRECOGNISED, message.index, "a result's call has no name"))
+            return
+        if not label:
             # Home-made agents log a tool's output like this, and never send it as a result.
             problem = "a tool's output names no call"
             self.faults.append(Fault.warning("orphan-result", message.index, problem))
@@ -261,6 +278,7 @@ class Pairing:
         result, fix = f"the result for {quoted(label)}", partial(message.drop, part)
         problem, remedy = f"{result} {problem}", f"removed {result}"
         fault = self._report("orphan-result", message, label, problem, remedy, fix)
+        fault.removes = self._output(part)
         fault.loss_range = (min(turn.after, turn.first.index) if turn else -1, message.index)
 
     def _missing(self, call: _Call, problem: str) -> None:
@@ -306,16 +324,22 @@ class Pairing:
     def _repeated(self, call: _Call, message: Message, part: Part) -> None:
         assert call.answer
         first_message, first = call.answer
-
-        def keep_one() -> None:
-            if _is_stub(self.format, first.block) and not _is_stub(self.format, part.block):
-                first_message.drop(first)
-            else:
-                message.drop(part)
-
+        if call.turn is not self.turn and (key := self.format.progress_mark(first)):
+            problem = f"a result has {quoted(key)}, and may not be its call's last"
+            self.faults.append(Fault(UNRECOGNISED, first_message.index, problem))
+        is_better = _is_stub(self._output(first)) and not _is_stub(self._output(part))
+        holder, worse = (first_message, first) if is_better else (message, part)
         name = quoted(call.label)
         problem, remedy = f"call {name} has a second result", f"kept one result for {name}"
-        self._report("duplicate-result", message, call.label, problem, remedy, keep_one)
+        fix = partial(holder.drop, worse)
+        fault = self._report("duplicate-result", message, call.label, problem, remedy, fix)
+        fault.removes = self._output(worse)
+
+    def _output(self, result: Part) -> str:
+        format, block = self.format, result.block
+        if isinstance(format, Translator) and format.claims(fields(block)):
+            block = format.translate(fields(block))["content"][0]
+        return as_text(value_at(block, format.output_path(block)) or "")
 
     def _duplicate(self, call: _Call, first: _Call) -> None:
         name = quoted(call.label)
@@ -329,6 +353,8 @@ class Pairing:
 
     def _rename(self, call: _Call, code: str, problem: str) -> None:
         old = call.part.id
+        if not old and not call.answer and self.unmatched:
+            self.faults.append(Fault(UNRECOGNISED, call.message.index, "a call has no id"))
         stem = new = re.sub(r"[^a-zA-Z0-9_-]", "_", old)[:30] or "call"
         while new in self.latest or new in self.unmatched or new in self.new_ids:
             new = f"{stem}_{next(self.serial)}"
@@ -353,12 +379,6 @@ class Pairing:
         return self.faults[-1]
 
 
-def _is_stub(format: Format, block: object) -> bool:
+def _is_stub(output: str) -> bool:
     """Whether a result only says that the call was cut short."""
-    body = fields(block)
-    if isinstance(format, Translator) and format.claims(body):
-        body = format.translate(body)["content"][0]
-    for wrapper in (*format.vocabulary.envelopes, *format.vocabulary.result_keys):
-        body = fields(body.get(wrapper)) or body
-    output = str(next(filter(None, map(body.get, (*COMMON.outputs, "result"))), ""))
     return not output or (len(output) < _MAX_STUB_LENGTH and _STUB.search(output) is not None)

@@ -11,7 +11,7 @@ from gitstate.transcripts.documents import Document, open_bytes, open_history
 from gitstate.transcripts.model import Entry, Fault, Kind, Message, Part, Replay
 from gitstate.transcripts.results import BytesRepair, HistoryRepair, HistoryReport, RepairChange
 from gitstate.transcripts.rules import find_faults
-from gitstate.transcripts.values import fields
+from gitstate.transcripts.values import fields, size_of
 
 # One fix can uncover another, but no chain of them is this long. The bound keeps a repair linear.
 _MAX_ROUNDS = 24
@@ -75,7 +75,9 @@ def _verified(report: HistoryReport) -> HistoryReport:
 
 def _beyond_repair(report: HistoryReport, reason: str = "") -> CorruptedSessionError:
     advice = "Go back to an earlier version."
-    if not report.recognised:
+    if report.resembles:
+        advice = "Another program may have written it, and it may be healthy for that program."
+    elif not report.recognised:
         advice = "Check that it is a conversation, and name its format if it is."
     elif report.refused_at is not None:
         advice = "Go back to a version from before the refusal."
@@ -83,6 +85,10 @@ def _beyond_repair(report: HistoryReport, reason: str = "") -> CorruptedSessionE
             advice = "Repair it with its thinking dropped, or go back to before the refusal."
     verdict = "The history can't be repaired, and was left as it is"
     return corrupted(verdict, report.errors, f"{reason} {advice}".strip())
+
+
+def _removed_bytes(fault: Fault) -> int:
+    return fault.removes if type(fault.removes) is int else size_of(fault.removes or "")
 
 
 class _Repair:
@@ -121,8 +127,8 @@ class _Repair:
 
     def changes(self) -> tuple[RepairChange, ...]:
         return tuple(
-            RepairChange(fault.code, fault.remedy, *location(self.document, fault), fault.ids)
-            for fault in sorted(self.fixed, key=lambda fault: fault.index or 0)
+            RepairChange(f.code, f.remedy, *location(self.document, f), f.ids, _removed_bytes(f))
+            for f in sorted(self.fixed, key=lambda fault: fault.index or 0)
         )
 
     def restore_header(self, earlier: Iterable[bytes]) -> None:

@@ -39,6 +39,8 @@ class HistoryReport:
     """How many messages would be replayed."""
     refused_at: int | None = None
     """The line or index of the first of the provider's refusals on which the session ends."""
+    resembles: str | None = None
+    """For an unrecognised history, the format that it is close to."""
 
     @property
     def ok(self) -> bool:
@@ -66,9 +68,12 @@ class RepairChange:
     line: int | None = None
     index: int | None = None
     ids: tuple[str, ...] = ()
+    removed_bytes: int = 0
+    """The size of the tool output, attachment or other content that it took away."""
 
     def __str__(self) -> str:
-        return _with_location(f"{self.message} [{self.code}]", self.line, self.index)
+        size = f" ({self.removed_bytes:,} bytes removed)" if self.removed_bytes else ""
+        return _with_location(f"{self.message}{size} [{self.code}]", self.line, self.index)
 
 
 @dataclass(frozen=True, slots=True)

@@ -123,7 +123,8 @@ def _empty(format: Format, message: Message) -> Fault:
 
 def _blank(message: Message, part: Part) -> Fault:
     found = fields(part.block)
-    if not isinstance(found.get("text"), str) and (key := unread_field(found)):
+    words = found.get("text")
+    if not isinstance(words, str) and (key := unread_field(found) if words is None else "text"):
         problem = f"a text block has {quoted(key)} in an unknown form"
         return Fault.warning("empty-content", message.index, problem)
     problem, remedy = "a block of the message is empty", "removed the empty block"

@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 Fields = dict[str, Any]
+Path = tuple[str | int, ...]
 
 REMOVED: Any = object()
 
@@ -41,6 +42,12 @@ def text(value: Any) -> str:
 
 def first_value(holder: Fields, keys: Sequence[str]) -> Any:
     return next((holder[key] for key in keys if holder.get(key) is not None), None)
+
+
+def value_at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key] if isinstance(key, int) else fields(value).get(key)
+    return value
 
 
 def edited(value: Any, /, **changes: Any) -> Any:
@@ -90,6 +97,23 @@ def _scrub(value: Any, above: set[int]) -> Any:
             result = after if isinstance(value, Mapping) else edited(value, **changes)
     above.remove(id(value))
     return result
+
+
+def size_of(value: Any) -> int:
+    """The bytes of a text, or of any other value as JSON."""
+    if isinstance(value, str):
+        return len(value) if value.isascii() else len(value.encode(errors="replace"))
+    return len(value) if isinstance(value, bytes) else size_of(as_text(value))
+
+
+def as_text(value: Any) -> str:
+    """A text as it is, and any other value as JSON."""
+    if isinstance(value, str):
+        return value
+    try:
+        return orjson.dumps(value, default=lambda other: fields(other) or str(other)).decode()
+    except TypeError:
+        return str(value)
 
 
 def quoted(name: str) -> str:

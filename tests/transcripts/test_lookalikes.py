@@ -89,8 +89,8 @@ def test_googles_objects_stay_googles():
     call = types.Part(function_call=types.FunctionCall(name="look"), thought_signature=b"\xff")
     answer = types.Part.from_function_response(name="look", response={})
     history = ["q", types.ModelContent([call, call]), types.UserContent([answer])]
-    assert check_history(history).pending == ("look",)
-    mended = repair_history(history, ready=True).messages
+    assert codes(check_history(history)) == ["missing-result"]
+    mended = repair_history(history).messages
     assert mended[:2] == history[:2]
     assert [type(part) for part in mended[2].parts] == [types.Part] * 2
     assert "outcome unknown" in mended[2].parts[1].function_response.response["error"]

@@ -149,7 +149,10 @@ class JsonFile(Document):
         self._tail = closed + (newline + "}" if self._fields else "") + newline
         problem = "the file ends before its JSON does"
         remedy = "closed it after the last whole item"
-        self.faults.append(Fault("truncated-line", len(self.entries), problem, remedy))
+        lost = self._source[max(self._list_end, self._complete_to) :].strip(", \t\r\n")
+        self.faults.append(
+            Fault("truncated-line", len(self.entries), problem, remedy, removes=lost)
+        )
         if not self.entries:
             self.unreadable = "it holds no complete message"
 

@@ -92,6 +92,8 @@ class JsonLines(Document):
         before = len(self.entries)
         fault = Fault("corrupt-line", number, "the line is not one JSON record", "removed the line")
         fault.loses_record = self._salvage(source, number)
+        salvaged = (e.source or b"" for e in self.entries[before:] if not self._salvaged[e])
+        fault.removes = max(0, len(line.rstrip()) - sum(len(each.rstrip()) for each in salvaged))
         self.faults.append(fault)
         self._non_json_lines += len(self.entries) == before and not source.startswith(("{", "\0"))
         self._could_be_torn = source.startswith("{") or not source.endswith("\n")

@@ -8,13 +8,24 @@ from gitstate.transcripts.formats.base import (
     Format,
     call_flaw,
     empty_error,
+    tool_part,
+    unread_field,
 )
 from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import Flaw, Kind, Message, Part, Role
+from gitstate.transcripts.model import UNRECOGNISED, Flaw, Kind, Message, Part, Role
 from gitstate.transcripts.values import REMOVED, Fields, edited, fields, items, quoted, text
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", *_SERVER_CALLS)
+_RESULT_KEYS = (
+    "type",
+    "tool_use_id",
+    "content",
+    "is_error",
+    "cache_control",
+    "toolset_name",
+    "status",
+)
 
 
 def _is_own(block: Fields) -> bool:
@@ -51,6 +62,12 @@ class Anthropic(Format):
     def may_end_on(self, empty_reply: Message) -> bool:
         return True
 
+    def progress_mark(self, result: Part) -> str | None:
+        found = fields(result.block)
+        if not isinstance(found.get("status", ""), str):
+            return "status"
+        return next((str(key) for key in found if key not in _RESULT_KEYS), None)
+
     def is_blank(self, words: str) -> bool:
         return not words or words.isspace()
 
@@ -81,27 +98,31 @@ class Anthropic(Format):
                 Kind.BLANK if self.is_blank(text(found.get("text"))) else Kind.CONTENT, block
             )
         if kind == "tool_use":
-            part = Part(Kind.CALL, block, text(found.get("id")))
-            part.flaw = call_flaw(block, part.id, "input")
+            part = tool_part(Kind.CALL, block, found.get("id"))
+            part.flaw = part.flaw or call_flaw(block, part.id, "input")
             return part
         if kind == "tool_result":
-            part = Part(Kind.RESULT, block, text(found.get("tool_use_id")))
+            part = tool_part(Kind.RESULT, block, found.get("tool_use_id"))
+            if part.flaw:
+                return part
             part.stays_open = found.get("status") == "running"
             if part.stays_open and found.get("is_error") is not None:
                 problem = f"the running result for {quoted(part.id)} also has is_error"
                 repaired = edited(block, is_error=REMOVED)
                 part.flaw = Flaw("malformed-call", problem, "removed is_error", repaired)
             elif found.get("is_error") and not found.get("content"):
-                part.flaw = empty_error(part.id, edited(block, content=NO_DETAILS))
+                is_empty = not unread_field(found, _RESULT_KEYS)
+                repaired = edited(block, content=NO_DETAILS)
+                part.flaw = empty_error(part.id, repaired) if is_empty else None
             return part
         if kind == "thinking":
-            return Part(Kind.SIGNED if found.get("signature") else Kind.UNSIGNED, block)
+            return _read_thinking(block, found)
         if kind == "redacted_thinking":
             return Part(Kind.SIGNED, block)
         if kind in _SERVER_CALLS:
-            return Part(Kind.SERVER_CALL, block, text(found.get("id")))
+            return tool_part(Kind.SERVER_CALL, block, found.get("id"))
         if text(kind).endswith("_tool_result"):
-            return Part(Kind.SERVER_RESULT, block, text(found.get("tool_use_id")))
+            return tool_part(Kind.SERVER_RESULT, block, found.get("tool_use_id"))
         return Part(Kind.CONTENT, block)
 
     def lost_result(self, call: Part, message: Message) -> Any:
@@ -110,11 +131,21 @@ class Anthropic(Format):
             "tool_use_id": call.id,
             "content": OUTCOME_UNKNOWN,
             "is_error": True,
-        }
+        } | ({"toolset_name": name} if (name := fields(call.block).get("toolset_name")) else {})
 
     def with_call_id(self, part: Part, id: str) -> Any:
         key = "id" if part.kind in Kind.CALLS else "tool_use_id"
         return edited(part.block, **{key: id})
+
+
+def _read_thinking(block: Any, found: Fields) -> Part:
+    signature = found.get("signature", "")
+    if signature:
+        return Part(Kind.SIGNED, block)
+    part = Part(Kind.UNSIGNED, block)
+    if signature != "" or unread_field(found, ("thinking",)):
+        part.flaw = Flaw("unsigned-thinking", "a thinking block's signature is in an unknown form")
+    return part
 
 
 def warn_of_blanks_between_signed(parts: list[Part]) -> None:
@@ -145,7 +176,8 @@ class AnthropicBlocks(Anthropic):
 
     def read(self, value: Any) -> Message:
         part = self.read_block(value)
-        part.flaw = None
+        if part.flaw and part.flaw.code != UNRECOGNISED:
+            part.flaw = None
         if part.kind not in Kind.CALLS + Kind.RESULTS:
             part.kind = Kind.ASIDE
         return Message(Role.TOOL if part.kind is Kind.RESULT else Role.ASSISTANT, value, [part])

@@ -2,12 +2,22 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, ClassVar
 
-from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
-from gitstate.transcripts.model import Entry, Fault, Flaw, Kind, Message, Part, Replay, Role
-from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
+from gitstate.transcripts.formats.vocabulary import COMMON, COMPACTION, Vocabulary
+from gitstate.transcripts.model import (
+    UNRECOGNISED,
+    Entry,
+    Fault,
+    Flaw,
+    Kind,
+    Message,
+    Part,
+    Replay,
+    Role,
+)
+from gitstate.transcripts.values import Fields, Path, edited, fields, items, quoted, text
 
 OUTCOME_UNKNOWN = (
     "[gitstate] The result of this call was lost: outcome unknown. "
@@ -21,6 +31,9 @@ UNKNOWN_TOOL = "unknown_tool"
 _LABELS = frozenset(
     ("role", "type", "id", "name", "model", "timestamp", "usage", "cache_control", "status")
 ) | {"stop_reason", "stop_sequence", "finish_reason"}
+_CALL_FIELDS = frozenset(
+    (*COMMON.inputs, "call_id", "toolUseId", "caller", "namespace", "toolset_name")
+) | {"partialJson", "thoughtSignature"}
 
 
 class Format(ABC):
@@ -32,10 +45,12 @@ class Format(ABC):
     message_key = "message"  # and where
     header_type = ""  # the type of the record that must open the file
     healed_by_host: tuple[str, ...] = ()  # faults of pairing that the host mends before it sends
+    unpaired_words: Container[str] = ()  # its own keys and types about tools that need no pairing
 
     adjacent = True  # results come directly after their calls
     results_first = True  # and before the other blocks of their message
     groups_results = False  # and all in one message
+    answers_at_once = False  # which is complete as soon as it exists
     joins_next_message = False  # a new result goes into the user message that is there
     bare_results = False  # a result is a message by itself
     answers_in_place = False  # a result replaces the block of its call
@@ -82,6 +97,24 @@ class Format(ABC):
 
     def accepts_id(self, id: str) -> bool:
         return bool(re.fullmatch(self.id_pattern, id) if self.id_pattern else id)
+
+    def body(self, value: Any) -> Fields:
+        """The fields of a message, from inside any wrapper."""
+        return fields(value)
+
+    def output_path(self, result: Any) -> Path:
+        """Where a result's block has the tool's output."""
+        path: Path = ()
+        body = fields(result)
+        for key in (*self.vocabulary.envelopes, *self.vocabulary.result_keys):
+            if inner := fields(body.get(key)):
+                path, body = (*path, key), inner
+        keys = (*COMMON.outputs, *self.vocabulary.outputs, "result")
+        return (*path, next(filter(body.get, keys), keys[0]))
+
+    def progress_mark(self, result: Part) -> str | None:
+        """An unknown field of a result, which may say that more results will follow."""
+        return None
 
     def may_end_on(self, empty_reply: Message) -> bool:
         return False
@@ -214,13 +247,34 @@ class Format(ABC):
         return None, None
 
 
-def unread_field(value: Any) -> str | None:
+def unread_field(value: Any, known: Container[str] = ()) -> str | None:
     """For a message or block that looks empty, an unknown field that may hold its text."""
     for key, item in fields(value).items():
         is_filled = item.strip() if isinstance(item, str) else items(item) or fields(item)
-        if is_filled and key not in _LABELS:
+        if is_filled and key not in _LABELS and key not in known:
             return str(key)
     return None
+
+
+def unread(what: str) -> Flaw:
+    """Marks a call or a result that the reader can't account for."""
+    return Flaw(UNRECOGNISED, f"{what} is in an unknown form")
+
+
+def tool_part(kind: str, block: Any, id: Any) -> Part:
+    """A call or a result, which is understood only if its id is a string."""
+    if isinstance(id, str):
+        return Part(kind, block, id)
+    part = Part(kind, block)
+    part.flaw = unread(f"the id of a {kind}")
+    return part
+
+
+def foreign_call(call: Fields, key: str) -> Flaw | None:
+    """For a call that lacks its name or its input under `key`, a field that may hold it."""
+    lacks = "name" not in call or key not in call
+    other = next((k for k in call if k not in _LABELS and k not in _CALL_FIELDS), None)
+    return unread(f"a call with {quoted(str(other))}") if lacks and other else None
 
 
 def call_flaw(call: Any, id: str, key: str, optional: bool = False) -> Flaw | None:
@@ -228,9 +282,11 @@ def call_flaw(call: Any, id: str, key: str, optional: bool = False) -> Flaw | No
     found = fields(call)
     arguments = found.get(key)
     if not found.get("name"):
-        return nameless(call, id)
+        return foreign_call(found, key) or nameless(call, id)
     if isinstance(arguments, (dict, Mapping)) or (optional and arguments is None):
         return None
+    if foreign := foreign_call(found, key):
+        return foreign
     wrapped = {} if arguments is None else {"malformed_input": arguments}
     problem = f"the input of call {quoted(id or text(found['name']))} is not an object"
     repaired = edited(call, **{key: wrapped})

@@ -9,6 +9,7 @@ from gitstate.transcripts.formats.base import (
     Format,
     call_flaw,
     empty_error,
+    tool_part,
     within,
 )
 from gitstate.transcripts.formats.vocabulary import Vocabulary
@@ -58,13 +59,13 @@ class Bedrock(Format):
         found = fields(block)
         if call := fields(found.get("toolUse")):
             kind = Kind.SERVER_CALL if call.get("type") == "server_tool_use" else Kind.CALL
-            part = Part(kind, block, text(call.get("toolUseId")))
-            part.flaw = within(call_flaw(call, part.id, "input"), block, "toolUse")
+            part = tool_part(kind, block, call.get("toolUseId"))
+            part.flaw = part.flaw or within(call_flaw(call, part.id, "input"), block, "toolUse")
             return part
         if result := fields(found.get("toolResult")):
             kind = Kind.SERVER_RESULT if role == Role.ASSISTANT else Kind.RESULT
-            part = Part(kind, block, text(result.get("toolUseId")))
-            if result.get("status") == "error" and not result.get("content"):
+            part = tool_part(kind, block, result.get("toolUseId"))
+            if not part.flaw and result.get("status") == "error" and not result.get("content"):
                 flaw = empty_error(part.id, edited(result, content=[{"text": NO_DETAILS}]))
                 part.flaw = within(flaw, block, "toolResult")
             return part
@@ -83,7 +84,8 @@ class Bedrock(Format):
 
     def lost_result(self, call: Part, message: Message) -> Any:
         content = [{"text": OUTCOME_UNKNOWN}]
-        return {"toolResult": {"toolUseId": call.id, "content": content, "status": "error"}}
+        # No `status`, which only Nova and Claude take.
+        return {"toolResult": {"toolUseId": call.id, "content": content}}
 
     def with_call_id(self, part: Part, id: str) -> Any:
         key = "toolUse" if part.kind in Kind.CALLS else "toolResult"

@@ -48,6 +48,7 @@ class ClaudeCode(TreeFormat, Anthropic):
 
     def replay(self, entries: list[Entry], file_name: str) -> Replay:
         replay = self.records(entries)
+        self.account_for_rows(replay)
         rows: dict[str, Entry] = {}
         boundary = None
         for entry in replay.entries:
@@ -94,6 +95,8 @@ class ClaudeCode(TreeFormat, Anthropic):
                 if message.role != Role.ASSISTANT:
                     if row.get("isMeta"):
                         _set_aside(message)
+                    elif message.parts and message.parts[0].kind is Kind.RESULT:
+                        _set_aside_typing(held, message)
                     if any(part.kind is Kind.CONTENT for part in message.parts):
                         response = None
                     held.append(message)
@@ -160,6 +163,17 @@ def _set_aside(message: Message) -> None:
             part.kind = Kind.ASIDE
 
 
+def _set_aside_typing(held: list[Message], result: Message) -> None:
+    """What the user types during parallel calls is stored among the results, and sent after all."""
+    if len(result.parts) > 1:
+        _set_aside(result)
+    for at in range(len(held) - 1, -1, -1):
+        if any(part.kind is Kind.RESULT for part in held[at].parts):
+            for message in held[at + 1 :]:
+                _set_aside(message)
+            return
+
+
 def _leaf(rows: Mapping[str, Entry]) -> Entry | None:
     parents = {text(row.value.get("parentUuid")) for row in rows.values()}
     seen: set[Entry] = set()
@@ -214,7 +228,9 @@ def _preserved(boundary: Fields, rows: Mapping[str, Entry]) -> tuple[str, list[s
 
 
 def _response_id(row: Fields) -> str:
-    return text(fields(row.get("message")).get("id")) if row.get("type") == Role.ASSISTANT else ""
+    if row.get("type") != Role.ASSISTANT:
+        return ""
+    return text(fields(row.get("message")).get("id")) or text(row.get("uuid"))
 
 
 def _block_ids(row: Fields, kind: str, key: str) -> list[str]:

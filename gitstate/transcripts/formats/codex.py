@@ -62,6 +62,8 @@ class Codex(OpenAIResponses):
 
     def _add_header(self, replay: Replay, file_name: str) -> None:
         entries = replay.entries
+        if not self.fits(fields(entries[0].value)):
+            replay.faults.append(hosts.foreign_header(entries[0]))
         id, time = hosts.session_id(file_name, entries), hosts.first_time(entries)
         cwd = hosts.first_field((fields(e.value).get("payload") for e in entries), "cwd") or ""
         payload = {"id": id, "timestamp": time, "cwd": cwd}

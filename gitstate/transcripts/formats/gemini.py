@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format, call_flaw, within
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format, call_flaw, unread, within
 from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import Flaw, Kind, Message, Part, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, text
@@ -35,8 +35,10 @@ class Gemini(Format):
         output_tokens=("candidatesTokenCount",),
     )
     content_key = "parts"
+    unpaired_words = ("toolCall", "toolResponse", "tool_call", "tool_response")  # the server's
     results_first = False
     groups_results = True
+    answers_at_once = True
     merges_turns = True
     pairs_by_name = True
     calls_follow_user = True
@@ -46,6 +48,8 @@ class Gemini(Format):
         if role:
             return role in _ROLES and ("parts" in record or record.keys() == {"role"})
         blocks = [fields(block) for block in items(record.get("parts"))]
+        if any("type" in block for block in blocks):
+            return False
         return any("text" in block or _tool_key(block) for block in blocks)
 
     def claims(self, record: Fields) -> bool:
@@ -67,6 +71,8 @@ class Gemini(Format):
         if len(blocks) > 1 and {part.kind for part in message.parts} >= {Kind.RESULT, Kind.CONTENT}:
             problem = "the turn holds other parts beside its responses, which some models refuse"
             message.flaw = Flaw("misplaced-result", problem)
+        if not text(found.get("role")) and any(p.kind is Kind.CALL for p in message.parts):
+            message.flaw = unread("the role of a turn with a call")
         return message
 
     def _read_block(self, block: Any) -> Part:
@@ -74,11 +80,16 @@ class Gemini(Format):
         key = _tool_key(found)
         if not key:
             has_data = any(item is not None for name, item in found.items() if name != "thought")
-            return Part(Kind.CONTENT if has_data or isinstance(block, str) else Kind.BLANK, block)
+            return Part(Kind.CONTENT if has_data or (block and not found) else Kind.BLANK, block)
         body = fields(found[key])
         part = Part(_KINDS[key], block, text(body.get("id")))
         part.name = text(body.get("name"))
-        if part.kind is Kind.CALL:
+        has_label = part.name or (part.id and part.kind is Kind.RESULT)
+        if not isinstance(body.get("id"), str | None) or (found[key] and not body):
+            part.flaw = unread(f"a {part.kind}")
+        elif part.kind is Kind.RESULT:
+            part.flaw = None if has_label else unread("the name of a result")
+        else:
             flaw = call_flaw(found[key] if body else {}, part.id, "args", optional=True)
             part.flaw = within(flaw, block, key)
         return part

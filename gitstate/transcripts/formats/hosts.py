@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from gitstate.transcripts.model import Entry, Fault, Kind, Message, Part, Role
-from gitstate.transcripts.values import Fields, fields, text
+from gitstate.transcripts.model import UNRECOGNISED, Entry, Fault, Kind, Message, Part, Role
+from gitstate.transcripts.values import Fields, fields, quoted, text
 
 _ABOUT_HISTORY = (
     r"(?i)messages[.\[]\d|tool[_ ](use|result|call)|thinking.{0,20}block|signature|surrogate"
@@ -42,6 +42,12 @@ def derived_uuid(seed: Any) -> str:
 def missing_header(kind: str, first: Entry, remedy: str) -> Fault:
     problem = f"the file does not open with its {kind} record"
     return Fault("missing-header", first.index, problem, remedy, loss_range=(-1, first.index))
+
+
+def foreign_header(first: Entry) -> Fault:
+    """For a file that opens with an unknown record, which may be another program's header."""
+    kind = quoted(text(fields(first.value).get("type")))
+    return Fault(UNRECOGNISED, first.index, f"it opens with a record of the type {kind}")
 
 
 def event_of(record: Fields) -> tuple[str, Any]:

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, call_flaw
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, call_flaw, tool_part, unread
 from gitstate.transcripts.formats.openai_chat import OpenAIChat
 from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import Kind, Message, Part, Role
@@ -67,14 +67,23 @@ def _is_call(block: Any) -> bool:
     return fields(block).get("type") in _CALL_BLOCKS
 
 
+class _ProviderWords:
+    """A reply's content may hold any provider's own blocks, which LangChain passes through."""
+
+    def __contains__(self, word: object) -> bool:
+        return word not in ("tool_calls", "tool_call_id", "tool")
+
+
 class LangChain(OpenAIChat):
     name = "langchain"
     vocabulary = Vocabulary(
         envelopes=("data", "kwargs"),
         roles=(("human", Role.USER), ("ai", Role.ASSISTANT)),
         role_types=("human", "ai"),
+        call_lists=("tool_calls",),
         usage=("usage_metadata",),
     )
+    unpaired_words = _ProviderWords()
 
     def fits(self, record: Fields) -> bool:
         return self.claims(record) or super().fits(record)
@@ -83,6 +92,9 @@ class LangChain(OpenAIChat):
         kind, body = _kind(record), _body(record)
         is_bare_word = kind in ("system", "tool", "function") and "uuid" in record
         return kind in _ROLES and "content" in body and not is_bare_word
+
+    def body(self, value: Any) -> Fields:
+        return _body(fields(value))
 
     def can_read(self, value: Any) -> bool:
         return isinstance(value, str) or is_shorthand(value) or super().can_read(value)
@@ -98,7 +110,7 @@ class LangChain(OpenAIChat):
             return super().read(value)
         role, body = _ROLES[_kind(found)], _body(found)
         if role == Role.TOOL:
-            parts = [Part(Kind.RESULT, value, text(body.get("tool_call_id")))]
+            parts = [tool_part(Kind.RESULT, value, body.get("tool_call_id"))]
         elif role == Role.ASSISTANT:
             parts = self._read_reply(body)
         else:
@@ -116,7 +128,9 @@ class LangChain(OpenAIChat):
                 parts.append(Part(Kind.SIGNED, block))
         calls = [Part(Kind.CALL, call, _call_id(call)) for call in items(body.get("tool_calls"))]
         for call in calls:
-            if fields(call.block) and "function" not in fields(call.block):
+            if not fields(call.block) or not isinstance(fields(call.block).get("id"), str | None):
+                call.flaw = unread("a call")
+            elif "function" not in fields(call.block):
                 call.flaw = call_flaw(call.block, call.id, "args")
         calls += [Part(Kind.CALL, c, _call_id(c)) for c in items(body.get("invalid_tool_calls"))]
         # The loader falls back on the provider's own copy only where it has no other.

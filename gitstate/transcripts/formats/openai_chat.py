@@ -1,6 +1,7 @@
 """OpenAI Chat Completions. Its rules are the most lenient, so plain text is checked by them."""
 
 import json
+from collections.abc import Container
 from typing import Any
 
 import orjson
@@ -8,7 +9,10 @@ import orjson
 from gitstate.transcripts.formats.base import (
     OUTCOME_UNKNOWN,
     Format,
+    foreign_call,
     nameless,
+    tool_part,
+    unread,
     unread_field,
     within,
 )
@@ -24,6 +28,10 @@ def function_flaw(function: Any, id: str) -> Flaw | None:
     """The fault of a call that needs a name, and its arguments as a string of JSON."""
     found = fields(function)
     arguments = found.get("arguments")
+    if function and not found:
+        return unread("a call")
+    if not (found.get("name") and arguments) and (foreign := foreign_call(found, "arguments")):
+        return foreign
     if not found.get("name"):
         return nameless(function if found else {}, id)
     if not isinstance(arguments, str):
@@ -62,6 +70,7 @@ class OpenAIChat(Format):
         gross_input_tokens=("prompt_tokens",),
         output_tokens=("completion_tokens",),
     )
+    unpaired_words: Container[str] = ("function_call",)
     bare_results = True
 
     def fits(self, record: Fields) -> bool:
@@ -92,11 +101,13 @@ class OpenAIChat(Format):
         calls = found.get("tool_calls") if role == Role.ASSISTANT else None
         for call in items(calls):
             body = fields(call)
-            part = Part(Kind.CALL, call, text(body.get("id")))
+            part = tool_part(Kind.CALL, call, body.get("id"))
             # Frameworks store calls flat, and nest them when they send.
             is_flat = "function" not in body and body.get("name")
-            if body.get("type", "function") == "function" and not is_flat:
+            if body.get("type", "function") == "function" and not is_flat and not part.flaw:
                 flaw = function_flaw(body.get("function"), part.id)
+                if "function" not in body:
+                    flaw = foreign_call(body, "function") or flaw
                 part.flaw = within(flaw, call if body else {"type": "function"}, "function")
             message.parts.append(part)
         if calls == [] and has_content:

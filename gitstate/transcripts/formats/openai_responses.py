@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format, tool_part
 from gitstate.transcripts.formats.openai_chat import ROLES, chat_content, function_flaw
 from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import Entry, Flaw, Kind, Message, Part, Replay, Role
@@ -31,6 +31,13 @@ _OWN_ITEMS = (
 _SHARED_ID = "__fake_id__"
 
 
+class _HostedWords:
+    """The provider keeps adding tools that it runs itself, and names them all alike."""
+
+    def __contains__(self, word: object) -> bool:
+        return word == "call_id" or text(word).endswith(("_call", "_output"))
+
+
 class OpenAIResponses(Format):
     name = "openai-responses"
     vocabulary = Vocabulary(
@@ -40,6 +47,7 @@ class OpenAIResponses(Format):
         outputs=("tools",),
         media=("input_image", "input_audio", "input_file"),
     )
+    unpaired_words = _HostedWords()
     adjacent = False
     bare_results = True
     merges_turns = True
@@ -64,16 +72,15 @@ class OpenAIResponses(Format):
         if role:
             part = Part(Kind.CONTENT, value)
         elif kind in _OUTPUT_OF and not hosted:
-            role, part = Role.ASSISTANT, Part(Kind.CALL, value, text(found.get("call_id")))
+            role, part = Role.ASSISTANT, tool_part(Kind.CALL, value, found.get("call_id"))
             part.stays_open = bool(found.get("async") or found.get("async_"))
-            if kind == "function_call":
+            if kind == "function_call" and not part.flaw:
                 part.flaw = function_flaw(value, part.id)
         elif kind in _OUTPUTS and not hosted:
             call_id = found.get(_call_id_key(found))
-            role, part = (
-                Role.TOOL,
-                Part(Kind.ASIDE if call_id is None else Kind.RESULT, value, text(call_id)),
-            )
+            role, part = Role.TOOL, tool_part(Kind.RESULT, value, call_id)
+            if call_id is None:
+                part = Part(Kind.ASIDE, value)
             if call_id is None and kind == "function_call_output":
                 part.flaw = Flaw("orphan-result", "an output has no call_id, which some refuse")
         else:

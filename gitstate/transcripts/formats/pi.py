@@ -5,14 +5,23 @@ from itertools import groupby
 from typing import Any
 
 from gitstate.transcripts.formats import hosts
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, call_flaw
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, call_flaw, tool_part, unread
 from gitstate.transcripts.formats.openai_chat import chat_content
 from gitstate.transcripts.formats.tree import TreeFormat
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
-from gitstate.transcripts.model import Entry, Fault, Kind, Message, Part, Replay, Role
+from gitstate.transcripts.model import UNRECOGNISED, Entry, Fault, Kind, Message, Part, Replay, Role
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
 
 _SETTINGS = ("model_change", "thinking_level_change")
+_ENTRIES: tuple[str, ...] = (
+    *_SETTINGS,
+    "message",
+    "compaction",
+    "branch_summary",
+    "custom",
+    "custom_message",
+)
+_ENTRIES += ("label", "session_info")
 _FAILED = ("error", "aborted")
 
 
@@ -56,9 +65,8 @@ class Pi(TreeFormat):
         found = fields(value)
         role = found.get("role")
         if role == "toolResult":
-            return Message(
-                Role.TOOL, value, [Part(Kind.RESULT, value, text(found.get("toolCallId")))]
-            )
+            part = tool_part(Kind.RESULT, value, found.get("toolCallId"))
+            return Message(Role.TOOL, value, [part])
         if role != Role.ASSISTANT:
             is_sent = role in (Role.USER, "bashExecution", "custom")
             kind = Kind.CONTENT if is_sent and not found.get("excludeFromContext") else Kind.ASIDE
@@ -67,15 +75,18 @@ class Pi(TreeFormat):
         for block in items(found.get("content")):
             body = fields(block)
             if body.get("type") == "toolCall":
-                part = Part(Kind.CALL, block, text(body.get("id")))
-                part.flaw = call_flaw(block, part.id, "arguments")
+                part = tool_part(Kind.CALL, block, body.get("id"))
+                part.flaw = part.flaw or call_flaw(block, part.id, "arguments")
             elif body.get("thinkingSignature") and "claude" in text(found.get("model")):
                 part = Part(Kind.SIGNED, block)
             else:
                 part = Part(Kind.CONTENT, block)
             parts.append(part)
         # The host leaves out an empty turn by itself.
-        return Message(Role.ASSISTANT, value, parts or [Part(Kind.ASIDE, value)])
+        message = Message(Role.ASSISTANT, value, parts or [Part(Kind.ASIDE, value)])
+        if "errorMessage" in found and not text(found.get("stopReason")):
+            message.flaw = unread("the stopReason of a failed turn")
+        return message
 
     def replay(self, entries: list[Entry], file_name: str) -> Replay:
         replay = self.records(entries)
@@ -83,10 +94,15 @@ class Pi(TreeFormat):
             return replay
         self._ensure_header(replay, file_name)
         rows = self._rows(replay)
+        if any("parentId" in entry.value for entry in replay.entries):
+            self.account_for_rows(replay)
+        elif replay.entries[0].value.get("version") not in (None, 1):
+            unlinked = (entry for entry in replay.entries[1:] if "id" in entry.value)
+            replay.faults += [Fault(UNRECOGNISED, e.index, "parentId is missing") for e in unlinked]
         if not rows:
             self._read_path(replay, _compacted(replay, replay.entries))
             return replay
-        replay.path, guesses = self.walk(rows, next(reversed(rows.values())), {}, lambda _: True)
+        replay.path, guesses = self.walk(rows, _leaf(replay, rows), {}, lambda _: True)
         live = _compacted(replay, replay.path)
         # A broken link from the oldest kept entry, or above it, loses nothing that is replayed.
         has_summary = bool(live) and live[0].value.get("type") == "compaction"
@@ -103,6 +119,8 @@ class Pi(TreeFormat):
         header = next((entry for entry in entries if self.is_header(entry.value)), None)
         if header is entries[0]:
             return
+        if header is None and entries[0].value.get("type") not in _ENTRIES:
+            replay.faults.append(hosts.foreign_header(entries[0]))
         if header:
             entries.remove(header)
             remedy = "moved the header to the top"
@@ -242,6 +260,25 @@ class Pi(TreeFormat):
         return hosts.first_field(headers, "id"), hosts.first_field(headers, "cwd")
 
 
+def _leaf(replay: Replay, rows: dict[str, Entry]) -> Entry:
+    """The last entry, after moving behind it any descendants, which the host would leave out."""
+    last = leaf = next(reversed(rows.values()))
+    if not any(row.value["parentId"] == last.value["id"] for row in rows.values()):
+        return last
+    children = {text(row.value["parentId"]): row for row in rows.values()}
+    moved: dict[Entry, None] = {}
+    while child := children.get(leaf.value["id"]):
+        if child is last or child in moved:
+            return last  # A loop, which the walk reports.
+        moved[child], leaf = None, child
+    replay.entries = [entry for entry in replay.entries if entry not in moved] + list(moved)
+    first = next(iter(moved))
+    problem = "the entry is stored before its parent, the last entry, so it is not replayed"
+    remedy, ids = "moved it after its parent", (first.value["id"],)
+    replay.faults.append(Fault("misplaced-entry", first.index, problem, remedy, ids=ids))
+    return leaf
+
+
 def _compacted(replay: Replay, path: Sequence[Entry]) -> Sequence[Entry]:
     """The latest compaction, the entries that it kept, and those after it."""
     at = max((n for n, e in enumerate(path) if e.value.get("type") == "compaction"), default=None)
@@ -261,7 +298,7 @@ def _find_kept(replay: Replay, path: Sequence[Entry], at: int, first: str) -> in
     compaction = path[at]
     problem = f"the compaction keeps entries from {quoted(first)}, which is not before it"
     child = next((n for n in range(at) if path[n].value.get("parentId") == first), None)
-    if child is None:
+    if child is None or "id" not in path[child].value:
         replay.faults.append(Fault.warning("broken-parent", compaction.index, problem, first))
         return at
     problem, remedy = f"{problem}, so all of them are lost", "made it keep those that remain"

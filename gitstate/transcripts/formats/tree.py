@@ -6,7 +6,7 @@ from typing import Any
 
 from gitstate.transcripts.formats.base import GAP_NOTE, Format
 from gitstate.transcripts.formats.hosts import derived_uuid
-from gitstate.transcripts.model import Entry, Fault, Replay
+from gitstate.transcripts.model import UNRECOGNISED, Entry, Fault, Kind, Replay, Role
 from gitstate.transcripts.values import edited, fields, quoted, text
 
 
@@ -53,6 +53,52 @@ class TreeFormat(Format):
                 problem = "the item is not a record"
                 replay.faults.append(Fault("corrupt-line", entry.index, problem, "removed it"))
         return replay
+
+    def account_for_rows(self, replay: Replay) -> None:
+        """Marks a file whose messages are not stored and linked as this host does it."""
+        id_key, parent_key, types = self.id_key, self.parent_key, self.message_records
+        count, roots = 0, []
+        for entry in replay.entries:
+            row = entry.value
+            body = row.get("message")
+            has_role = type(body) is dict and type(body.get("role")) is str
+            if row.get("type") not in types:
+                if has_role and id_key in row and body["role"] in (Role.USER, Role.ASSISTANT):
+                    problem = "a message is in a record of an unknown type"
+                    replay.faults.append(Fault(UNRECOGNISED, entry.index, problem))
+                continue
+            parent = row.get(parent_key, 0)
+            if type(row.get(id_key)) is not str or not (parent is None or type(parent) is str):
+                problem = f"a message lacks a string for its {id_key} or {parent_key}"
+                replay.faults.append(Fault(UNRECOGNISED, entry.index, problem))
+            elif not (has_role or fields(body).get("role")) or "parts" in fields(body):
+                replay.faults.append(
+                    Fault(UNRECOGNISED, entry.index, "a message is in another form")
+                )
+            elif parent is not None:
+                count += 1
+            elif self.could_be_leaf(row):
+                roots.append(entry)
+        # A rewind to the start makes another root, but not for most of what was said.
+        replies = [e for e in roots[1:] if fields(e.value["message"])["role"] != Role.USER]
+        if (replies and len(roots) > count) or self._is_in_pieces(replay, roots):
+            problem = "a message has no parent, like so many that most would not be replayed"
+            replay.faults.append(Fault(UNRECOGNISED, roots[1].index, problem))
+
+    def _is_in_pieces(self, replay: Replay, roots: list[Entry]) -> bool:
+        """Whether prompt after prompt starts a tree of its own."""
+        if len(roots) < 3:
+            return False
+        rows = [e.value for e in replay.entries if e.value.get("type") in self.message_records]
+        prompts = [row for row in rows if self.is_prompt(row)]
+        answered = {text(row.get(self.parent_key)) for row in rows if not self.is_prompt(row)}
+        pieces = [root for root in roots if self.id_of(root) in answered]
+        different = {str(root.value["message"]) for root in pieces}
+        return len(different) >= 3 and len(roots) == len(prompts)
+
+    def is_prompt(self, row: Any) -> bool:
+        message = self.read(row.get("message"))
+        return message.role == Role.USER and all(p.kind is Kind.CONTENT for p in message.parts)
 
     def walk(
         self,
