@@ -16,6 +16,7 @@ from gitstate import GitStateError, SessionManager, Store
 
 STEPS = {
     "Stop": "turn",
+    "StopFailure": "failed-turn",
     "SubagentStop": "turn",
     "PreCompact": "before-compact",
     "SessionEnd": "end",

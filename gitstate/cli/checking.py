@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,7 +34,15 @@ from gitstate.cli.output import (
     say_json,
 )
 from gitstate.cli.sessions import note_how_to_resume
-from gitstate.cli.targets import chosen_name, file_argument, last_option, names_of, open_target
+from gitstate.cli.targets import (
+    chosen_name,
+    file_argument,
+    last_option,
+    names_of,
+    open_target,
+    session_at,
+    sessions_in_database,
+)
 from gitstate.errors import CorruptedSessionError, GitStateError, NotFoundError
 from gitstate.sessions import SessionManager, SessionRepair, remedies
 from gitstate.sessions.manager import file_of
@@ -42,7 +51,7 @@ from gitstate.transcripts import FORMATS, Finding, HistoryReport, RepairChange, 
 _MAX_SHOWN = 50
 _MAX_DIFF_LINES = 200
 _MAX_DIFF_WIDTH = 240
-_CONVERSATION_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
+_CONVERSATION_SUFFIXES = (".json", ".jsonl", ".jsonl.zst", ".ndjson", ".traj")
 
 _format_option = click.option(
     "--format", type=click.Choice(FORMATS), metavar="NAME", help=f"One of {', '.join(FORMATS)}."
@@ -89,6 +98,9 @@ def check_command(names: tuple[str, ...], last: bool, as_json: bool, **asked: An
     options, status = _CheckOptions(**asked), 0
     for given in names or [chosen_name(None, last)]:
         for name in _conversation_files(given) or [given]:
+            if name != given and _is_new_and_empty(name):
+                _say_empty(name, as_json)
+                continue
             try:
                 with output.progress(f"Checking {name}"), collector_paused():
                     result = _check(name, options)
@@ -189,7 +201,7 @@ def _repair_agent(agent: Agent, path: str | None, options: dict[str, Any]) -> Se
 
 def _conversation_files(name: str) -> list[str]:
     if not os.path.isdir(name) or name in open_store():
-        return []
+        return sessions_in_database(name)
     found = []
     for folder, folders, names in os.walk(name):
         # A store's files and a project's own repository hold no conversations.
@@ -199,6 +211,22 @@ def _conversation_files(name: str) -> list[str]:
             p for p in paths if p.lower().endswith(_CONVERSATION_SUFFIXES) and os.path.isfile(p)
         ]
     return found
+
+
+def _is_new_and_empty(name: str) -> bool:
+    """A host makes a session's file before its first message. One that had messages is broken."""
+    with suppress(OSError, GitStateError):
+        if not os.path.getsize(name):
+            session = session_at(name)
+            return not (file_of(session).has_checkpoints() and session.history_corrupted())
+    return False
+
+
+def _say_empty(name: str, as_json: bool) -> None:
+    if as_json:
+        _say_result_json(_Result(name, HistoryReport(None)))
+    else:
+        say(f"{safe(name)}: empty")
 
 
 def _check(name: str, options: _CheckOptions) -> _Result:

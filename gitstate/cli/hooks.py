@@ -95,7 +95,8 @@ def install_command(
             launchers.make_folder(store)
     _apply(name, edit, dry_run, as_json, "Installed {} in {}", "{} is already in {}")
     if name == CLAUDE_CODE and edit.is_needed and not (dry_run or as_json):
-        note(f"It takes effect when Claude Code next starts. Then see: {command_line('sessions')}")
+        note("It needs Claude Code 2.1.139 or later, and takes effect at its next start.")
+        note(f"Then see: {command_line('sessions')}")
 
 
 @command("uninstall")

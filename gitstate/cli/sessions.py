@@ -55,7 +55,7 @@ def sessions_command(host: str | None, limit: int | None, as_json: bool) -> None
     Example:
       gitstate sessions -n 5
     """
-    everything = hosts.sessions()
+    everything = hosts.sessions(_note_skipped)
     found = [session for session in everything if host in (None, session.host.name)][:limit]
     if as_json:
         say_json([_describe(session) for session in found])
@@ -88,7 +88,7 @@ def snapshot_command(
     if bool(names) + last + everything != 1:
         raise click.UsageError("Give sessions' files or ids, or --last, or --all.")
     if everything:
-        names = tuple(str(session.path) for session in hosts.sessions())
+        names = tuple(str(session.path) for session in hosts.sessions(_note_skipped))
         if not names:
             note(safe(no_sessions()))
     status = 0
@@ -180,6 +180,10 @@ def note_how_to_resume(session: SessionManager, new_session: Path | None = None)
         note(f"{host.title} keeps its own copy in memory. Quit it, then resume with: {resume}")
     else:
         note("If the agent is running, restart it: it keeps its own copy in memory.")
+
+
+def _note_skipped(reason: str) -> None:
+    note(f"Skipped: {safe(reason)}")
 
 
 def _describe(found: hosts.Session) -> dict[str, Any]:

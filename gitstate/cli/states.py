@@ -20,7 +20,7 @@ from gitstate.cli.output import (
     say,
     say_json,
 )
-from gitstate.cli.targets import open_agent, open_run, session_of
+from gitstate.cli.targets import import_source, open_agent, open_run, session_of
 from gitstate.core.checkpoint import state_fields
 from gitstate.core.parts import DECISIONS, MEMORY
 from gitstate.encoding import to_json
@@ -112,7 +112,7 @@ def import_command(
     with output.progress("Importing") as show:
         report = import_run(
             agent,
-            _standard_input() if path == "-" else path,
+            _standard_input() if path == "-" else import_source(path),
             key=key,
             agent_id=agent_id,
             progress=lambda done, total: show(f"{done:,} of {total:,}"),

@@ -3,10 +3,12 @@
 The sessions package is imported only when needed, so that commands on an agent start quickly.
 """
 
+import io
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
@@ -14,7 +16,7 @@ import gitstate
 from gitstate import Agent, Store
 from gitstate.cli.hints import agent_command, command_line, path_argument
 from gitstate.cli.options import chosen_dir, open_store
-from gitstate.errors import AgentNotFoundError, NotFoundError
+from gitstate.errors import AgentNotFoundError, GitStateError, InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
     from gitstate import SessionManager
@@ -40,7 +42,40 @@ def open_session_store() -> Store:
 
 
 def session_at(path: str | Path) -> "SessionManager":
-    return gitstate.SessionManager(path, open_session_store())
+    """The file's session, with the history that it had if its host has moved it."""
+    from gitstate.sessions.manager import file_of
+
+    session = gitstate.SessionManager(path, open_session_store())
+    with suppress(GitStateError):  # Whatever the command does next says what is wrong.
+        file_of(session).follow_move()
+    return session
+
+
+def sessions_in_database(name: str) -> list[str]:
+    """The paths of the sessions in the file, if it is OpenClaw's database."""
+    from gitstate.sessions import packed
+
+    if os.path.basename(name) != packed.DATABASE or not os.path.isfile(name):
+        return []
+    return [os.path.join(name, path.name) for path, _, _ in packed.sessions_in(Path(name))]
+
+
+def import_source(name: str) -> str | BinaryIO:
+    """What `import` reads for its PATH, which may also be a session's id or a packed session."""
+    if os.path.lexists(name) and not name.endswith((".zst", ".sqlite")):
+        return name
+    from gitstate.sessions import hosts, packed
+    from gitstate.sessions.manager import file_of
+
+    if inside := sessions_in_database(name):
+        raise InvalidInputError(
+            f"{name} holds OpenClaw's sessions. Give one of them, such as {inside[0]}."
+        )
+    listed = () if os.path.lexists(name) else (session.path for session in hosts.sessions())
+    path = hosts.with_id(name, listed) or Path(name)
+    if packed.is_packed(path):
+        return io.BytesIO(file_of(session_at(path)).require_content().data)
+    return str(path) if path != Path(name) else name
 
 
 def session_of(name: str) -> "SessionManager | None":
@@ -94,7 +129,8 @@ def chosen_name(name: str | None, last: bool) -> str:
 def no_sessions() -> str:
     from gitstate.sessions import hosts
 
-    return f"There is no session in {', '.join(str(host.home) for host in hosts.HOSTS)}."
+    folders = (str(folder) for host in hosts.HOSTS for folder in host.folders)
+    return f"There is no session in {', '.join(folders)}."
 
 
 def open_session(name: str) -> "SessionManager":
@@ -136,10 +172,17 @@ def _stored_session(path: str, store: Store) -> "SessionManager | None":
 
 
 def _with_id(wanted: str) -> "SessionManager | None":
-    from gitstate.sessions import hosts
+    from gitstate.sessions import hosts, moving
 
     path = hosts.with_id(wanted, (session.path for session in hosts.sessions()))
     if path is None and os.access(open_session_store().path, os.R_OK):
-        saved = open_session_store().agents()
-        path = hosts.with_id(wanted, (Path(name) for name in saved if os.path.isabs(name)))
+        store = open_session_store()
+        saved = (
+            name
+            for name in store.agents()
+            if os.path.isabs(name) and wanted.lower() in name.lower()
+        )
+        path = hosts.with_id(
+            wanted, (Path(n) for n in saved if not moving.moved_to(store.agent(n).head))
+        )
     return session_at(path) if path else None

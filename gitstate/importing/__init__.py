@@ -50,10 +50,12 @@ def import_run(
         if agent_id is not None:
             raise InvalidInputError("--agent-id is for a folder of per-step files. Leave it out.")
         if isinstance(source, str | os.PathLike):
-            text = files.read_file(source)
+            try:
+                entries = messages.entries_of(text := files.read_file(source), key)
+            except files.UnreadableError as error:
+                raise InvalidInputError(f"{error}{files.repair_advice(source)}") from None
         else:
-            text = files.read_stream(source, "the input")
-        entries = messages.entries_of(text, key)
+            entries = messages.entries_of(text := files.read_stream(source, "the input"), key)
         added, skipped = messages.append_new(agent, entries, text.name, progress)
     return ImportReport(tuple(added), skipped)
 

@@ -1,14 +1,18 @@
 """Reads users' JSON files in any common encoding. Every error gives a line and column."""
 
+import io
 import json
 import math
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
+from gitstate._util import shell
 from gitstate.encoding.limits import MAX_DEPTH, MAX_SIZE
-from gitstate.errors import InvalidInputError
+from gitstate.errors import GitStateError, InvalidInputError
 
 # Reading an integer takes time that grows with the square of its length.
 _MAX_DIGITS = 4000
@@ -26,6 +30,10 @@ _STRAY_CHARACTERS = {
     "\xa0": "this is a no-break space",
     "\0": "this is a NUL byte, as a crash may leave",
 }
+
+
+class UnreadableError(InvalidInputError):
+    """The text goes wrong at a known place."""
 
 
 class _UnreadableNumber(Exception):
@@ -117,7 +125,7 @@ class JsonText:
 
     def _invalid(self, position: int, reason: str, next_step: str) -> InvalidInputError:
         line, column = _line_and_column(self.text, position)
-        return InvalidInputError(
+        return UnreadableError(
             f"Can't read the JSON in {self.name} at line {line}, column {column}: {reason}. "
             + next_step
         )
@@ -139,6 +147,19 @@ def read_file(path: str | os.PathLike[str]) -> JsonText:
         raise InvalidInputError(f"Can't read {name!r}: {reason}. Check the path.") from error
 
 
+def repair_advice(path: str | os.PathLike[str]) -> str:
+    """How to mend the file, if it is a conversation that a repair would make readable."""
+    from gitstate.transcripts import repair_bytes
+
+    with suppress(GitStateError, OSError):
+        if os.path.isfile(path):  # A pipe can't be read twice.
+            repair = repair_bytes(Path(path).read_bytes())
+            read_stream(io.BytesIO(repair.data), "").values()
+            command = shell.join("gitstate", "repair", os.path.abspath(path))
+            return f"\nA repair mends it, and can be undone. Import it after: {command}"
+    return ""
+
+
 def read_stream(stream: BinaryIO, name: str) -> JsonText:
     data = bytearray()
     while chunk := stream.read(_CHUNK):
@@ -155,7 +176,7 @@ def read_stream(stream: BinaryIO, name: str) -> JsonText:
         before = error.object[: error.start].decode(encoding, "replace")
         line, column = _line_and_column(before, len(before))
         byte, expected = error.object[error.start], encoding.upper().removesuffix("-SIG")
-        raise InvalidInputError(
+        raise UnreadableError(
             f"Can't read {name} at line {line}, column {column}: the byte 0x{byte:02x} is not "
             f"valid {expected}. Save the file as UTF-8."
         ) from None

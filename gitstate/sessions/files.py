@@ -18,6 +18,7 @@ from gitstate._util.files import (
     write_atomically,
 )
 from gitstate.errors import ConflictError, InvalidInputError, StorageError
+from gitstate.sessions import packed
 
 PRIVATE = 0o600
 
@@ -38,6 +39,8 @@ def read(path: Path) -> Content | None:
     """The file's bytes and mode, or None if it is missing."""
     with explaining_failures(f"read {path}"):
         try:
+            if packed.is_packed(path):
+                return None if (data := packed.read(path)) is None else Content(data)
             if not stat.S_ISREG(mode := os.stat(path).st_mode):
                 kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
                 raise InvalidInputError(f"{path} is {kind}. Give the path of one session file.")

@@ -111,6 +111,7 @@ class SessionManager:
 
         With `to` it is written there instead, and this file and its history stay as they are.
         """
+        self._file.follow_move()
         checkpoint = self.agent.checkpoint(ref)
         other = self if to is None else SessionManager(to, self.store, self.validator)
         if other.agent.name == self.agent.name:
@@ -181,6 +182,7 @@ class SessionManager:
         from gitstate.sessions import recovering
         from gitstate.transcripts import rollouts
 
+        self._file.follow_move()
         present = files.read(self.path)
         verdict = self._file.judge(present)
         if verdict.health == "healthy":

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gitstate.errors import CorruptedSessionError, GitStateError
-from gitstate.sessions import hosts, versions
+from gitstate.sessions import hosts, packed, versions
 from gitstate.sessions.manager import SessionManager, file_of
 from gitstate.transcripts import Finding, HistoryReport, rollouts
 from gitstate.transcripts.comparing import count_messages_only_in
@@ -33,6 +33,8 @@ def make_usable(session: SessionManager, remedy: str, notify: Notify) -> None:
 def recommend(session: SessionManager, report: HistoryReport) -> tuple[str, ...]:
     """The command, and its flags, that best fixes a file which failed its check. May be empty."""
     file = file_of(session)
+    if packed.is_packed(session.path):
+        return ()
     if report.recognised and file.has_checkpoints():
         file.record_findings(report.errors, None)
         if _recovery_keeps_more(session):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gitstate._util import shell
 from gitstate.agent import Agent, Checkpoint
 from gitstate.errors import ConflictError, CorruptedStoreError, NotFoundError
-from gitstate.sessions import files, health, hosts, versions
+from gitstate.sessions import files, health, hosts, moving, packed, versions
 from gitstate.sessions.files import Content
 from gitstate.sessions.health import UNCHECKED, Validator, Verdict
 
@@ -40,6 +40,9 @@ class SessionFile:
         """Also False if the store can't be entered, as for a user with no home folder."""
         return os.access(self.agent.store.path, os.X_OK) and self.agent.name in self.agent.store
 
+    def follow_move(self) -> None:
+        moving.follow(self.agent, self.path)
+
     def earlier_versions(self) -> Iterator[bytes]:
         """The saved versions since the last reset, newest first."""
         if self.has_checkpoints():
@@ -53,7 +56,9 @@ class SessionFile:
 
     def missing_error(self) -> NotFoundError:
         head = self.agent.head
-        if head and versions.is_reset(head):
+        if head and (place := moving.moved_to(head)):
+            advice = f"It was moved to {place}, and its history goes on there."
+        elif head and versions.is_reset(head):
             advice = "It was reset. To get it back, restore an earlier checkpoint from its log."
         elif head:
             advice = "`gitstate recover` brings back its last good checkpoint."
@@ -85,6 +90,7 @@ class SessionFile:
         meta: Mapping[str, Any] | None = None,
     ) -> tuple[Verdict, Checkpoint | None]:
         """Saves the file as it is now. There is no checkpoint if it is missing or was refused."""
+        self.follow_move()
         for _ in range(_MAX_ATTEMPTS):
             # The head is read first, so a slow process can't save an old version over a newer one.
             head, content = self.agent.head, files.read(self.path)
@@ -116,7 +122,10 @@ class SessionFile:
 
     def write(self, old: Content | None, new: Content | None, step: str) -> Checkpoint | None:
         """Saves `old` under `step`, then makes the file hold `new`. None means no file."""
+        if packed.is_packed(self.path):
+            raise packed.read_only_error(self.path)
         self._require_unmoved(old, new)
+        self.follow_move()
         rescue = partial(self.save_verified, step="late-write")
         saved = self.save_verified(old, step) if old else None
         if new and not (old and old.data == new.data):
@@ -129,7 +138,9 @@ class SessionFile:
         """Where `new` must go instead, if writing it over `old` would move a rollout's bytes."""
         from gitstate.transcripts import rollouts
 
-        is_moved = old and rollouts.moves_bytes(old.data, new.data)
+        is_moved = (
+            old and not packed.is_packed(self.path) and rollouts.moves_bytes(old.data, new.data)
+        )
         return hosts.new_rollout(self.path, new.data) if is_moved else None
 
     def _require_unmoved(self, old: Content | None, new: Content | None) -> None:

@@ -75,8 +75,10 @@ def is_version(checkpoint: Checkpoint) -> bool:
     return "sha256" in checkpoint.meta or "reset" in checkpoint.meta
 
 
-def mark_reset(agent: Agent) -> Checkpoint:
-    return agent.save("reset", {"content": ""}, meta={"reset": True})
+def mark_reset(
+    agent: Agent, step: str = "reset", meta: Mapping[str, Any] | None = None
+) -> Checkpoint:
+    return agent.save(step, {"content": ""}, meta={**(meta or {}), "reset": True})
 
 
 def is_reset(checkpoint: Checkpoint) -> bool:

@@ -22,7 +22,8 @@ def summarize_bytes(data: bytes) -> SessionSummary:
         summary = SessionSummary()
         if format:
             prompt = _first_prompt(format, records)
-            summary = SessionSummary(format.name, *format.session_id_and_cwd(records), prompt)
+            id, cwd = format.session_id_and_cwd(records)
+            summary = SessionSummary(format.name, id, format.later_cwd(data) or cwd, prompt)
         if summary.first_prompt is not None or size >= len(data):
             return summary
         size *= 8

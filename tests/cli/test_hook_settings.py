@@ -49,7 +49,7 @@ def test_install_twice_and_uninstall_give_back_the_same_bytes(file, original):
     installed = file.read_bytes()
     assert (report["changed"], report["path"], listed()) == (True, str(file), (True, None))
     assert "hunter2" not in str(report)
-    assert sum(">/dev/null" in line for line in report["diff"] if line[0] == "+") == 4
+    assert sum('"args"' in line for line in report["diff"] if line[0] == "+") == 5
 
     assert (hooks("install")["changed"], file.read_bytes()) == (False, installed)
     assert hooks("uninstall")["changed"]
@@ -69,7 +69,7 @@ def test_the_users_edits_around_ours_are_kept(file, tmp_path):
     hooks("install", "--dir", tmp_path / "elsewhere")
     [group] = json.loads(file.read_text())["hooks"]["Stop"]
     ours, kept = group["hooks"]
-    assert ("elsewhere" in ours["command"], ours["timeout"], kept) == (True, 99, theirs)
+    assert ("elsewhere" in ours["args"][-1], ours["timeout"], kept) == (True, 99, theirs)
     assert listed() == (True, None)
     hooks("uninstall")
     assert json.loads(file.read_text()) == {"hooks": {"Stop": [{"hooks": [theirs]}]}}

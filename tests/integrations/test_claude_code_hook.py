@@ -1,7 +1,9 @@
-"""The installed command, run as Claude Code runs it: by a shell, with the event on its input."""
+"""The installed command, run as Claude Code runs it: with the event on its input."""
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import venv
@@ -10,15 +12,15 @@ import pytest
 
 from gitstate import SessionManager, Store
 from gitstate.sessions.manager import session_store
-from tests.support import ROOT, fsck, invoke
+from tests.sessions.samples import put
+from tests.support import ROOT, fsck, invoke, needs_shell
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
-
-AWKWARD = 'it\'s a "folder" $(touch ran) `touch ran` é #'
+AWKWARD = "it's a %PATH% $(touch ran) `touch ran` é #" + '"' * (os.name == "posix")
 CASES = ROOT / "tests" / "transcripts" / "cases"
 HEALTHY = (CASES / "claude-code--healthy--parallel-calls-fan-out.jsonl").read_bytes()
 FIELDS = {
     "Stop": {"stop_hook_active": False, "last_assistant_message": "Done."},
+    "StopFailure": {"error": "invalid_request", "last_assistant_message": "API Error: 400"},
     "PreCompact": {"trigger": "auto", "custom_instructions": None},
     "SessionEnd": {"reason": "prompt_input_exit"},
 }
@@ -44,7 +46,12 @@ def fire(home, event, input, **variables):
     """Whatever happens, the host must see nothing."""
     [group] = json.loads((home / ".claude" / "settings.json").read_bytes())["hooks"][event]
     environment = {"HOME": str(home), "PATH": str(home / "nothing"), **variables}
-    command = ["/bin/sh", "-c", group["hooks"][0]["command"]]
+    if sys.platform == "win32":
+        environment = {**os.environ, **variables}
+    [hook] = group["hooks"]
+    command = (
+        [hook["command"], *hook["args"]] if "args" in hook else ["/bin/sh", "-c", hook["command"]]
+    )
     result = subprocess.run(command, input=input, env=environment, capture_output=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
     assert not os.path.exists("ran")
@@ -56,7 +63,7 @@ def test_a_session_is_kept_and_a_compaction_and_a_deletion_are_undone(home, tran
     compacted = HEALTHY + b'{"type":"system","subtype":"compact_boundary","uuid":"c"}\n'
     history = [
         ("Stop", first_turn),
-        ("Stop", HEALTHY),
+        ("StopFailure", HEALTHY),
         ("Stop", HEALTHY),
         ("PreCompact", HEALTHY),
         ("SessionEnd", compacted),
@@ -70,7 +77,7 @@ def test_a_session_is_kept_and_a_compaction_and_a_deletion_are_undone(home, tran
     assert [(found.step, session.read(found)) for found in session.agent.log()] == [
         ("end", compacted),
         ("before-compact", HEALTHY),
-        ("turn", HEALTHY),
+        ("failed-turn", HEALTHY),
         ("turn", first_turn),
     ]
     assert list(session.store.events()) == []
@@ -146,6 +153,7 @@ def test_the_script_itself_is_silent_where_the_store_is_unusable(transcript, tmp
     assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
 
 
+@needs_shell
 def test_a_gitstate_that_is_only_on_the_path_and_then_is_gone(home, transcript, monkeypatch):
     folder = transcript.parent / "venv"
     venv.create(folder, symlinks=True)
@@ -159,9 +167,29 @@ def test_a_gitstate_that_is_only_on_the_path_and_then_is_gone(home, transcript, 
     assert Store(folder / "store").agents() == [os.path.realpath(transcript)]
     assert "Problem" not in invoke("hooks", "list").stdout
 
+    settings = home / ".claude" / "settings.json"
+    settings.write_text(re.sub(r"= \[.*\]", "= []", settings.read_text()))  # It finds no gitstate.
+    fire(home, "PreCompact", payload("PreCompact", transcript))
+    assert SessionManager(transcript, folder / "store").agent.head.step == "turn"
     python.unlink()
-    fire(home, "PreCompact", payload("PreCompact", transcript))
     assert "is gone" in invoke("hooks", "list").stdout
-    python.write_text("#!/bin/sh\necho noise; echo noise >&2; exit 2\n")
-    python.chmod(0o700)
+
+
+@needs_shell
+def test_the_first_releases_hook_still_works_and_is_upgraded(home, transcript):
+    words = shlex.join([sys.executable, "-P", "-m", "gitstate.integrations.hooks", "claude-code"])
+    command = f"{{ PYTHONPATH={shlex.quote(str(ROOT))} {words}; }} >/dev/null 2>&1 || true"
+    groups = [{"hooks": [{"type": "command", "command": command, "timeout": 99}]}]
+    events = dict.fromkeys(("Stop", "SubagentStop", "PreCompact", "SessionEnd"), groups)
+    settings = put(home / ".claude" / "settings.json", json.dumps({"hooks": events}).encode())
+    transcript.write_bytes(HEALTHY)
+    fire(home, "Stop", payload("Stop", transcript))
+    assert SessionManager(transcript).read() == HEALTHY
+    assert "missing from StopFailure" in invoke("hooks", "list").stdout
+
+    install()
+    [[hook]] = [group["hooks"] for group in json.loads(settings.read_text())["hooks"]["Stop"]]
+    assert (hook["command"], hook["timeout"]) == (sys.executable, 99)
+    assert "Problem" not in invoke("hooks", "list").stdout
     fire(home, "PreCompact", payload("PreCompact", transcript))
+    assert SessionManager(transcript).agent.head.step == "before-compact"

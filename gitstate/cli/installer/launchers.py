@@ -42,8 +42,7 @@ def plan_install(store: Path, name: str, *arguments: str) -> Edit:
             f"{path} is a hook of your own, so it was left as it is. Rename it, and try again."
         )
     lines = ["#!/bin/sh", f"# {hook_command.description(name)}", _SIGNATURE]
-    # With exec, killing a hook that has timed out kills Python, and not only its shell.
-    text = "\n".join([*lines, hook_command.build(name, *arguments, with_exec=True), ""])
+    text = "\n".join([*lines, hook_command.build(name, *arguments), ""])
     return Edit(path, old, Content(os.fsencode(text), (old.mode if old else 0) | stat.S_IRWXU))
 
 

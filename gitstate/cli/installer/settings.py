@@ -15,7 +15,7 @@ from gitstate.integrations.hooks import CLAUDE_CODE
 from gitstate.sessions import files
 from gitstate.sessions.files import Content
 
-EVENTS = ("Stop", "SubagentStop", "PreCompact", "SessionEnd")
+EVENTS = ("Stop", "StopFailure", "SubagentStop", "PreCompact", "SessionEnd")
 
 # The default timeout of a SessionEnd hook is too short for a first snapshot.
 _TIMEOUT_SECONDS = 20
@@ -28,9 +28,9 @@ def default_path() -> Path:
 
 
 def plan_install(path: Path, store: Path | None) -> Edit:
-    command = hook_command.build(CLAUDE_CODE, *([str(store)] if store else []))
-    # The hook must stay silent and succeed, even after gitstate or its Python is removed.
-    guarded = f"{{ {command}; }} >/dev/null 2>&1 || true"
+    # With `args`, no shell runs it. On Windows that could be Bash or PowerShell.
+    python, *args = hook_command.without_shell(CLAUDE_CODE, *([str(store)] if store else []))
+    command = {"type": "command", "command": python, "args": args}
 
     def add(settings: _Settings) -> None:
         for event in EVENTS:
@@ -39,10 +39,9 @@ def plan_install(path: Path, store: Path | None) -> Edit:
                 raise _unusable(path, f"hooks.{event} is not a list")
             ours = _our_handlers(groups)
             for handler in ours:
-                handler["command"] = guarded
+                handler.update(command)
             if not ours:
-                handler = {"type": "command", "command": guarded, "timeout": _TIMEOUT_SECONDS}
-                groups.append({"hooks": [handler]})
+                groups.append({"hooks": [{**command, "timeout": _TIMEOUT_SECONDS}]})
 
     return _plan_edit(path, add)
 
@@ -72,7 +71,8 @@ def status(path: Path) -> tuple[bool, str | None]:
         return True, "these settings have disableAllHooks on."
     if missing := [event for event in EVENTS if not ours.get(event)]:
         return True, f"it is missing from {', '.join(missing)}. Install the hook again."
-    return True, hook_command.problem(handlers[0]["command"])
+    find = hook_command.python_problem if "args" in handlers[0] else hook_command.problem
+    return True, find(handlers[0]["command"])
 
 
 def _our_handlers(groups: Any) -> list[dict[str, Any]]:
@@ -82,7 +82,8 @@ def _our_handlers(groups: Any) -> list[dict[str, Any]]:
         if isinstance(group, dict) and isinstance(group.get("hooks"), list)
         for handler in group["hooks"]
         if isinstance(handler, dict) and isinstance(handler.get("command"), str)
-        if hook_command.is_in(CLAUDE_CODE, handler["command"])
+        if isinstance(args := handler.get("args", []), list)
+        if hook_command.is_in(CLAUDE_CODE, handler["command"], args)
     ]
 
 

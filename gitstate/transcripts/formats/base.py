@@ -246,6 +246,10 @@ class Format(ABC):
     def session_id_and_cwd(self, records: list[Any]) -> tuple[str | None, str | None]:
         return None, None
 
+    def later_cwd(self, data: bytes) -> str | None:
+        """The folder that the session was last moved to, found without parsing the whole file."""
+        return None
+
 
 def unread_field(value: Any, known: Container[str] = ()) -> str | None:
     """For a message or block that looks empty, an unknown field that may hold its text."""

@@ -1,8 +1,11 @@
 """Claude Code sessions: a tree of rows, with one block of an Anthropic message in each."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
+
+import orjson
 
 from gitstate.transcripts.formats.anthropic import Anthropic
 from gitstate.transcripts.formats.hosts import first_field, refuses_history
@@ -150,6 +153,16 @@ class ClaudeCode(TreeFormat, Anthropic):
 
     def session_id_and_cwd(self, records: list[Any]) -> tuple[str | None, str | None]:
         return first_field(records, "sessionId"), first_field(records, "cwd")
+
+    def later_cwd(self, data: bytes) -> str | None:
+        end = len(data)
+        while (at := data.rfind(b'"relocatedCwd"', 0, end)) > 0:
+            end = data.rfind(b"\n", 0, at) + 1
+            line = data[end : data.find(b"\n", at) + 1 or None]
+            with suppress(orjson.JSONDecodeError):  # A tool's input may have the same key.
+                if (record := fields(orjson.loads(line))).get("type") == "relocated":
+                    return first_field([record], "relocatedCwd")
+        return None
 
 
 def _is_sidechain(row: Fields) -> bool:
