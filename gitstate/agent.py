@@ -82,8 +82,9 @@ class Agent(AgentQueries, Generic[StoreT]):
         still the newest. `time` dates a step that happened earlier. `validate` refuses a broken
         conversation in `memory["messages"]`, or at the path that it names.
         """
-        edit = edits.replacing(memory, decisions, self._default)
-        options = saving.Options(meta, extra, time, validate, parent)
+        seen = self._handle.seen_sizes if expect is None else {}
+        edit = edits.replacing(memory, decisions, OMITTED if seen else self._default)
+        options = saving.Options(meta, extra, time, validate, parent, seen)
         return saving.save(self._handle, step, edit, ANY if expect is None else expect, options)
 
     def append(

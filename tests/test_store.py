@@ -6,7 +6,14 @@ import sys
 import psutil
 import pytest
 
-from gitstate import AgentNotFoundError, GitStateError, InvalidInputError, StorageError, Store
+from gitstate import (
+    AgentNotFoundError,
+    ConflictError,
+    GitStateError,
+    InvalidInputError,
+    StorageError,
+    Store,
+)
 from gitstate.core.location import cache_of
 from tests.support import HAS_GIT, fsck, git, needs_git, needs_modes
 
@@ -166,3 +173,33 @@ def test_many_agents_hold_no_descriptors_and_bounded_memory(store, monkeypatch):
     assert open_files() <= before
     assert len(cache_of(store).agents()) < 10
     assert len(store.agent("agent-0").load().memory["items"]) == 2
+
+
+@pytest.mark.parametrize("how", ["moved", "deleted"])
+@pytest.mark.parametrize("seen_by", ["save", "load", "default"])
+@pytest.mark.parametrize("given", [{}, {"memory": {"new": 1}}, {"decisions": ["new"]}])
+def test_a_save_does_not_carry_emptiness_forward_from_a_lost_agent(agent, how, seen_by, given):
+    if seen_by == "default":
+        agent.resume(default={"plan": None})
+    writer = agent.store.agent(agent.name) if seen_by == "load" else agent
+    writer.save("one", {"plan": "ship"}, ["go"])
+    if seen_by == "load":
+        agent.load()
+    if how == "moved":
+        agent.store.path.rename(agent.store.path.with_name("moved"))
+    else:
+        agent.store.delete(agent.name)
+    with pytest.raises(ConflictError, match="can't be carried forward"):
+        agent.save("two", **given)
+    assert agent.store.path.exists() == (how == "deleted")
+    assert agent.store.agents() == []
+    assert agent.save("afresh", {"new": 1}, []).number == 1
+
+
+def test_a_deleted_agent_starts_afresh_on_request(agent):
+    agent.save("one", {"plan": "ship"}, ["go"])
+    agent.store.delete(agent.name)
+    assert agent.save("two", decisions=["stop"], expect=0).number == 1
+    agent.store.delete(agent.name)
+    agent.resume(default={"plan": None})
+    assert agent.load(agent.save("three")).memory == {"plan": None}

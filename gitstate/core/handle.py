@@ -1,7 +1,7 @@
 """A handle on one agent. Every read and every write transaction starts here."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
@@ -30,6 +30,8 @@ class Handle:
         self.name = checked_name(name, "An agent's name")
         self._seen: list[tuple[int, datetime] | None] = []
         """Checkpoints as number and time, since a prune may change their commit ids."""
+        self.seen_sizes: Mapping[str, int] = {}
+        """The size of each part of the newest checkpoint that this handle surely saw."""
 
     @property
     def cached(self) -> OpenAgent:
@@ -89,6 +91,7 @@ class Handle:
     def note_head(self, *candidates: Commit | None) -> None:
         """Remembers which checkpoint is the newest, or which ones may be, for `has_seen`."""
         self._seen = [commit and (commit.number, commit.time) for commit in candidates]
+        self.seen_sizes = candidates[0].sizes if candidates[0] else {}
 
     def has_seen(self, head: Commit | None) -> bool | None:
         """Whether `head` is what this handle last read or wrote. None if it has done neither."""

@@ -14,7 +14,7 @@ from gitstate.core.checkpoint import Checkpoint, Ref, describe, find, read_state
 from gitstate.core.draft import Draft
 from gitstate.core.edits import OMITTED, DraftEdit
 from gitstate.core.handle import Handle
-from gitstate.core.parts import EXTRA, PARTS, StatePath, parts_of
+from gitstate.core.parts import DECISIONS, EXTRA, PARTS, StatePath, parts_of
 from gitstate.core.save_hooks import Save
 from gitstate.encoding import Stored
 from gitstate.errors import ConflictError, InvalidInputError
@@ -47,13 +47,15 @@ class Options(NamedTuple):
     time: datetime | None = None
     validate: bool | StatePath = False
     parent: Ref | None = None
+    seen_sizes: Mapping[str, int] = {}
+    """The parts that the caller counts on being there to carry forward."""
 
 
 def save(
     handle: Handle, step: str, edit: DraftEdit, expect: Expected, options: Options
 ) -> Checkpoint:
     """Commits the state at `parent`, by default the newest, with `edit` applied to it."""
-    meta, extra, time, validate, parent = options
+    meta, extra, time, validate, parent, seen_sizes = options
     time = None if time is None else _in_utc(time)
     step, meta_json = checked_name(step, "A step's name"), _encoded_meta(meta)
 
@@ -63,6 +65,8 @@ def save(
         edit(draft)
         if extra is not OMITTED:
             draft.replace(EXTRA, extra)
+        if base is None:
+            _require_nothing_lost(handle, draft, seen_sizes)
         tree, sizes = draft.write_tree()
         when, base_id = time or datetime.now(UTC), base.id if base else None
         commit = Commit(b"", tree, base_id, number, step, when, sizes, meta_json, 0, version, uid)
@@ -158,6 +162,21 @@ def _require_expected(handle: Handle, head: Commit | None, expect: Expected) -> 
         raise ConflictError(
             f"Someone else wrote to {handle.name!r} first: it {now}, and nothing was saved. "
             + next_step
+        )
+
+
+def _require_nothing_lost(handle: Handle, draft: Draft, seen_sizes: Mapping[str, int]) -> None:
+    """Refuses a first checkpoint that leaves out what an earlier one, now gone, held."""
+    left_out = [name for name in PARTS if PARTS[name].is_carried and name not in draft.parts]
+    if lost := [
+        name
+        for name in left_out
+        if name in seen_sizes and (name, seen_sizes[name]) != (DECISIONS, len("[]\n"))
+    ]:
+        raise ConflictError(
+            f"{handle.name!r} now has no checkpoint in {handle.location.path}, so its "
+            f"{' and '.join(lost)} can't be carried forward, and nothing was saved. If the store "
+            "was moved, put it back. To start afresh, give every part, or pass expect=0."
         )
 
 
