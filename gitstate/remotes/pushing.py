@@ -18,7 +18,7 @@ from gitstate.remotes import copies, deleting, naming, urls
 from gitstate.remotes.copies import Comparison, Local
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PushReport
-from gitstate.remotes.transport import RaceError, Remote
+from gitstate.remotes.transport import NEW_REMOTE, RaceError, Remote
 from gitstate.repo import branches, journal, packing, refs, remote_state, removals, writer
 from gitstate.repo.commits import Commit, fingerprint, write_message
 from gitstate.repo.fetched_objects import FetchedObjects
@@ -129,7 +129,7 @@ def _require_not_an_agent(remote: Remote) -> None:
     if remote.address.is_folder and os.path.exists(os.path.join(remote.url, journal.FILE)):
         raise InvalidInputError(
             f"{remote.url} is an agent in a store, which only its own gitstate may write. Pull "
-            "from that side instead, or push to a repository made with `git init --bare -b main`."
+            f"from that side instead, or push to a repository made with `{NEW_REMOTE}`."
         )
 
 

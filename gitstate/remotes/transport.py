@@ -12,7 +12,11 @@ from gitstate.remotes import process
 from gitstate.remotes.address import Address, parse
 from gitstate.repo.quarantine import Quarantine, Settings
 
+NEW_REMOTE = "git init --bare -b main --object-format=sha1"
+"""Git can be set to make SHA-256 repositories, which can't hold an agent's objects."""
+
 _NAME = "gitstate-remote"
+_USE_SHA1 = f"gitstate needs a SHA-1 remote. Make one on the host, or with `{NEW_REMOTE}`."
 _SETTINGS = (
     ("protocol.ext.allow", "never"),
     ("core.hooksPath", os.devnull),
@@ -38,6 +42,10 @@ _RACE = re.compile(
 )
 _NEXT_STEPS = (
     (
+        r"support this repository's hash algorithm|mismatched (?:algorithms|object format)",
+        f"The remote is a SHA-256 repository, and {_USE_SHA1}",
+    ),
+    (
         r"Authentication failed|could not read (?:Username|Password)|Permission denied \(|: 40[13]",
         "Check the credentials that git has for this host: `git ls-remote` must work on the URL.",
     ),
@@ -50,7 +58,7 @@ _NEXT_STEPS = (
     (r"Host key verification", "Connect once with ssh to check and accept the host's key."),
     (
         r"not appear to be a git repo|[Rr]epository .*not found",
-        "Check the URL. A new remote is made on the host, or with `git init --bare -b main`.",
+        f"Check the URL. A new remote is made on the host, or with `{NEW_REMOTE}`.",
     ),
     (r"No space left|[Qq]uota|exceeds maximum", "Make room, or prune, and try again."),
     (r"not support --atomic", "Use a server with git 2.4 or later."),
@@ -89,7 +97,7 @@ class Remote:
         listing = self._git(place, "read", ["ls-remote", "--refs"])
         found = {name: bytes.fromhex(id) for id, name in _LISTED.findall(listing)}
         if any(len(id) != 20 for id in found.values()):
-            raise RemoteError(f"{self.url} is not a SHA-1 repository. Use one that is.")
+            raise RemoteError(f"{self.url} is a SHA-256 repository, and {_USE_SHA1}")
         return found
 
     def fetch(self, place: Quarantine, patterns: Iterable[str]) -> dict[str, bytes]:
@@ -187,7 +195,7 @@ class Remote:
         if self.address.password is None and "could not read" in said:
             step += " A password that was given in the URL is not remembered: give the URL again."
         if self.address.is_folder and not os.path.lexists(self.url):
-            make = shell.join("git", "init", "--bare", "-b", "main", self.url)
+            make = f"{NEW_REMOTE} {shell.quote(self.url)}"
             return RemoteError(f"{start}: there is no such folder. To make a remote there: {make}")
         shown = [_printable(line[:300]) for line in said.splitlines()[:12]]
         quoted = "".join(f"\n  {line}" for line in shown or [f"it ended with status {status}"])

@@ -277,6 +277,20 @@ def test_odd_characters_in_paths_stay_text(tmp_path, remote):
     assert_same(here, there)
 
 
+@pytest.mark.parametrize("is_empty", [True, False])
+def test_a_sha256_remote_is_named_and_the_advice_works(here, tmp_path, monkeypatch, is_empty):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    save(here, "a")
+    git(".", "init", "--bare", "-b", "main", wrong := tmp_path / "wrong.git")
+    if not is_empty:
+        git(wrong, "update-ref", "refs/tags/any", git(wrong, "hash-object", "-w", wrong / "HEAD"))
+    with pytest.raises(RemoteError, match="is a SHA-256 repository") as raised:
+        here.push(wrong)
+    subprocess.run([*str(raised.value).split("`")[-2].split(), tmp_path / "new.git"], check=True)
+    here.push(tmp_path / "new.git")
+    assert git(tmp_path / "new.git", "rev-parse", "main") == here.head.commit
+
+
 def test_errors_name_the_next_step(here, tmp_path, remote, monkeypatch):
     save(here, "a")
     with pytest.raises(RemoteError, match="git init --bare -b main"):
