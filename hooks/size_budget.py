@@ -6,6 +6,7 @@ as it doesn't grow, so that it can be trimmed a step at a time.
 
 import os
 import sys
+from pathlib import Path
 
 from gitstate import Store
 
@@ -14,7 +15,10 @@ def reason_to_refuse(budget: int) -> str | None:
     size = int(os.environ["GITSTATE_SIZE"])
     if size <= budget:
         return None
-    head = Store(os.environ["GITSTATE_DIR"]).agent(os.environ["GITSTATE_AGENT"]).head
+    name = os.environ["GITSTATE_AGENT"]
+    if exact := os.environ.get("GITSTATE_AGENT_FILE"):
+        name = Path(exact).read_bytes().decode(errors="surrogatepass")
+    head = Store(os.environ["GITSTATE_DIR"]).agent(name).head
     if head and size <= head.size:
         return None
     return (

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from gitstate._util.times import parse_duration
 from gitstate.cli import dir_option
 from gitstate.cli.hints import command_line
 from gitstate.cli.installer import hook_command, launchers, settings
@@ -24,11 +25,19 @@ from gitstate.integrations.hooks import CLAUDE_CODE, TRIGGERS
 from gitstate.remotes.address import parse
 
 _HOOK_OF_FLAG = {"--settings": CLAUDE_CODE, "--max-size": "size-budget", "--to": "backup"}
+_BACKUP_SECONDS = "60"
 _COLOURS = {"+": "green", "-": "red"}
 
 
 def _size(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
     return None if text is None else str(read_size(context, parameter, text))
+
+
+def _seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    try:
+        return text if text in (None, "0") else f"{parse_duration(str(text)).total_seconds():g}"
+    except InvalidInputError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _remote(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
@@ -59,6 +68,12 @@ _settings_option = click.option(
 @_settings_option
 @click.option("--max-size", metavar="SIZE", callback=_size, help="For size-budget, such as 5MB.")
 @click.option("--to", metavar="URL", callback=_remote, help="For backup: the git remote.")
+@click.option(
+    "--interval",
+    metavar="TIME",
+    callback=_seconds,
+    help="For backup: the least time between two pushes, or 0 for none. Default: 1m.",
+)
 @dry_run_option
 @json_option
 def install_command(
@@ -66,6 +81,7 @@ def install_command(
     settings_file: str | None,
     max_size: str | None,
     to: str | None,
+    interval: str | None,
     dry_run: bool,
     as_json: bool,
 ) -> None:
@@ -84,13 +100,17 @@ def install_command(
     argument = _hook_argument(
         name, {"--settings": settings_file, "--max-size": max_size, "--to": to}
     )
+    if name == "backup":
+        interval = interval or _BACKUP_SECONDS
+    elif interval:
+        raise click.UsageError(f"--interval is for backup, not {name}. Leave it out.")
     if name == CLAUDE_CODE:
         is_chosen = chosen_dir() or os.environ.get("GITSTATE_DIR")
         store = open_store().path if is_chosen else None
         edit = settings.plan_install(_settings_path(settings_file), store)
     else:
         store = open_store().path
-        edit = launchers.plan_install(store, name, *filter(None, [argument]))
+        edit = launchers.plan_install(store, name, *filter(None, [argument, interval]))
         if not dry_run:
             launchers.make_folder(store)
     _apply(name, edit, dry_run, as_json, "Installed {} in {}", "{} is already in {}")

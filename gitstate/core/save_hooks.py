@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +19,8 @@ INSIDE_A_HOOK = "GITSTATE_HOOK"
 _TIMEOUT_SECONDS = {"pre-save": 20, "post-save": 600}
 _IGNORED_ENDINGS = ("~", ".sample", ".bak", ".swp")
 _MAX_OUTPUT_BYTES = 2000
+# With a longer variable, the system starts no program.
+_MAX_VARIABLE_BYTES = 32_000 if os.name == "nt" else 131_000
 
 _logger = logging.getLogger("gitstate")
 
@@ -129,15 +132,22 @@ def _run(path: str, store: Path, save: Save, more: Mapping[str, str]) -> str | N
     variables = {
         INSIDE_A_HOOK: _stage(path),  # So that a hook that saves does not start itself again.
         "GITSTATE_DIR": str(store),
-        "GITSTATE_AGENT": _for_environment(save.agent),
-        "GITSTATE_STEP": _for_environment(save.checkpoint.step),
         "GITSTATE_NUMBER": str(save.checkpoint.number),
         "GITSTATE_SIZE": str(save.checkpoint.size),
     }
     seconds = _TIMEOUT_SECONDS[_stage(path)]
     # A file, not a pipe: a hook may leave work running in the background.
-    with tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryFile() as output, ExitStack() as stack:
         try:
+            for key, name in (
+                ("GITSTATE_AGENT", save.agent),
+                ("GITSTATE_STEP", save.checkpoint.step),
+            ):
+                variables[key], variables[f"{key}_FILE"] = _for_environment(name), ""
+                if variables[key] != name:
+                    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="gitstate-"))
+                    Path(folder, "name").write_bytes(name.encode(errors="surrogatepass"))
+                    variables[f"{key}_FILE"] = os.path.join(folder, "name")
             status = subprocess.run(
                 [path],
                 env={**os.environ, **variables, **more},
@@ -160,7 +170,8 @@ def _for_environment(text: str) -> str:
         os.fsencode(text)
     except UnicodeEncodeError:
         text = text.encode("ascii", "backslashreplace").decode()
-    return text.replace("\0", "\\0")
+    text = text.replace("\0", "\\0")
+    return text if len(os.fsencode(text)) <= _MAX_VARIABLE_BYTES else text[:1000] + "..."
 
 
 def _may_run(path: str) -> bool:

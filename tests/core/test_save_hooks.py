@@ -119,3 +119,21 @@ def test_a_warning_is_logged_by_the_library_and_shown_by_the_command(store):
     library = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert (library.stdout, library.stderr) == (b"", b"")
     assert "no network" in invoke("--dir", store.path, "save", "a", "step", input="{}").stderr
+
+
+@needs_shell
+@pytest.mark.parametrize(
+    "name",
+    ["語" * 65_536, "😀" * 32_750, "😀" * 32_751, "\ud800" * 65_536, "\0" * 65_536, "a\0b"],
+    ids=["longest", "just-fits", "just-too-long", "surrogates", "nuls", "short"],
+)
+def test_executables_get_any_name_whole(store, tmp_path, name):
+    lines = [
+        f'if [ -n "${key}_FILE" ]; then cat "${key}_FILE"; else printf %s "${key}"; fi'
+        for key in ("GITSTATE_AGENT", "GITSTATE_STEP")
+    ]
+    for stage in ("pre-save", "post-save"):
+        install(store, stage, f"({'; '.join(lines)}) > {tmp_path}/{stage}")
+    store.agent(name).save(name)
+    heard = [(tmp_path / stage).read_bytes() for stage in ("pre-save", "post-save")]
+    assert heard == [name.encode(errors="surrogatepass") * 2] * 2

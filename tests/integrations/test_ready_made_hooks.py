@@ -3,11 +3,13 @@ import os
 import subprocess
 import sys
 import sysconfig
+import time
 import venv
 import zipfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from gitstate import SessionManager, Store
 from gitstate.errors import SaveRefusedError
@@ -46,7 +48,8 @@ def test_check_history(store, agent, tmp_path):
     assert agent.save("trimmed", {"messages": [PROMPT, ORPHAN]}).number == 3
 
 
-def test_size_budget(store, agent):
+def test_size_budget(store):
+    agent = store.agent("語" * 50_000)  # Too long for the hook's environment.
     agent.save("large", "x" * 3000)
     hooks(store, "install", "size-budget", "--max-size", "1KB")
     agent.save("trimmed", "x" * 2000)
@@ -59,7 +62,7 @@ def test_size_budget(store, agent):
 def test_backup_catches_up_after_a_failure(store, agent, tmp_path):
     remote = Path("it's a $backup.git").absolute()
     remote.touch()
-    hooks(store, "install", "backup", "--to", remote.name)
+    hooks(store, "install", "backup", "--to", remote.name, "--interval", "0")
     os.chdir(tmp_path)
     agent.save("plan", {"step": 1})
     assert [event.kind for event in store.events()] == ["hook-failed"]
@@ -72,6 +75,57 @@ def test_backup_catches_up_after_a_failure(store, agent, tmp_path):
     assert invoke("--dir", copy.path, "pull", "--all", remote).exit_code == 0
     states = {name: copy.agent(name).load().memory for name in copy.agents()}
     assert states == {"researcher": {"step": 1}, "Other one": {"step": 2}}
+
+
+def backup_problem(store):
+    listed = json.loads(hooks(store, "list", "--json").stdout)
+    return next(hook["problem"] for hook in listed if hook["name"] == "backup")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("ending", ["pushed", "failed"])
+def test_backup_pushes_the_last_save_when_its_interval_is_over(store, agent, tmp_path, ending):
+    git(".", "init", "--bare", "-b", "main", remote := tmp_path / "backup.git")
+    hooks(store, "install", "backup", "--to", remote, "--interval", "1h")
+    first = agent.save("first", 1)
+    assert first.commit in git(remote, "for-each-ref")
+
+    # Holding the lock is to be a waiting process, and letting go of it is to be killed.
+    with FileLock(store.path / ".work/backup-lock"):
+        skipped = agent.save("skipped", 2)
+        assert skipped.commit not in git(remote, "for-each-ref")
+        assert backup_problem(store) is None
+        os.utime(store.path / ".work/backup-due", (0, 0))
+        assert "has not finished" in backup_problem(store)
+
+    if ending == "failed":
+        remote.rename(tmp_path / "away.git")
+    os.utime(store.path / ".work/backup-last", (time.time() - 3599,) * 2)
+    last = agent.save("last", 3)
+    if ending == "failed":
+        eventually(lambda: [event.kind for event in store.events()] == ["hook-failed"])
+        assert "has not finished" in backup_problem(store)
+    else:
+        eventually(lambda: not (store.path / ".work/backup-due").exists())
+        assert last.commit in git(remote, "for-each-ref")
+
+
+def test_a_backup_hook_with_no_interval_pushes_every_save(store, agent, tmp_path):
+    git(".", "init", "--bare", "-b", "main", remote := tmp_path / "backup.git")
+    hooks(store, "install", "backup", "--to", remote, "--interval", "soon", status=2)
+    hooks(store, "install", "check-history", "--interval", "1m", status=2)
+    hooks(store, "install", "backup", "--to", remote)
+    launcher = store.path / "hooks/post-save.backup"
+    assert launcher.read_text().endswith(" 60\n")
+    launcher.write_text(launcher.read_text().removesuffix(" 60\n"))
+    for number in range(2):
+        assert agent.save("step", number).commit in git(remote, "for-each-ref")
 
 
 def test_installing_is_idempotent_and_mends_a_lost_mode(store):

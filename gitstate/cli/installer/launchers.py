@@ -3,6 +3,8 @@
 import os
 import stat
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from gitstate._util.files import explaining_failures
@@ -59,7 +61,19 @@ def status(store: Path, name: str) -> tuple[bool, str | None]:
         return False, None
     if not content.mode & stat.S_IXUSR:
         return True, "it is not executable. Install the hook again."
-    return True, hook_command.problem(os.fsdecode(content.data))
+    problem = hook_command.problem(os.fsdecode(content.data))
+    return True, problem or (_late_backup(store) if name == "backup" else None)
+
+
+def _late_backup(store: Path) -> str | None:
+    """The hook keeps this file while a save is not pushed, and dates it when the push is due."""
+    with suppress(OSError):
+        if (store / ".work/backup-due").stat().st_mtime < time.time():
+            return (
+                "a push that is due has not finished, so the remote may lack the last saves. The "
+                "next save tries again. To push now, run `gitstate push --all`."
+            )
+    return None
 
 
 def _is_ours(content: Content) -> bool:

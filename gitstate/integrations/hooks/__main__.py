@@ -1,4 +1,4 @@
-"""`python -m gitstate.integrations.hooks NAME [ARGUMENT]`, which is what installed hooks run.
+"""`python -m gitstate.integrations.hooks NAME [ARGUMENTS]`, which is what installed hooks run.
 
 Users' settings hold this command line, so it must keep working wherever the scripts move.
 """
