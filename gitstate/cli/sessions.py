@@ -173,7 +173,7 @@ def note_how_to_resume(session: SessionManager, new_session: Path | None = None)
     head = session.agent.head
     if new_session:
         note(f"{rollouts.REASON}, so that file was left as it is.")
-        note(f"Resume the new session with: codex resume {hosts.id_of(new_session)}")
+        note(f"Resume the new session with: {hosts.resume_command(hosts.CODEX, new_session)}")
     elif host := hosts.host_of(session.path, head.meta.get("format") if head else None):
         project = summarize_bytes(session.read()).cwd if host.resumes_in_project else None
         resume = hosts.resume_command(host, session.path, project)

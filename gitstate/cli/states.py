@@ -99,7 +99,7 @@ def import_command(
 
     PATH is a JSON list of messages, a JSON object that holds one, or JSON Lines (- reads standard
     input): each entry becomes a checkpoint, under memory.messages. Or it is a folder of
-    <agent_id>_<step>.json files. Importing it again adds only what is new.
+    <agent_id>_<step>.json files, or a session's id. Importing it again adds only what is new.
 
     \b
     Examples:

@@ -87,6 +87,9 @@ HOSTS = (
 )
 
 
+CODEX = next(host for host in HOSTS if host.name == "codex")
+
+
 class Session(NamedTuple):
     host: Host
     path: Path
@@ -175,7 +178,7 @@ def host_of(path: Path, format: str | None) -> Host | None:
     return next(by_folder, None) or next((host for host in HOSTS if host.name == format), None)
 
 
-def resume_command(host: Host, path: Path, project: str | None) -> str:
+def resume_command(host: Host, path: Path, project: str | None = None) -> str:
     """The shell command that resumes the session, in the `project` folder if one is given."""
     resume = shell.join(*(word.format(id=id_of(path), path=path) for word in host.resume))
     if is_rollout(path) and path.parent.name == _ARCHIVE:

@@ -150,8 +150,11 @@ class SessionFile:
             return
         advice = "Start a new session in Codex instead."
         if new:
-            option, id = shell.join("--to", str(other)), hosts.id_of(other)
-            advice = f"To make it a new session, restore with `{option}`, then `codex resume {id}`."
+            option, resume = (
+                shell.join("--to", str(other)),
+                hosts.resume_command(hosts.CODEX, other),
+            )
+            advice = f"To make it a new session, restore with `{option}`, then `{resume}`."
         raise ConflictError(
             f"{self.path} was left as it is: {rollouts.REASON}, and this would move them. {advice}"
         )
