@@ -5,14 +5,14 @@ from typing import Any
 
 from gitstate.transcripts.formats import plain
 from gitstate.transcripts.model import Role
-from gitstate.transcripts.values import Fields, fields, first_value, items
+from gitstate.transcripts.values import Fields, fields, first_value, items, text
 
 
 class ATIF(plain.Translator):
     name = "atif"
 
     def claims(self, record: Fields) -> bool:
-        return "step_id" in record and record.get("source") in (Role.USER, "agent", Role.SYSTEM)
+        return "step_id" in record and "message" in record and bool(text(record.get("source")))
 
     def translate(self, record: Fields) -> Fields:
         metrics = fields(record.get("metrics"))
