@@ -28,8 +28,15 @@ def fields(value: Any) -> Fields:
     if _is_model(value):
         found = vars(value) | (value.__pydantic_extra__ or {})
     else:
-        found = {name: getattr(value, name, None) for name in dir(value) if name[0] != "_"}
+        found = {name: _attribute(value, name) for name in dir(value) if name[0] != "_"}
     return {name: item for name, item in found.items() if item is not None and not callable(item)}
+
+
+def _attribute(value: Any, name: str) -> Any:
+    try:
+        return getattr(value, name)
+    except Exception:  # A property may raise anything, as an image's does for an unknown type.
+        return None
 
 
 def items(value: Any) -> Sequence[Any]:

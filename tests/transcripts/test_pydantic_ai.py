@@ -7,9 +7,10 @@ import pkgutil
 import pytest
 
 from gitstate import Store
-from gitstate.transcripts import check_bytes, check_history, repair_bytes, repair_history
+from gitstate.transcripts import check_bytes, check_history, repair_bytes, repair_history, step_name
 from gitstate.transcripts.display import show_record
 from tests.transcripts.histories import codes
+from tests.transcripts.test_dialects import harms
 
 ai = pytest.importorskip("pydantic_ai")
 JSON = ai.ModelMessagesTypeAdapter
@@ -58,10 +59,20 @@ def test_a_real_run_is_healthy_and_shown(healthy):
     assert results == [("count", "Once more", True), ("look", "trays", False)]
 
 
+def test_no_dialect_of_a_real_run_loses_anything(healthy):
+    assert list(harms(JSON.dump_python(healthy, mode="json"))) == []
+
+
 def test_a_retry_that_names_no_tool_is_no_result(healthy):
     part = {"part_kind": "retry-prompt", "content": "No", "tool_name": None, "tool_call_id": "x"}
     retry = {"kind": "request", "parts": [part]}
     assert check_history([*healthy, retry]).findings == ()
+
+
+def test_an_object_whose_property_raises_is_still_read():
+    image = ai.ImageUrl("https://example.com/no-extension")
+    request = ai.ModelRequest([ai.UserPromptPart(["See", image])])
+    assert step_name([request]) == "user"
 
 
 def test_objects_and_json_are_repaired_alike(broken):

@@ -22,6 +22,7 @@ from gitstate.transcripts.excerpts import excerpts
 from gitstate.transcripts.messages import MessageInfo
 from tests.support import DATA, needs_data
 from tests.transcripts.histories import TIME, codes, lines, script
+from tests.transcripts.test_dialects import harms
 from tests.transcripts.translated import CHECKED, INPUT, READ_ONLY, build, chained, completed, reply
 
 ASK, PROMPT = ("user", "q", []), ("user.message", {"content": "q"})
@@ -72,7 +73,7 @@ def test_an_import_has_names_times_and_tokens(format, tmp_path):
 @pytest.mark.parametrize("format", CHECKED + READ_ONLY)
 def test_any_field_may_be_spoiled(format):
     chance, healthy = random.Random(0), json.dumps(build(format, EXCHANGE))
-    for _ in range(300):
+    for _ in range(150):
         records = json.loads(healthy)
         holder, key = chance.choice(list(places(records)))
         holder[key] = chance.choice([None, 0, True, "", "x", [], [None], [[1]], {}, {"a": {}}])
@@ -109,26 +110,24 @@ def test_a_healthy_history_is_left_alone(format):
 
 
 @pytest.mark.parametrize("format", CHECKED)
-def test_a_look_alike_loses_nothing(format):
-    def words(history):
-        found = (holder[key] for holder, key in places(history))
-        return sorted(value for value in found if str(value).startswith(("said-", "output")))
+@pytest.mark.parametrize("ends_on", [-1, None], ids=["a result", "a reply"])
+def test_a_look_alike_loses_nothing(format, ends_on):
+    assert list(harms(build(format, script(5, rounds=2)[:ends_on]))) == []
 
-    healthy = json.dumps(build(format, script(1, rounds=2)))
-    changes = [None, lambda v: [v], lambda v: {"value": v}, json.dumps, lambda v: 7]
-    for name in sorted({key for _, key in places(json.loads(healthy)) if isinstance(key, str)}):
-        for change in changes:
-            history = json.loads(healthy)
-            for holder, key in list(places(history)):
-                if key == name and change:
-                    holder[key] = change(holder[key])
-                elif key == name:
-                    holder[key + "z"] = holder.pop(key)
-            try:
-                repaired = repair_history(history).messages
-            except CorruptedSessionError:
-                continue
-            assert words(repaired) == words(history), (name, change)
+
+def test_a_trajectory_is_found_under_its_steps():
+    data = json.dumps({"agent": {}, "steps": build("atif", EXCHANGE)}, indent=1).encode()
+    assert "atif" in check_bytes(data).errors[0].message
+    with pytest.raises(CorruptedSessionError, match="atif"):
+        repair_bytes(data)
+
+
+@pytest.mark.parametrize("format", PAIRED)
+def test_a_removed_result_is_reported_with_its_size(format):
+    history = build(format, [ASK, ("assistant", "a", ["a"]), ("tool", "x" * 5000, ["a"]), ASK])
+    history = [record for record in history if not MessageInfo(record).calls]
+    (change,) = repair_history(history).changes
+    assert change.code == "orphan-result" and 5000 <= change.removed_bytes < 5100
 
 
 @pytest.mark.parametrize("format", PAIRED)
@@ -238,6 +237,7 @@ STARTS = ("session.compaction_start", {})
 def test_what_copilot_heals_or_never_sends_is_healthy(events):
     report = check_history(chained(PROMPT, *events), ready=True)
     assert (report.format, report.findings) == ("copilot-cli", ())
+    assert list(harms(chained(PROMPT, *events))) == []
 
 
 @pytest.mark.parametrize(

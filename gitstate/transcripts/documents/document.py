@@ -6,6 +6,7 @@ from typing import Any
 from gitstate.transcripts import formats
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.model import Entry, Fault
+from gitstate.transcripts.values import fields, items
 
 LIST_KEYS = ("messages", "input", "contents", "history")
 
@@ -54,7 +55,10 @@ class Document:
 def list_key(body: Mapping[str, Any]) -> str | None:
     if "role" in body:
         return None
-    return next((k for k, v in body.items() if k in LIST_KEYS and isinstance(v, list)), None)
+    keys = (k for k, v in body.items() if k in LIST_KEYS and isinstance(v, list))
+    # Too many other things have `steps` for the name alone to count.
+    is_trajectory = any(formats.translator_of(fields(s)) for s in items(body.get("steps"))[:1])
+    return next(keys, "steps" if is_trajectory else None)
 
 
 def from_value(value: Any, valid_unicode: bool = False) -> Document:

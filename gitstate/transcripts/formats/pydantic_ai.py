@@ -125,11 +125,13 @@ def _plain_blocks(part: Fields) -> Iterable[Any]:
         return [plain.call(id, name, part.get("args"))]
     if name:
         failed = kind == _RETRY or part.get("outcome", "success") != "success"
-        return [plain.result(id, name, content, failed)]
+        return [plain.result(id, name, _readable(content), failed)]
     if kind == "thinking":
         return [plain.thought(content)]
-    # A file's bytes say nothing to a reader.
-    return [
-        {"type": "file"} if fields(block).get("kind") == "binary" else block
-        for block in items(content) or [content or part.get("transcript")]
-    ]
+    return _readable(content or part.get("transcript"))
+
+
+def _readable(content: Any) -> list[Any]:
+    """The blocks of a content, without the bytes of its files."""
+    blocks = items(content) or [content]
+    return [{"type": "file"} if fields(b).get("kind") == "binary" else b for b in blocks]
