@@ -1,13 +1,18 @@
 """Checking every stored byte of an agent, and fixing what can be fixed."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gitstate._util.files import explaining_failures
 from gitstate.core.handle import Handle
-from gitstate.errors import StorageError
-from gitstate.repo import fsck_repair, layout
-from gitstate.repo.fsck import Problem, check
+from gitstate.core.parts import parts_of
+from gitstate.encoding.raw_text import DictKeys
+from gitstate.errors import GitStateError, StorageError
+from gitstate.repo import fsck_repair, layout, refs
+from gitstate.repo.commits import Commit
+from gitstate.repo.fsck import Findings, Problem, check
 from gitstate.repo.lock import locked
+from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.repository import Repository
 
 
@@ -76,4 +81,18 @@ def _check(repository: Repository, timeout: float) -> VerifyReport:
 
 def _scan(repository: Repository) -> VerifyReport:
     found = check(Repository(repository.disk.root, repository.name))  # With nothing cached.
+    if (tip := found.branches.get(refs.MAIN)) in found.valid:
+        _check_keys(repository.objects, found.commits[tip], found)
     return VerifyReport(len(found.valid), tuple(found.problems))
+
+
+def _check_keys(objects: ObjectStore, head: Commit, found: Findings) -> None:
+    """The first release's purge could give a large dict one key twice. A save would carry it on."""
+    keys = DictKeys(objects, b"PURGED-")
+    with suppress(GitStateError):  # Loading a malformed state says what is wrong with it.
+        if any(map(keys.has_repeats_below, parts_of(objects, head).values())):
+            found.report(
+                "keys",
+                f"A purge left a dict in @{head.number} with one key twice, so `load` and `get` "
+                "disagree. Load the state and save it again, which keeps the later value.",
+            )

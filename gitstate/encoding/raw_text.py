@@ -54,6 +54,17 @@ class DictKeys:
         keys = self._in_folder(folder)
         return len(keys) - len(set(keys))
 
+    def has_repeats_below(self, root: TreeEntry) -> bool:
+        """Whether any dict in a value has one."""
+        seen, stack = set(), [root]
+        while stack:
+            if (entry := stack.pop()).is_folder and entry not in seen:
+                seen.add(entry)
+                if self.repeats(entry):
+                    return True
+                stack += self._source.read_folder(entry.id).values()
+        return False
+
     def _in_folder(self, folder: TreeEntry) -> list[bytes]:
         keys = []
         for name, entry in self._source.read_folder(folder.id).items():

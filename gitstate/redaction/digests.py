@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from gitstate.redaction.spellings import earliest_start, unescaped
 
+_BLOCK = 1 << 18  # The search takes many times the size of its data in memory.
 _LINE = re.compile(r"purge ([0-9a-f]{32}) ([1-9][0-9]{0,8}) ([0-9a-f]{2}) ([0-9a-f]{32})")
 
 
@@ -42,9 +43,10 @@ class TextDigest(NamedTuple):
     def find(self, data: bytes, start: int = 0) -> str | None:
         """The text, if the data holds it in any JSON spelling. It does not end before `start`."""
         for spelling in unescaped(data[earliest_start(data, start, self.length) :]):
-            for window in set(self._windows(spelling)):
-                if _digest(self.salt, window) == self.digest:
-                    return window.decode(errors="surrogatepass")
+            for at in range(0, len(spelling), _BLOCK):
+                for window in set(self._windows(spelling[at : at + _BLOCK + self.length - 1])):
+                    if _digest(self.salt, window) == self.digest:
+                        return window.decode(errors="surrogatepass")
         return None
 
     def _windows(self, data: bytes) -> Iterator[bytes]:

@@ -75,7 +75,7 @@ _KEY_BODY = re.compile(r"[^A-Za-z0-9+/][A-Za-z0-9+/]{40,}")
 _MAYBE_URL_PASSWORD = re.compile(rb"://[^\s/:]{0,256}:[^\s@]{1,4096}@")
 _PLACEHOLDER = re.compile(
     r"(?i)pass|secret|token|example|changeme|postgres|purged|xxx|redacted|\*\*\*|\.\.\."
-    r"|\{[\w .\[\]'():-]*\}|<[\w -]+>|^\$(?-i:[A-Z_\d]+|[a-z_]+)$|\$\(|^%\w+%$|^%\(\w+\)s$"
+    r"|\{[\w .\[\]'():-]*\}|<[\w -]+>|^\$(?-i:[A-Z_\d]+|[a-z_]+)(?:/|$)|\$\(|^%\w+%$|^%\(\w+\)s$"
 )
 _AROUND = 64
 _BASE64 = re.compile(rf"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w+/-]{{{_AROUND}}}", re.ASCII)

@@ -1,3 +1,11 @@
-from tests.remotes.conftest import here, remote, there
+import pytest
 
-__all__ = ["here", "remote", "there"]
+from gitstate import Store
+from tests.remotes.conftest import remote, there
+
+__all__ = ["remote", "there"]
+
+
+@pytest.fixture
+def here(tmp_path):
+    return Store(tmp_path / "here", durable=False).agent("researcher")

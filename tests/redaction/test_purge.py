@@ -1,7 +1,12 @@
 """After a purge no byte of the store holds the text, and everything else is as it was."""
 
+import hashlib
 import json
 import operator
+import pickle
+import subprocess
+import sys
+import tempfile
 import uuid
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -9,7 +14,7 @@ from typing import Annotated
 
 import pytest
 
-from gitstate import ConflictError, InvalidInputError, Store
+from gitstate import ConflictError, InvalidInputError, SessionManager, Store
 from gitstate.agent import handle_of
 from gitstate.repo import compaction, rewriting
 from tests.remotes.support import (
@@ -23,7 +28,7 @@ from tests.remotes.support import (
     save,
     steps,
 )
-from tests.support import git
+from tests.support import git, invoke, needs_modes
 
 SECRET = "leaked-" + noise(30).lower()
 
@@ -303,3 +308,106 @@ def test_one_sides_purge_does_not_undo_the_others_prune(here, there, remote, pur
     assert steps(here) == ["b"]
     for agent in (here, there):
         assert SECRET.encode() not in every_byte(agent.store.path)
+
+
+KILLED = """
+import os, sys
+from gitstate import Store
+from gitstate.repo import layout
+from gitstate.repo.disk import Disk
+from gitstate.repo.fetched_objects import FetchedObjects
+store, action, url = Store(sys.argv[1]), sys.argv[2], sys.argv[3]
+move = Disk.move
+def dying_move(disk, source, target):
+    if source.endswith("repository"):
+        os._exit(9)
+    move(disk, source, target)
+    if target.endswith("repository"):
+        os._exit(9)
+Disk.move, FetchedObjects.stage = dying_move, lambda *_: os._exit(9)
+if action == "pull":
+    store.agent("pulled").pull(url)
+store.agent("researcher").fork("HEAD", "fork") if action == "fork" else store.delete("other")
+"""
+
+
+@pytest.mark.parametrize("action", ["fork", "delete", "pull"])
+def test_what_a_killed_command_left_in_the_work_folder_goes(here, remote, action):
+    here.save("a", SECRET)
+    here.push(remote)
+    if action == "delete":
+        here.fork("HEAD", "other")
+    killed = subprocess.run([sys.executable, "-c", KILLED, here.store.path, action, remote])
+    work = here.store.path / ".work"
+    assert killed.returncode == 9 and list(work.rglob("*.pack"))
+    here.purge(SECRET, dry_run=True)
+    assert list(work.rglob("*.pack"))
+    here.purge(SECRET)
+    assert not list(work.rglob("objects")) and here.store.agents() == [here.name]
+
+
+READ_ONLY = """
+import os, sys, dulwich.pack, gitstate, gitstate.redaction.purging
+agent = gitstate.Store(sys.argv[1]).agent("a")
+if os.getuid() == 0:  # Root may write anywhere.
+    os.setuid(65534)
+report = agent.purge(sys.argv[2], dry_run=True)
+print(os.access(sys.argv[1], os.W_OK), report.checkpoints, report.records, report.events)
+"""
+
+
+@needs_modes
+def test_a_dry_run_needs_no_write():
+    with tempfile.TemporaryDirectory() as folder:  # Another user can't enter pytest's.
+        agent = Store(folder, durable=False).agent("a")
+        agent.save("a", SECRET)
+        agent.side_log("log").append(SECRET)
+        agent.store.record_event("note", SECRET, agent.name)
+        for path in (agent.store.path, *agent.store.path.rglob("*")):
+            path.chmod(0o555)
+        done = subprocess.run(
+            [sys.executable, "-c", READ_ONLY, folder, SECRET], capture_output=True
+        )
+    assert (done.stdout, done.stderr) == (b"False (1,) 1 1\n", b"")
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+@pytest.mark.parametrize("ending", [b"", b"\xff"])
+def test_a_purged_snapshot_has_its_own_length_and_hash(tmp_path, padding, ending):
+    file = tmp_path / "session.jsonl"
+    session, data = SessionManager(file, Store(tmp_path / "store", durable=False)), b""
+    for number in range(4):
+        content = noise(padding, seed=number) + SECRET * (number % 2)
+        data += json.dumps({"role": "user", "content": content}).encode() + b"\n"
+        file.write_bytes(data + ending)
+        session.snapshot()
+    assert session.agent.purge(SECRET).checkpoints == (2, 3, 4)
+    for checkpoint in session.agent.log():
+        held = session.read(checkpoint)
+        expected = len(held), hashlib.sha256(held).hexdigest()
+        assert (checkpoint.meta["bytes"], checkpoint.meta["sha256"]) == expected
+    file.write_bytes(session.read())
+    assert session.snapshot().number == 4
+
+
+def test_a_hash_in_a_users_own_meta_stays(here):
+    meta = {"sha256": "of something else", "bytes": 3}
+    here.save("a", {"content": SECRET}, meta=meta)
+    here.purge(SECRET)
+    assert here.head.meta == meta
+
+
+def test_the_command_says_what_it_found_and_what_stays(here):
+    def purge(text, *options):
+        return invoke("--dir", here.store.path, "purge", here.name, *options, input=text)
+
+    here.save("a", {"client": pickle.dumps(SECRET)})
+    here.save("b")
+    here.side_log("log").append("only-in-the-log")
+    nothing, logged, stuck = purge("not-there"), purge("only-in-the-log"), purge(SECRET)
+    assert (nothing.exit_code, logged.exit_code, stuck.exit_code) == (0, 0, 1)
+    assert "Nothing was found" in nothing.stdout
+    assert "Nothing was found" not in logged.stdout and "1 record" in logged.stdout
+    assert stuck.stdout.startswith("It stays in memory.client of 2 checkpoints, from @1 to @2,")
+    expected = [{"path": ["memory", "client"], "checkpoints": [1, 2]}]
+    assert json.loads(purge(SECRET, "--json").stdout)["left_values"] == expected

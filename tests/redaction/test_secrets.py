@@ -33,6 +33,19 @@ KEYS = [
     ("Stripe key", "sk_" + "live_" + noise(24)),
     ("SendGrid key", "S" + "G." + noise(22) + "." + noise(43)),
     ("Azure key", "Account" + "Key=" + noise(86) + "=="),
+    ("AWS key", "AB" + "IA" + noise(16, UPPER)),
+    ("AWS secret key", "aws_" + f"secret_key = '{noise(40)}'"),
+    ("GitLab token", "gl" + "cbt-64_" + noise(20)),
+    ("GitLab token", "GR13" + "48941" + noise(20)),
+    ("Slack token", "https://hooks." + f"slack.com/services/T{noise(8)}/B{noise(9)}/{noise(24)}"),
+    ("PyPI token", "pypi-" + "AgENdGVzdC5weXBpLm9yZw" + noise(80)),
+    ("Stripe key", "rk_" + "live_" + noise(99)),
+    *(
+        ("private key", f"-----BEGIN {kind}PRIVATE " + f"KEY{block}-----\n{BODY}")
+        for kind, block in [(k, "") for k in ("", "RSA ", "DSA ", "EC ", "SSH2 ENCRYPTED ")]
+        + [("PGP ", " BLOCK")]
+    ),
+    ("private key", "PuTTY-User-" + f"Key-File-3: ssh-rsa\n{BODY}\nPrivate-Lines: 5\n{BODY}"),
     ("private key", "-----BEGIN OPENSSH " + f"PRIVATE KEY-----\n{BODY}"),
     ("private key", "-----BEGIN ENCRYPTED " + f"PRIVATE KEY-----\n{BODY}"),
     ("password in a URL", "postgres://app:" + noise(14) + "@db.example.invalid/app"),
@@ -51,6 +64,33 @@ def test_each_kind_is_found_however_it_was_printed(kind, key):
         for _ in range(3):
             assert {found for found, _ in rules.find(text.encode())} == {kind}
             text = json.dumps(text)
+
+
+@pytest.mark.parametrize("user", ["app", "", "me@server", "a.b%40c"])
+def test_a_url_password_may_hold_any_punctuation(user):
+    inside = [f"Tr0ub{mark}4dor3xQ" for mark in string.punctuation if mark not in '"\\']
+    for password in (*inside, "Tr0ub4dor%403xQ", "Tr0ub4dor3xQ==", "$Tr0ub4dor", noise(1500)):
+        for host in ("db.invalid:5432/app?by=a@b", "[::1]", "10.0.0.1"):
+            url = f"scheme://{user}:{password}@{host}"
+            for text in (url, json.dumps([url, "a@b"]).replace("/", "\\/")):
+                assert list(rules.find(text.encode())) == [("password in a URL", password)]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://localhost:5173/@vite/client and http://localhost:5173/node_modules/@types/a",
+        "https://example.invalid:8443/users?mail=someone@example.invalid",
+        "http://[2001:db8::1234:5678]:80/@name",
+        "['http://localhost:3000','someone@example.invalid']",
+        "https://registry.invalid/a:b/long/path/@scope/name",
+        "http://localhost:${PORT}/node_modules/@vite http://localhost:$PORT/node_modules/@vite",
+        *(f"amqp://app:{name}@host" for name in ("$DB_LOGIN", "${DB_LOGIN}", "{self.login}")),
+        *(f"amqp://app:{name}@host" for name in ("<your-login>", "%(login)s", "********")),
+    ],
+)
+def test_a_port_or_a_placeholder_is_no_password(url):
+    assert list(rules.find(url.encode())) == []
 
 
 def test_a_push_stops_with_the_checkpoint_and_path_masked(here, remote):
