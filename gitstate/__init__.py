@@ -16,6 +16,7 @@ from gitstate.errors import (
     InvalidInputError as InvalidInputError,
     LockTimeoutError as LockTimeoutError,
     NotFoundError as NotFoundError,
+    OutcomeUnknownError as OutcomeUnknownError,
     PrunedError as PrunedError,
     RemoteError as RemoteError,
     SaveRefusedError as SaveRefusedError,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from gitstate.agent import ANY as ANY, Agent as Agent
     from gitstate.core.checkpoint import Checkpoint as Checkpoint, State as State
     from gitstate.core.conversation import StateRepair as StateRepair
+    from gitstate.core.effects import Effect as Effect
     from gitstate.core.events import Event as Event
     from gitstate.core.retention import PruneReport as PruneReport
     from gitstate.core.save_hooks import Save as Save
@@ -76,6 +78,7 @@ _MODULES = {
     "agent": "ANY Agent",
     "core.checkpoint": "Checkpoint State",
     "core.conversation": "StateRepair",
+    "core.effects": "Effect",
     "core.events": "Event",
     "core.retention": "PruneReport",
     "core.save_hooks": "Save",

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from gitstate._util.progress import Progress
 from gitstate._util.threads import in_thread, require_blocking
@@ -26,6 +26,7 @@ from gitstate.errors import ConflictError
 from gitstate.history.queries import AgentQueries
 from gitstate.repo.repository import ReadView, Repository
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # `Store` imports this module, so the type of `Agent.store` is a parameter.
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     import typing_extensions
 
     from gitstate.core.conversation import StateRepair
+    from gitstate.core.effects import Effect
     from gitstate.redaction.reports import PurgeReport
     from gitstate.remotes.reports import PullReport, PushReport
     from gitstate.transcripts import HistoryReport
@@ -264,11 +266,72 @@ class Agent(AgentQueries, Generic[StoreT]):
         self, text: str, *, dry_run: bool = False, progress: Progress | None = None
     ) -> PurgeReport:
         """Rewrites a text out of every checkpoint, and off the disk. Still rotate the key."""
+        from gitstate.core.effects import require_agent
         from gitstate.redaction import purging
 
-        self.checkpoint()
+        require_agent(self._handle)
         with self._handle.explaining("purge"):
             return purging.purge(self._handle, text, dry_run, progress or (lambda _: None))
+
+    def once(self, key: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls `fn` unless a call with this key has been made, and then returns that one's result.
+
+        No kill, restore or prune makes it run again. If that call raised or its process died, it
+        raises `OutcomeUnknownError`; if it is still running, it waits. Other arguments for the
+        same key raise `ConflictError`.
+        """
+        from gitstate.core.once import once
+
+        result: T = once(self._handle, key, fn, args, kwargs)
+        return result
+
+    @overload
+    async def aonce(
+        self, key: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+
+    @overload
+    async def aonce(
+        self, key: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+
+    async def aonce(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """`once` for an async function. A plain one runs in a thread."""
+        from gitstate.core.once import aonce
+
+        return await aonce(self._handle, key, fn, args, kwargs)
+
+    def effects(self, *, after: Ref | None = None) -> list[Effect]:
+        """The calls that `once` has made, oldest first.
+
+        With `after`, those that a restore of that checkpoint would go back past, and not undo.
+        """
+        from gitstate.history import effects
+
+        return effects.listed(self._handle, after)
+
+    def resolve_effect(self, key: str, result: Any) -> None:
+        """Records that the effect did happen. From now on `once` returns `result` for it."""
+        from gitstate.core import effects
+
+        effects.resolve(self._handle, key, result)
+
+    def forget_effect(self, key: str) -> None:
+        """Lets the effect run again."""
+        from gitstate.core import effects
+
+        effects.forget(self._handle, key)
+
+    def forget_effects(
+        self, *, older_than: timedelta | datetime | str | None = None, lost: bool = False
+    ) -> int:
+        """Drops the effects that finished before `older_than`, and counts them. They may run again.
+
+        Unknown ones stay. `lost` lets those run again that damage took from the ledger.
+        """
+        from gitstate.core import effects
+
+        return effects.forget_many(self._handle, older_than, lost)
 
     def retry(self, attempt: Callable[[], T]) -> T:
         """Calls `attempt` until it raises no `ConflictError`, for up to `lock_timeout` seconds.
@@ -301,6 +364,9 @@ class Agent(AgentQueries, Generic[StoreT]):
     apush = in_thread(push)
     apull = in_thread(pull)
     apurge = in_thread(purge)
+    aeffects = in_thread(effects)
+    aresolve_effect = in_thread(resolve_effect)
+    aforget_effect = in_thread(forget_effect)
 
 
 def handle_of(agent: Agent) -> Handle:

@@ -40,6 +40,14 @@ class ConflictError(GitStateError):
     """Someone else got there first. Nothing was saved."""
 
 
+class OutcomeUnknownError(GitStateError):
+    """The effect with this `key` may or may not have happened, and was not run again."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 class SaveRefusedError(GitStateError):
     """A pre-save hook refused the checkpoint. Nothing was saved."""
 

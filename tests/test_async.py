@@ -133,6 +133,33 @@ def test_agent_apull(agent, remote, elsewhere):
     assert elsewhere.agent(agent.name).head == agent.head
 
 
+def test_agent_aonce(agent):
+    async def pay(amount):
+        paid.append(amount)
+        return {"id": len(paid)}
+
+    paid = []
+    assert [run(agent.aonce("pay", pay, 5)) for _ in range(2)] == [{"id": 1}] * 2
+    assert paid == [5]
+
+
+def test_agent_aeffects(agent):
+    agent.once("pay", int, "5")
+    assert [(found.key, found.result) for found in run(agent.aeffects())] == [("pay", 5)]
+
+
+def test_agent_aresolve_effect(agent):
+    pytest.raises(ValueError, agent.once, "pay", int, "five")
+    run(agent.aresolve_effect("pay", 5))
+    assert agent.once("pay", int, "five") == 5
+
+
+def test_agent_aforget_effect(agent):
+    agent.once("pay", lambda: "first")
+    run(agent.aforget_effect("pay"))
+    assert agent.once("pay", lambda: "second") == "second"
+
+
 def test_agent_aget(agent):
     assert (run(agent.aget("budget")), run(agent.aget("notes[0]", "act"))) == (-1, "act")
 

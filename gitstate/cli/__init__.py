@@ -20,6 +20,7 @@ COMMANDS = {
         "log": ("log", "List an agent's checkpoints, newest first."),
         "show": ("states", "Print the state at a checkpoint."),
         "restore": ("states", "Go back to a checkpoint. Nothing is lost."),
+        "effects": ("effects", "List the calls that must not repeat, or settle one."),
         "fork": ("agents", "Start a new agent from a checkpoint."),
         "prune": ("upkeep", "Drop old checkpoints and return their space."),
         "gc": ("upkeep", "Pack an agent as small as it will go."),

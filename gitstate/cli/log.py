@@ -11,6 +11,7 @@ import click
 from gitstate import LogEntry
 from gitstate.cli import output
 from gitstate.cli.columns import cut, padded, width
+from gitstate.cli.effects import effect_json, in_log
 from gitstate.cli.graph import Graph
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option
 from gitstate.cli.output import note, paint, safe, say_json
@@ -69,6 +70,7 @@ def _entry_json(entry: LogEntry) -> dict[str, Any]:
         "abandoned": entry.abandoned,
         "summary": entry.summary,
         "grep": entry.grep,
+        "effects": list(map(effect_json, entry.effects)),
     }
 
 
@@ -95,7 +97,10 @@ def _rows(first: list[LogEntry], entries: Iterable[LogEntry], graph: Graph | Non
             cells.append(paint("(abandoned)", "magenta"))
         start = "  ".join(cells) + "  "
         room = max(columns - width(click.unstyle(start)), _MIN_SUMMARY_WIDTH)
+        indent = lanes.replace("●", "│").replace("○", "│") + " " * (number_width + 2)
+        yield from (indent + line for line in in_log([e for e in entry.effects if e.number]))
         yield start + cut(safe(entry.summary), room)
+        yield from (indent + line for line in in_log([e for e in entry.effects if not e.number]))
 
 
 def _step(entry: LogEntry) -> str:

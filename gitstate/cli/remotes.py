@@ -12,6 +12,7 @@ import click
 
 from gitstate import Agent, PullReport, PurgeReport, PushReport, Secret, Store
 from gitstate._util.paths import format_path
+from gitstate.agent import handle_of
 from gitstate.cli import output
 from gitstate.cli.hints import agent_command
 from gitstate.cli.options import (
@@ -24,6 +25,7 @@ from gitstate.cli.options import (
 )
 from gitstate.cli.output import ANSWER_IS_NO, checkpoint_json, label, plural, safe, say, say_json
 from gitstate.cli.targets import open_agent, open_session_store
+from gitstate.core.effects import require_agent
 from gitstate.encoding import to_json
 from gitstate.errors import SecretsFoundError
 from gitstate.redaction.reports import LeftValue
@@ -114,7 +116,7 @@ def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
     if click.get_current_context().args:
         raise click.UsageError("Give the text at the prompt or on standard input, not here.")
     agent = open_agent(name)
-    agent.checkpoint()
+    require_agent(handle_of(agent))
     if sys.stdin.isatty():
         text = click.prompt("Text to purge (not shown)", hide_input=True, err=True)
     else:
@@ -130,7 +132,7 @@ def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
         say_json(asdict(report) | {"left_values": list(map(_path_json, report.left_values))})
     else:
         _say_purged(agent, report, say)
-    if report.checkpoints and not dry_run:
+    if (report.checkpoints or report.effects) and not dry_run:
         output.note(
             "Rotate the key all the same. Forks still have it. "
             f"`{agent_command('push', agent.name)}` takes it off a remote, and off other copies "
@@ -198,7 +200,7 @@ def _report_json(report: PushReport | PullReport) -> dict[str, Any]:
     return {
         field: checkpoint_json(value) if field in ("head", "theirs") else value
         for field, value in vars(report).items()
-        if value or field not in ("deleted", "unremoved")
+        if value or field not in ("deleted", "unremoved", "effects")
     }
 
 
@@ -215,7 +217,7 @@ def _say_pushed(report: PushReport) -> None:
     if report.deleted:
         say(f"Did not push {name}, which was deleted everywhere.")
     elif report.changed:
-        say(f"Pushed {name} to {url}: {_counts(report.sent, report.dropped)}, now at {head}.")
+        say(f"Pushed {name} to {url}: {_counts(report.sent, report)}, now at {head}.")
     else:
         say(f"{url} already has {name} at {head}.")
 
@@ -228,7 +230,7 @@ def _say_pulled(report: PullReport) -> None:
     elif report.missing or report.head is None:
         say(f"{url} has no agent {name} yet.")
     elif report.changed:
-        counts = _counts(report.received, report.dropped)
+        counts = _counts(report.received, report)
         say(f"Pulled {name} from {url}: {counts}, now at {label(report.head)}.")
     else:
         say(f"Nothing new for {name} in {url}: still at {label(report.head)}.")
@@ -239,8 +241,10 @@ def _say_pulled(report: PullReport) -> None:
         say(f"  {agent_command('restore', report.agent, commit)}")
 
 
-def _counts(new: int, dropped: int) -> str:
-    return plural(new, "new checkpoint") + (f", {dropped:,} dropped" if dropped else "")
+def _counts(new: int, report: PushReport | PullReport) -> str:
+    dropped = f", {report.dropped:,} dropped" if report.dropped else ""
+    effects = f", {plural(report.effects, 'effect')}" if report.effects else ""
+    return plural(new, "new checkpoint") + dropped + effects
 
 
 def _say_purged(agent: Agent, report: PurgeReport, write: Callable[[str], None]) -> None:
@@ -252,11 +256,13 @@ def _say_purged(agent: Agent, report: PurgeReport, write: Callable[[str], None])
     elif not any(left.checkpoints for left in report.left_values):
         write(f"No checkpoint of {safe(agent.name)} holds that text.")
     elsewhere = report.events or report.records or report.left_in or report.left_values
-    if not (report.checkpoints or elsewhere):
+    if not (report.checkpoints or report.effects or elsewhere):
         write("Nothing was found to purge. The text must match exactly, with its case and spaces.")
     verb = "Would remove" if report.dry_run else "Removed"
     if report.records:
         write(f"{verb} it from {plural(report.records, 'record')} of the agent's side logs.")
+    if report.effects:
+        write(f"{verb} it from {plural(report.effects, 'effect')}, which still can't run again.")
     if report.events:
         write(f"{verb} it from {plural(report.events, 'place')} in the store's events and logs.")
     if report.damaged_files:
@@ -270,5 +276,7 @@ def _say_purged(agent: Agent, report: PurgeReport, write: Callable[[str], None])
         elif numbers:
             where += f" of @{numbers[0]}"
         write(f"It stays in {where}, which a replacement would break.")
-    if report.left_values:
+    if any(left.path[0] == "effects" for left in report.left_values):
+        write("Give an effect another result with `gitstate effects --resolve`, and purge again.")
+    if any(left.path[0] != "effects" for left in report.left_values):
         write("Save the agent without those values, and prune the checkpoints that hold them.")

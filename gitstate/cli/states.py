@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import click
 
 from gitstate import Agent, Checkpoint
-from gitstate.cli import output
+from gitstate.cli import effects, output
 from gitstate.cli.hints import agent_command, ref_of
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option, open_store
 from gitstate.cli.output import (
@@ -207,6 +207,7 @@ def restore_command(name: str, ref: str, to: str | None, as_json: bool) -> None:
         )
     agent = open_agent(name)
     target, left = agent.checkpoint(ref), agent.checkpoint()
+    passed = effects.passed_by(agent, target) if to is None and left != target else []
     with output.progress("Restoring"):
         if not session:
             agent.restore(target)
@@ -220,11 +221,20 @@ def restore_command(name: str, ref: str, to: str | None, as_json: bool) -> None:
     undo = agent_command("restore", name, ref_of(agent, left)) if has_moved else None
     if as_json:
         previous = checkpoint_json(left) if has_moved else None
-        say_json({"checkpoint": checkpoint_json(target), "previous": previous, "undo": undo})
+        say_json(
+            {
+                "checkpoint": checkpoint_json(target),
+                "previous": previous,
+                "undo": undo,
+                "effects": list(map(effects.effect_json, passed)),
+            }
+        )
     elif to is not None:
         say(f"Wrote {label(target)} to {safe(to)}.")
     elif undo:
         say(f"Restored {safe(name)} to {label(target)}, from {label(left)}. Nothing was lost.")
+        for line in effects.not_undone(name, passed):
+            say(line)
         say(f"To undo: {undo}")
     else:
         say(f"{safe(name)} is at {label(target)}.")

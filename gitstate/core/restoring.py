@@ -3,7 +3,7 @@
 from gitstate.core.checkpoint import Ref, State, find, read_state, require_ref
 from gitstate.core.handle import Handle
 from gitstate.errors import ConflictError
-from gitstate.repo import branches, forking, writer
+from gitstate.repo import branches, forking, ledger_recovery, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
 
@@ -43,7 +43,8 @@ def move_main(repository: Repository, view: ReadView, target: Commit) -> None:
 def fork(source: Handle, ref: Ref | None, target: Handle) -> None:
     def copy(repository: Repository, view: ReadView) -> bool:
         tip = find(repository, view, ref)
-        return target.create(lambda disk: forking.copy_history(view.objects, tip, disk))
+        effects = ledger_recovery.to_copy(repository)
+        return target.create(lambda disk: forking.copy_history(view.objects, tip, effects, disk))
 
     if not source.read(copy, action="fork"):
         raise ConflictError(

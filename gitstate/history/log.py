@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar
 
 from gitstate._util.names import checked_name
 from gitstate._util.objects import Source
@@ -18,6 +18,9 @@ from gitstate.history.steps import PathReader, parent_of
 from gitstate.history.summary import summarize
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
+
+if TYPE_CHECKING:
+    from gitstate.core.effects import Effect
 
 T = TypeVar("T")
 When = datetime | timedelta | str
@@ -38,6 +41,8 @@ class LogEntry:
     abandoned: bool
     grep: Literal["entered", "left"] | None = None
     """What the text that was looked for did at this step."""
+    effects: "tuple[Effect, ...]" = ()
+    """The calls that `once` started while this was the newest checkpoint."""
 
     def __repr__(self) -> str:
         return f"<LogEntry @{self.checkpoint.number} {self.checkpoint.step!r}: {self.summary}>"
@@ -104,9 +109,12 @@ def checkpoints(
 
 
 def entries(handle: Handle, ref: Ref | None, all: bool, filters: LogFilters) -> Iterator[LogEntry]:
+    from gitstate.history.effects import EffectsByStep
+
     filter = _Filter(**filters)
     with handle.explaining("read"):
         repository = handle.repository
+    effects = EffectsByStep(repository)
 
     def visit(view: ReadView, commit: Commit) -> LogEntry | None:
         if not filter.matches(view, commit):
@@ -118,6 +126,7 @@ def entries(handle: Handle, ref: Ref | None, all: bool, filters: LogFilters) -> 
             summarize(view.objects, parent, commit, filter.path),
             (all or ref is not None) and repository.commit_index(view).position_of(commit) is None,
             filter.grep_change(view.objects, commit),
+            effects=effects.at(view, commit),
         )
 
     return walk(handle, ref, visit, all)

@@ -10,12 +10,15 @@ from gitstate.core.handle import Handle
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.redaction.commits import CommitScrubber, relinked
 from gitstate.redaction.digests import TextDigest
+from gitstate.redaction.ledger import scrubbed_ledger
 from gitstate.redaction.purged_text import PurgedText
 from gitstate.redaction.reports import LeftValue, PurgeReport
+from gitstate.redaction.scrubbing import Scrubber
 from gitstate.repo import (
     branches,
     compaction,
     layout,
+    ledger_recovery,
     quarantine,
     refs,
     remote_state,
@@ -26,6 +29,7 @@ from gitstate.repo import (
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import DAMAGED, Disk
 from gitstate.repo.gitobjects import Batch
+from gitstate.repo.ledger import Ledger
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.pruning import Rewritten
 from gitstate.repo.repository import ReadView, Repository
@@ -54,6 +58,16 @@ def redacted(
     versions = scrubber.versions(commits, lambda _: None)
     _warn_of([*scrubber.left])
     return versions
+
+
+def redacted_ledger(objects: ObjectStore, effects: Ledger, secret: str) -> Ledger:
+    """The ledger without the text, in memory."""
+    batch = Batch()
+    redacted, _, left = scrubbed_ledger(
+        Scrubber(PurgedText(secret), objects, batch), effects, batch
+    )
+    _warn_of(left)
+    return redacted
 
 
 class _Purge:
@@ -97,20 +111,22 @@ class _Purge:
             in_events = self._mask_events()
             plan.write_side_logs()
             handle.cached.encoders = {}
-            is_news = plan.versions or plan.records or plan.left
+            is_news = plan.versions or plan.records or plan.effects or plan.left
             plan.write_history(
                 self._fact or (str(TextDigest.of(self._secret)) if is_news else None)
             )
             self._remove_traces()
             report = plan.report(in_events, self._files_that_hold_it(logs), dry_run=False)
-        if report.checkpoints:
-            handle.record("purge", f"rewrote {len(report.checkpoints)} checkpoints")
+        if report.checkpoints or report.effects:
+            more = f" and {report.effects} effects" if report.effects else ""
+            handle.record("purge", f"rewrote {len(report.checkpoints)} checkpoints{more}")
         return report
 
     def _plan(self, view: ReadView, logs: list[str]) -> "_Plan":
         plan = _Plan(self._repository, view, self._text, self._rehashes)
         plan.add_history(self._progress)
         plan.add_side_logs(logs)
+        plan.add_ledger()
         return plan
 
     def _spans_in_events(self) -> dict[str, list[tuple[int, int]]]:
@@ -156,7 +172,8 @@ class _Plan:
         self._logs: dict[str, list[bytes]] = {}
         self.versions: dict[bytes, Commit] = {}
         self.left = self._scrubber.left
-        self.records = 0
+        self.records = self.effects = 0
+        self._ledger = ledger_recovery.current(repository)
 
     def add_history(self, progress: Progress) -> None:
         view, batch = self._view, self._batch
@@ -177,6 +194,12 @@ class _Plan:
                 self.records += new != old
                 self.left.update({(file, index, *path): [] for path in left})
 
+    def add_ledger(self) -> None:
+        self._ledger, self.effects, left = scrubbed_ledger(
+            self._scrubber.values, self._ledger, self._batch
+        )
+        self.left.update({path: [] for path in left})
+
     def write_side_logs(self) -> None:
         """All of them, since a torn record may hold the text too."""
         for file, records in self._logs.items():
@@ -185,9 +208,10 @@ class _Plan:
     def write_history(self, fact: str | None) -> None:
         repository, view, batch, new = self._repository, self._view, self._batch, self._new
         ours, tips = view.commits(), {ref: new[tip].id for ref, tip in view.branches.items()}
-        changes = rewriting.ref_changes(
-            view, ours, Rewritten({new[i].id: new[i] for i in ours}, tips)
-        )
+        history = Rewritten({new[i].id: new[i] for i in ours}, tips)
+        changes = rewriting.ref_changes(view, ours, history) if view.main else {}
+        if self.effects:
+            changes[refs.EFFECTS] = self._ledger.tip
         if fact:
             record = removals.tip_of(repository, view)
             changes[refs.REMOVALS] = removals.extend(batch, view.objects, record, [fact])
@@ -205,6 +229,7 @@ class _Plan:
             dry_run,
             tuple(LeftValue(path, tuple(numbers)) for path, numbers in self.left.items()),
             self.records,
+            self.effects,
         )
 
     def _require_not_held(self, replaced: set[bytes]) -> None:

@@ -10,7 +10,7 @@ class LeftValue:
 
     path: tuple[Any, ...]
     checkpoints: tuple[int, ...]
-    """Empty for a record of a side log, whose path starts with the log's file."""
+    """Empty for a side log, whose file starts the path, and for a path that starts "effects"."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class PurgeReport:
     left_values: tuple[LeftValue, ...] = ()
     records: int = 0
     """How many records of side logs were rewritten."""
+    effects: int = 0
+    """How many effects held it, in their key or their result."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,6 @@ class Secret:
     agent: str
     checkpoint: int
     path: tuple[Any, ...]
-    """Starts with "memory", "decisions", "extra", "meta" or "step"."""
+    """Starts with "memory", "decisions", "extra", "meta", "step" or "effects"."""
     kind: str
     masked: str

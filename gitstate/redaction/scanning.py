@@ -15,6 +15,7 @@ from gitstate.redaction.long_values import Chunks, Ids
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import TREE, tree_rows
+from gitstate.repo.ledger import Entry
 from gitstate.repo.objectstore import ObjectStore
 
 _MAX_PATHS_REMEMBERED = 1024
@@ -98,8 +99,9 @@ def find_purged(
     objects: ObjectStore,
     commits: Iterable[Commit],
     agent: Disk | None = None,
+    effects: Iterable[Entry] = (),
 ) -> dict[str, str]:
-    """The texts of these purges that the commits hold, or the agent's side logs, by purge."""
+    """The texts of these purges that the commits, side logs or effects hold, by purge."""
     wanted = {line: digest for line in sorted(purges) if (digest := TextDigest.parse(line))}
     scanner, found = Scanner(objects, [], longest(wanted.values())), {}
     pieces = (p for c in sorted(commits, key=lambda c: c.number) for p in scanner.pieces(c))
@@ -108,13 +110,19 @@ def find_purged(
         ((log, 0) for log in logs),  # For the records that are torn.
         (piece for log in logs for record in side_log.parse(log) for piece in _in_json(record)),
     )
-    for data, start in chain(pieces, in_logs) if wanted else ():
+    in_effects = (piece for entry in effects for piece in pieces_of(entry))
+    for data, start in chain(pieces, in_logs, in_effects) if wanted else ():
         for line, digest in wanted.items():
             if line not in found and (text := digest.find(data, start)):
                 found[line] = text
         if len(found) == len(wanted):
             break
     return found
+
+
+def pieces_of(effect: Entry) -> Iterator[Piece]:
+    """The bytes in an effect's key and result. The rest of it is digests and times."""
+    return chain(_in_json(effect.key), _in_json(effect.result))
 
 
 def leaves(objects: ObjectStore, commit: Commit) -> Iterator[tuple[Keys, str]]:

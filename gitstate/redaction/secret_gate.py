@@ -1,17 +1,19 @@
 """The secret gate: looks through what a push is about to send, and only that."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gitstate._util.paths import format_path
 from gitstate._util.progress import Progress
+from gitstate.core.effects import key_of
 from gitstate.encoding.scalars import as_bytes
 from gitstate.errors import SecretsFoundError
 from gitstate.redaction import rules, spellings
 from gitstate.redaction.digests import TextDigest
 from gitstate.redaction.reports import Secret
-from gitstate.redaction.scanning import Scanner, leaves, longest
+from gitstate.redaction.scanning import Piece, Scanner, leaves, longest, pieces_of
 from gitstate.repo.commits import Commit
+from gitstate.repo.ledger import Entry
 from gitstate.repo.objectstore import ObjectStore
 
 _OVERLAP = 400  # Longer than the part of any credential that a rule needs.
@@ -26,6 +28,7 @@ class Outgoing(NamedTuple):
     commits: list[Commit]
     purges: Collection[str]
     """From the agent's record of removals. A text that was purged is known to be a secret."""
+    effects: Sequence[Entry] = ()
 
 
 def require_no_secrets(outgoing: Iterable[Outgoing], progress: Progress) -> None:
@@ -46,7 +49,7 @@ def require_no_secrets(outgoing: Iterable[Outgoing], progress: Progress) -> None
 
 
 def _scan(outgoing: Outgoing, progress: Progress) -> list[Secret]:
-    agent, objects, new, purges = outgoing
+    agent, objects, new, purges, effects = outgoing
     purged = list(filter(None, map(TextDigest.parse, purges)))
     ids = {commit.id for commit in new}
     sent = [objects.commit(id) for id in {commit.parent for commit in new} - ids if id]
@@ -56,7 +59,9 @@ def _scan(outgoing: Outgoing, progress: Progress) -> list[Secret]:
     for count, commit in enumerate(sorted(new, key=lambda commit: commit.number)):
         if count % 100 == 0:
             progress(f"Looking for secrets: {count:,}/{len(new):,}")
-        found = {text: kind for kind, text in _finds(scanner, commit, purged) if text not in known}
+        found = {
+            text: kind for kind, text in _finds(scanner.pieces(commit), purged) if text not in known
+        }
         if not found:
             continue
         known |= found
@@ -69,11 +74,18 @@ def _scan(outgoing: Outgoing, progress: Progress) -> list[Secret]:
                 path = tuple(_masked_key(key, known) for key in paths.get(text, ("memory",)))
                 kind = found[text]
                 finds.append(Secret(agent, commit.number, path, kind, rules.masked(kind, text)))
+    for effect in effects:
+        pieces = pieces_of(effect)
+        found = {text: kind for kind, text in _finds(pieces, purged) if text not in known}
+        known |= found
+        for text, kind in found.items():
+            path = ("effects", _masked_key(key_of(effect), known))
+            finds.append(Secret(agent, effect.number, path, kind, rules.masked(kind, text)))
     return finds
 
 
-def _finds(scanner: Scanner, commit: Commit, purged: list[TextDigest]) -> Iterator[tuple[str, str]]:
-    for data, start in scanner.pieces(commit):
+def _finds(pieces: Iterable[Piece], purged: list[TextDigest]) -> Iterator[tuple[str, str]]:
+    for data, start in pieces:
         yield from rules.find(data, spellings.earliest_start(data, start, _OVERLAP))
         yield from ((rules.PURGED, text) for each in purged if (text := each.find(data, start)))
 

@@ -4,7 +4,7 @@ import errno
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from gitstate.core.handle import Handle
@@ -15,10 +15,11 @@ from gitstate.remotes import naming, unrecorded, urls
 from gitstate.remotes.merging import Merged, Side, match, merge
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.transport import RaceError, Remote
-from gitstate.repo import branches, refs, remote_state, removals, writer
+from gitstate.repo import branches, ledger_recovery, refs, remote_state, removals, writer
 from gitstate.repo.commits import NotACheckpointError
 from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
+from gitstate.repo.ledger import Ledger
 from gitstate.repo.quarantine import Quarantine
 from gitstate.repo.remote_state import RemoteState
 from gitstate.repo.repository import ReadView, Repository, highest_of
@@ -40,6 +41,7 @@ class Local:
     removals_tip: bytes | None
     record: RemoteState | None
     prefix: str
+    ledger: Ledger = field(default_factory=lambda: Ledger(lambda id: None, None))
 
     @classmethod
     def of(cls, handle: Handle, url: str, listing: Listing, whole_store: bool) -> "Local":
@@ -47,11 +49,13 @@ class Local:
         if not repository.exists():
             local = cls(handle, repository, ReadView(repository.objects), None, None, prefix)
         else:
-            if repository.view().is_from_files:
+            if repository.view().is_from_files or ledger_recovery.is_in_doubt(repository):
                 recover(handle, repository)
             # The record first: with one that is newer than the view, a push would undo a pull.
             record, view = urls.recorded(repository.disk, url), repository.view()
             local = cls(handle, repository, view, removals.tip_of(repository, view), record, prefix)
+            # After the view, so that no checkpoint is sent without the effects before it.
+            local.ledger = Ledger(repository.objects.find, ledger_recovery.to_copy(repository))
         if not whole_store:
             record, has_top = local.record, bool(listing.branches(""))
             # An empty remote that was given with --all is the store's, whichever agent comes first.
@@ -83,7 +87,7 @@ class Local:
     def was_rewritten(self) -> bool:
         """Whether a prune or a purge has since taken objects that this view holds."""
         objects = Repository(self.repository.disk.root, self.name).view().objects
-        tips = filter(None, [*self.view.branches.values(), self.removals_tip])
+        tips = filter(None, [*self.view.branches.values(), self.removals_tip, self.ledger.tip])
         return not all(map(objects.find, tips))
 
     @property
@@ -93,7 +97,8 @@ class Local:
     def has_seen(self, listing: Listing) -> bool:
         """Whether the remote is as this copy last saw it, and so has nothing new."""
         there = listing.branches(self.prefix), listing.removals(self.prefix)
-        return there == (self.seen.branches, self.seen.removals) and self.is_intact
+        has_effects = listing.effects(self.prefix) == self.seen.effects and not self.ledger.losses
+        return there == (self.seen.branches, self.seen.removals) and has_effects and self.is_intact
 
     def state_of(self, view: ReadView, prints: Iterable[bytes], listing: Listing) -> RemoteState:
         """What to remember of a remote that holds this view."""
@@ -125,6 +130,7 @@ class Comparison:
 
     def read_ours_again(self, view: ReadView) -> None:
         self.ours = Side(view, removals.tip_of(self.local.repository, view))
+        self.local.ledger = ledger_recovery.current(self.local.repository)
         match(self.ours, self.theirs)
 
     def merged(self) -> Merged:
@@ -135,8 +141,9 @@ class Comparison:
         """The texts that the remote has purged and this copy holds, by their line in the record."""
         ours, theirs, clean = self.ours, self.theirs, set(self.theirs.fingerprints.values())
         commits = [c for id, c in ours.by_id.items() if ours.fingerprints[id] not in clean]
-        disk = self.local.repository.disk
-        return scanning.find_purged(theirs.purges - ours.purges, ours.view.objects, commits, disk)
+        repository, purges = self.local.repository, theirs.purges - ours.purges
+        effects = (entry for _, entry in self.local.ledger.entries())
+        return scanning.find_purged(purges, ours.view.objects, commits, repository.disk, effects)
 
     def united_removals(self, batch: Batch, more: Iterable[str] = ()) -> bytes | None:
         """Adds to the batch a record with the facts of both sides, and returns its tip."""
@@ -178,6 +185,11 @@ def remote_view(objects: FetchedObjects, fetched: Listing, prefix: str) -> ReadV
     parts_of(objects, objects.commit(main))
     record = naming.removals_tree(objects, fetched, prefix)
     return ReadView(objects, main, abandoned, highest, removals=record)
+
+
+def remote_ledger(local: Local, objects: FetchedObjects, fetched: Listing, url: str) -> Ledger:
+    with judging(local.name, url):
+        return Ledger(objects.find, fetched.effects(local.prefix))
 
 
 def lend(place: Quarantine, agents: Collection[Local]) -> list[Local]:

@@ -110,7 +110,7 @@ def _erase(
         notes = [
             naming.note(prefix, n) for n in (naming.REMOVALS, naming.LAST_PUSH, naming.DROPPED)
         ]
-        tips = [naming.remote_ref(prefix, ref) for ref in listing.branches(prefix)]
+        tips = [naming.remote_ref(prefix, ref) for ref in (*listing.branches(prefix), refs.EFFECTS)]
         tags = (
             [] if prefix else [t for t in listing.tags.items() if branches.is_step_tag(objects, *t)]
         )

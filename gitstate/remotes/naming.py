@@ -59,6 +59,9 @@ class Listing:
         own = None if prefix else self.refs.get(refs.REMOVALS)
         return self.refs.get(note(prefix, REMOVALS)) or removals_commit(own)
 
+    def effects(self, prefix: str) -> bytes | None:
+        return self.refs.get(remote_ref(prefix, refs.EFFECTS))
+
     def deletions_of(self, agent: str) -> list[str]:
         """The keys of the deletions of any agent with this name."""
         escaped, by_salt = names.escape(agent), self._deletions_by_name.items()
@@ -90,7 +93,7 @@ def patterns(prefix: str) -> list[str]:
     """What to fetch for one agent. Unlike a ref's name, a pattern may match nothing."""
     if prefix:
         return [prefix + "*", note(prefix, "*")]
-    notes = (note("", REMOVALS), note("", DROPPED), refs.REMOVALS)
+    notes = (note("", REMOVALS), note("", DROPPED), refs.REMOVALS, refs.EFFECTS)
     return [refs.MAIN, refs.ABANDONED + "*", *(name + "*" for name in notes)]
 
 

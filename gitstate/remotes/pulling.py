@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -12,13 +14,24 @@ from gitstate.core.location import Location, make_folder
 from gitstate.core.parts import parts_of
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError, RemoteError
 from gitstate.redaction import purging, scanning
-from gitstate.remotes import copies, deleting, naming, urls
+from gitstate.remotes import copies, deleting, ledgers, naming, urls
 from gitstate.remotes.copies import Comparison, Local
 from gitstate.remotes.merging import match
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PullReport
 from gitstate.remotes.transport import RaceError, Remote
-from gitstate.repo import branches, compaction, packing, refs, remote_state, rewriting, writer
+from gitstate.repo import (
+    branches,
+    compaction,
+    ledger,
+    ledger_recovery,
+    packing,
+    refs,
+    remote_state,
+    rewriting,
+    upgrading,
+    writer,
+)
 from gitstate.repo.commits import Commit, fingerprint
 from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
@@ -181,6 +194,14 @@ def _take_in(
         newest_first = sorted(update.commits, key=lambda commit: -commit.number)
         staged = objects.stage(wanted, [c.id for c in newest_first if c.id in wanted])
 
+    their_ledger, ours = copies.remote_ledger(local, objects, fetched, url), local.ledger
+    state = state._replace(effects=their_ledger.tip, effects_tree=their_ledger.tree)
+    unite = partial(
+        ledgers.united, local, their_ledger, objects, merger.unheard_purges if merger else (), url
+    )
+    effects = Batch()
+    union = unite(effects, ours)
+
     if not repository.exists():
         local.handle.create()
     with writer.writing(repository, local.handle.location.lock_timeout) as now:
@@ -192,6 +213,19 @@ def _take_in(
             merger = merger or _Merger(local, url, place, objects, fetched, may_purge=False)
             update = merger.update(now)  # Saves went on meanwhile.
             late = {id: objects.read(id) for id in _verified(objects, update, wanted)}
+        if ledger_recovery.is_in_doubt(repository):
+            raise RaceError(f"The ledger of {local.name!r} changed as it was pulled. Pull again.")
+        if (latest := ledger_recovery.current(repository)).tip != ours.tip:
+            union = unite(effects := Batch(), latest)  # Effects went on meanwhile.
+        repeats, has_effects = ledgers.repeated(latest, union), bool(effects.objects)
+        if has_effects:
+            # In the same record, or a kill could leave checkpoints without the effects before them.
+            compaction.raise_journal(repository, ledger.VERSION)
+            update.batch.objects |= effects.objects
+            update = update._replace(
+                changes={**update.changes, refs.EFFECTS: union.ledger.tip},
+                report=replace(update.report, changed=True, effects=union.changed),
+            )
         if update.changes:
             if staged:
                 objects.copy_staged(staged, repository.disk)
@@ -202,6 +236,9 @@ def _take_in(
             rewriting.replace(
                 repository, update.changes, late | update.batch.objects, update.highest
             )
+        if has_effects:
+            upgrading.raise_format(repository, repository.view(), ledger.VERSION)
+        ledgers.warn_of_repeats(local.name, repeats)
         # The remote's state is written last. So after a pull that was cut short, it still shows
         # that something was removed, and this is done again.
         was_removed = view.main and (
@@ -260,6 +297,11 @@ class _Merger:
     @property
     def view(self) -> ReadView:
         return self._both.ours.view
+
+    @property
+    def unheard_purges(self) -> set[str]:
+        """This copy's purges that the remote does not know of."""
+        return self._both.ours.purges - self._both.theirs.purges
 
     def state_of_remote(self, listing: Listing) -> RemoteState:
         theirs = self._both.theirs
@@ -321,8 +363,9 @@ class _Merger:
         ours, theirs, batch = self._both.ours, self._both.theirs, Batch()
         commits = {c.id: c for uid, c in theirs.commits.items() if uid not in ours.commits}
         with copies.judging(self._local.name, self._url):
-            facts = ours.purges - theirs.purges
-            for text in scanning.find_purged(facts, objects, commits.values()).values():
+            for text in scanning.find_purged(
+                self.unheard_purges, objects, commits.values()
+            ).values():
                 try:
                     commits |= (versions := purging.redacted(objects, commits, text, batch))
                 except InvalidInputError as error:

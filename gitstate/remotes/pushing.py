@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from gitstate.core import agents
 from gitstate.core.checkpoint import describe
@@ -14,7 +15,7 @@ from gitstate.core.save_hooks import INSIDE_A_HOOK
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError
 from gitstate.redaction import secret_gate
 from gitstate.redaction.digests import TextDigest
-from gitstate.remotes import copies, deleting, naming, urls
+from gitstate.remotes import copies, deleting, ledgers, naming, urls
 from gitstate.remotes.copies import Comparison, Local
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PushReport
@@ -23,6 +24,7 @@ from gitstate.repo import branches, journal, packing, refs, remote_state, remova
 from gitstate.repo.commits import Commit, fingerprint, write_message
 from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
+from gitstate.repo.ledger import Entry
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.quarantine import Quarantine, quarantine
 from gitstate.repo.remote_state import RemoteState
@@ -41,6 +43,17 @@ class _Plan:
     after: RemoteState
     new: list[Commit]
     updates: dict[str, bytes | None]
+    effects: list[Entry]
+
+
+class _Held(NamedTuple):
+    """What the remote has of an agent."""
+
+    state: RemoteState
+    removals: bytes | None
+    """The record of removals to send it."""
+    effects: list[Entry]
+    """The entries of the ledger that it lacks."""
 
 
 def push(
@@ -96,7 +109,7 @@ def _push_agents(
                 raise ConflictError(_deleted_elsewhere(name))
             wanted = [local for local in read if local.view.main and local not in deleted]
             held = _held_by_remote(remote, place, listing, wanted, batch)
-            plans = [_plan(local, *held[local], listing, batch) for local in wanted]
+            plans = [_plan(local, held[local], listing, batch) for local in wanted]
             if changed := [plan for plan in plans if plan.updates]:
                 _require_fit_to_send(changed, remote, allow_secrets)
                 _offer(place, changed, batch)
@@ -146,35 +159,47 @@ def _require_not_one_agents(remote: Remote, place: Quarantine, listing: Listing)
 
 def _held_by_remote(
     remote: Remote, place: Quarantine, listing: Listing, agents: list[Local], batch: Batch
-) -> dict[Local, tuple[RemoteState, bytes | None]]:
-    """What the remote has of each agent, and the record of removals to send it.
-
-    Raises a conflict if the remote has work that this copy lacks.
-    """
+) -> dict[Local, _Held]:
+    """Raises a conflict if the remote has work that this copy lacks."""
     held, moved, conflicts = {}, [], []
     for local in agents:
         # Dropping checkpoints with no new fact in the record is the work of the first release.
         is_explained = local.has_new_removals or _holds_all(local.view, local.seen)
-        if local.has_seen(listing) and is_explained:
-            held[local] = local.seen, local.removals_tip
+        is_known = local.has_seen(listing) and is_explained
+        if is_known and (effects := ledgers.unsent(local)) is not None:
+            held[local] = _Held(local.seen, local.removals_tip, effects)
         elif listing.branches(local.prefix):
             moved.append(local)
+        elif listing.effects(local.prefix) not in (None, local.seen.effects, local.ledger.tip):
+            raise ConflictError(
+                f"Nothing was pushed: {remote.url} has effects of {local.name!r} that this copy "
+                "has not seen, and no checkpoint. Push from the copy that made them."
+            )
         else:
-            held[local] = RemoteState(), local.removals_tip
+            effects = [entry for _, entry in local.ledger.entries()]
+            held[local] = _Held(RemoteState(), local.removals_tip, effects)
     for local, objects, fetched in copies.fetch(remote, place, listing, moved):
         prefix, both = local.prefix, Comparison(local, objects, fetched, remote.url)
-        if (fetched.branches(prefix), fetched.removals(prefix)) != (
-            listing.branches(prefix),
-            listing.removals(prefix),
-        ):
+        if _tips(fetched, prefix) != _tips(listing, prefix):
             raise RaceError(f"Others kept pushing {local.name!r}. Push again.")
+        theirs, purges = (
+            copies.remote_ledger(local, objects, fetched, remote.url),
+            both.ours.purges - both.theirs.purges,
+        )
         if reason := _conflict(both):
             conflicts.append(f"{local.name!r} {reason}")
+        elif (
+            ledgers.united(local, theirs, objects, purges, remote.url, Batch(), local.ledger).ledger
+            is not local.ledger
+        ):
+            conflicts.append(f"{local.name!r} has changes to its effects that this copy lacks")
         else:
             state = local.state_of(
                 both.theirs.view, map(fingerprint, both.theirs.by_id.values()), listing
             )
-            held[local] = state, _adopt_removals(both, batch)
+            state = state._replace(effects=theirs.tip, effects_tree=theirs.tree)
+            effects = [entry for _, entry in local.ledger.entries(unless=theirs)]
+            held[local] = _Held(state, _adopt_removals(both, batch), effects)
     if conflicts:
         more = f" So it is with {len(conflicts) - 3} more." if len(conflicts) > 3 else ""
         raise ConflictError(
@@ -182,6 +207,10 @@ def _held_by_remote(
             "`gitstate pull`, which keeps the work of both sides, and then push again."
         )
     return held
+
+
+def _tips(listing: Listing, prefix: str) -> tuple[object, ...]:
+    return listing.branches(prefix), listing.removals(prefix), listing.effects(prefix)
 
 
 def _conflict(both: Comparison) -> str | None:
@@ -220,10 +249,8 @@ def _adopt_removals(both: Comparison, batch: Batch) -> bytes | None:
     return tip
 
 
-def _plan(
-    local: Local, before: RemoteState, record: bytes | None, listing: Listing, batch: Batch
-) -> _Plan:
-    view, prefix = local.view, local.prefix
+def _plan(local: Local, held: _Held, listing: Listing, batch: Batch) -> _Plan:
+    view, prefix, (before, record, effects) = local.view, local.prefix, held
     if only_grew := _holds_all(view, before):
         new = [] if view.branches == before.branches else _beyond(view, before.fingerprints)
         prints = before.fingerprints.union(map(fingerprint, new)) if new else before.fingerprints
@@ -236,6 +263,8 @@ def _plan(
     changes = branches.differences(before.branches, view.branches)
     wanted = tags | {naming.remote_ref(prefix, ref): id for ref, id in changes.items()}
     wanted[naming.note(prefix, naming.REMOVALS)] = record = naming.removals_commit(record, batch)
+    ledger = before.effects if local.ledger.tree == before.effects_tree else local.ledger.tip
+    wanted[naming.remote_ref(prefix, refs.EFFECTS)] = ledger
     if prefix and naming.agent_at(prefix) is None:
         wanted[prefix + naming.NAME_BRANCH] = naming.write_name(batch, local.name)
     updates = {ref: id for ref, id in wanted.items() if id != listing.refs.get(ref)}
@@ -246,13 +275,15 @@ def _plan(
         updates[naming.remote_ref(prefix, refs.MAIN)] = view.main
     step_tags = [name for name, id in tags.items() if id]
     after = remote_state.from_view(local.repository.disk, view, prints, step_tags)
-    return _Plan(local, before, after._replace(prefix=prefix, removals=record), new, updates)
+    after = after._replace(prefix=prefix, removals=record)
+    after = after._replace(effects=ledger, effects_tree=local.ledger.tree)
+    return _Plan(local, before, after, new, updates, effects)
 
 
 def _require_fit_to_send(plans: list[_Plan], remote: Remote, allow_secrets: bool) -> None:
     """Refuses removed checkpoints and, unless they are allowed, secrets and purged texts."""
     outgoing = []
-    for plan in (plan for plan in plans if plan.new):
+    for plan in (plan for plan in plans if plan.new or plan.effects):
         local = plan.local
         record = removals.read(local.view.objects, local.removals_tip)
         if numbers := sorted(c.number for c in plan.new if removals.uid(c) in record):
@@ -262,7 +293,9 @@ def _require_fit_to_send(plans: list[_Plan], remote: Remote, allow_secrets: bool
                 "longer does, `gitstate pull` drops it. To keep it, fork the agent."
             )
         purges = record.of_kind("purge")
-        outgoing.append(secret_gate.Outgoing(local.name, local.view.objects, plan.new, purges))
+        outgoing.append(
+            secret_gate.Outgoing(local.name, local.view.objects, plan.new, purges, plan.effects)
+        )
     if not allow_secrets:
         secret_gate.require_no_secrets(outgoing, remote.progress)
 
@@ -278,7 +311,7 @@ def _offer(place: Quarantine, plans: list[_Plan], batch: Batch) -> None:
                 local.repository.disk.sync_file(journal.FILE)
         if local not in lent:
             objects, tips = local.view.objects, [*local.view.branches.values(), local.removals_tip]
-            found = objects.reachable(filter(None, tips), check_files=False)
+            found = objects.reachable(filter(None, [*tips, local.ledger.tip]), check_files=False)
             sources |= dict.fromkeys(found, objects)
 
     def read(id: bytes) -> tuple[int, bytes]:
@@ -341,4 +374,6 @@ def _record(url: str, plan: _Plan) -> PushReport:
     # A backup after every save would crowd out the events that matter.
     if plan.updates and INSIDE_A_HOOK not in os.environ:
         local.handle.record("push", f"sent {sent} to {url}", head.number, dropped=dropped)
-    return PushReport(local.name, url, head, sent, dropped, bool(plan.updates))
+    return PushReport(
+        local.name, url, head, sent, dropped, bool(plan.updates), effects=len(plan.effects)
+    )

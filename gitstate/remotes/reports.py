@@ -19,6 +19,8 @@ class PushReport:
     """False if the remote was up to date."""
     deleted: bool = False
     """Whether the agent was deleted everywhere. A copy that is still here was not pushed."""
+    effects: int = 0
+    """How many effects the remote gained or had changed."""
 
 
 @dataclass(frozen=True)
@@ -41,3 +43,5 @@ class PullReport:
     """Whether the agent was deleted everywhere. If it has a `head`, its newer saves kept it."""
     unremoved: tuple[int, ...] = ()
     """Checkpoints that were pruned, but stay because newer saves need them."""
+    effects: int = 0
+    """How many effects this copy gained, lost or had changed."""

@@ -4,14 +4,25 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from gitstate.errors import CorruptedStoreError, UnsupportedFormatError
-from gitstate.repo import branches, commit_index, gc_roots, journal, layout, loose, packs, refs
+from gitstate.repo import (
+    branches,
+    commit_index,
+    gc_roots,
+    journal,
+    layout,
+    ledger,
+    ledger_recovery,
+    loose,
+    packs,
+    refs,
+)
 from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.commits import Commit, NotACheckpointError
 from gitstate.repo.gitobjects import COMMIT, TREE, tree_rows
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.packs import Pack
 from gitstate.repo.pruning import ancestry_in
-from gitstate.repo.refs import MAIN
+from gitstate.repo.refs import EFFECTS, MAIN
 from gitstate.repo.repository import Repository, highest_of
 
 
@@ -53,6 +64,8 @@ def check(repository: Repository) -> Findings:
     if damaged:
         message = f"Part of the state of {_format_numbers(damaged)} is missing or damaged."
         found.report("state", message, tuple(sorted(damaged)))
+    if ledger_recovery.is_damaged(repository):
+        found.report("effects", "Part of the ledger of effects is missing or damaged.")
     _check_refs(repository, found)
     return found
 
@@ -86,7 +99,7 @@ def _check_files(repository: Repository, found: Findings) -> None:
             found.report("pack-index", f"{pack.index_file} is missing or fails its checksum.")
 
     # A killed writer leaves its last objects half written, and the next one finishes them.
-    is_replayed = refs.read(disk, MAIN) == log.refs.get(MAIN)
+    is_replayed = refs.read(disk, MAIN) == log.refs.get(MAIN) and not _ledger_lags(repository)
     invalid = [id for id in loose.ids(disk) if not loose.read(disk, id)]
     for id in sorted(id for id in invalid if is_replayed or id not in log.objects):
         found.report("object", f"{loose.name(id)} is damaged.")
@@ -96,6 +109,15 @@ def _check_files(repository: Repository, found: Findings) -> None:
             found.report("object", f"Stock git lacks {lacking} of the objects in the journal.")
 
 
+def _ledger_lags(repository: Repository) -> bool:
+    """Whether git's ref is one that a writer left, killed before it could move it."""
+    log, on_disk = repository.journal, refs.read(repository.disk, EFFECTS)
+    tip = log.refs.get(EFFECTS)
+    if tip not in log.objects or tip == on_disk:
+        return False
+    return on_disk is None or ledger.writes_of(repository.objects.find(on_disk)) > 0
+
+
 def _check_refs(repository: Repository, found: Findings) -> None:
     disk, log, objects = repository.disk, repository.journal, repository.objects
     tags = branches.tags_of(ancestry_in(found.commits, found.branches.get(MAIN)))
@@ -103,6 +125,9 @@ def _check_refs(repository: Repository, found: Findings) -> None:
     present = refs.read_all(disk)
     if present.get(MAIN) != log.refs.get(MAIN) and present.get(MAIN) in log.former_mains:
         present = {name: id for name, id in (present | log.refs).items() if id is not None}
+    if effects := log.refs.get(EFFECTS) or present.get(EFFECTS):
+        expected[EFFECTS] = effects
+        present |= {EFFECTS: effects} if _ledger_lags(repository) else {}
     if _is_new_clone(repository):  # A remote holds only some tags; the first write adds the rest.
         present = tags | present
     wrong = [
@@ -205,7 +230,8 @@ class _HistoryWalker:
             for name, id in named.items()
             if refs.is_our_branch(name) and id in listed and not self._objects.find(id)
         }
-        if not (commits or corrupt) and any(map(self._objects.find, listed)):
+        has_ledger = not commits and any(map(ledger.writes_of, map(self._objects.find, listed)))
+        if not (commits or corrupt or has_ledger) and any(map(self._objects.find, listed)):
             raise UnsupportedFormatError(
                 f"{disk.root} is a git repository, but holds no gitstate checkpoint. "
                 "Nothing was changed."

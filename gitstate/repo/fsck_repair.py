@@ -27,7 +27,7 @@ def fix(repository: Repository, timeout: float) -> Findings:
         recovery.clean_up_packs(repository)
         _keep_moved_main(repository, found)
         rebuilt, has_losses = _store_valid_branches(repository, found)
-        recovery.rebuild(repository, rebuilt, found.highest)
+        recovery.rebuild(repository, rebuilt, found.highest, is_fix=True)
         if has_losses or found.bad_packs:
             _set_aside_damage(repository, found)
         repository.forget()
@@ -80,7 +80,8 @@ def _store_valid_branches(repository: Repository, found: Findings) -> tuple[dict
     wanted = batch.objects.keys() & new.commits.keys()
     packing.write_pack(repository.disk, wanted, batch.objects.__getitem__)
     repository.objects.packs(rescan=True)
-    return rebuilt, any(problem.code in ("state", "commit", "held") for problem in found.problems)
+    losses = ("state", "commit", "held", "effects")
+    return rebuilt, any(problem.code in losses for problem in found.problems)
 
 
 def _set_aside_damage(repository: Repository, found: Findings) -> None:

@@ -21,7 +21,7 @@ from zlib_ng import zlib_ng
 from gitstate.repo.commits import FORMAT_VERSION, newer_format
 from gitstate.repo.disk import Disk, read_at
 from gitstate.repo.gitobjects import KIND_NAMES, GitObject
-from gitstate.repo.refs import ABANDONED, MAIN, Changes
+from gitstate.repo.refs import ABANDONED, EFFECTS, MAIN, Changes
 
 FILE = "gitstate/journal"
 
@@ -32,7 +32,9 @@ _OBJECT = struct.Struct(">B20sI")  # kind, id, length
 _BLOCK = 4096
 MAX_PADDING = 256 << 10
 
-_REF_NAME = re.compile(r"refs/(?:heads|heads/abandoned|tags|gitstate)/[a-z0-9_%+][a-z0-9_%+.-]*")
+_REF_NAME = re.compile(
+    r"refs/(?:heads|heads/abandoned|heads/gitstate|tags|gitstate)/[a-z0-9_%+][a-z0-9_%+.-]*"
+)
 
 Moves = Mapping[str, tuple[bytes | None, bytes | None]]
 """The old and the new value of each ref."""
@@ -56,7 +58,9 @@ class Journal:
         self.records = 0
         self.end = _PREAMBLE.size
         self.end_without_main = 0
-        """The end offset of the last record that did not move `main`."""
+        """The end offset of the last record that did not move `main`, or the ledger alone."""
+        self.end_of_effects = 0
+        """The end offset of the last record that moved the ledger alone."""
         self.is_torn = False
         """Whether bytes follow the last record: a write under way or cut short, or damage."""
         self._capacity = 0
@@ -154,7 +158,9 @@ class Journal:
         self._last_start, self._last_header = self.end, header
         self.end += _RECORD.size + head_length + body_length
         old_main, new_main = moves.get(MAIN, (None, None))
-        if old_main == new_main:
+        if len(moves) == 1 and EFFECTS in moves:
+            self.end_of_effects = self.end
+        elif old_main == new_main:
             self.end_without_main = self.end
 
 

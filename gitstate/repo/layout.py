@@ -79,7 +79,16 @@ def require_no_links(disk: Disk) -> None:
     trees = [f"worktrees/{tree}" for tree in disk.names("worktrees")]
     held = [tree + part for tree in trees for part in ("", "/logs", "/refs")]
     stock = ("logs", "worktrees", *held)
-    for name in (*fixed, *stock, *FOLDERS, DAMAGED, "refs/gitstate", *loose.folders(disk)):
+    effects = ("refs/heads/gitstate", "gitstate/callers")
+    for name in (
+        *fixed,
+        *stock,
+        *effects,
+        *FOLDERS,
+        DAMAGED,
+        "refs/gitstate",
+        *loose.folders(disk),
+    ):
         if os.path.islink(disk.path(name)):
             raise UnsupportedFormatError(
                 f"{disk.path(name)} is a link, and gitstate writes through none. Replace it with "

@@ -13,7 +13,7 @@ from io import FileIO
 from gitstate.errors import LockTimeoutError
 from gitstate.repo.disk import Disk, read_at, write_all
 
-_HOLDER_OFFSET = 1  # Windows locks the first byte against readers too.
+HOLDER_OFFSET = 1  # Windows locks the first byte against readers too.
 _HOLDER_LENGTH = 160
 if sys.platform == "win32":
     _HOST = os.environ.get("COMPUTERNAME", "")
@@ -76,12 +76,12 @@ def _note_holder(descriptor: int) -> None:
     note = holder.encode(errors="replace")[:_HOLDER_LENGTH].ljust(_HOLDER_LENGTH)
     # Only a courtesy: a full disk must not keep anyone from taking the lock.
     with suppress(OSError):
-        os.lseek(descriptor, _HOLDER_OFFSET, os.SEEK_SET)
+        os.lseek(descriptor, HOLDER_OFFSET, os.SEEK_SET)
         write_all(descriptor, note)
 
 
 def _timed_out(disk: Disk, descriptor: int, timeout: float) -> LockTimeoutError:
-    note = read_at(descriptor, _HOLDER_OFFSET, _HOLDER_LENGTH).decode(errors="replace").strip()
+    note = read_at(descriptor, HOLDER_OFFSET, _HOLDER_LENGTH).decode(errors="replace").strip()
     holder = note if note and note.isprintable() else "another process"
     return LockTimeoutError(
         f"{disk.root} is locked by {holder}, and still was after {timeout:g} s. Nothing was "

@@ -32,7 +32,9 @@ class ObjectStore:
         if self._packs is None or rescan:
             known = {pack.stem: pack for pack in self._packs or ()}
             stems = packs.stems(self._disk, ".idx") & packs.stems(self._disk, ".pack")
-            self._packs = [known.get(stem) or Pack(self._disk, stem) for stem in sorted(stems)]
+            # New packs first, and the rest in the order of their last use.
+            new = [Pack(self._disk, stem) for stem in sorted(stems - known.keys())]
+            self._packs = new + [pack for stem, pack in known.items() if stem in stems]
         return self._packs
 
     def ids(self) -> set[bytes]:

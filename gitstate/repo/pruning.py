@@ -7,7 +7,7 @@ from gitstate._util.files import explaining_failures
 from gitstate.repo import branches, compaction, gc_roots, journal, loose, removals, writer
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.gitobjects import Batch
-from gitstate.repo.refs import MAIN, REMOVALS
+from gitstate.repo.refs import EFFECTS, MAIN, REMOVALS
 from gitstate.repo.repository import ReadView, Repository
 
 MAX_COMMITS_TO_CACHE = 32  # The next prune, if it comes soon, starts by reading them.
@@ -164,7 +164,7 @@ def _prune(
         bytes_before=before,
         bytes_after=after,
         abandoned_bytes=_footprint(repository, only_abandoned) if abandoned else 0,
-        held_by=sorted([*foreign, *held]) if still_held else [],
+        held_by=sorted([*foreign.keys() - {EFFECTS}, *held]) if still_held else [],
     )
 
 

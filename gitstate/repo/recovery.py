@@ -10,10 +10,21 @@ import os
 from collections.abc import Mapping
 
 from gitstate.errors import ConflictError
-from gitstate.repo import branches, compaction, journal, layout, loose, packing, packs, refs
+from gitstate.repo import (
+    branches,
+    compaction,
+    journal,
+    layout,
+    ledger,
+    ledger_recovery,
+    loose,
+    packing,
+    packs,
+    refs,
+)
 from gitstate.repo.disk import DAMAGED, TEMPORARY, Disk
 from gitstate.repo.gitobjects import COMMIT
-from gitstate.repo.refs import MAIN, REMOVALS
+from gitstate.repo.refs import EFFECTS, MAIN, REMOVALS
 from gitstate.repo.remote_state import note_clone
 from gitstate.repo.repository import ReadView, Repository
 
@@ -36,8 +47,6 @@ def recover(repository: Repository, view: ReadView, *, main_was_current: bool = 
         Disk(os.path.dirname(repository.disk.root)).sync_folder()
     if view.is_from_files:
         note_clone(repository, view)
-        if repository.disk.read("HEAD") != layout.HEAD:  # A clone's is its remote's default branch.
-            repository.disk.publish("HEAD", layout.HEAD, sync=True)
         tips = [*view.abandoned.values(), log.refs.get(MAIN)]
         rebuild(repository, _name_branches(view, tips), view.highest)
         return
@@ -46,7 +55,11 @@ def recover(repository: Repository, view: ReadView, *, main_was_current: bool = 
     was_moved = view.main_file != view.main and not may_lag
     if was_moved and view.main_file and _keep_moved_main(repository, view, view.main_file):
         raise _moved_error(repository, view, view.main_file)
-    if log.is_torn or view.main_file != view.main:
+    if ledger_recovery.is_in_doubt(repository):
+        rebuild(repository, view.branches, view.highest)
+        return
+    ledger_lags = EFFECTS in log.refs and refs.read(repository.disk, EFFECTS) != log.refs[EFFECTS]
+    if log.is_torn or view.main_file != view.main or ledger_lags:
         # The last writer may have failed in its sync, so start a new journal, not add to this one.
         _logger.info("%s: finishing a write that was cut short", repository.disk.root)
         _keep_unreadable_records(repository.disk, log.end)
@@ -59,9 +72,13 @@ def recover(repository: Repository, view: ReadView, *, main_was_current: bool = 
     repository.recovered, repository.written_to = log.generation, log.end
 
 
-def rebuild(repository: Repository, tips: Mapping[str, bytes], highest: int) -> None:
+def rebuild(
+    repository: Repository, tips: Mapping[str, bytes], highest: int, *, is_fix: bool = False
+) -> None:
     """Starts a new journal with these branch tips, and rewrites the branches and tags to match."""
     disk, objects, log = repository.disk, repository.objects, repository.journal
+    if disk.read("HEAD") != layout.HEAD:  # A clone's is its remote's default branch.
+        disk.publish("HEAD", layout.HEAD, sync=True)
     for folder in layout.FOLDERS:
         disk.make_folder(folder)
     for folder in ("objects", "refs", ""):
@@ -73,6 +90,8 @@ def rebuild(repository: Repository, tips: Mapping[str, bytes], highest: int) -> 
     packing.write_pack(disk, unpacked, objects.read, commits)
 
     wanted = {**tips, **branches.tags_of(objects.ancestry(tips.get(MAIN)))}
+    if effects := ledger_recovery.settle(repository, thorough=is_fix):
+        wanted[EFFECTS] = effects
     present = refs.read_all(disk)
     # Git's copy may lag behind the journal, but a damaged journal may have lost the newest value.
     versions = [log.refs.get(REMOVALS), present.get(REMOVALS)][:: -1 if log.is_torn else 1]
@@ -88,7 +107,9 @@ def rebuild(repository: Repository, tips: Mapping[str, bytes], highest: int) -> 
         _keep_unreadable_records(disk, log.end if log.generation else 0)
     changes = {**dict.fromkeys(filter(journal.can_hold, obsolete)), **wanted}
     ends = [objects.commit(id) for name, id in tips.items() if refs.is_our_branch(name)]
-    version = max([log.version, *(commit.version for commit in ends)])
+    version = max(
+        [log.version, ledger.VERSION if effects else 1, *(commit.version for commit in ends)]
+    )
     journal.start(disk, changes, highest, former_mains=[present.get(MAIN)], version=version)
     if odd_names := [name for name in obsolete if name not in changes]:
         refs.pack(disk, dict.fromkeys(odd_names))

@@ -13,6 +13,8 @@ from gitstate.repo.names import escape
 MAIN = "refs/heads/main"
 ABANDONED = "refs/heads/abandoned/"
 TAGS = "refs/tags/"
+EFFECTS = "refs/heads/gitstate/effects"
+"""The ledger: a branch, so that a clone has it, with a name that no step's tag can have."""
 REMOVALS = "refs/gitstate/removals"
 PACKED = "packed-refs"
 

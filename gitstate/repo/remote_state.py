@@ -41,6 +41,9 @@ class RemoteState(NamedTuple):
     """Where the remote keeps the agent's refs, if it holds a whole store."""
     removals: bytes | None = None
     """The commit that holds its record of removals. This copy has all those facts."""
+    effects: bytes | None = None
+    """The commit of its ledger. This copy has all that is in it."""
+    effects_tree: bytes | None = None
 
     def has_tag(self, name: str) -> bool:
         return _digest(name) in self.tags
@@ -91,6 +94,8 @@ def read(disk: Disk, url: str) -> RemoteState | None:
             frozenset(fields["damaged"]),
             str(fields["prefix"]),
             bytes.fromhex(fields.get("removals", "")) or None,
+            bytes.fromhex(fields.get("effects", "")) or None,
+            bytes.fromhex(fields.get("effects_tree", "")) or None,
         )
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
@@ -106,6 +111,8 @@ def write(disk: Disk, url: str, seen: RemoteState) -> None:
         "damaged": sorted(seen.damaged),
         "prefix": seen.prefix,
         "removals": (seen.removals or b"").hex(),
+        "effects": (seen.effects or b"").hex(),
+        "effects_tree": (seen.effects_tree or b"").hex(),
     }
     content = json.dumps(fields).encode() + b"\n" + b"".join(seen.fingerprints)
     disk.publish(_file(url), zlib.crc32(content).to_bytes(4) + content, sync=True)

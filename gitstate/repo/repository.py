@@ -174,6 +174,8 @@ class Repository:
     def _view_of_files(self, main: bytes | None) -> ReadView:
         """The view from git's refs alone, for a repository with no journal, such as a clone."""
         is_lost = main is None and (self.objects.packs(rescan=True) or loose.ids(self.disk))
+        if is_lost and refs.read_all(self.disk).keys() == {refs.EFFECTS}:
+            is_lost = False  # It made an effect before its first checkpoint.
         if is_lost or main == refs.UNREADABLE:
             raise CorruptedStoreError(
                 f"{self.disk.root} has no readable `main` branch. If it is an agent's repository, "

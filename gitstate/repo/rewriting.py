@@ -16,7 +16,7 @@ _TRACES = (TEMPORARY, packing.TEMPORARY_PACK, "logs", "FETCH_HEAD", "lost-found"
 def foreign_refs(repository: Repository, view: ReadView) -> dict[str, bytes]:
     """The refs that a user made with stock git."""
     found = branches.partition_refs(repository.disk, view, view.branches)[1]
-    return {name: id for name, id in found.items() if name != refs.REMOVALS}
+    return {name: id for name, id in found.items() if name not in (refs.REMOVALS, refs.EFFECTS)}
 
 
 def ref_changes(

@@ -68,7 +68,10 @@ def writing(repository: Repository, timeout: float) -> Iterator[ReadView]:
         is_recovered = repository.recovered == view.generation and not log.is_torn
         # `main` is written last, so if it is current, every write that moved it has finished.
         is_finished = view.main_file == view.main and log.end_without_main <= repository.written_to
-        if not (is_recovered and is_finished) or view.is_from_files:
+        if is_finished and log.end_of_effects > repository.written_to:  # Likewise for the ledger.
+            is_finished = refs.read(repository.disk, refs.EFFECTS) == log.refs[refs.EFFECTS]
+        has_shrunk = log.end < repository.written_to
+        if not (is_recovered and is_finished) or has_shrunk or view.is_from_files:
             repository.recovered = None
             was_ours = is_recovered and repository.written_to == log.end
             recovery.recover(repository, view, main_was_current=was_ours)
@@ -90,7 +93,9 @@ def commit(
     the error is returned, not raised, and the next writer finishes the work.
     """
     disk = repository.disk
-    new = _not_yet_stored(repository, objects)
+    # A change to the ledger is all new objects, and a search would cost more with every pack.
+    is_all_new = len(changes) == 1 and refs.EFFECTS in changes
+    new = objects if is_all_new else _not_yet_stored(repository, objects)
     size = sum([len(data) for _, data in new.values()])
     if size > MAX_RECORD_BYTES or len(new) > MAX_RECORD_OBJECTS:
         packing.pack_new_objects(disk, new, repository.objects.packs())

@@ -3,16 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from gitstate import encoding
 from gitstate._util.shell import quote_posix, quote_powershell
 from gitstate.agent import Agent, handle_of
 from gitstate.core.checkpoint import describe
+from gitstate.core.effects import Effect
 from gitstate.core.parts import MEMORY, parts_of
 from gitstate.encoding.deserializing import parse, reporting_damage
+from gitstate.history.effects import EffectsByStep
 from gitstate.repo.commits import Commit
-from gitstate.repo.repository import ReadView
+from gitstate.repo.repository import ReadView, Repository
 from gitstate.transcripts import Finding
 from gitstate.viewer.conversations import Conversations, Tracked
 from gitstate.viewer.edits import Comparer
@@ -27,7 +30,7 @@ _SNAPSHOT_KEYS = {"bytes", "sha256", "mode", "text"}
 
 
 def read_run(agent: Agent, check_every_step: bool, progress: Progress) -> dict[str, Any]:
-    steps, head, conversations = handle_of(agent).read(lambda _, view: _read_steps(view, progress))
+    steps, head, conversations = handle_of(agent).read(partial(_read_steps, progress))
     parents = {step["parent"] for step in steps}
     tips = {
         step["conversation"] for at, step in enumerate(steps) if at not in parents or at == head
@@ -45,14 +48,16 @@ def read_run(agent: Agent, check_every_step: bool, progress: Progress) -> dict[s
     }
 
 
-def _read_steps(view: ReadView, progress: Progress) -> tuple[list[Any], int, Conversations]:
+def _read_steps(
+    progress: Progress, repository: Repository, view: ReadView
+) -> tuple[list[Any], int, Conversations]:
     commits = sorted(view.commits().values(), key=lambda commit: (commit.number, commit.time))
     indexes = {commit.id: index for index, commit in enumerate(commits)}
     children_left = Counter(commit.parent for commit in commits)
     comparer = Comparer()
     conversations = Conversations(comparer)
     parent_states: dict[bytes | None, _Read] = {None: ({}, None)}
-    steps = []
+    steps, effects = [], EffectsByStep(repository)
     for index, commit in enumerate(commits):
         progress(f"checkpoint {index + 1:,} of {len(commits):,}")
         old, before = parent_states[commit.parent]
@@ -67,6 +72,8 @@ def _read_steps(view: ReadView, progress: Progress) -> tuple[list[Any], int, Con
             "conversation": found.version if found else None,
         }
         steps.append({**_step_fields(commit), **links, "patch": patch})
+        if called := effects.at(view, commit):
+            steps[-1]["effects"] = list(map(_effect_fields, called))
         children_left[commit.parent] -= 1
         if not children_left[commit.parent]:
             del parent_states[commit.parent]
@@ -92,6 +99,15 @@ def _step_fields(commit: Commit) -> dict[str, Any]:
         "size": checkpoint.size,
         "meta": from_stored(stored) if stored else None,
         "measures": list(_measures(meta, "")),
+    }
+
+
+def _effect_fields(effect: Effect) -> dict[str, Any]:
+    return {
+        "key": effect.key,
+        "status": effect.status,
+        "time": round(effect.time.timestamp() * 1000, 3),
+        "result": from_stored(parse(encoding.dumps(effect.result, root="result"))),
     }
 
 

@@ -1,6 +1,6 @@
 // The facts of the run and of the selected step, and what can be done from it.
 
-import { button, el, fill } from "./dom.js";
+import { button, el, fill, paged } from "./dom.js";
 import { duration, growth, moment, oneLine, plural, size } from "./format.js";
 import { keyText, preview } from "./values.js";
 
@@ -61,8 +61,19 @@ export function showStep(element, run, { step, from }, actions) {
       el("code", step.commit.slice(0, 7)),
       meta,
     ),
+    step.effects && paged("div.effects", step.effects, effectLine, 20),
   );
   element.querySelectorAll("button")[focused]?.focus();
+}
+
+function effectLine({ key, status, time, result }) {
+  return el(
+    "p.facts",
+    el("span", { title: oneLine(key, 2000) }, el("span.label", "effect"), oneLine(key, 120)),
+    el(status === "unknown" ? "span.badge.error" : "span.badge", status),
+    el("span", moment(time)),
+    result !== null && el("code", { title: preview(result, 2000) }, preview(result, 80)),
+  );
 }
 
 function copier(label, text) {

@@ -1,7 +1,7 @@
 // The list of steps, with restores and abandoned lines. Only the rows in sight exist.
 
 import { el, fill, svg } from "./dom.js";
-import { growth, lastSaid, oneLine } from "./format.js";
+import { growth, lastSaid, oneLine, plural } from "./format.js";
 import { summary } from "./patches.js";
 
 const ROW = 44;
@@ -118,10 +118,16 @@ function stepRow(run, step, selection, actions) {
       step === run.head && el("span.badge.head", "HEAD"),
       step === selection.from && el("span.badge", "from"),
       step.breaks && el("span.badge.error", "fault"),
+      step.effects && effectsBadge(step.effects),
       el("span.growth", growth(step.size - (step.parent?.size ?? 0))),
     ),
     el("div.gist", gist(run, step) || summary(step.patch) || "no change"),
   );
+}
+
+function effectsBadge(effects) {
+  const isInDoubt = effects.some(({ status }) => status === "unknown");
+  return el(isInDoubt ? "span.badge.error" : "span.badge", plural(effects.length, "effect"));
 }
 
 function restoreRow(run, restore, actions) {
