@@ -161,10 +161,10 @@ def test_a_deletion_holds_in_any_order(tmp_path, remote, seed):
     world = World(tmp_path, remote, seed, whole_store=seed % 2)
     world.run(12)
     world.settle()
+    world.stores[0].delete(NAME, everywhere=True)
     if has_newer_saves := seed % 4 < 2:
         world.save(1)
         kept = world.content(1)
-    world.stores[0].delete(NAME, everywhere=True)
 
     def attempt(action, index):
         with suppress(AgentNotFoundError):
