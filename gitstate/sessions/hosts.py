@@ -125,17 +125,19 @@ def is_rollout(path: Path) -> bool:
     return bool(_ROLLOUT.fullmatch(path.name))
 
 
-def new_rollout(path: Path, data: bytes) -> Path:
-    """An unused name beside `path`, as Codex would give it. A dry run foretells the real one."""
+def new_rollouts(path: Path, seed: bytes) -> Iterator[Path]:
+    """Names beside `path`, as Codex would give them. The same seed gives the same ids."""
     import uuid
 
     named = _ROLLOUT.fullmatch(path.name)
-    time = named["time"] if named else f"{datetime.now():%Y-%m-%dT%H-%M-%S}"
+    time = (
+        named["time"]
+        if named
+        else f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%dT%H-%M-%S}"
+    )
     while True:
-        data = hashlib.sha256(data).digest()
-        other = path.with_name(f"rollout-{time}-{uuid.UUID(bytes=data[:16], version=4)}.jsonl")
-        if not os.path.lexists(other):
-            return other
+        seed = hashlib.sha256(seed).digest()
+        yield path.with_name(f"rollout-{time}-{uuid.UUID(bytes=seed[:16], version=4)}.jsonl")
 
 
 def short_ids(paths: Iterable[Path]) -> dict[Path, str]:

@@ -138,10 +138,13 @@ class SessionFile:
         """Where `new` must go instead, if writing it over `old` would move a rollout's bytes."""
         from gitstate.transcripts import rollouts
 
-        is_moved = (
-            old and not packed.is_packed(self.path) and rollouts.moves_bytes(old.data, new.data)
-        )
-        return hosts.new_rollout(self.path, new.data) if is_moved else None
+        if old and not packed.is_packed(self.path) and rollouts.moves_bytes(old.data, new.data):
+            for other in hosts.new_rollouts(self.path, new.data):
+                # Asked again, it makes no second copy, unless the first has been used since.
+                there = files.read(other)
+                if not there or there.data == rollouts.as_session(new.data, hosts.id_of(other)):
+                    return other
+        return None
 
     def _require_unmoved(self, old: Content | None, new: Content | None) -> None:
         from gitstate.transcripts import rollouts

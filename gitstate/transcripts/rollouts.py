@@ -59,6 +59,7 @@ def in_place(data: bytes, entries: list[Entry]) -> bytes | None:
     later = sorted(placed, reverse=True)
     previous: Any = {}
     for number, line in enumerate(lines, 1):
+        width = len(line.rstrip(b"\r\n"))
         if entry := placed.get(number):
             later.pop()
             previous, text = entry.value, entry.source or _dump(entry.value)
@@ -67,9 +68,10 @@ def in_place(data: bytes, entries: list[Entry]) -> bytes | None:
             following = placed[later[-1]].value if later else next(_records(line), {})
             filler = codex.filler(previous, following, is_last=not later) if line.strip() else None
             previous, text = filler or previous, _dump(filler) if filler else b""
-        if text != line:
-            width, text = len(line.rstrip(b"\r\n")), text.rstrip()
             if len(text) > width:
+                text = b"{}"  # Codex lets a line that it can't read stand for one ordinal.
+        if text != line:
+            if len(text := text.rstrip()) > width:
                 return None
             lines[number - 1] = text.ljust(width) + line[width:]
     return b"".join(lines)
@@ -91,7 +93,7 @@ def as_session(data: bytes, id: str) -> bytes:
 def _records(data: bytes) -> Iterator[dict[str, Any]]:
     for line in io.BytesIO(data):
         with suppress(*exact.UNPARSEABLE):
-            if isinstance(value := exact.decoder.decode(exact.decode(line)), dict):
+            if (value := exact.decoder.decode(exact.decode(line))) and isinstance(value, dict):
                 yield value
 
 

@@ -53,6 +53,7 @@ NO_ROOM = {
     "a digit more": START + line(3, "event_msg", type="task_started") + TAIL,
     "fused": START + said(4, "kept")[:-1] + said(5, "kept too"),
     "no ordinal": START + said(4, "kept").replace(b'"ordinal":4,', b""),
+    "header second": said(1, "Rain?") + GOOD.replace(said(1, "Rain?"), b""),
     "no header": GOOD.removeprefix(HEADER),
 }
 
@@ -103,6 +104,11 @@ def test_the_fix_keeps_every_line_in_place_and_is_undone(home, name):
     assert path.read_bytes() == broken
 
 
+def test_a_fragment_too_short_for_a_note_still_stands_for_its_ordinal():
+    rest = b"\n" + said(5, "kept")
+    assert repair_bytes(START + b'{"time' + rest).data == START + b"{}    " + rest
+
+
 def test_an_ordinal_that_codex_may_have_counted_is_not_given_out_again():
     assert ordinals(repair_bytes(IN_PLACE["second output, last"]).data) == [0, 1, 2, 3, 4]
 
@@ -117,6 +123,14 @@ def test_a_repair_that_has_no_room_is_a_new_session(home, name):
     assert (path.read_bytes(), Path(planned).exists()) == (broken, True)
     with pytest.raises(CorruptedSessionError, match="byte offsets"):
         repair_bytes(broken)
+
+
+def test_a_new_session_is_made_once_and_never_overwritten(home):
+    session = SessionManager(put(home / NAME, NO_ROOM["fused"]))
+    first = session.repair().new_session
+    assert session.repair().new_session == first
+    put(first, used := first.read_bytes() + said(6, "more"))
+    assert (session.repair().new_session != first, first.read_bytes()) == (True, used)
 
 
 def test_a_recovery_that_loses_records_is_a_new_session(home):

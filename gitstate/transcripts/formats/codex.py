@@ -115,14 +115,15 @@ def filler(previous: Fields, following: Fields, is_last: bool) -> Fields | None:
 
 def as_thread(records: Iterable[Fields], id: str) -> Iterator[Fields]:
     """The records, renumbered, under a header that names another thread."""
-    first = None
-    for n, record in enumerate(records):
-        if first is None:
-            first = _ordinal(record) or 0  # A fork counts on from its parent.
-            header = fields(record.get("payload"))
-            keys = [key for key in ("id", "session_id") if header.get(key, 0) == header.get("id")]
-            record = edited(record, payload=edited(header, **dict.fromkeys(keys, id)))
-        yield edited(record, ordinal=first + n)
+    rest = list(records)
+    header = rest.pop(next((n for n, r in enumerate(rest) if r.get("type") == "session_meta"), 0))
+    about = fields(header.get("payload"))
+    keys = [key for key in ("id", "session_id") if about.get(key, 0) == about.get("id")]
+    header = edited(header, payload=edited(about, **dict.fromkeys(keys, id)))
+    # A fork counts on from its parent.
+    first = fields(about.get("history_base")).get("end_ordinal_exclusive")
+    for ordinal, record in enumerate([header, *rest], first if type(first) is int else 0):
+        yield edited(record, ordinal=ordinal)
 
 
 def _ordinal(record: Fields) -> int | None:
