@@ -6,6 +6,7 @@ All three sync each step. Opening, packing and closing are counted; making the s
 import json
 import os
 import statistics
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -173,7 +174,9 @@ def pruning():
 def restoring():
     def retry(agent, number):
         agent.save("try", {"number": number})
-        took = timed(lambda: agent.restore("HEAD~1"))
+        start = time.process_time()
+        agent.restore("HEAD~1")
+        took = time.process_time() - start
         agent.save("keep", {"number": number})
         return took
 
@@ -182,7 +185,8 @@ def restoring():
         for agent in (old, new):
             agent.save("start", {})
         for number in range(2000):
-            retry(old, number)
+            old.save("try", {"number": number})
+            old.save("keep", {"number": number}, parent="HEAD~1")
         rounds = [(retry(old, number), retry(new, number)) for number in range(100)]
     late, early = map(statistics.median, zip(*rounds, strict=True))
     relative("`restore` with 2,000 abandoned lines", late, early, "the first 100")
