@@ -15,7 +15,7 @@ from gitstate.core import edits, reading, restoring, retention, saving, verifyin
 from gitstate.core.checkpoint import Checkpoint, Ref, State, find
 from gitstate.core.edits import OMITTED
 from gitstate.core.handle import Handle
-from gitstate.core.location import Location
+from gitstate.core.location import Location, folder_path
 from gitstate.core.parts import StatePath
 from gitstate.core.retention import PruneReport
 from gitstate.core.saving import ANY, Expected
@@ -49,8 +49,11 @@ __all__ = ["ANY", "Agent", "Checkpoint", "Ref", "State", "handle_of"]
 class Agent(AgentQueries, Generic[StoreT]):
     """One agent's history. Get it from `Store.agent`; threads and processes may share it."""
 
-    def __init__(self, store: StoreT, name: str) -> None:
-        super().__init__(Handle(store, name))
+    def __init__(
+        self, store: StoreT, name: str, workdir: str | os.PathLike[str] | None = None
+    ) -> None:
+        folder = None if workdir is None else folder_path(workdir, "the agent's working folder")
+        super().__init__(Handle(store, name, folder))
         self.store = store
         self._default: Any = OMITTED
         """The default memory that `resume` returned. The first checkpoint builds on it."""
@@ -127,20 +130,32 @@ class Agent(AgentQueries, Generic[StoreT]):
         """
         return reading.load(self._handle, ref, plain, unknown, validate)
 
-    def resume(self, default: Any = OMITTED) -> State:
+    def resume(self, default: Any = OMITTED, *, files: bool = False) -> State:
         """The newest state; where there is none yet, one with a copy of `default` as its memory.
 
         This object's first `append` then adds to `default`, as it would to a saved memory.
+        With `files`, the working folder is put back too, as by a restore, and made if missing.
         """
+        files = restoring.wants_files(self._handle, files or False)
         if self.head:
-            return self.load()
+            return restoring.resume_files(self._handle) if files else self.load()
         self._handle.note_head(None)
         self._default = copy.deepcopy(default)
         return State({} if default is OMITTED else copy.deepcopy(default), [], None)
 
-    def restore(self, ref: Ref) -> State:
-        """Makes `ref` the newest checkpoint. Those after it stay, on an abandoned branch."""
-        return restoring.restore(self._handle, ref)
+    def restore(self, ref: Ref, *, files: bool | None = None) -> State:
+        """Makes `ref` the newest checkpoint. Those after it stay, on an abandoned branch.
+
+        The working folder goes back too, unless `files` is False. Any changes in it that no
+        checkpoint holds are saved first, as the step `unsaved`.
+        """
+        return restoring.restore(self._handle, ref, files)
+
+    def export_files(self, ref: Ref, folder: str | os.PathLike[str]) -> None:
+        """Writes the checkpoint's files into a new or empty folder. It moves nothing."""
+        from gitstate.core import workdirs
+
+        workdirs.export(self._handle, ref, folder_path(folder, "a new or empty folder"))
 
     def check(
         self,
@@ -356,6 +371,7 @@ class Agent(AgentQueries, Generic[StoreT]):
     aload = in_thread(load)
     aresume = in_thread(resume)
     arestore = in_thread(restore)
+    aexport_files = in_thread(export_files)
     arecover = in_thread(recover)
     arepair = in_thread(repair)
     afork = in_thread(fork)

@@ -28,9 +28,12 @@ class Store(Location):
     checkpoint, and `post_save` functions hear of it.
     """
 
-    def agent(self, name: str) -> Agent[Self]:
-        """The agent with this name, which may be any text. It exists from its first save."""
-        return Agent(self, name)
+    def agent(self, name: str, *, workdir: str | os.PathLike[str] | None = None) -> Agent[Self]:
+        """The agent with this name, which may be any text. It exists from its first save.
+
+        With a `workdir`, every save also takes in that folder, and a restore puts it back.
+        """
+        return Agent(self, name, workdir)
 
     def agents(self, prefix: str = "") -> list[str]:
         """The names of the agents that have a checkpoint and start with `prefix`, sorted."""

@@ -22,12 +22,12 @@ LAYERS = [
     ["remotes", "redaction"],
     ["history"],
     ["core"],
-    ["transcripts", "encoding", "repo"],
+    ["transcripts", "encoding", "workdir", "repo"],
     ["_util"],
     ["errors"],
 ]
 ORDER = [name for row in LAYERS for name in row]
-INDEPENDENT = {"transcripts", "encoding", "repo"}
+INDEPENDENT = {"transcripts", "encoding", "workdir", "repo"}
 PUBLIC = {"agent", "store", "errors", "transcripts"}
 # It compares stored chunks by id, where the public API would read the whole file at every turn.
 READS_THE_CORE = {"gitstate.sessions.versions"}
@@ -96,9 +96,9 @@ def test_no_modules_import_each_other_in_a_circle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(PATHS)
 
 
-def test_only_repo_imports_dulwich():
+def test_only_repo_and_the_ignore_rules_import_dulwich():
     users = {package(m) for m in PATHS for target, _ in imports(m) if target.startswith("dulwich")}
-    assert users == {"repo"}
+    assert users == {"repo", "workdir"}
 
 
 def private_uses(module):
@@ -156,7 +156,7 @@ def test_type_checkers_see_the_same_public_names():
         ("import gitstate.cli", ["orjson", "gitstate.store"]),
         (
             "import gitstate; gitstate.Store('s').agent('a').save('x')",
-            ["click", "gitstate.remotes"],
+            ["click", "gitstate.remotes", "gitstate.workdir.scanning"],
         ),
     ],
 )

@@ -84,6 +84,14 @@ def test_agent_arestore(agent):
     assert agent.head.step == "act"
 
 
+def test_agent_aexport_files(store, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/a.py").write_bytes(b"pass")
+    agent = store.agent("coder", workdir=tmp_path / "work")
+    run(agent.aexport_files(agent.save("plan"), tmp_path / "copy"))
+    assert (tmp_path / "copy/a.py").read_bytes() == b"pass"
+
+
 def test_agent_arecover(agent):
     healthy = agent.save("ask", {"messages": [ASK]})
     agent.append("trim", {"messages": [ORPHAN]})

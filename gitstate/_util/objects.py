@@ -1,7 +1,10 @@
-"""The types that `encoding/` and `repo/` share, so that neither imports the other."""
+"""The types that `encoding/`, `workdir/` and `repo/` share, so that none imports another."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
+
+TreeRow = tuple[bytes, bytes, bytes]
+"""An entry of a tree exactly as git stores it: mode, name and id."""
 
 
 class TreeEntry(NamedTuple):
@@ -26,3 +29,17 @@ class Sink(Protocol):
     def add_file(self, data: bytes) -> TreeEntry: ...
 
     def add_folder(self, entries: Mapping[str, TreeEntry]) -> TreeEntry: ...
+
+
+class FileSource(Source, Protocol):
+    """Also reads a user's folders, whose modes and names a `TreeEntry` would lose."""
+
+    def read_rows(self, id: bytes) -> list[TreeRow]: ...
+
+
+class FileSink(Protocol):
+    """Takes a user's files and folders, children first, and returns their ids."""
+
+    def add_blob(self, data: bytes) -> bytes: ...
+
+    def add_rows(self, rows: Iterable[TreeRow]) -> bytes: ...

@@ -7,9 +7,17 @@ from typing import Any, BinaryIO
 import click
 
 from gitstate import Agent, Checkpoint
-from gitstate.cli import effects, output
+from gitstate.agent import handle_of
+from gitstate.cli import effects, output, workdirs
 from gitstate.cli.hints import agent_command, ref_of
-from gitstate.cli.options import agent_argument, command, complete_ref, json_option, open_store
+from gitstate.cli.options import (
+    agent_argument,
+    command,
+    complete_ref,
+    dry_run_option,
+    json_option,
+    open_store,
+)
 from gitstate.cli.output import (
     ANSWER_IS_NO,
     checkpoint_json,
@@ -21,7 +29,9 @@ from gitstate.cli.output import (
     say_json,
 )
 from gitstate.cli.targets import import_source, open_agent, open_run, session_of
-from gitstate.core.checkpoint import state_fields
+from gitstate.core import restoring
+from gitstate.core.checkpoint import checkpoint_fields, state_fields
+from gitstate.core.edits import OMITTED
 from gitstate.core.parts import DECISIONS, MEMORY
 from gitstate.encoding import to_json
 from gitstate.errors import CorruptedSessionError, InvalidInputError
@@ -41,6 +51,12 @@ _any_path = click.Path(readable=False, allow_dash=True)
 @click.option("--meta", metavar="JSON|FILE", help="An object of notes on this checkpoint.")
 @click.option("--validate", is_flag=True, help="Refuse a broken conversation, with status 1.")
 @click.option("--validate-path", metavar="PATH", help="The same, for the messages at this path.")
+@click.option(
+    "--workdir",
+    type=workdirs.folder_type,
+    metavar="DIR",
+    help="Save this folder too. With no JSON, the memory stays as it is.",
+)
 @json_option
 def save_command(
     name: str,
@@ -50,6 +66,7 @@ def save_command(
     meta: str | None,
     validate: bool,
     validate_path: str | None,
+    workdir: str | None,
     as_json: bool,
 ) -> None:
     """Save the JSON in FILE, or on standard input, as the agent's memory.
@@ -60,30 +77,38 @@ def save_command(
     Examples:
       gitstate save researcher plan state.json
       echo '{"budget": 9}' | gitstate save researcher pay --meta '{"tokens": 812}'
+      gitstate save coder edit state.json --workdir work
     """
     from gitstate.importing import files
 
-    agent = _agent_to_write(name)
-    if file is None and output.has_keyboard():
+    agent = _agent_to_write(name, workdir)
+    may_omit = file is None and workdir is not None
+    if file is None and output.has_keyboard() and not may_omit:
         raise click.UsageError("Give the memory as FILE, or pipe it to standard input.")
     decided = _json_option("--decisions", decisions, list, '["retry"]')
     notes = _json_option("--meta", meta, dict, '{"tokens": 812}')
-    if file is None or file == "-":
+    if may_omit and (sys.stdin is None or output.has_keyboard()):
+        text = files.JsonText("", "standard input")
+    elif file is None or file == "-":
         text = files.read_stream(_standard_input(), "standard input")
     else:
         text = files.read_file(file)
     try:
         with output.progress("Saving"):
+            memory = OMITTED if may_omit and not text.text else text.value()
             checkpoint = agent.save(
-                step, text.value(), decided, meta=notes, validate=validate_path or validate
+                step, memory, decided, meta=notes, validate=validate_path or validate
             )
     except CorruptedSessionError as error:
         output.note_error(error)
         sys.exit(ANSWER_IS_NO)
+    taken = {} if workdir is None else {"files": workdirs.files_json(agent, checkpoint)}
     if as_json:
-        say_json(checkpoint_json(checkpoint))
+        say_json(checkpoint_fields(checkpoint) | taken)
     else:
         say(f"Saved {label(checkpoint)} ({output.human_size(checkpoint.size)}).")
+        for line in workdirs.files_lines(taken["files"]) if taken else ():
+            say(line)
 
 
 @command("import")
@@ -134,9 +159,21 @@ def import_command(
 @click.argument("ref", required=False, shell_complete=complete_ref)
 @click.option("--path", metavar="PATH", help="Only this value, as in memory.plan or decisions[0].")
 @click.option("--output", "-o", "file", type=_any_path, metavar="FILE", help="Write it to FILE.")
+@click.option(
+    "--files",
+    "folder",
+    type=workdirs.folder_type,
+    metavar="DIR",
+    help="Instead, write its files into this new or empty folder.",
+)
 @json_option
 def show_command(
-    name: str, ref: str | None, path: str | None, file: str | None, as_json: bool
+    name: str,
+    ref: str | None,
+    path: str | None,
+    file: str | None,
+    folder: str | None,
+    as_json: bool,
 ) -> None:
     """Print the memory at REF, by default the newest checkpoint. It moves nothing.
 
@@ -148,7 +185,13 @@ def show_command(
       gitstate show researcher plan
       gitstate show researcher "@12" --path 'messages[-1]'
       gitstate show researcher --json -o state.json
+      gitstate show coder plan --files as-planned
     """
+    if folder is not None:
+        if path is not None or file is not None:
+            raise click.UsageError("--files writes a folder. Leave out --path and --output.")
+        _export(open_run(name), ref, folder, as_json)
+        return
     if file == "":
         raise click.BadParameter("it is empty. Give a file's path.", param_hint="--output")
     session = session_of(name)
@@ -188,16 +231,33 @@ def show_command(
     metavar="FILE",
     help="For a session file: write it here, and leave the session as it is.",
 )
+@click.option(
+    "--workdir", type=workdirs.folder_type, metavar="DIR", help="Put its files back in this folder."
+)
+@click.option("--no-files", is_flag=True, help="Go back in memory only, and touch no folder.")
+@dry_run_option
 @json_option
-def restore_command(name: str, ref: str, to: str | None, as_json: bool) -> None:
+def restore_command(
+    name: str,
+    ref: str,
+    to: str | None,
+    workdir: str | None,
+    no_files: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
     """Go back to REF, so that the next save continues from there.
 
     Later checkpoints stay on an abandoned line, and the command prints how to return to them.
     A session file is saved as it is now, and then rewritten byte for byte.
 
+    If REF has files, give --workdir or --no-files. Unsaved changes in the folder become a
+    checkpoint first, and ignored or skipped files are left alone.
+
     \b
     Examples:
       gitstate restore researcher plan
+      gitstate restore coder plan --workdir work --dry-run
       gitstate restore session.jsonl HEAD~3 --to earlier.jsonl
     """
     session = session_of(name)
@@ -205,12 +265,22 @@ def restore_command(name: str, ref: str, to: str | None, as_json: bool) -> None:
         raise click.UsageError(
             "--to is for a session file. To write an agent's memory to a file, use `show -o FILE`."
         )
+    if workdir is not None and (no_files or to is not None):
+        raise click.UsageError("--workdir goes with neither --no-files nor --to. Choose one.")
     agent = open_agent(name)
     target, left = agent.checkpoint(ref), agent.checkpoint()
+    if workdir is None and to is None and not no_files:
+        workdirs.require_choice(agent, name, ref, target)
+    if workdir is not None and session:
+        raise click.UsageError("--workdir is for an agent, and this is a session file.")
+    handle, report = handle_of(agent.store.agent(agent.name, workdir=workdir)), None
     passed = effects.passed_by(agent, target) if to is None and left != target else []
     with output.progress("Restoring"):
-        if not session:
-            agent.restore(target)
+        if dry_run:
+            report = restoring.rehearse(handle, target)
+        elif not session:
+            report = restoring.restore_reporting(handle, target, None)[1]
+            left = report.unsaved if report and report.unsaved else left
         elif to is None:
             from gitstate.sessions.manager import file_of
 
@@ -218,35 +288,56 @@ def restore_command(name: str, ref: str, to: str | None, as_json: bool) -> None:
         else:
             session.restore(target, to=to)
     has_moved = to is None and left.commit != target.commit
-    undo = agent_command("restore", name, ref_of(agent, left)) if has_moved else None
+    undo = None
+    if has_moved and not dry_run:
+        flags = workdirs.undo_flags(agent, left, workdir if report else None)
+        undo = agent_command("restore", name, ref_of(agent, left), flags=flags)
     if as_json:
         previous = checkpoint_json(left) if has_moved else None
+        fields = {"checkpoint": checkpoint_json(target), "previous": previous, "undo": undo}
+        passed_json = list(map(effects.effect_json, passed))
         say_json(
-            {
-                "checkpoint": checkpoint_json(target),
-                "previous": previous,
-                "undo": undo,
-                "effects": list(map(effects.effect_json, passed)),
-            }
+            fields
+            | {"effects": passed_json, "files": workdirs.report_json(report), "dry_run": dry_run}
         )
+        return
+    if dry_run:
+        where = safe(name) if to is None else safe(to)
+        say(f"Would restore {where} to {label(target)}. Nothing was changed.")
     elif to is not None:
         say(f"Wrote {label(target)} to {safe(to)}.")
     elif undo:
         say(f"Restored {safe(name)} to {label(target)}, from {label(left)}. Nothing was lost.")
-        for line in effects.not_undone(name, passed):
-            say(line)
-        say(f"To undo: {undo}")
     else:
         say(f"{safe(name)} is at {label(target)}.")
+    for line in workdirs.report_lines(report, workdir):
+        say(line)
+    for line in effects.not_undone(name, passed):
+        say(line)
+    if undo:
+        say(f"To undo: {undo}")
 
 
-def _agent_to_write(name: str) -> Agent:
+def _export(agent: Agent, ref: str | None, folder: str, as_json: bool) -> None:
+    checkpoint = agent.checkpoint(ref)
+    with output.progress("Writing"):
+        agent.export_files(checkpoint, folder)
+    files = workdirs.files_json(agent, checkpoint)
+    if as_json:
+        say_json(checkpoint_fields(checkpoint) | {"files": files})
+    else:
+        say(f"Wrote the files of {label(checkpoint)} to {safe(folder)}.")
+        for line in workdirs.files_lines(files):
+            say(line)
+
+
+def _agent_to_write(name: str, workdir: str | None = None) -> Agent:
     if session_of(name):
         raise InvalidInputError(
             f"{name} is a session file, and AGENT comes first. Give an agent's name, or save the "
             f"file itself with `{agent_command('snapshot', name)}`."
         )
-    return open_store().agent(name)
+    return open_store().agent(name, workdir=workdir)
 
 
 def _standard_input() -> BinaryIO:

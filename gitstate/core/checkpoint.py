@@ -6,8 +6,9 @@ from datetime import datetime
 from typing import Any, TypeAlias
 
 from gitstate import encoding
-from gitstate._util.objects import Source
-from gitstate.core.parts import STATE_PARTS, parts_of
+from gitstate._util.objects import FileSource
+from gitstate.core.files import Files
+from gitstate.core.parts import FILES, STATE_PARTS, parts_of
 from gitstate.encoding.deserializing import Unknown
 from gitstate.errors import CheckpointNotFoundError, InvalidInputError
 from gitstate.repo import lookup
@@ -41,6 +42,8 @@ class State:
     checkpoint: Checkpoint | None
     """None only from `resume`, when there is no checkpoint yet."""
     extra: Any = None
+    files: Files = field(default_factory=Files, compare=False)
+    """The working folder: bytes by path, read on demand. `files.skipped` has what was left out."""
 
     def __repr__(self) -> str:
         where = f"@{found.number} {found.step!r}" if (found := self.checkpoint) else "(unsaved)"
@@ -97,13 +100,14 @@ def state_fields(state: State) -> dict[str, Any]:
 
 
 def read_state(
-    source: Source, commit: Commit, *, plain: bool = False, unknown: Unknown | None = None
+    source: FileSource, commit: Commit, *, plain: bool = False, unknown: Unknown | None = None
 ) -> State:
     values = {
         part: encoding.decode(entry, source, plain=plain, unknown=unknown)
         for part, entry in parts_of(source, commit).items()
     }
-    return State(**values, checkpoint=describe(commit))
+    files = Files(source, commit) if FILES in commit.sizes else Files()
+    return State(**values, checkpoint=describe(commit), files=files)
 
 
 def _find_again(repository: Repository, view: ReadView, wanted: Checkpoint) -> Commit:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from gitstate import encoding
-from gitstate._util.objects import Source, TreeEntry
-from gitstate.core.parts import PARTS, file_name
+from gitstate._util.objects import FileSource, TreeEntry, TreeRow
+from gitstate.core.parts import ALL_PARTS, PARTS, file_name
 from gitstate.encoding import Encoder, Stored
-from gitstate.repo.gitobjects import Batch, parse_tree
+from gitstate.repo.gitobjects import Batch, parse_rows, parse_tree
 
 
 class Draft:
@@ -15,7 +15,7 @@ class Draft:
 
     def __init__(
         self,
-        source: Source,
+        source: FileSource,
         parts: Mapping[str, Stored] = {},
         encoders: Mapping[str, tuple[Encoder, TreeEntry]] = {},
     ) -> None:
@@ -52,7 +52,7 @@ class Draft:
         for name, part in PARTS.items():
             if part.empty and name not in self.parts:
                 self.replace(name, part.empty())
-        parts = {name: self.parts[name] for name in PARTS if name in self.parts}
+        parts = {name: self.parts[name] for name in ALL_PARTS if name in self.parts}
         entries = {file_name(name, stored.entry): stored.entry for name, stored in parts.items()}
         sizes = {name: stored.size for name, stored in parts.items()}
         return self.batch.add_folder(entries).id, sizes
@@ -64,3 +64,7 @@ class Draft:
     def read_folder(self, id: bytes) -> Mapping[str, TreeEntry]:
         new = self.batch.objects.get(id)
         return parse_tree(new[1]) if new else self._source.read_folder(id)
+
+    def read_rows(self, id: bytes) -> list[TreeRow]:
+        new = self.batch.objects.get(id)
+        return parse_rows(new[1]) if new else self._source.read_rows(id)

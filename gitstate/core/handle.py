@@ -25,9 +25,12 @@ T = TypeVar("T")
 class Handle:
     """Cheap to make, and holds no file open. Each `Agent` object has its own."""
 
-    def __init__(self, location: Location, name: str) -> None:
+    def __init__(self, location: Location, name: str, workdir: str | None = None) -> None:
         self.location = location
         self.name = checked_name(name, "An agent's name")
+        self.workdir = workdir
+        """The absolute path of the folder that each save takes in."""
+        self.has_used_workdir = False
         self._seen: list[tuple[int, datetime] | None] = []
         """Checkpoints as number and time, since a prune may change their commit ids."""
         self.seen_sizes: Mapping[str, int] = {}

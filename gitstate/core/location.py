@@ -67,6 +67,15 @@ def make_folder(location: Location) -> Disk:
     return layout.make_store(str(location.path))
 
 
+def folder_path(path: str | os.PathLike[str], what: str) -> str:
+    """A folder that the caller names, as an absolute path."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise InvalidInputError(f"{path!r} is not a path. Give {what}.")
+    with explaining_failures(f"find {text}"):
+        return os.path.abspath(os.path.expanduser(text))
+
+
 def _default_path() -> str | Path:
     if chosen := os.environ.get("GITSTATE_DIR"):
         return chosen

@@ -1,6 +1,6 @@
 """The parts of a checkpoint, declared once, and the paths that lead into them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gitstate._util.objects import Source, TreeEntry
@@ -10,6 +10,7 @@ from gitstate.errors import CorruptedStoreError, InvalidInputError
 from gitstate.repo.commits import Commit
 
 MEMORY, DECISIONS, EXTRA = "memory", "decisions", "extra"
+FILES, SKIPPED = "files", "skipped"
 
 
 class PartSpec(NamedTuple):
@@ -28,6 +29,13 @@ PARTS = {
     DECISIONS: PartSpec(empty=list, is_carried=True, is_state=True),
     EXTRA: PartSpec(empty=None, is_carried=False, is_state=False),
 }
+"""The parts that hold the caller's values, and that a path can start with."""
+ALL_PARTS = {
+    **PARTS,
+    FILES: PartSpec(empty=None, is_carried=True, is_state=False),
+    SKIPPED: PartSpec(empty=None, is_carried=True, is_state=False),
+}
+"""With the working folder, as a plain git tree, and the dict of what was left out of it."""
 STATE_PARTS = tuple(name for name, part in PARTS.items() if part.is_state)
 _REQUIRED = frozenset(name for name, part in PARTS.items() if part.empty)
 
@@ -46,7 +54,9 @@ def part_name(file: str) -> str:
     return file.partition(".")[0]
 
 
-def parts_of(source: Source, commit: Commit | None) -> dict[str, TreeEntry]:
+def parts_of(
+    source: Source, commit: Commit | None, among: Iterable[str] = PARTS
+) -> dict[str, TreeEntry]:
     """Where each of a checkpoint's parts is stored. With no commit, there are none."""
     if commit is None:
         return {}
@@ -56,7 +66,7 @@ def parts_of(source: Source, commit: Commit | None) -> dict[str, TreeEntry]:
             f"Checkpoint @{commit.number} lacks its memory or its decisions, so gitstate did not "
             "write it. Load another checkpoint."
         )
-    return {part: found[part] for part in PARTS if part in found}
+    return {part: found[part] for part in among if part in found}
 
 
 def state_parts_of(source: Source, commit: Commit | None) -> dict[str, TreeEntry]:

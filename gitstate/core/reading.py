@@ -10,7 +10,7 @@ from gitstate.core.handle import Handle
 from gitstate.core.parts import MEMORY, StatePath, full_path, value_at
 from gitstate.encoding import LazyValue
 from gitstate.encoding.deserializing import Unknown
-from gitstate.errors import InvalidInputError, NotFoundError
+from gitstate.errors import InvalidInputError, NotFoundError, PrunedError
 from gitstate.repo.repository import ReadView, Repository
 
 
@@ -33,7 +33,23 @@ def load(
             handle.note_head(view.head)
         return state
 
-    return handle.read(read)
+    return watched(handle, handle.read(read))
+
+
+def watched(handle: Handle, state: State) -> State:
+    """A state's files are read later. If they are gone by then, that need not be damage."""
+    loaded = state.checkpoint
+
+    def require_current() -> None:
+        if loaded and handle.checkpoint(loaded).commit != loaded.commit:
+            raise PrunedError(
+                f"Checkpoint @{loaded.number} of {handle.name!r} was rewritten after it was "
+                "loaded. Load it again."
+            )
+
+    if state.files.tree:
+        state.files.require_current = require_current
+    return state
 
 
 def get(

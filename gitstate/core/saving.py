@@ -4,7 +4,7 @@ import enum
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from gitstate import encoding
 from gitstate._util.names import checked_name
@@ -14,7 +14,7 @@ from gitstate.core.checkpoint import Checkpoint, Ref, describe, find, read_state
 from gitstate.core.draft import Draft
 from gitstate.core.edits import OMITTED, DraftEdit
 from gitstate.core.handle import Handle
-from gitstate.core.parts import DECISIONS, EXTRA, PARTS, StatePath, parts_of
+from gitstate.core.parts import ALL_PARTS, DECISIONS, EXTRA, PARTS, StatePath, parts_of
 from gitstate.core.save_hooks import Save
 from gitstate.encoding import Stored
 from gitstate.errors import ConflictError, InvalidInputError
@@ -22,7 +22,11 @@ from gitstate.repo import branches, refs, upgrading, writer
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.repository import ReadView
 
+if TYPE_CHECKING:
+    from gitstate.core.snapshots import Capture
+
 _MAX_META_BYTES = 1 << 20
+_FORMAT_WITH_FILES = 2
 
 
 class AnyHead(enum.Enum):
@@ -60,13 +64,20 @@ def save(
     step, meta_json = checked_name(step, "A step's name"), _encoded_meta(meta)
 
     def encode(
-        draft: Draft, base: Commit | None, number: int, version: int, uid: str = ""
+        draft: Draft,
+        base: Commit | None,
+        number: int,
+        version: int,
+        uid: str = "",
+        folder: "Capture | None" = None,
     ) -> tuple[Draft, Commit]:
         edit(draft)
         if extra is not OMITTED:
             draft.replace(EXTRA, extra)
         if base is None:
             _require_nothing_lost(handle, draft, seen_sizes)
+        if folder:
+            folder.add_to(draft, base)
         tree, sizes = draft.write_tree()
         when, base_id = time or datetime.now(UTC), base.id if base else None
         commit = Commit(b"", tree, base_id, number, step, when, sizes, meta_json, 0, version, uid)
@@ -88,24 +99,40 @@ def save(
             _require_expected(handle, None, expect)
             # Encode first, so that a refused value leaves no empty repository behind.
             encoded = encode(Draft(repository.objects), None, 1, 1)
+            if handle.workdir:
+                _capture(handle, None)
             handle.create()
         with writer.writing(repository, location.lock_timeout) as view:
             view = upgrading.raise_format(repository, view, 1)
-            head, version = view.head, repository.journal.version
+            head, number = view.head, view.highest + 1
             _require_expected(handle, head, expect)
             base = head if parent is None else find(repository, view, parent)
-            if view.highest or not encoded or version > 1:
-                # An agent that was pruned will be again, and uids in a row keep the record small.
-                uid = agent.uids.peek() if view.removals else ""
-                encoded = encode(_draft_on(agent, view, base), base, view.highest + 1, version, uid)
-            draft, commit = encoded
-            checkpoint = describe(commit)
-            if location.pre_save or programs:
-                proposed = Save(handle.name, checkpoint, partial(read_state, draft, commit))
-                save_hooks.before(location.path, location.pre_save, programs, proposed)
+            folder = _capture(handle, view) if handle.workdir else None
+            if folder and repository.journal.version < _FORMAT_WITH_FILES:
+                if base:  # A value that is refused must leave the format as it was.
+                    encode(_draft_on(agent, view, base), base, number, base.version)
+                view = upgrading.raise_format(repository, view, _FORMAT_WITH_FILES)
+                head, base = view.head, base and find(repository, view, describe(base))
+            version = repository.journal.version
+            try:
+                if view.highest or not encoded or version > 1:
+                    # A pruned agent will be pruned again, and uids in a row keep the record small.
+                    uid = agent.uids.peek() if view.removals else ""
+                    draft = _draft_on(agent, view, base)
+                    encoded = encode(draft, base, number, version, uid, folder)
+                draft, commit = encoded
+                checkpoint = describe(commit)
+                if location.pre_save or programs:
+                    proposed = Save(handle.name, checkpoint, partial(read_state, draft, commit))
+                    save_hooks.before(location.path, location.pre_save, programs, proposed)
+            except BaseException:
+                if folder:
+                    folder.discard()
+                raise
             handle.note_head(head, commit)  # If the commit is interrupted, it may be either.
             _commit(agent, view, draft, commit, durable=location.durable)
             handle.note_head(commit)
+            handle.has_used_workdir = True
     if location.post_save or programs:
         load = partial(reading.load, Handle(location, handle.name), checkpoint)
         saved = Save(handle.name, checkpoint, load)
@@ -113,9 +140,15 @@ def save(
     return checkpoint
 
 
+def _capture(handle: Handle, view: ReadView | None) -> "Capture":
+    from gitstate.core import workdirs
+
+    return workdirs.capture(handle, handle.repository, view)
+
+
 def _draft_on(agent: OpenAgent, view: ReadView, base: Commit | None) -> Draft:
     """A draft that holds what `base` carries forward. The caller holds the write lock."""
-    entries = parts_of(view.objects, base)
+    entries = parts_of(view.objects, base, ALL_PARTS)
     # An encoder skips the objects that it has stored before. So it can be used again only if
     # they are surely still there: `base` holds them, or nothing has changed since our last save.
     # The encoders go back to the cache only with a commit.
@@ -125,7 +158,7 @@ def _draft_on(agent: OpenAgent, view: ReadView, base: Commit | None) -> Draft:
     carried = {
         part: Stored(entry, base.sizes.get(part, 0))
         for part, entry in entries.items()
-        if base and PARTS[part].is_carried
+        if base and ALL_PARTS[part].is_carried
     }
     return Draft(view.objects, carried, encoders)
 

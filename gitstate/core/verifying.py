@@ -51,6 +51,8 @@ def verify(handle: Handle, fix: bool) -> VerifyReport:
         report = _fix(agent.repository, timeout) if fix else _check(agent.repository, timeout)
     if fix or not report.ok:
         agent.encoders = {}
+        with suppress(OSError):  # So that the next save reads every file again, too.
+            agent.repository.disk.remove(layout.STAT_CACHE)
         agent.repository.forget()
     for problem in report.fixed:
         handle.record("fix", problem.message, code=problem.code)

@@ -6,12 +6,13 @@ from gitstate.errors import CorruptedStoreError
 from gitstate.repo import packing, packs
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
-from gitstate.repo.gitobjects import BLOB, TREE, GitObject, tree_rows
+from gitstate.repo.gitobjects import BLOB, TREE, GitObject, parse_rows
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.quarantine import Quarantine
 
 _STAGED = "staged"
 _KINDS = {b"40000": TREE, b"100644": BLOB}
+_KINDS_IN_FILES = {**_KINDS, b"100755": BLOB, b"120000": BLOB}
 
 
 class FetchedObjects(ObjectStore):
@@ -42,21 +43,22 @@ class FetchedObjects(ObjectStore):
     def verify_trees(self, trees: Iterable[bytes], known: Iterable[bytes] = ()) -> set[bytes]:
         """The ids in these trees, except `known`. Verifies each object's hash and type."""
         found = set(known)
-        had, stack = set(found), [(tree, TREE) for tree in trees]
+        had, stack = set(found), [(tree, TREE, b"") for tree in trees]
         while stack:
-            id, kind = stack.pop()
+            id, kind, part = stack.pop()
             if id in found:
                 continue
             found.add(id)
             data = self.read(id, kind)[1]
             if kind == TREE:
-                for mode, _, child in tree_rows(data):
-                    if mode not in _KINDS:
+                kinds = _KINDS_IN_FILES if part == b"files" else _KINDS
+                for mode, name, child in parse_rows(data):
+                    if mode not in kinds:
                         raise CorruptedStoreError(
-                            f"Tree {id.hex()[:12]} holds a link or a program."
+                            f"Tree {id.hex()[:12]} holds a kind of entry that does not belong."
                         )
                     if child not in found:
-                        stack.append((child, _KINDS[mode]))
+                        stack.append((child, kinds[mode], part or name))
         return found - had
 
     def stage(self, wanted: set[bytes], commits: list[bytes]) -> str | None:

@@ -3,12 +3,12 @@
 import hashlib
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import cast
 
 from zlib_ng import zlib_ng
 
-from gitstate._util.objects import TreeEntry
+from gitstate._util.objects import TreeEntry, TreeRow
 from gitstate.errors import CorruptedStoreError
 
 COMMIT, TREE, BLOB, TAG = 1, 2, 3, 4
@@ -55,17 +55,28 @@ def serialise_tree(entries: Mapping[str, TreeEntry]) -> bytes:
     )
 
 
-def tree_rows(data: bytes) -> list[tuple[bytes, bytes, bytes]]:
+def serialise_rows(rows: Iterable[TreeRow]) -> bytes:
+    ordered = sorted(rows, key=lambda row: row[1] + b"/" if row[0] == b"40000" else row[1])
+    return b"".join([b"%s %s\0%s" % row for row in ordered])
+
+
+def tree_rows(data: bytes) -> list[TreeRow]:
     """The mode, name and id of each entry."""
     return _TREE_ENTRY.findall(data)
 
 
-def parse_tree(data: bytes) -> dict[str, TreeEntry]:
+def parse_rows(data: bytes) -> list[TreeRow]:
+    """`tree_rows`, but it refuses anything else in the data."""
     rows = tree_rows(data)
     if sum(len(mode) + len(name) + 22 for mode, name, _ in rows) != len(data):
         raise CorruptedStoreError("A stored folder is not a git tree. Run `gitstate verify`.")
+    return rows
+
+
+def parse_tree(data: bytes) -> dict[str, TreeEntry]:
     return {
-        name.decode(errors="replace"): TreeEntry(id, mode == b"40000") for mode, name, id in rows
+        name.decode(errors="replace"): TreeEntry(id, mode == b"40000")
+        for mode, name, id in parse_rows(data)
     }
 
 

@@ -13,6 +13,7 @@ from gitstate.repo.disk import DAMAGED, Disk
 from gitstate.repo.lock import locked
 
 LOCK = "gitstate/lock"
+STAT_CACHE = "gitstate/stat-cache"
 SUFFIX = ".git"
 
 HEAD = b"ref: refs/heads/main\n"

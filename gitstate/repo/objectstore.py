@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
-from gitstate._util.objects import TreeEntry
+from gitstate._util.objects import TreeEntry, TreeRow
 from gitstate.errors import CorruptedStoreError
 from gitstate.repo import gitobjects, loose, packs
 from gitstate.repo.commits import Commit, parse_commit
@@ -90,6 +90,9 @@ class ObjectStore:
                 self._folders = {}
             entries = self._folders[id] = gitobjects.parse_tree(self.read(id, TREE)[1])
         return entries
+
+    def read_rows(self, id: bytes) -> list[TreeRow]:
+        return gitobjects.parse_rows(self.read(id, TREE)[1])
 
     def commit(self, id: bytes) -> Commit:
         commit = self._commits.get(id)

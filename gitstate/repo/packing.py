@@ -18,6 +18,7 @@ Reader = Callable[[bytes], GitObject]
 TEMPORARY_PACK = TEMPORARY + "-pack"
 _TEMPORARIES = {".idx": TEMPORARY, ".pack": TEMPORARY_PACK}  # In the order of their renames.
 
+QUICK_LEVEL = 2
 MAX_UNCOMPRESSED_BYTES = 4 << 20
 MAX_DELTA_DEPTH = 24
 MAX_DELTA_BASE_BYTES = 32 << 20
@@ -65,6 +66,20 @@ def pack_new_objects(disk: Disk, new: Mapping[bytes, GitObject], present: Iterab
     # Inflating is the largest part of a load, and a small repository has little to save.
     allowance = max(0, MAX_UNCOMPRESSED_BYTES - sum([pack.size() for pack in present]))
     write_pack(disk, new.keys(), new.__getitem__, commits, uncompressed=allowance)
+
+
+def publish_pack(
+    disk: Disk, rows: Iterable[IndexRow], checksum: bytes, folder: str = packs.FOLDER
+) -> str:
+    """Gives the synced `TEMPORARY_PACK` an index and its name, and returns its stem."""
+    _write_temporaries(disk, {".idx": [_index(rows, checksum)]})
+    stem, is_new_folder = f"pack-{checksum.hex()}", not disk.exists(folder)
+    _move_into_place(disk, folder, stem)
+    if is_new_folder:
+        disk.sync_folder(folder.rpartition("/")[0])
+    if folder == packs.FOLDER:
+        disk.durable_packs.add(stem)
+    return stem
 
 
 def copy_pack(source: Disk, path: str, target: Disk) -> None:
@@ -198,7 +213,7 @@ def _entries(
     from dulwich.object_format import SHA1
     from dulwich.pack import pack_object_header
 
-    level, worth_compressing = (6, 96) if thorough else (2, 512)
+    level, worth_compressing = (6, 96) if thorough else (QUICK_LEVEL, 512)
     later_versions: dict[tuple[int, bytes], tuple[bytes, int, int]] = {}
     base_bytes = 0
     offset, block = HEADER_LENGTH, bytearray()
@@ -244,17 +259,8 @@ def _write_entries(
             yield block
         yield digest.digest()
 
-    def index() -> Iterator[bytes]:
-        yield _index(rows, digest.digest())
-
-    _write_temporaries(disk, {".pack": data(), ".idx": index()})
-    stem, is_new_folder = f"pack-{digest.hexdigest()}", not disk.exists(folder)
-    _move_into_place(disk, folder, stem)
-    if is_new_folder:
-        disk.sync_folder(folder.rpartition("/")[0])
-    if folder == packs.FOLDER:
-        disk.durable_packs.add(stem)
-    return stem
+    _write_temporaries(disk, {".pack": data()})
+    return publish_pack(disk, rows, digest.digest(), folder)
 
 
 def _write_temporaries(disk: Disk, contents: Mapping[str, Iterable[bytes]]) -> None:

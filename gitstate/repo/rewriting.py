@@ -6,11 +6,12 @@ from gitstate.repo import branches, compaction, gc_roots, journal, loose, packin
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import TEMPORARY, Disk
 from gitstate.repo.gitobjects import GitObject
+from gitstate.repo.layout import STAT_CACHE
 from gitstate.repo.pruning import Rewritten, ancestry_in
 from gitstate.repo.repository import ReadView, Repository
 
 # Files that may hold purged text. Stock git's logs name refs, and so steps.
-_TRACES = (TEMPORARY, packing.TEMPORARY_PACK, "logs", "FETCH_HEAD", "lost-found")
+_TRACES = (TEMPORARY, packing.TEMPORARY_PACK, STAT_CACHE, "logs", "FETCH_HEAD", "lost-found")
 
 
 def foreign_refs(repository: Repository, view: ReadView) -> dict[str, bytes]:

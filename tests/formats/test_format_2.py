@@ -96,6 +96,26 @@ def test_the_next_write_finishes_a_raise_that_was_cut_short(agent):
     assert formats(agent.path) == {2}
 
 
+@pytest.mark.parametrize("other_saves", [False, True])
+@pytest.mark.parametrize("raises_first", [False, True])
+def test_it_spreads_through_a_remote(agent, remote, tmp_path, other_saves, raises_first):
+    agent.push(remote)
+    other = Store(tmp_path / "other").agent(agent.name)
+    other.pull(remote)
+    if other_saves:
+        other.save("theirs")
+    first, second = (raised(agent), other) if raises_first else (other, raised(agent))
+    first.push()
+    second.pull()
+    second.push()
+    first.pull()
+    assert formats(agent.path) == formats(other.path) == formats(remote) == {2}
+    assert [*agent.log(all=True)] == [*other.log(all=True)]
+    assert len([*agent.log(all=True)]) == 4 + other_saves
+    assert agent.verify().ok
+    assert other.verify().ok
+
+
 ATTEMPTS = """
 from gitstate import Store, UnsupportedFormatError
 folder, clone, behind, fresh = (Store(path).agent("researcher") for path in stores)
