@@ -104,6 +104,12 @@ def test_the_fix_keeps_every_line_in_place_and_is_undone(home, name):
     assert path.read_bytes() == broken
 
 
+def test_a_gap_is_a_warning_unless_a_line_stands_for_it():
+    report = check_bytes(START + said(5, "kept"))
+    assert (report.ok, [finding.code for finding in report.findings]) == (True, ["skipped-ordinal"])
+    assert check_bytes(START + b"{}\n" + said(5, "kept")).findings == ()
+
+
 def test_a_fragment_too_short_for_a_note_still_stands_for_its_ordinal():
     rest = b"\n" + said(5, "kept")
     assert repair_bytes(START + b'{"time' + rest).data == START + b"{}    " + rest

@@ -135,6 +135,7 @@ def _in_order(entries: list[Entry], faults: list[Fault]) -> Iterator[Entry]:
     """The entries with rising ordinals. At any other, Codex stops showing and forking a thread."""
     seen: dict[int, Fields] = {}
     highest = last = -1  # as stored, and as renumbered
+    highest_at = 0
     for entry in entries:
         record = fields(entry.value)
         ordinal, remedy = _ordinal(record), "renumbered the records from there on"
@@ -154,7 +155,11 @@ def _in_order(entries: list[Entry], faults: list[Fault]) -> Iterator[Entry]:
                 faults[-1].remedy = f"removed the {event} event that repeats it"
                 continue
         else:
-            seen[ordinal], highest = record, ordinal
+            # A line that can't be read may stand for one ordinal.
+            if seen and ordinal - highest > entry.index - highest_at:
+                problem = f"ordinal {ordinal} follows {highest}, where an older Codex stops"
+                faults.append(Fault.warning("skipped-ordinal", entry.index, problem))
+            seen[ordinal], highest, highest_at = record, ordinal, entry.index
         last = max(last + 1, ordinal or 0)
         yield entry if ordinal == last else entry.holding(edited(record, ordinal=last))
 
