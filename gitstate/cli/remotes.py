@@ -11,7 +11,6 @@ from typing import Any
 import click
 
 from gitstate import Agent, PullReport, PurgeReport, PushReport, Secret, Store
-from gitstate._util.paths import format_path
 from gitstate.agent import handle_of
 from gitstate.cli import output
 from gitstate.cli.hints import agent_command
@@ -28,7 +27,7 @@ from gitstate.cli.targets import open_agent, open_session_store
 from gitstate.core.effects import require_agent
 from gitstate.encoding import to_json
 from gitstate.errors import SecretsFoundError
-from gitstate.redaction.reports import LeftValue
+from gitstate.redaction.reports import LeftValue, shown
 from gitstate.remotes.address import may_hold_password
 
 
@@ -270,7 +269,7 @@ def _say_purged(agent: Agent, report: PurgeReport, write: Callable[[str], None])
     for file in report.left_in:
         write(f"It is still in {safe(str(agent.path / file))}. Edit or delete that file.")
     for left in report.left_values:
-        where, numbers = safe(format_path(left.path)), left.checkpoints
+        where, numbers = safe(shown(left.path)), left.checkpoints
         if len(numbers) > 1:
             where += f" of {len(numbers):,} checkpoints, from @{numbers[0]} to @{numbers[-1]}"
         elif numbers:

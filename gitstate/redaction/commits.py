@@ -1,17 +1,18 @@
 """Rewriting a text out of checkpoints. Every copy that does so gets the same trees."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import orjson
 
 from gitstate import encoding
-from gitstate._util.objects import Source, TreeEntry
+from gitstate._util.objects import FileSource, TreeEntry
 from gitstate._util.progress import Progress
-from gitstate.core.parts import MEMORY, Keys, part_name
+from gitstate.core.parts import FILES, MEMORY, Keys, part_name
 from gitstate.encoding import raw_text
 from gitstate.encoding.deserializing import parse
 from gitstate.encoding.scalars import as_bytes
+from gitstate.redaction.files import FileScrubber
 from gitstate.redaction.purged_text import PurgedText
 from gitstate.redaction.scrubbing import Scrubber
 from gitstate.repo import removals
@@ -26,15 +27,16 @@ class CommitScrubber:
     """`rehashes` is whether a snapshot's length and hash follow its content."""
 
     def __init__(
-        self, text: PurgedText, source: Source, batch: Batch, rehashes: bool = True
+        self, text: PurgedText, source: FileSource, batch: Batch, rehashes: bool = True
     ) -> None:
         self._text, self._batch, self._rehashes = text, batch, rehashes
         self.values = Scrubber(text, source, batch)
+        self.files = FileScrubber(text, source, batch)
         self.left: dict[Keys, list[int]] = {}
         """The checkpoints in which a fragile value still holds the text, by its path."""
 
     def versions(self, commits: Mapping[bytes, Commit], progress: Progress) -> dict[bytes, Commit]:
-        """Those of the commits that change, as they become. Their trees are added to the batch."""
+        """Those of the commits that change, as they become. Store the batch, and `files`, first."""
         versions = {}
         for count, (id, old) in enumerate(sorted(commits.items(), key=lambda pair: pair[1].number)):
             if count % 50 == 0:
@@ -50,7 +52,11 @@ class CommitScrubber:
         for name, entry in parts.items():
             self._text.require_gone(name.encode())
             part = part_name(name)
-            new[name], growth, paths = self.values.entry(entry)
+            if part == FILES:
+                new[name], growth, names = self.files.entry(entry)
+                paths: Iterable[Keys] = [("/".join(path),) for path in names]
+            else:
+                new[name], growth, paths = self.values.entry(entry)
             left += [(part, *path) for path in paths]
             if part in sizes:
                 sizes[part] += growth

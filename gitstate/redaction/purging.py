@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 
-from gitstate._util.paths import format_path
 from gitstate._util.progress import Progress
 from gitstate.core import events, side_log
 from gitstate.core.handle import Handle
@@ -12,7 +11,7 @@ from gitstate.redaction.commits import CommitScrubber, relinked
 from gitstate.redaction.digests import TextDigest
 from gitstate.redaction.ledger import scrubbed_ledger
 from gitstate.redaction.purged_text import PurgedText
-from gitstate.redaction.reports import LeftValue, PurgeReport
+from gitstate.redaction.reports import LeftValue, PurgeReport, shown
 from gitstate.redaction.scrubbing import Scrubber
 from gitstate.repo import (
     branches,
@@ -32,6 +31,7 @@ from gitstate.repo.gitobjects import Batch
 from gitstate.repo.ledger import Ledger
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.pruning import Rewritten
+from gitstate.repo.quarantine import Quarantine
 from gitstate.repo.repository import ReadView, Repository
 
 _logger = logging.getLogger("gitstate")
@@ -51,11 +51,14 @@ def purge_as_elsewhere(handle: Handle, secret: str, fact: str | None) -> None:
 
 
 def redacted(
-    objects: ObjectStore, commits: Mapping[bytes, Commit], secret: str, batch: Batch
+    objects: ObjectStore, commits: Mapping[bytes, Commit], secret: str, place: Quarantine
 ) -> dict[bytes, Commit]:
-    """Those of the commits that hold the text, without it. Their trees are added to the batch."""
+    """Those of the commits that hold the text, without it. Their trees go to the quarantine."""
+    batch = Batch()
     scrubber = CommitScrubber(PurgedText(secret), objects, batch)
     versions = scrubber.versions(commits, lambda _: None)
+    scrubber.files.write(place.disk)
+    place.add(batch.objects)
     _warn_of([*scrubber.left])
     return versions
 
@@ -112,9 +115,8 @@ class _Purge:
             plan.write_side_logs()
             handle.cached.encoders = {}
             is_news = plan.versions or plan.records or plan.effects or plan.left
-            plan.write_history(
-                self._fact or (str(TextDigest.of(self._secret)) if is_news else None)
-            )
+            own_fact = str(TextDigest.of(self._secret)) if is_news else None
+            plan.write_history(self._fact or own_fact)
             self._remove_traces()
             report = plan.report(in_events, self._files_that_hold_it(logs), dry_run=False)
         if report.checkpoints or report.effects:
@@ -215,6 +217,8 @@ class _Plan:
         if fact:
             record = removals.tip_of(repository, view)
             changes[refs.REMOVALS] = removals.extend(batch, view.objects, record, [fact])
+        self._scrubber.files.write(repository.disk)
+        repository.objects.packs(rescan=True)
         rewriting.replace(repository, changes, batch.objects, view.highest)
         moved = {ref: new[id].id for ref, id in self._movable.items() if new[id].id != id}
         rewriting.move_foreign_refs(repository, moved)
@@ -251,5 +255,5 @@ def _warn_of(left: list[tuple[object, ...]]) -> None:
         _logger.warning(
             "A purged text stays in %s, which a replacement would break. Save without that value, "
             "and prune the checkpoints that hold it: `gitstate purge --dry-run` lists them.",
-            format_path(left[0]),
+            shown(left[0]),
         )

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from gitstate._util.paths import format_path
+from gitstate.core.parts import FILES
+
 
 @dataclass(frozen=True)
 class LeftValue:
@@ -39,6 +42,13 @@ class Secret:
     agent: str
     checkpoint: int
     path: tuple[Any, ...]
-    """Starts with "memory", "decisions", "extra", "meta", "step" or "effects"."""
+    """Starts with a part, such as "memory" or "files", or with "meta", "step" or "effects"."""
     kind: str
     masked: str
+
+
+def shown(path: tuple[Any, ...]) -> str:
+    """A path of a report as one printable line, such as `memory.env` or `files:src/a.py`."""
+    if path[0] != FILES:
+        return format_path(path)
+    return f"{FILES}:" + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in path[1])

@@ -4,10 +4,13 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, groupby
 from typing import Any
 
+from cachetools import LRUCache
+
 from gitstate import encoding
 from gitstate._util.objects import TreeEntry
 from gitstate.core import side_log
-from gitstate.core.parts import Keys, parts_of
+from gitstate.core.files import Files
+from gitstate.core.parts import FILES, PARTS, SKIPPED, Keys, parts_of
 from gitstate.encoding import raw_text
 from gitstate.encoding.scalars import as_bytes
 from gitstate.redaction.digests import TextDigest
@@ -17,8 +20,10 @@ from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import TREE, tree_rows
 from gitstate.repo.ledger import Entry
 from gitstate.repo.objectstore import ObjectStore
+from gitstate.workdir.trees import FOLDER
 
-_MAX_PATHS_REMEMBERED = 1024
+_MAX_BYTES_REMEMBERED = 16 << 20
+_IN_FILES = f"/{FILES}/".encode()
 
 Piece = tuple[bytes, int]
 """Some bytes, and how many at their start were in an earlier piece."""
@@ -30,42 +35,45 @@ class Scanner:
     def __init__(self, objects: ObjectStore, sent_trees: list[bytes], longest: int = 0) -> None:
         """A text of up to `longest` bytes is whole in some piece, however it is spelled."""
         self._objects, self._chunks, self._longest = objects, Chunks(objects), longest
-        self._seen = set(objects.reachable(sent_trees, check_files=False))
+        self._sent = frozenset(objects.reachable(sent_trees, check_files=False))
+        self._seen: set[tuple[bytes, bool]] = set()
         self._scanned_pairs: set[tuple[bytes, bytes]] = set()
-        self._sent = frozenset(self._seen)
-        self._last_versions: dict[bytes, bytes] = {}
+        self._last_versions = LRUCache[bytes, bytes](_MAX_BYTES_REMEMBERED, len)
         self._names: set[bytes] = set()
 
     def pieces(self, commit: Commit) -> Iterator[Piece]:
         yield as_bytes(commit.step), 0
         yield from _in_json(commit.meta)
-        seen, stack = self._seen, [(b"", b"40000", commit.tree)]
+        stack = [(b"", FOLDER, commit.tree)]
         while stack:
             path, mode, id = stack.pop()
-            if id in seen:
+            # A user's file is plain bytes, whatever its name or content looks like.
+            is_state = not (path + b"/").startswith(_IN_FILES)
+            if id in self._sent or (id, is_state) in self._seen:
                 continue
-            seen.add(id)
-            if mode != b"40000":
-                yield from self._in_file(path, self._objects.read_file(id))
+            self._seen.add((id, is_state))
+            if mode != FOLDER:
+                data = self._objects.read_file(id)
+                start = self._known_start(path, data)
+                yield from _in_json(data, start) if is_state else [(data, start)]
                 continue
             rows = tree_rows(self._objects.read(id, TREE)[1])
-            if rows and raw_text.chunked_kind(rows[0][1].decode(errors="replace")):
+            if is_state and rows and raw_text.chunked_kind(rows[0][1].decode(errors="replace")):
                 yield from self._in_chunks(self._chunks.ids(TreeEntry(id, True)))
                 continue
             for mode, name, child in rows:
-                if name not in self._names:  # It may hold the key of a large value.
+                if name not in self._names:  # A file's, or one with the key of a large value.
                     self._names.add(name)
                     yield name, 0
-                if child not in seen:
+                if (child, is_state) not in self._seen or not path:
                     stack.append((b"%s/%s" % (path, name), mode, child))
 
-    def _in_file(self, path: bytes, data: bytes) -> Iterator[Piece]:
-        if len(self._last_versions) > _MAX_PATHS_REMEMBERED:
-            self._last_versions.clear()
-        # Mostly a file is its last version with more before the closing bracket.
-        start = self._last_versions.get(path, b"")[:-16]
-        self._last_versions[path] = data
-        yield from _in_json(data, len(start) if data.startswith(start) else 0)
+    def _known_start(self, path: bytes, data: bytes) -> int:
+        """Mostly a file is its last version, with more at the end or before a closing bracket."""
+        start = self._last_versions.pop(path, b"")[:-16]
+        if len(data) <= _MAX_BYTES_REMEMBERED:
+            self._last_versions[path] = data
+        return len(start) if data.startswith(start) else 0
 
     def _in_chunks(self, ids: Ids) -> Iterator[Piece]:
         """Each run of new chunks as one text, with its neighbours for what spans a cut."""
@@ -126,8 +134,8 @@ def pieces_of(effect: Entry) -> Iterator[Piece]:
 
 
 def leaves(objects: ObjectStore, commit: Commit) -> Iterator[tuple[Keys, str]]:
-    """Each key and each value of a checkpoint as text, with its path."""
-    parts = parts_of(objects, commit)
+    """Each key, value and file of a checkpoint as text, with its path."""
+    parts = parts_of(objects, commit, (*PARTS, SKIPPED))
     root = {part: encoding.decode(entry, objects, plain=True) for part, entry in parts.items()}
     root |= {"meta": encoding.loads(commit.meta or b"{}", plain=True), "step": commit.step}
     stack: list[tuple[Keys, Any]] = [((), root)]
@@ -143,3 +151,7 @@ def leaves(objects: ObjectStore, commit: Commit) -> Iterator[tuple[Keys, str]]:
             stack += reversed([((*path, index), item) for index, item in enumerate(items)])
         elif not (isinstance(value, int) and value.bit_length() > 2000):
             yield path, str(value)
+    files = Files(objects, commit)
+    for name, file in files.entries.items():
+        yield (FILES, name), name
+        yield (FILES, name), files.read(file).decode(errors="surrogateescape")

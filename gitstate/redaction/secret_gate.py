@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from gitstate._util.paths import format_path
 from gitstate._util.progress import Progress
 from gitstate.core.effects import key_of
+from gitstate.core.parts import FILES
 from gitstate.encoding.scalars import as_bytes
 from gitstate.errors import SecretsFoundError
 from gitstate.redaction import rules, spellings
 from gitstate.redaction.digests import TextDigest
-from gitstate.redaction.reports import Secret
+from gitstate.redaction.reports import Secret, shown
 from gitstate.redaction.scanning import Piece, Scanner, leaves, longest, pieces_of
 from gitstate.repo.commits import Commit
 from gitstate.repo.ledger import Entry
@@ -36,7 +37,7 @@ def require_no_secrets(outgoing: Iterable[Outgoing], progress: Progress) -> None
     if not finds:
         return
     rows = [
-        f"\n  {find.agent!r} @{find.checkpoint} {format_path(find.path)}: {find.kind} {find.masked}"
+        f"\n  {find.agent!r} @{find.checkpoint} {shown(find.path)}: {find.kind} {find.masked}"
         for find in finds[:_MAX_LISTED]
     ]
     if len(finds) > _MAX_LISTED:
@@ -71,7 +72,7 @@ def _scan(outgoing: Outgoing, progress: Progress) -> list[Secret]:
         for text in sorted(found, key=len, reverse=True):
             is_part_of_another = any(text in other and text != other for other in found)
             if text not in left_before and not is_part_of_another:
-                path = tuple(_masked_key(key, known) for key in paths.get(text, ("memory",)))
+                path = _masked_path(paths.get(text, ("memory",)), known)
                 kind = found[text]
                 finds.append(Secret(agent, commit.number, path, kind, rules.masked(kind, text)))
     for effect in effects:
@@ -90,18 +91,28 @@ def _finds(pieces: Iterable[Piece], purged: list[TextDigest]) -> Iterator[tuple[
         yield from ((rules.PURGED, text) for each in purged if (text := each.find(data, start)))
 
 
-def _first_paths(objects: ObjectStore, commit: Commit, texts: Iterable[str]) -> dict[str, Path]:
+def _first_paths(objects: ObjectStore, commit: Commit, texts: Collection[str]) -> dict[str, Path]:
     """The first path at which each text is."""
     paths: dict[str, Path] = {}
     for path, held in leaves(objects, commit):
         paths |= {text: path for text in texts if text not in paths and _spells(held, text)}
+        if len(paths) == len(texts):
+            break
     return paths
+
+
+def _masked_path(path: Path, secrets: dict[str, str]) -> Path:
+    if path[0] == FILES:
+        return FILES, "/".join(_masked_key(name, secrets) for name in path[1].split("/"))
+    return tuple(_masked_key(key, secrets) for key in path)
 
 
 def _masked_key(key: Any, secrets: dict[str, str]) -> Any:
     """A secret may be a key, and so part of a path."""
-    shown = key if isinstance(key, str) else format_path([key])
-    masks = (rules.masked(kind, text) for text, kind in secrets.items() if _spells(shown, text))
+    text_of_key = key if isinstance(key, str) else format_path([key])
+    masks = (
+        rules.masked(kind, text) for text, kind in secrets.items() if _spells(text_of_key, text)
+    )
     return next(masks, key)
 
 

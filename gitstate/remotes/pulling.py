@@ -360,21 +360,20 @@ class _Merger:
 
     def _purge_theirs(self, place: Quarantine, objects: FetchedObjects) -> None:
         """In the quarantine, so that the text never reaches this copy."""
-        ours, theirs, batch = self._both.ours, self._both.theirs, Batch()
+        ours, theirs = self._both.ours, self._both.theirs
         commits = {c.id: c for uid, c in theirs.commits.items() if uid not in ours.commits}
         with copies.judging(self._local.name, self._url):
             for text in scanning.find_purged(
                 self.unheard_purges, objects, commits.values()
             ).values():
                 try:
-                    commits |= (versions := purging.redacted(objects, commits, text, batch))
+                    commits |= (versions := purging.redacted(objects, commits, text, place))
                 except InvalidInputError as error:
                     raise ConflictError(
                         f"Nothing was pulled, because a text that was purged here can't be purged "
                         f"from the new saves of {self._local.name!r}. {error} Prune those saves "
                         "where they were made, and push from there."
                     ) from None
-                place.add(batch.objects)
                 objects.packs(rescan=True)
                 theirs.redact(versions)
                 match(ours, theirs)
