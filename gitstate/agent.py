@@ -164,13 +164,14 @@ class Agent(AgentQueries, Generic[StoreT]):
         *,
         ready: bool = False,
         format: str | None = None,
+        model: str | None = None,
     ) -> HistoryReport:
         """Checks the conversation at `path`, by default wherever the memory has one."""
         from gitstate.core import rollback
 
         def read(repository: Repository, view: ReadView) -> HistoryReport:
             commit = find(repository, view, ref)
-            return rollback.check(view, commit, path, format=format, ready=ready)
+            return rollback.check(view, commit, path, format=format, ready=ready, model=model)
 
         return self._handle.read(read)
 
@@ -187,13 +188,15 @@ class Agent(AgentQueries, Generic[StoreT]):
         ready: bool = False,
         format: str | None = None,
         drop_thinking: bool = False,
+        model: str | None = None,
+        shorten: bool = False,
         dry_run: bool = False,
     ) -> StateRepair:
         """Saves the state with its conversation repaired, as the step `repair`, if it is broken."""
         from gitstate.core import rollback
 
         options = {"ready": ready, "format": format, "drop_thinking": drop_thinking}
-        return rollback.repair(self._handle, path, dry_run, **options)
+        return rollback.repair(self._handle, path, dry_run, model=model, shorten=shorten, **options)
 
     def fork(self, ref: Ref | None, name: str) -> Agent[StoreT]:
         """A new agent with this one's history up to `ref`."""

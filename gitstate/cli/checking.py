@@ -12,6 +12,7 @@ import click
 
 from gitstate import Agent
 from gitstate._util.files import explaining_failures
+from gitstate.agent import handle_of
 from gitstate.cli import output
 from gitstate.cli.collector import collector_paused
 from gitstate.cli.hints import agent_command, command_line, path_argument
@@ -43,6 +44,7 @@ from gitstate.cli.targets import (
     session_at,
     sessions_in_database,
 )
+from gitstate.core import rollback
 from gitstate.errors import CorruptedSessionError, GitStateError, NotFoundError
 from gitstate.sessions import SessionManager, SessionRepair, remedies
 from gitstate.sessions.manager import file_of
@@ -56,17 +58,26 @@ _CONVERSATION_SUFFIXES = (".json", ".jsonl", ".jsonl.zst", ".ndjson", ".traj")
 _format_option = click.option(
     "--format", type=click.Choice(FORMATS), metavar="NAME", help=f"One of {', '.join(FORMATS)}."
 )
+_model_option = click.option(
+    "--model", metavar="NAME", help="The model that it is for, if not the one that it names."
+)
 
 
 class _CheckOptions(NamedTuple):
     format: str | None
     ready: bool
+    model: str | None
     path: str | None
 
     @property
+    def asked(self) -> dict[str, Any]:
+        return {"format": self.format, "ready": self.ready, "model": self.model}
+
+    @property
     def flags(self) -> list[str]:
-        format = ["--format", self.format] if self.format else []
-        return format + ["--ready"] * self.ready + (["--path", self.path] if self.path else [])
+        valued = (("--format", self.format), ("--model", self.model))
+        flags = [word for flag, value in valued if value for word in (flag, value)]
+        return flags + ["--ready"] * self.ready + (["--path", self.path] if self.path else [])
 
 
 class _Result(NamedTuple):
@@ -79,6 +90,7 @@ class _Result(NamedTuple):
 @click.argument("names", metavar="[FILE]...", nargs=-1)
 @last_option
 @_format_option
+@_model_option
 @click.option("--ready", is_flag=True, help="Ask whether it can be sent now, with no call pending.")
 @messages_path_option
 @json_option
@@ -121,9 +133,13 @@ def check_command(names: tuple[str, ...], last: bool, as_json: bool, **asked: An
 @last_option
 @dry_run_option
 @click.option(
-    "--drop-thinking", is_flag=True, help="Also drop signed thinking that the edits invalidate."
+    "--drop-thinking",
+    is_flag=True,
+    help="Also drop thinking that is refused, or that the edits invalidate.",
 )
+@click.option("--shorten", is_flag=True, help="Also cut the largest tool results, if it overflows.")
 @_format_option
+@_model_option
 @click.option("--ready", is_flag=True, help="Also answer pending calls, so it can be sent now.")
 @messages_path_option
 @json_option
@@ -176,7 +192,7 @@ def repair_command(
     if repair.saved:
         note(f"To undo: {agent_command('restore', word, f'@{repair.saved.number}')}")
     if repair.invalidates_thinking:
-        flags = _CheckOptions(options["format"], options["ready"], path).flags
+        flags = _as_check(options, path).flags + ["--shorten"] * options["shorten"]
         again = agent_command("repair", word, flags=[*flags, "--drop-thinking"])
         note("Signed thinking follows an edit, and newer Claude models may refuse it.")
         note(f"To drop it{'' if dry_run else ', undo and run'}: {again}")
@@ -184,11 +200,15 @@ def repair_command(
         note_how_to_resume(session, repair.new_session)
 
 
+def _as_check(options: dict[str, Any], path: str | None) -> _CheckOptions:
+    return _CheckOptions(options["format"], options["ready"], options["model"], path)
+
+
 def _repair_file(session: SessionManager, options: dict[str, Any]) -> SessionRepair:
     try:
         return session.repair(**options)
     except CorruptedSessionError as error:
-        fix = _fix_command(remedies.instead_of_repair(session, error.findings), session.path)
+        fix = _check_file(session, str(session.path), _as_check(options, None)).fix
         advice = f"\nTry: {fix}" if fix else ""
         raise CorruptedSessionError(f"{session.path}: {error}{advice}", error.findings) from None
 
@@ -230,30 +250,43 @@ def _say_empty(name: str, as_json: bool) -> None:
 
 
 def _check(name: str, options: _CheckOptions) -> _Result:
-    format, ready, path = options
     is_pipe = os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name)
     if name == "-" or is_pipe:
         with explaining_failures(f"read {name}"):
             data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-        return _Result(name, check_bytes(data, format=format, ready=ready))
+        return _Result(name, check_bytes(data, **options.asked))
     target = open_target(name)
     if not isinstance(target, SessionManager):
-        report = target.check(path=path, format=format, ready=ready)
-        fix = agent_command("repair", name, flags=options.flags)
-        return _Result(name, report, fix if report.recognised and not report.ok else None)
+        report = target.check(path=options.path, **options.asked)
+        return _Result(name, report, _agent_fix(target, name, report, options))
     if os.path.isdir(name):
         raise NotFoundError(f"There is no .json or .jsonl file in {name}. Name the files instead.")
-
-    report = check_bytes(file_of(target).require_content().data, format=format, ready=ready)
-    shown = name if os.path.lexists(name) else str(target.path)
-    remedy = () if report.ok else remedies.recommend(target, report)
-    if remedy == ("repair",):
-        remedy = ("repair", *options._replace(path=None).flags)
-    return _Result(shown, report, _fix_command(remedy, shown))
+    return _check_file(target, name if os.path.lexists(name) else str(target.path), options)
 
 
-def _fix_command(remedy: tuple[str, ...], path: Path | str) -> str | None:
-    return command_line(remedy[0], path_argument(path), *remedy[1:]) if remedy else None
+def _check_file(session: SessionManager, name: str, options: _CheckOptions) -> _Result:
+    report = check_bytes(file_of(session).require_content().data, **options.asked)
+    if report.ok or not (remedy := remedies.recommend(session, report, **options.asked)):
+        return _Result(name, report)
+    flags = options._replace(path=None).flags if remedy[0] == "repair" else []
+    return _Result(name, report, command_line(remedy[0], path_argument(name), *flags, *remedy[1:]))
+
+
+def _agent_fix(
+    agent: Agent, name: str, report: HistoryReport, options: _CheckOptions
+) -> str | None:
+    if report.ok or not report.recognised:
+        return None
+    needs: dict[str, Any] = dict.fromkeys(report.repair_needs, True)
+    with suppress(GitStateError):
+        agent.repair(options.path, dry_run=True, **options.asked, **needs)
+        return agent_command("repair", name, flags=options.flags + remedies.repair_flags(report))
+    with suppress(GitStateError):
+        if rollback.plan(handle_of(agent), options.path):
+            return agent_command(
+                "recover", name, flags=["--path", options.path] if options.path else []
+            )
+    return None
 
 
 def _say_result(result: _Result) -> None:

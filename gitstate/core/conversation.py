@@ -127,21 +127,26 @@ def check_stored(
     *,
     format: str | None = None,
     ready: bool = False,
+    model: str | None = None,
     search: bool = True,
 ) -> HistoryReport:
     """Checks a checkpoint's conversation. Without `search`, only the default path is tried."""
-    return check_value(_load(source, commit, path, search=search)[1], format, ready)
+    return check_value(_load(source, commit, path, search=search)[1], format, ready, model)
 
 
 def require_healthy(
-    source: Source, commit: Commit, validate: bool | StatePath, advice: str
+    source: Source, commit: Commit, validate: bool | StatePath, advice: str, unchecked: str
 ) -> None:
-    """Raises `CorruptedSessionError`, ending on `advice`, unless the conversation is healthy."""
+    """Raises `CorruptedSessionError`, unless the conversation is healthy.
+
+    The error ends on `advice`, or on `unchecked` if it is in no known format.
+    """
     path = None if isinstance(validate, bool) else validate
     keys, history = _load(source, commit, path)
     report = check_value(history)
     if not report.ok:
         verdict = "is broken" if report.recognised else "is not a conversation that can be checked"
+        advice = advice if report.recognised else unchecked
         shown = [f"  {finding}" for finding in report.errors[:_FINDINGS_SHOWN]]
         message = "\n".join([f"{format_path(keys)} {verdict}:", *shown, advice])
         raise CorruptedSessionError(message, report.errors)
@@ -161,9 +166,10 @@ def newest_healthy(
             with suppress(NotFoundError):
                 if check_stored(source, commit, path, search=False).ok:
                     return commit, report
+    advice = "Try `repair`, or give" if report.recognised else "Restore one from its log, or give"
     raise CorruptedSessionError(
         f"No checkpoint has a healthy conversation to go back to ({report.errors[0]}). Nothing "
-        "was changed. Try `repair`, or give the path of the messages.",
+        f"was changed. {advice} the path of the messages.",
         report.errors,
     )
 
@@ -203,10 +209,12 @@ def repair_stored(
     return repair, keys[0], part
 
 
-def check_value(value: Any, format: str | None = None, ready: bool = False) -> HistoryReport:
+def check_value(
+    value: Any, format: str | None = None, ready: bool = False, model: str | None = None
+) -> HistoryReport:
     if isinstance(history := _as_history(value), bytes):
-        return transcripts.check_bytes(history, format=format, ready=ready)
-    return transcripts.check_history(history, format=format, ready=ready)
+        return transcripts.check_bytes(history, format=format, ready=ready, model=model)
+    return transcripts.check_history(history, format=format, ready=ready, model=model)
 
 
 def _as_history(value: Any) -> Any:

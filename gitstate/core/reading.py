@@ -27,7 +27,8 @@ def load(
             from gitstate.core.conversation import require_healthy
 
             advice = "Mend it with agent.repair(), or go back with agent.recover()."
-            require_healthy(view.objects, commit, validate, advice)
+            other = "Load it without validation, or give the messages' path."
+            require_healthy(view.objects, commit, validate, advice, other)
         state = read_state(view.objects, commit, plain=plain, unknown=unknown)
         if commit.id == view.main or handle.has_seen(commit) is None:
             handle.note_head(view.head)

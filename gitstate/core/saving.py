@@ -86,7 +86,8 @@ def save(
             from gitstate.core.conversation import require_healthy
 
             advice = "Nothing was saved. Mend it with repair_history(), and save that."
-            require_healthy(draft, commit, validate, advice)
+            other = "Nothing was saved. Save it without validation, or give the messages' path."
+            require_healthy(draft, commit, validate, advice, other)
         return draft, commit
 
     location, encoded = handle.location, None

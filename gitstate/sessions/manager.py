@@ -131,6 +131,8 @@ class SessionManager:
         format: str | None = None,
         ready: bool = False,
         drop_thinking: bool = False,
+        model: str | None = None,
+        shorten: bool = False,
         dry_run: bool = False,
     ) -> SessionRepair:
         """Makes the smallest change that leaves the file healthy, saving it before and after.
@@ -146,6 +148,8 @@ class SessionManager:
                 format=format,
                 ready=ready,
                 drop_thinking=drop_thinking,
+                model=model,
+                shorten=shorten,
                 file_name=self.path.name,
                 earlier=self._file.earlier_versions(),
             )
@@ -249,9 +253,9 @@ class SessionManager:
         if present is None and not verdict.is_broken and not any(versions.since_reset(self.agent)):
             return self._file.missing_error()
         was_reset = self.agent.head and any(map(versions.is_reset, self.agent.log()))
-        advice = "Try a repair, or a reset" if present else "Restore one from its log and repair it"
-        if any(error.code == "provider-refused" for error in verdict.errors):
-            advice = "Recover it with --before-error, or reset it"
+        advice = "Check it to see if a repair is known, or reset it"
+        if present is None or verdict.depends_on_history:
+            advice = "Restore one from its log and check it"
         return CorruptedSessionError(
             f"{self.path} has no good checkpoint{' since its reset' if was_reset else ''}, and was "
             f"left as it is: {verdict.cause}. {advice}.",

@@ -1,7 +1,8 @@
 """Choosing the version that a damaged session goes back to. Nothing here writes."""
 
+import io
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from gitstate.agent import Agent, Checkpoint
@@ -23,18 +24,18 @@ class Target(NamedTuple):
     """None if the content is the present file, cut short."""
 
 
-class _Request(NamedTuple):
-    """The lines that the provider refused, and how many messages they are."""
-
-    data: bytes
-    message_count: int
+class _Refusal(NamedTuple):
+    before: bytes
+    """The lines before the first one that the provider may have refused."""
+    blamed: bytes
+    """That line."""
 
 
 def choose_target(
     agent: Agent, present: Content | None, validator: Validator | None, *, before_error: bool
 ) -> Target | None:
-    """The newest good checkpoint, or the file up to a refused request if that keeps more."""
-    refused = _refused_request(present.data) if present and before_error else None
+    """The newest good checkpoint, or the file up to what was refused if that keeps more."""
+    refused = _refusal(present.data) if present and before_error else None
     good = _newest_good(agent, present, validator, refused)
     cut = _cut_before(refused, validator) if refused else None
     if present and cut and (not good or count_messages_only_in(cut, good.content.data)):
@@ -58,7 +59,7 @@ def count_losses(target: Target, present: Content | None, file_name: str) -> Ses
 
 
 def _newest_good(
-    agent: Agent, present: Content | None, validator: Validator | None, refused: _Request | None
+    agent: Agent, present: Content | None, validator: Validator | None, refused: _Refusal | None
 ) -> Target | None:
     # Each is checked again: many were saved unchecked, and rules and validators change.
     takes_unrecognised = present is None and not judge(agent, None, validator).is_broken
@@ -66,27 +67,24 @@ def _newest_good(
         content = versions.read(agent, checkpoint)
         health = judge_bytes(content.data, validator).health
         is_good = health == "healthy" or (health == "unrecognised" and takes_unrecognised)
-        if is_good and (not refused or count_messages_only_in(refused.data, content.data)):
+        if is_good and (not refused or refused.blamed not in content.data):
             return Target(content, checkpoint)
     return None
 
 
-def _refused_request(data: bytes) -> _Request | None:
-    line = check_bytes(data).refused_at
-    if line is None:
-        return None
-    sent = b"".join(part + b"\n" for part in data.split(b"\n")[: line - 1])
-    return _Request(sent, check_bytes(sent).message_count)
+def _refusal(data: bytes) -> _Refusal | None:
+    line = check_bytes(data).refused_from
+    lines = list(islice(io.BytesIO(data), line or 0))
+    return _Refusal(b"".join(lines[:-1]), lines[-1].strip()) if lines else None
 
 
-def _cut_before(refused: _Request, validator: Validator | None) -> bytes | None:
-    """The longest healthy prefix of the file that ends before the refused request."""
-    ends = list(accumulate(len(line) + 1 for line in refused.data.split(b"\n")[:-2]))
+def _cut_before(refused: _Refusal, validator: Validator | None) -> bytes | None:
+    """The longest healthy prefix of the file that has none of what was refused."""
+    ends = list(accumulate(map(len, io.BytesIO(refused.before))))
     for end in reversed(ends[-_MAX_CUTS_TRIED:]):
-        start = refused.data[:end]
+        start = refused.before[:end]
         report = check_bytes(start)
-        is_complete = report.ok and not report.pending
-        is_shorter = 0 < report.message_count < refused.message_count
-        if is_complete and is_shorter and not judge_bytes(start, validator).is_broken:
+        is_complete = report.ok and report.message_count and not report.pending
+        if is_complete and not judge_bytes(start, validator).is_broken:
             return start
     return None

@@ -3,14 +3,19 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from gitstate.errors import CorruptedSessionError, GitStateError
-from gitstate.sessions import hosts, packed, versions
+from gitstate.sessions import hosts, versions
 from gitstate.sessions.manager import SessionManager, file_of
-from gitstate.transcripts import Finding, HistoryReport, rollouts
+from gitstate.transcripts import HistoryReport, rollouts
 from gitstate.transcripts.comparing import count_messages_only_in
 
 Notify = Callable[[str], None]
+
+# Trying a repair takes several times as long as the check, and with no refusal it seldom fails.
+_MAX_SIZE_TRIED = 16 << 20
+_MAX_REMOVALS_SHOWN = 10
 
 
 def make_usable(session: SessionManager, remedy: str, notify: Notify) -> None:
@@ -30,26 +35,36 @@ def make_usable(session: SessionManager, remedy: str, notify: Notify) -> None:
         _recover(session, notify)
 
 
-def recommend(session: SessionManager, report: HistoryReport) -> tuple[str, ...]:
-    """The command, and its flags, that best fixes a file which failed its check. May be empty."""
+def recommend(session: SessionManager, report: HistoryReport, **asked: Any) -> tuple[str, ...]:
+    """The command, and its flags, that keeps the most of a file which failed its check.
+
+    It is tried first, and is empty if none works. `asked` holds the check's options.
+    """
     file = file_of(session)
-    if packed.is_packed(session.path):
-        return ()
-    if report.recognised and file.has_checkpoints():
+    recover = ("recover", "--before-error") if report.refused_at is not None else ("recover",)
+    if not report.recognised:
+        may_recover = file.has_checkpoints() and not report.resembles
+        return recover if may_recover and _can_recover(session, report) else ()
+    if file.has_checkpoints():
         file.record_findings(report.errors, None)
         if _recovery_keeps_more(session):
-            return ("recover",)
-    return instead_of_repair(session, report.errors) or (("repair",) if report.recognised else ())
+            return recover
+    needs: dict[str, Any] = dict.fromkeys(report.repair_needs, True)
+    with suppress(GitStateError):
+        if report.refused_at is not None or session.path.stat().st_size <= _MAX_SIZE_TRIED:
+            session.repair(dry_run=True, **asked, **needs)
+        return ("repair", *repair_flags(report))
+    return recover if _can_recover(session, report) else ()
 
 
-def instead_of_repair(session: SessionManager, errors: Sequence[Finding]) -> tuple[str, ...]:
-    """`recommend`, for the errors that no repair can fix."""
-    codes = {error.code for error in errors}
-    if "provider-refused" in codes:
-        return ("recover", "--before-error")
-    if "unrecognised" in codes and file_of(session).has_checkpoints():
-        return ("recover",) if session.history_corrupted() else ()
-    return ()
+def repair_flags(report: HistoryReport) -> list[str]:
+    return ["--" + need.replace("_", "-") for need in report.repair_needs]
+
+
+def _can_recover(session: SessionManager, report: HistoryReport) -> bool:
+    with suppress(GitStateError):
+        return bool(session.recover(before_error=report.refused_at is not None, dry_run=True))
+    return False
 
 
 def _recovery_keeps_more(session: SessionManager) -> bool:
@@ -96,6 +111,12 @@ def _repair(session: SessionManager, notify: Notify) -> bool:
     _require_same_session(session, repair.new_session)
     if repair.saved:
         notify(f"repaired the session; the damaged file is saved as @{repair.saved.number}")
+    removals = [change for change in repair.changes if change.removed_bytes]
+    for change in removals[:_MAX_REMOVALS_SHOWN]:
+        notify(str(change))
+    if rest := removals[_MAX_REMOVALS_SHOWN:]:
+        size = sum(change.removed_bytes for change in rest)
+        notify(f"and {len(rest):,} more changes, which removed {size:,} bytes")
     return True
 
 

@@ -3,10 +3,13 @@
 It holds only what the rules need. `messages.MessageInfo` reads the rest on demand.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
+
+from gitstate.transcripts.values import Path, replaced
 
 Severity = Literal["error", "warning"]
 Fix = Callable[[], object]
@@ -63,6 +66,15 @@ class Flaw(NamedTuple):
     repaired: Any = None  # None makes it a warning
 
 
+class Attachment(NamedTuple):
+    """An image or a PDF."""
+
+    is_image: bool
+    data: str | bytes | None  # base64 or bytes; None if the block only refers to it
+    type: str  # as labelled, such as `png`
+    relabel: Callable[[str], Any]  # gives the block with another type
+
+
 class Part:
     """A block of a message, or the whole of one that has no blocks."""
 
@@ -116,6 +128,9 @@ class Message:
         self.changed = True
         self.value, self.parts = value, []
 
+    def set(self, path: Path, new: Any) -> None:
+        self.rewrite(replaced(self.value, path, new))
+
     def add_result(self, part: Part) -> None:
         self.changed = True
         self.new_results = self.new_results or []
@@ -140,12 +155,16 @@ class Stage(IntEnum):
     RECORDS = 0  # fixed while reading, so that later stages see past the damage
     ENTRIES = 1
     UNICODE = 2
-    MESSAGES = 3
-    CONTENT = 4
-    IDS = 5
-    REPEATS = 6
-    PAIRING = 7
-    ORDER = 8
+    ATTACHMENTS = 3
+    MESSAGES = 4
+    NOTES = 5
+    CONTENT = 6
+    NAMES = 7
+    IDS = 8
+    REPEATS = 9
+    PAIRING = 10
+    ORDER = 11
+    PROVIDER = 12
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -174,9 +193,31 @@ class Replay:
     opening: Any = None  # a message that a fix puts before all others
     continued: bool = False  # the provider holds the earlier messages
     foreign_model: bool = False  # not served by the provider whose format this is
+    model: str = ""  # the one that the next request goes to, if that is known
+    has_new_model: bool = False  # another one wrote the last answer
+    request: Mapping[str, Any] = MappingProxyType({})  # the body around the messages
+    mended: Sequence[Fault] = ()  # by the repair so far, which may have dealt with the refusals
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries = list(entries)
         self.messages: list[Message] = []
         self.faults: list[Fault] = []
         self.refusals: list[tuple[Message, str]] = []  # those that end the session, with their text
+        self.notices: list[
+            Message
+        ] = []  # all that the host wrote as the model since its last answer
+
+    def switch_to(self, model: str) -> None:
+        old = self.model
+        self.has_new_model |= bool(old) and not (model.startswith(old) or old.startswith(model))
+        self.model = model
+
+    def count_accepted(self) -> int:
+        """How many of the messages were in a request that this model answered."""
+        has_answer = False
+        for position in range(0 if self.has_new_model else len(self.messages), 0, -1):
+            is_reply = self.messages[position - 1].role == Role.ASSISTANT
+            if has_answer and not is_reply:
+                return position
+            has_answer = is_reply
+        return 0

@@ -3,11 +3,13 @@
 import math
 import re
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
 from gitstate.transcripts.formats.base import Format
+from gitstate.transcripts.formats.hosts import derived_uuid
 from gitstate.transcripts.formats.plain import Translator
 from gitstate.transcripts.model import (
     UNRECOGNISED,
@@ -20,6 +22,7 @@ from gitstate.transcripts.model import (
     Role,
     Stage,
 )
+from gitstate.transcripts.providers import is_a
 from gitstate.transcripts.values import as_text, fields, quoted, value_at
 
 _PartInMessage = tuple[Message, Part]
@@ -29,6 +32,7 @@ _STUB = re.compile(
     r"cancel|abort|interrupt|outcome unknown|no (result|output)|missing tool result", re.IGNORECASE
 )
 _MAX_STUB_LENGTH = 400
+_SHORT_ID = "[a-zA-Z0-9]{9}"  # Mistral takes no other
 _EARLY_STAGES = {
     "duplicate-call-id": Stage.IDS,
     "invalid-call-id": Stage.IDS,
@@ -80,6 +84,9 @@ class Pairing:
         self.faults: list[Fault] = []
         self.pending: list[str] = []
         self.calls: list[_Call] = []
+        self.users_calls: list[_PartInMessage] = []
+        is_mistral = format.sent_to_any_model and is_a(replay.model, "mistral")
+        self.wants_short_ids = is_mistral or any("length of 9" in e for _, e in replay.refusals)
         self.latest: dict[_Key, _Call] = {}
         self.waiting: dict[_Key, list[deque[_Call]]] = {}  # a queue for each turn, newest last
         self.unmatched: dict[_Key, list[tuple[Message, Part, _Turn | None]]] = {}
@@ -90,6 +97,9 @@ class Pairing:
         self.serial = count(1)
         self._walk()
         self._settle(ready)
+
+    def placed_calls(self) -> Iterator[_PartInMessage]:
+        return ((call.message, call.part) for call in self.calls if call.part.kind is Kind.CALL)
 
     def _walk(self) -> None:
         format = self.format
@@ -125,6 +135,8 @@ class Pairing:
                         self.last_reply = turn
                 else:
                     has_content = True
+                    if kind in Kind.CALLS:
+                        self.users_calls.append((message, part))
                     if turn and format.results_first:
                         turn.closed = True
             if has_content:
@@ -222,7 +234,8 @@ class Pairing:
             if call.duplicate_of:
                 self._duplicate(call, call.duplicate_of)
                 continue
-            if checks_ids and not format.accepts_id(part.id):
+            is_long = self.wants_short_ids and not re.fullmatch(_SHORT_ID, part.id)
+            if is_long or (checks_ids and not format.accepts_id(part.id)):
                 problem = f"call id {quoted(part.id)} is not one that the provider accepts"
                 self._rename(call, "invalid-call-id", problem)
             if call.answer or self._claim_early_result(call):
@@ -356,8 +369,10 @@ class Pairing:
         if not old and not call.answer and self.unmatched:
             self.faults.append(Fault(UNRECOGNISED, call.message.index, "a call has no id"))
         stem = new = re.sub(r"[^a-zA-Z0-9_-]", "_", old)[:30] or "call"
+        new = _short_id(old) if self.wants_short_ids else new
         while new in self.latest or new in self.unmatched or new in self.new_ids:
             new = f"{stem}_{next(self.serial)}"
+            new = _short_id(new) if self.wants_short_ids else new
         self.new_ids.add(new)
 
         def rename() -> None:
@@ -377,6 +392,10 @@ class Pairing:
             stage = _EARLY_STAGES.get(code, Stage.PAIRING)
             self.faults.append(Fault(code, at.index, problem, remedy, stage, fix, (id,)))
         return self.faults[-1]
+
+
+def _short_id(seed: str) -> str:
+    return derived_uuid(seed)[-9:]
 
 
 def _is_stub(output: str) -> bool:

@@ -39,6 +39,10 @@ class HistoryReport:
     """How many messages would be replayed."""
     refused_at: int | None = None
     """The line or index of the first of the provider's refusals on which the session ends."""
+    refused_from: int | None = None
+    """The line or index of the first message that they may be about."""
+    repair_needs: tuple[str, ...] = ()
+    """The options that lose content and that a repair needs: `drop_thinking`, `shorten`."""
     resembles: str | None = None
     """For an unrecognised history, the format that it is close to."""
 

@@ -1,14 +1,36 @@
 """Every rule about replayed messages other than pairing, and the order in which all apply."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import count
 
-from gitstate.transcripts.formats.base import EMPTY_NOTE, GAP_NOTE, Format, unread_field
+from gitstate.transcripts import refusals
+from gitstate.transcripts.attachments import attachment_faults
+from gitstate.transcripts.formats.anthropic import CLAUDE_NAMES
+from gitstate.transcripts.formats.base import (
+    EMPTY_NOTE,
+    GAP_NOTE,
+    UNKNOWN_TOOL,
+    Format,
+    unread_field,
+)
+from gitstate.transcripts.formats.bedrock import BEDROCK_NAMES
+from gitstate.transcripts.formats.notes import as_notes
 from gitstate.transcripts.model import Fault, Flaw, Kind, Message, Part, Replay, Role, Stage
 from gitstate.transcripts.pairing import Pairing
-from gitstate.transcripts.values import REMOVED, edited, fields, quoted, scrubbed
+from gitstate.transcripts.providers import is_a
+from gitstate.transcripts.values import (
+    REMOVED,
+    edited,
+    fields,
+    quoted,
+    replaced,
+    scrubbed,
+    text,
+    value_at,
+)
 
 
 def find_faults(format: Format, replay: Replay, ready: bool) -> tuple[list[Fault], list[str]]:
@@ -17,8 +39,14 @@ def find_faults(format: Format, replay: Replay, ready: bool) -> tuple[list[Fault
     faults = list(replay.faults)
     replay.messages = _without_copies(format, everything, faults)
     faults += _content(format, replay)
+    faults += attachment_faults(format, replay)
+    faults += format.own_faults(replay)
     pairing = Pairing(format, replay, ready)
-    faults += pairing.faults
+    faults += _tool_names(format, replay, pairing.placed_calls())
+    problem = "is in a user message, where no provider takes it"
+    faults += as_notes(format, replay, pairing.users_calls, "misplaced-call", problem)
+    noted = {id for fault in faults if fault.stage is Stage.NOTES for id in fault.ids}
+    faults += [f for f in pairing.faults if not noted or noted.isdisjoint(f.ids)]
     if format.has_reasoning_items:
         faults += _reasoning(replay.messages, ready)
     if format.opens_with_user or format.calls_follow_user:
@@ -79,8 +107,38 @@ def _content(format: Format, replay: Replay) -> Iterator[Fault]:
                 yield _blank(message, part)
             elif part.kind is Kind.UNSIGNED and not replay.foreign_model:
                 problem, remedy = "a thinking block has no signature", "removed the thinking block"
-                fix = partial(message.drop, part)
-                yield Fault("unsigned-thinking", index, problem, remedy, Stage.CONTENT, fix)
+                fault = Fault("unsigned-thinking", index, problem, remedy, Stage.CONTENT)
+                fault.fix, fault.removes = partial(message.drop, part), part.block
+                yield fault
+
+
+def _tool_names(
+    format: Format, replay: Replay, calls: Iterable[tuple[Message, Part]]
+) -> Iterator[Fault]:
+    error, pattern = refusals.about(replay, refusals.NAME), format.name_pattern
+    if error:
+        longest = refusals.number_in(error, r"(?:at most|length|less than or equal to) #")
+        letter = "[a-zA-Z0-9_-]" if "pattern" in error else "(?s:.)"
+        pattern = f"{letter}{{1,{min(longest, 1000) or 64}}}"
+    elif replay.foreign_model:
+        return
+    elif not pattern and is_a(replay.model, "claude"):
+        pattern = BEDROCK_NAMES if is_a(replay.model, "bedrock") else CLAUDE_NAMES
+    accepts = re.compile(pattern).fullmatch
+    # A host may adapt a name as it sends it, and then the provider goes on answering.
+    is_adapted = not format.name_pattern and not error and pattern
+    accepted = set(replay.messages[: replay.count_accepted()] if is_adapted else ())
+    for message, call in calls if pattern else ():
+        path = format.name_path(call.block)
+        name = text(value_at(call.block, path))
+        if name and not accepts(name) and message not in accepted:
+            new = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+            new = new if accepts(new) else UNKNOWN_TOOL
+            problem = f"the provider does not accept {quoted(name)} as the name of a tool"
+            remedy = f"renamed the tool {quoted(name)} to {quoted(new)}"
+            fix = partial(message.replace, call, replaced(call.block, path, new))
+            code, ids = "invalid-tool-name", (call.id,)
+            yield Fault(code, message.index, problem, remedy, Stage.NAMES, fix, ids)
 
 
 def _scrub(format: Format, message: Message) -> None:

@@ -75,6 +75,16 @@ def edited(value: Any, /, **changes: Any) -> Any:
     return clone
 
 
+def replaced(value: Any, path: Path, new: Any) -> Any:
+    """A copy with `new` at the path. Objects that are missing on the way are made."""
+    if not path:
+        return new
+    key, inner = path[0], replaced(value_at(value, path[:1]), path[1:], new)
+    if isinstance(key, int):
+        return [*value[:key], inner, *value[key + 1 :]]
+    return edited(value, **{key: inner})
+
+
 def scrubbed(value: Any) -> Any:
     """The value with U+FFFD for each unpaired surrogate; the same object where it has none."""
     try:

@@ -11,6 +11,8 @@ from gitstate.transcripts import check_bytes, repair_bytes
 from tests.benchmarks.measuring import relative, row
 from tests.benchmarks.measuring import seconds as duration
 from tests.transcripts.histories import HOSTS, build, lines, script
+from tests.transcripts.stuck import image, png
+from tests.transcripts.stuck import session as with_results
 
 MEGABYTES = 104  # What a small sample suggests; the file comes to about 100.
 # About 3 KB of tool output in each result; the other lines are short.
@@ -25,6 +27,11 @@ def session(format, megabytes, faulty):
         stored[5::7] = [line[: len(line) // 2] + b"\n" for line in stored[5::7]]
         del stored[3::11]
     return b"".join(stored)
+
+
+def screenshots(megabytes):
+    """A Claude Code session with an image of about 200 KB in each result."""
+    return lines(with_results([[image(png(1280, 800, 150_000))]] * int(megabytes * 5) + [[]]))
 
 
 def parse(data):
@@ -50,6 +57,9 @@ def main():
         relative(f"`check`, {len(data) / 1e6:.0f} MB of {format}", took, peer, "orjson")
         peer, took = (seconds(each, data, collector=nullcontext) for each in (parse, check_bytes))
         relative("the same from Python, with the collector on", took, peer, "orjson")
+    data = screenshots(100)
+    peer, took = seconds(parse, data), seconds(check_bytes, data)
+    relative(f"`check`, {len(data) / 1e6:.0f} MB that is mostly images", took, peer, "orjson")
     format = "claude-code"
     for function, faulty in ((check_bytes, False), (check_bytes, True), (repair_bytes, True)):
         sizes = (MEGABYTES, MEGABYTES / 10)

@@ -5,8 +5,8 @@ from typing import Any
 
 from gitstate.transcripts import formats
 from gitstate.transcripts.formats.base import Format
-from gitstate.transcripts.model import Entry, Fault
-from gitstate.transcripts.values import fields, items
+from gitstate.transcripts.model import Entry, Fault, Replay
+from gitstate.transcripts.values import fields, items, text
 
 LIST_KEYS = ("messages", "input", "contents", "history")
 
@@ -35,6 +35,18 @@ class Document:
         elif "anthropic_version" in self.body or self.body.keys() >= {"system", "max_tokens"}:
             likely = "anthropic"
         return formats.recognise([entry.value for entry in self.entries], wanted, likely)
+
+    def replay(
+        self, format: Format, entries: list[Entry], model: str | None, file_name: str = ""
+    ) -> Replay:
+        replay = format.replay(entries, file_name)
+        replay.continued |= self.continued
+        replay.request = self.body
+        replay.model = text(self.body.get("model") or self.body.get("modelId")) or replay.model
+        if model:
+            replay.switch_to(model)
+            replay.foreign_model = format.is_foreign(model)
+        return replay
 
     def with_values(self, values: Iterable[Any]) -> "Document":
         """The same request around another list."""

@@ -1,18 +1,34 @@
 """Anthropic Messages, and a flat list of its blocks."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
+from gitstate.transcripts import refusals
 from gitstate.transcripts.formats.base import (
     NO_DETAILS,
     OUTCOME_UNKNOWN,
     Format,
+    attached,
     call_flaw,
     empty_error,
     tool_part,
     unread_field,
 )
+from gitstate.transcripts.formats.notes import as_notes
 from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import UNRECOGNISED, Flaw, Kind, Message, Part, Role
+from gitstate.transcripts.model import (
+    UNRECOGNISED,
+    Attachment,
+    Fault,
+    Flaw,
+    Kind,
+    Message,
+    Part,
+    Replay,
+    Role,
+)
+from gitstate.transcripts.providers import is_a
 from gitstate.transcripts.values import REMOVED, Fields, edited, fields, items, quoted, text
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
@@ -26,6 +42,17 @@ _RESULT_KEYS = (
     "toolset_name",
     "status",
 )
+CLAUDE_NAMES = r"(?s).{1,200}"
+
+
+def read_attachment(block: Fields) -> Attachment | None:
+    kind = block.get("type")
+    if kind != "image" and kind != "document":
+        return None
+    source = fields(block.get("source"))
+    if not source or (kind == "document" and source.get("media_type") != "application/pdf"):
+        return None
+    return attached(block, source.get("data"), ("source", "media_type"), kind == "image")
 
 
 def _is_own(block: Fields) -> bool:
@@ -46,6 +73,8 @@ class Anthropic(Format):
         thinking_types=("thinking", "redacted_thinking"),
         cached_tokens=("cache_read_input_tokens", "cache_creation_input_tokens"),
     )
+    provider = "anthropic"
+    name_pattern = CLAUDE_NAMES
     joins_next_message = True
     merges_turns = True
     wants_unique_ids = True
@@ -67,6 +96,29 @@ class Anthropic(Format):
         if not isinstance(found.get("status", ""), str):
             return "status"
         return next((str(key) for key in found if key not in _RESULT_KEYS), None)
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        return read_attachment(block)
+
+    def is_foreign(self, model: str) -> bool:
+        return not is_a(model, "claude")
+
+    def own_faults(self, replay: Replay) -> Iterator[Fault]:
+        """Another provider's built-in tool leaves a server call with an id of its own."""
+        is_refused = refusals.about(replay, refusals.SERVER_ID)
+        if not (is_refused or is_a(replay.model, "claude")):
+            return
+        accepted = replay.count_accepted() if self.is_session_file and not is_refused else 0
+        foreign = [
+            (message, part)
+            for message in replay.messages[accepted:]
+            for part in message.parts
+            if part.kind is Kind.SERVER_CALL
+            and fields(part.block)["type"] == "server_tool_use"
+            and not re.fullmatch(r"srvtoolu_[a-zA-Z0-9_]+", part.id)
+        ]
+        problem = "is to another provider's built-in tool"
+        yield from as_notes(self, replay, foreign, "foreign-server-call", problem)
 
     def is_blank(self, words: str) -> bool:
         return not words or words.isspace()
@@ -164,7 +216,7 @@ class AnthropicBlocks(Anthropic):
     bare_results = True
     joins_next_message = False
     wants_unique_ids = False
-    id_pattern = ""
+    id_pattern = name_pattern = ""
 
     def fits(self, record: Fields) -> bool:
         return "role" not in record and "type" in record
@@ -181,6 +233,9 @@ class AnthropicBlocks(Anthropic):
         if part.kind not in Kind.CALLS + Kind.RESULTS:
             part.kind = Kind.ASIDE
         return Message(Role.TOOL if part.kind is Kind.RESULT else Role.ASSISTANT, value, [part])
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        return None
 
     def write(self, message: Message) -> Any:
         return next(iter(message.blocks()), None)

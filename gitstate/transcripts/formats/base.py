@@ -2,12 +2,13 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from gitstate.transcripts.formats.vocabulary import COMMON, COMPACTION, Vocabulary
 from gitstate.transcripts.model import (
     UNRECOGNISED,
+    Attachment,
     Entry,
     Fault,
     Flaw,
@@ -17,7 +18,17 @@ from gitstate.transcripts.model import (
     Replay,
     Role,
 )
-from gitstate.transcripts.values import Fields, Path, edited, fields, items, quoted, text
+from gitstate.transcripts.values import (
+    Fields,
+    Path,
+    edited,
+    fields,
+    items,
+    quoted,
+    replaced,
+    text,
+    value_at,
+)
 
 OUTCOME_UNKNOWN = (
     "[gitstate] The result of this call was lost: outcome unknown. "
@@ -28,6 +39,7 @@ EMPTY_NOTE = "[gitstate] This message had no text."
 NO_DETAILS = "[gitstate] The call failed, and gave no details."
 UNKNOWN_TOOL = "unknown_tool"
 
+_MAX_NESTING = 6
 _LABELS = frozenset(
     ("role", "type", "id", "name", "model", "timestamp", "usage", "cache_control", "status")
 ) | {"stop_reason", "stop_sequence", "finish_reason"}
@@ -39,7 +51,9 @@ _CALL_FIELDS = frozenset(
 class Format(ABC):
     name: ClassVar[str]
     vocabulary = Vocabulary()
+    provider = ""  # whose limits hold where no model is known
     content_key = "content"
+    nesting: tuple[str, ...] = ("content",)  # the keys under which blocks, or their holders, lie
     is_session_file = False
     message_records: tuple[str, ...] = ()  # in a session file, the types that hold a message
     message_key = "message"  # and where
@@ -58,6 +72,9 @@ class Format(ABC):
     pairs_by_name = False  # ids are optional
     wants_unique_ids = False
     id_pattern = ""  # a regular expression for the call ids that the provider accepts
+    name_pattern = ""  # likewise for the names of tools
+    sent_to_any_model = False  # with no host between to adapt it
+    stores_errors = False  # always, so that a session with none has not been refused
     sends_item_ids = False
     has_reasoning_items = False
     opens_with_user = False
@@ -111,6 +128,50 @@ class Format(ABC):
                 path, body = (*path, key), inner
         keys = (*COMMON.outputs, *self.vocabulary.outputs, "result")
         return (*path, next(filter(body.get, keys), keys[0]))
+
+    def name_path(self, call: Any) -> Path:
+        """Where a call's block has the tool's name."""
+        found = fields(call)
+        keys = (*self.vocabulary.call_keys, *self.vocabulary.call_details)
+        return next(((key, "name") for key in keys if found.get(key)), ("name",))
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        return None
+
+    def attachments(self, holder: Any, path: Path = ()) -> Iterator[tuple[Path, Attachment]]:
+        """Those of a message, including the ones inside its results."""
+        found = fields(holder)
+        for key in self.nesting:
+            inner = found.get(key)
+            if inner is None or isinstance(inner, str) or len(path) > _MAX_NESTING:
+                continue
+            if isinstance(inner, dict):
+                yield from self.attachments(inner, (*path, key))
+            for n, block in enumerate(items(inner)):
+                if attached := self.attachment(fields(block)):
+                    yield (*path, key, n), attached
+                else:
+                    yield from self.attachments(block, (*path, key, n))
+
+    def text_block(self, words: str, replacing: Any) -> Any:
+        return {"type": "text", "text": words}
+
+    def own_faults(self, replay: Replay) -> Iterable[Fault]:
+        """By the rules that only this format's providers have."""
+        return ()
+
+    def is_foreign(self, model: str) -> bool:
+        """Whether the model is served by a gateway, with milder rules than this format's."""
+        return False
+
+    def is_thinking(self, part: Part) -> bool:
+        return part.kind in (Kind.SIGNED, Kind.UNSIGNED, Kind.REASONING)
+
+    def drop_thinking(self, replay: Replay, position: int, part: Part) -> None:
+        replay.messages[position].drop(part)
+
+    def clear_notice(self, notice: Message) -> None:
+        notice.drop()
 
     def progress_mark(self, result: Part) -> str | None:
         """An unknown field of a result, which may say that more results will follow."""
@@ -249,6 +310,36 @@ class Format(ABC):
     def later_cwd(self, data: bytes) -> str | None:
         """The folder that the session was last moved to, found without parsing the whole file."""
         return None
+
+
+def attached(
+    block: Any, data: Any, label: Path, is_image: bool, prefix: str = "image/"
+) -> Attachment:
+    """The attachment of a block that has its type at the path `label`."""
+    # Some hosts put a reference to a store of their own in place of the data.
+    is_inline = isinstance(data, bytes) or (isinstance(data, str) and ":" not in data[:16])
+    named = text(value_at(block, label)).removeprefix(prefix)
+    return Attachment(
+        is_image,
+        data if is_inline else None,
+        named,
+        lambda new: replaced(block, label, prefix + new),
+    )
+
+
+def attached_url(block: Any, path: Path, is_image: bool) -> Attachment | None:
+    """The same for a block with a URL at the path. Of other files, only a PDF is one."""
+    url = text(value_at(block, path))
+    found = re.match(r"data:(image/|application/pdf)([^;,]{0,40})(?:;[^;,]{1,40})??;base64,", url)
+    if found is None:
+        return Attachment(True, None, "", lambda _: block) if is_image else None
+    data = url[found.end() :]
+    return Attachment(
+        found[1] == "image/",
+        data,
+        found[2],
+        lambda new: replaced(block, path, f"data:image/{new};base64,{data}"),
+    )
 
 
 def unread_field(value: Any, known: Container[str] = ()) -> str | None:

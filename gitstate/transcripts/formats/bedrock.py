@@ -1,5 +1,8 @@
 """Bedrock Converse, whose blocks are objects with a single key."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
 from typing import Any
 
 from gitstate.transcripts.formats.anthropic import warn_of_blanks_between_signed
@@ -7,16 +10,27 @@ from gitstate.transcripts.formats.base import (
     NO_DETAILS,
     OUTCOME_UNKNOWN,
     Format,
+    attached,
     call_flaw,
     empty_error,
     tool_part,
     within,
 )
 from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import Kind, Message, Part, Role
-from gitstate.transcripts.values import Fields, edited, fields, items, text
+from gitstate.transcripts.model import Attachment, Fault, Kind, Message, Part, Replay, Role, Stage
+from gitstate.transcripts.values import (
+    Fields,
+    Path,
+    edited,
+    fields,
+    items,
+    quoted,
+    text,
+    value_at,
+)
 
 _OWN_KEYS = {"text", "toolUse", "toolResult", "reasoningContent", "image", "document"}
+BEDROCK_NAMES = r"[a-zA-Z0-9_-]{1,64}"
 
 
 class Bedrock(Format):
@@ -29,6 +43,9 @@ class Bedrock(Format):
         cached_tokens=("cacheReadInputTokens", "cacheWriteInputTokens"),
         output_tokens=("outputTokens",),
     )
+    provider = "bedrock"
+    nesting = ("content", "toolResult")
+    name_pattern = BEDROCK_NAMES
     results_first = False
     groups_results = True
     joins_next_message = True
@@ -77,6 +94,33 @@ class Bedrock(Format):
         is_blank = "text" in found and not text(found["text"]).strip()
         return Part(Kind.BLANK if is_blank or not block else Kind.CONTENT, block)
 
+    def attachment(self, block: Fields) -> Attachment | None:
+        key = "image" if "image" in block else "document"
+        found = fields(block.get(key))
+        if not found or (key == "document" and found.get("format") != "pdf"):
+            return None
+        data = fields(found.get("source")).get("bytes")
+        return attached(block, data, (key, "format"), key == "image", prefix="")
+
+    def text_block(self, words: str, replacing: Any) -> Any:
+        return {"text": words}
+
+    def own_faults(self, replay: Replay) -> Iterator[Fault]:
+        """The names of documents are unique in a request."""
+        names = [(m, path, name) for m in replay.messages for path, name in _names(m.value)]
+        taken, seen = {name for *_, name in names}, set()
+        serials: dict[str, Iterator[int]] = {}
+        for message, path, name in names:
+            if name in seen:
+                serial = serials.setdefault(name, count(2))
+                new = next(each for n in serial if (each := f"{name[:190]}-{n}") not in taken)
+                taken.add(new)
+                problem = f"an earlier document is also named {quoted(name)}"
+                remedy, fix = f"renamed it to {quoted(new)}", partial(message.set, path, new)
+                code = "duplicate-document"
+                yield Fault(code, message.index, problem, remedy, Stage.PROVIDER, fix)
+            seen.add(name)
+
     def thinking_in(self, block: Fields) -> Fields | None:
         if "reasoningContent" not in block:
             return None
@@ -93,3 +137,12 @@ class Bedrock(Format):
 
     def user_message(self, note: str) -> Any:
         return {"role": Role.USER, "content": [{"text": note}]}
+
+
+def _names(holder: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """The names of the documents in a message and in its results."""
+    for n, block in enumerate(items(fields(holder).get("content"))):
+        if name := text(value_at(block, ("document", "name"))):
+            yield (*path, "content", n, "document", "name"), name
+        elif not path:
+            yield from _names(fields(block).get("toolResult"), ("content", n, "toolResult"))

@@ -7,11 +7,12 @@ from typing import Any
 
 import orjson
 
+from gitstate.transcripts import refusals
 from gitstate.transcripts.formats.anthropic import Anthropic
-from gitstate.transcripts.formats.hosts import first_field, refuses_history
+from gitstate.transcripts.formats.hosts import first_field
 from gitstate.transcripts.formats.tree import TreeFormat
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
-from gitstate.transcripts.model import Entry, Fault, Kind, Message, Replay, Role
+from gitstate.transcripts.model import Entry, Fault, Kind, Message, Replay, Role, Stage
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
 
 _MESSAGE_TYPES = (Role.USER, Role.ASSISTANT)
@@ -33,6 +34,7 @@ class ClaudeCode(TreeFormat, Anthropic):
     id_key = "uuid"
     parent_key = "parentUuid"
     joins_next_message = False
+    stores_errors = True
 
     def fits(self, record: Fields) -> bool:
         if "uuid" in record and "parentUuid" in record:
@@ -79,14 +81,17 @@ class ClaudeCode(TreeFormat, Anthropic):
             rows, leaf, spliced, lambda row: _is_sidechain(row.value) == aside
         )
         self.relink(replay, guesses)
-        self._read_path(replay, _parallel_rows(replay.path, rows))
+        self._read_path(
+            replay, _parallel_rows(replay.path, rows), boundary.index if boundary else -1
+        )
         return replay
 
-    def _read_path(self, replay: Replay, beside: Mapping[Entry, list[Entry]]) -> None:
+    def _read_path(
+        self, replay: Replay, beside: Mapping[Entry, list[Entry]], compacted: int
+    ) -> None:
         """Reads the rows in the order sent: the whole of a response, and then its results."""
         messages = replay.messages
         held: list[Message] = []
-        refusals = replay.refusals
         response = model = None
         for step in replay.path:
             for entry in (step, *beside[step]) if step in beside else (step,):
@@ -105,18 +110,45 @@ class ClaudeCode(TreeFormat, Anthropic):
                     held.append(message)
                 elif row.get("isApiErrorMessage") or body.get("model") == "<synthetic>":
                     error = " ".join(text(fields(p.block).get("text")) for p in message.parts)
-                    if row.get("isApiErrorMessage") and refuses_history(error):
-                        refusals.append((message, error))
+                    is_invalid = row.get("error") == "invalid_request"
+                    is_current = row.get("isApiErrorMessage") and entry.index > compacted
+                    if is_current and refusals.refuses_history(error, is_invalid):
+                        replay.refusals.append((message, error))
+                    replay.notices.append(message)
                 else:
                     if response is None or body.get("id") != response:
                         messages += held
                         held.clear()
                     messages.append(message)
                     response, model = body.get("id"), body.get("model")
-                    refusals.clear()
+                    if replay.notices:
+                        replay.refusals, replay.notices = [], []
         messages += held
-        is_claude = any(word in text(model) for word in ("claude", "opus", "sonnet", "haiku"))
-        replay.foreign_model = bool(model) and not is_claude and not refusals
+        replay.model = text(model)
+        replay.foreign_model = bool(model) and self.is_foreign(replay.model)
+        # Rows don't record a change of model. A refusal in Anthropic's terms shows one.
+        topics = {refusals.topic_of(error) for _, error in replay.refusals}
+        if topics - {refusals.OVERFLOW, refusals.SIZE}:
+            replay.foreign_model = False
+
+    def own_faults(self, replay: Replay) -> Iterator[Fault]:
+        yield from super().own_faults(replay)
+        if refusals.PREVIOUS_ID in refusals.unexplained(replay, ()):
+            # The host sends the last assistant row's id, and a row of its own has no valid one.
+            problem = "the last assistant rows are the host's own, whose ids the provider refuses"
+            remedy, index = (
+                "removed the host's notices since the last answer",
+                replay.notices[0].index,
+            )
+
+            def fix() -> None:
+                # The refusals stay until every fault is mended, and then go too.
+                refused = {message for message, _ in replay.refusals}
+                for notice in set(replay.notices) - refused:
+                    notice.drop()
+                    replay.messages.append(notice)
+
+            yield Fault("synthetic-tail", index, problem, remedy, Stage.PROVIDER, fix)
 
     def wrap(self, value: Any, neighbour: Any) -> Any:
         inherited = {key: neighbour[key] for key in (*_INHERITED, "timestamp") if key in neighbour}

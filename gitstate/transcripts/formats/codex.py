@@ -3,11 +3,20 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from gitstate.transcripts import refusals
 from gitstate.transcripts.formats import hosts
 from gitstate.transcripts.formats.openai_responses import OpenAIResponses
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
 from gitstate.transcripts.model import Entry, Fault, Message, Replay, Role
-from gitstate.transcripts.values import Fields, edited, fields, items, quoted
+from gitstate.transcripts.values import (
+    REMOVED,
+    Fields,
+    edited,
+    fields,
+    items,
+    quoted,
+    text,
+)
 
 _RECORDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 # Events that Codex writes afresh in every turn, so that one with a repeated ordinal can go.
@@ -42,14 +51,21 @@ class Codex(OpenAIResponses):
             kind, payload = record.get("type"), fields(record.get("payload"))
             if kind == "response_item":
                 messages.append(self.read_at(entry, record.get("payload")))
+                if messages[-1].role == Role.ASSISTANT:
+                    replay.refusals, replay.has_new_model = [], False
+            elif kind == "turn_context":
+                replay.switch_to(text(payload.get("model")) or replay.model)
             elif kind == "event_msg":
-                if payload.get("type") == "thread_rolled_back":
+                if error := _refusal_in(payload):
+                    replay.refusals.append((self.read_at(entry, payload), error))
+                elif payload.get("type") == "thread_rolled_back":
+                    replay.refusals = []
                     _roll_back(prompts, _roll_back(messages, payload.get("num_turns")))
             elif kind == "compacted" and payload.get("replacement_history") is None:
                 prompts += [m for m in messages if m.role == Role.USER and not m.fixed]
-                messages = [hosts.host_turn(entry)]
+                messages, replay.refusals = [hosts.host_turn(entry)], []
             elif kind == "compacted":
-                prompts = []
+                prompts, replay.refusals = [], []
                 messages = [self.read_at(entry, v) for v in items(payload["replacement_history"])]
                 for message in messages:
                     message.nested = True
@@ -74,6 +90,12 @@ class Codex(OpenAIResponses):
         if is_paginated(fields(entry.value) for entry in entries):
             header["ordinal"], payload["history_mode"] = 0, "paginated"
         entries.insert(0, Entry(header, 0))
+
+    def clear_notice(self, notice: Message) -> None:
+        if fields(notice.value).get("type") == "error":
+            notice.drop()
+        else:  # It also ends the turn.
+            notice.set(("error",), REMOVED)
 
     def wrap(self, value: Any, neighbour: Any) -> Any:
         time = fields(neighbour).get("timestamp")
@@ -124,6 +146,19 @@ def as_thread(records: Iterable[Fields], id: str) -> Iterator[Fields]:
     first = fields(about.get("history_base")).get("end_ordinal_exclusive")
     for ordinal, record in enumerate([header, *rest], first if type(first) is int else 0):
         yield edited(record, ordinal=ordinal)
+
+
+def _refusal_in(event: Fields) -> str:
+    if event.get("type") not in ("error", "task_complete", "turn_complete"):
+        return ""
+    error = event if event["type"] == "error" else event.get("error")
+    words, kind = (
+        text(error) or text(fields(error).get("message")),
+        fields(error).get("codex_error_info"),
+    )
+    if kind == "context_window_exceeded":
+        return words if refusals.topic_of(words) else f"{kind}: {words}"
+    return words if refusals.refuses_history(words, is_invalid=kind == "bad_request") else ""
 
 
 def _ordinal(record: Fields) -> int | None:

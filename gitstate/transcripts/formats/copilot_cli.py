@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from gitstate.transcripts import refusals
 from gitstate.transcripts.formats import hosts, plain
 from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format
 from gitstate.transcripts.model import Entry, Kind, Message, Part, Replay, Role
@@ -121,7 +122,7 @@ class CopilotCLI(Format, plain.Translator):
                 summarised = None
             elif kind == "session.error":
                 error = f"{data.get('statusCode', '')} {text(data.get('message'))}".strip()
-                if hosts.refuses_history(error):
+                if refusals.refuses_history(error):
                     replay.refusals.append((self.read_at(entry, event), error))
         if entries and not self.is_header(fields(entries[0].value)):
             # None is made up: the session's id is its folder's name, and a wrong one loses it.

@@ -1,12 +1,34 @@
 """Gemini `contents`, with keys in either spelling."""
 
+import base64
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format, call_flaw, unread, within
+from gitstate.transcripts.formats.base import (
+    OUTCOME_UNKNOWN,
+    Format,
+    attached,
+    call_flaw,
+    unread,
+    within,
+)
 from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import Flaw, Kind, Message, Part, Role
-from gitstate.transcripts.values import Fields, edited, fields, items, text
+from gitstate.transcripts.model import (
+    Attachment,
+    Fault,
+    Flaw,
+    Kind,
+    Message,
+    Part,
+    Replay,
+    Role,
+    Stage,
+)
+from gitstate.transcripts.providers import is_a
+from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
 
+SKIP_SIGNATURE = "skip_thought_signature_validator"
 _RESPONSE_OF = {"functionCall": "functionResponse", "function_call": "function_response"}
 _KINDS = dict.fromkeys(_RESPONSE_OF, Kind.CALL) | dict.fromkeys(_RESPONSE_OF.values(), Kind.RESULT)
 _ROLES = {
@@ -22,6 +44,27 @@ def _tool_key(block: Fields) -> str:
     return next((key for key in _KINDS if block.get(key) is not None), "")
 
 
+def first_calls(replay: Replay) -> Iterator[tuple[Message, Part]]:
+    """The calls that Gemini 3 wants signed: the first of each step in the current turn."""
+    first = None
+    for message in reversed(replay.messages if is_a(replay.model, "gemini-3") else []):
+        if message.role == Role.ASSISTANT:
+            first = next(((message, p) for p in message.parts if p.kind is Kind.CALL), first)
+            continue
+        if first:
+            yield first
+        first, kinds = None, {part.kind for part in message.parts}
+        if message.role == Role.USER and Kind.RESULT not in kinds:
+            return
+
+
+def unsigned_call(message: Message, call: Part, signed: Any) -> Fault:
+    label = call.id or call.name
+    problem = f"call {quoted(label)} opens a step without the thought signature that Gemini 3 needs"
+    remedy, fix = f"set it to {SKIP_SIGNATURE!r}", partial(message.replace, call, signed)
+    return Fault("unsigned-call", message.index, problem, remedy, Stage.PROVIDER, fix, (label,))
+
+
 class Gemini(Format):
     name = "gemini"
     vocabulary = Vocabulary(
@@ -35,6 +78,7 @@ class Gemini(Format):
         output_tokens=("candidatesTokenCount",),
     )
     content_key = "parts"
+    nesting = ("parts",)
     unpaired_words = ("toolCall", "toolResponse", "tool_call", "tool_response")  # the server's
     results_first = False
     groups_results = True
@@ -93,6 +137,28 @@ class Gemini(Format):
             flaw = call_flaw(found[key] if body else {}, part.id, "args", optional=True)
             part.flaw = within(flaw, block, key)
         return part
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        key = "inlineData" if "inlineData" in block else "inline_data"
+        blob = fields(block.get(key))
+        label = "mimeType" if "mimeType" in blob else "mime_type"
+        kind = text(blob.get(label))
+        if not kind.startswith(("image/", "application/pdf")):
+            return None
+        return attached(block, blob.get("data"), (key, label), kind.startswith("image/"))
+
+    def text_block(self, words: str, replacing: Any) -> Any:
+        return {"text": words} if isinstance(replacing, Mapping) else type(replacing)(text=words)
+
+    def own_faults(self, replay: Replay) -> Iterator[Fault]:
+        for message, call in first_calls(replay):
+            found = fields(call.block)
+            if not (found.get("thoughtSignature") or found.get("thought_signature")):
+                key = "thoughtSignature" if "functionCall" in found else "thought_signature"
+                # The SDK's objects hold bytes, which it sends as base64.
+                is_object = not isinstance(call.block, Mapping)
+                skip = base64.urlsafe_b64decode(SKIP_SIGNATURE) if is_object else SKIP_SIGNATURE
+                yield unsigned_call(message, call, edited(call.block, **{key: skip}))
 
     def thinking_in(self, block: Fields) -> Fields | None:
         return block if block.get("thought") is True else None

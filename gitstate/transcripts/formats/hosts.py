@@ -7,16 +7,7 @@ from typing import Any
 from gitstate.transcripts.model import UNRECOGNISED, Entry, Fault, Kind, Message, Part, Role
 from gitstate.transcripts.values import Fields, fields, quoted, text
 
-_ABOUT_HISTORY = (
-    r"(?i)messages[.\[]\d|tool[_ ](use|result|call)|thinking.{0,20}block|signature|surrogate"
-    r"|content blocks|function (call|response)"
-)
 _UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-
-
-def refuses_history(error: str) -> bool:
-    """Whether a stored API error blames the history, and not the account or the network."""
-    return bool(re.search(r"\b400\b", error) and re.search(_ABOUT_HISTORY, error))
 
 
 def first_field(records: Iterable[Any], key: str) -> str | None:

@@ -2,14 +2,22 @@
 
 import sys
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, call_flaw, tool_part, unread
+from gitstate.transcripts.formats.anthropic import read_attachment
+from gitstate.transcripts.formats.base import (
+    OUTCOME_UNKNOWN,
+    attached,
+    call_flaw,
+    tool_part,
+    unread,
+)
 from gitstate.transcripts.formats.openai_chat import OpenAIChat
 from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import Kind, Message, Part, Role
-from gitstate.transcripts.values import Fields, edited, fields, items, text
+from gitstate.transcripts.model import Attachment, Entry, Fault, Kind, Message, Part, Replay, Role
+from gitstate.transcripts.providers import is_a
+from gitstate.transcripts.values import Fields, edited, fields, items, replaced, text, value_at
 
 _ROLES = {
     "human": Role.USER,
@@ -81,9 +89,11 @@ class LangChain(OpenAIChat):
         roles=(("human", Role.USER), ("ai", Role.ASSISTANT)),
         role_types=("human", "ai"),
         call_lists=("tool_calls",),
+        call_details=("function",),
         usage=("usage_metadata",),
     )
     unpaired_words = _ProviderWords()
+    nesting = ("data", "kwargs", "content")
 
     def fits(self, record: Fields) -> bool:
         return self.claims(record) or super().fits(record)
@@ -95,6 +105,26 @@ class LangChain(OpenAIChat):
 
     def body(self, value: Any) -> Fields:
         return _body(fields(value))
+
+    def replay(self, entries: list[Entry], file_name: str) -> Replay:
+        replay = super().replay(entries, file_name)
+        last = next((m.value for m in reversed(replay.messages) if m.role == Role.ASSISTANT), None)
+        metadata = fields(self.body(last).get("response_metadata"))
+        # The other models' integrations adapt a history as they send it.
+        if is_a(model := text(metadata.get("model_name") or metadata.get("model")), "claude"):
+            replay.model = model
+        return replay
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        kind = block.get("type")
+        if "mime_type" in block and (kind == "image" or block["mime_type"] == "application/pdf"):
+            data = block.get("base64", block.get("data"))
+            return attached(block, data, ("mime_type",), kind == "image")
+        return read_attachment(block) or super().attachment(block)
+
+    def own_faults(self, replay: Replay) -> Iterator[Fault]:
+        """None: each integration decides which reasoning and signatures it sends."""
+        return iter(())
 
     def can_read(self, value: Any) -> bool:
         return isinstance(value, str) or is_shorthand(value) or super().can_read(value)
@@ -183,6 +213,9 @@ class LangChain(OpenAIChat):
                 continue
             if part and _call_id(part.block) != part.id:
                 block = edited(block, **{_id_key(fields(block)): _call_id(part.block)})
+            name = part and value_at(part.block, self.name_path(part.block))
+            if name and value_at(block, path := self.name_path(block)) not in (name, None):
+                block = replaced(block, path, name)
             kept.append(block)
         return kept
 

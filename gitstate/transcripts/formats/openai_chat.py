@@ -1,14 +1,18 @@
 """OpenAI Chat Completions. Its rules are the most lenient, so plain text is checked by them."""
 
 import json
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import orjson
 
+from gitstate.transcripts.formats import gemini
 from gitstate.transcripts.formats.base import (
     OUTCOME_UNKNOWN,
     Format,
+    attached_url,
     foreign_call,
     nameless,
     tool_part,
@@ -17,11 +21,33 @@ from gitstate.transcripts.formats.base import (
     within,
 )
 from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import Flaw, Kind, Message, Part, Role
-from gitstate.transcripts.values import REMOVED, Fields, edited, fields, items, quoted, text
+from gitstate.transcripts.model import (
+    Attachment,
+    Fault,
+    Flaw,
+    Kind,
+    Message,
+    Part,
+    Replay,
+    Role,
+    Stage,
+)
+from gitstate.transcripts.providers import is_a
+from gitstate.transcripts.values import (
+    REMOVED,
+    Fields,
+    edited,
+    fields,
+    items,
+    quoted,
+    replaced,
+    text,
+    value_at,
+)
 
 ROLES = (Role.USER, Role.ASSISTANT, Role.TOOL, Role.SYSTEM, "developer", "function")
 _OTHER_CONTENT = ("function_call", "refusal", "audio")
+_SIGNATURE_HOLDERS = ("extra_content", "provider_specific_fields", "reasoning_details")
 
 
 def function_flaw(function: Any, id: str) -> Flaw | None:
@@ -59,6 +85,23 @@ def chat_content(body: Fields) -> list[Any]:
     return [{"type": "thinking", "thinking": thinking}, *blocks] if thinking else blocks
 
 
+def _echoes_reasoning(replay: Replay) -> bool:
+    """Whether the request goes to DeepSeek or Kimi, in thinking mode."""
+    if not is_a(replay.model, "echoes-reasoning"):
+        return False
+    if mode := value_at(replay.request, ("thinking", "type")):
+        return bool(mode != "disabled")
+    has_thought = any(fields(m.value).get("reasoning_content") for m in replay.messages)
+    return has_thought or is_a(replay.model, "always-thinks")
+
+
+def _replies_of_tool_turns(replay: Replay) -> Iterator[Message]:
+    for _, turn in groupby(replay.messages, lambda message: message.role == Role.USER):
+        replies = [message for message in turn if message.role == Role.ASSISTANT]
+        if any(part.kind is Kind.CALL for reply in replies for part in reply.parts):
+            yield from replies
+
+
 class OpenAIChat(Format):
     name = "openai-chat"
     vocabulary = Vocabulary(
@@ -72,6 +115,7 @@ class OpenAIChat(Format):
     )
     unpaired_words: Container[str] = ("function_call",)
     bare_results = True
+    sent_to_any_model = True
 
     def fits(self, record: Fields) -> bool:
         role = record.get("role")
@@ -114,6 +158,33 @@ class OpenAIChat(Format):
             problem, repaired = "tool_calls is an empty list", edited(value, tool_calls=REMOVED)
             message.flaw = Flaw("malformed-call", problem, "removed the empty key", repaired)
         return message
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        if block.get("type") == "image_url":
+            is_flat = isinstance(block.get("image_url"), str)
+            return attached_url(block, ("image_url",) if is_flat else ("image_url", "url"), True)
+        return attached_url(block, ("file", "file_data"), False) if "file" in block else None
+
+    def own_faults(self, replay: Replay) -> Iterator[Fault]:
+        for message, call in gemini.first_calls(replay):
+            # Gateways carry the signature in fields of their own, or in the id.
+            keys = {*fields(call.block), *fields(message.value)}
+            if keys.isdisjoint(_SIGNATURE_HOLDERS) and "__thought__" not in call.id:
+                path = ("extra_content", "google", "thought_signature")
+                signed = replaced(call.block, path, gemini.SKIP_SIGNATURE)
+                yield gemini.unsigned_call(message, call, signed)
+        for message in _replies_of_tool_turns(replay) if _echoes_reasoning(replay) else ():
+            found = fields(message.value)
+            if not isinstance(found.get("reasoning_content"), str):
+                stored = text(found.get("reasoning"))
+                problem = (
+                    "a reply in a turn with calls lacks the reasoning_content that this model needs"
+                )
+                remedy = "added its stored reasoning" if stored else "added an empty one"
+                fix = partial(message.set, ("reasoning_content",), stored)
+                yield Fault(
+                    "missing-reasoning", message.index, problem, remedy, Stage.PROVIDER, fix
+                )
 
     def content_outside_parts(self, message: Message, body: Fields) -> list[Any] | None:
         return chat_content(body)

@@ -1,12 +1,39 @@
 """OpenAI Responses: a list of items, paired on `call_id` with no rule about position."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format, tool_part
+import orjson
+
+from gitstate.transcripts import refusals
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format, attached_url, tool_part
+from gitstate.transcripts.formats.hosts import derived_uuid
 from gitstate.transcripts.formats.openai_chat import ROLES, chat_content, function_flaw
 from gitstate.transcripts.formats.vocabulary import Vocabulary
-from gitstate.transcripts.model import Entry, Flaw, Kind, Message, Part, Replay, Role
-from gitstate.transcripts.values import Fields, edited, fields, items, text
+from gitstate.transcripts.model import (
+    Attachment,
+    Entry,
+    Fault,
+    Flaw,
+    Kind,
+    Message,
+    Part,
+    Replay,
+    Role,
+    Stage,
+)
+from gitstate.transcripts.providers import is_a
+from gitstate.transcripts.values import (
+    REMOVED,
+    Fields,
+    edited,
+    fields,
+    items,
+    quoted,
+    scrubbed,
+    text,
+)
 
 _OUTPUT_OF = {
     "function_call": "function_call_output",
@@ -17,6 +44,9 @@ _OUTPUT_OF = {
     "local_shell_call": "local_shell_call_output",
     "tool_search_call": "tool_search_output",
     "program": "program_output",
+    "clock_call": "clock_call_output",
+    "video_read_call": "video_read_call_output",
+    "video_metadata_call": "video_metadata_call_output",
 }
 _OUTPUTS = frozenset(_OUTPUT_OF.values())
 _OWN_BLOCKS = ("input_text", "output_text", "input_image", "input_file")
@@ -29,6 +59,8 @@ _OWN_ITEMS = (
 )
 # The Agents SDK gives this id to every item that came from a Chat Completions model.
 _SHARED_ID = "__fake_id__"
+_NOT_APPROVED = "[gitstate] No answer to this request was stored, so it was not approved."
+_MAX_ARGUMENTS, _MAX_KEY, _MAX_ID = 1 << 20, 256, 64
 
 
 class _HostedWords:
@@ -48,6 +80,7 @@ class OpenAIResponses(Format):
         media=("input_image", "input_audio", "input_file"),
     )
     unpaired_words = _HostedWords()
+    nesting = ("content", "output")
     adjacent = False
     bare_results = True
     merges_turns = True
@@ -83,6 +116,10 @@ class OpenAIResponses(Format):
                 part = Part(Kind.ASIDE, value)
             if call_id is None and kind == "function_call_output":
                 part.flaw = Flaw("orphan-result", "an output has no call_id, which some refuse")
+        elif kind == "mcp_approval_request":
+            role, part = Role.ASSISTANT, tool_part(Kind.CALL, value, found.get("id"))
+        elif kind == "mcp_approval_response":
+            role, part = Role.TOOL, tool_part(Kind.RESULT, value, found.get("approval_request_id"))
         else:
             role = Role.TOOL if kind.endswith("_response") else Role.ASSISTANT
             part = Part(Kind.REASONING if kind == "reasoning" else Kind.ASIDE, value)
@@ -97,6 +134,62 @@ class OpenAIResponses(Format):
         # A reference may stand for a call that only the provider can see.
         replay.continued = any(fields(e.value).get("type") == "item_reference" for e in entries)
         return replay
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        if block.get("type") == "input_image":
+            return attached_url(block, ("image_url",), True)
+        return attached_url(block, ("file_data",), False) if "file_data" in block else None
+
+    def text_block(self, words: str, replacing: Any) -> Any:
+        return {"type": "input_text", "text": words}
+
+    def own_faults(self, replay: Replay) -> Iterator[Fault]:
+        """OpenAI's limits on items. Other providers of this format have none of them."""
+        is_blamed = any(refusals.topic_of(e) in ("", refusals.THINKING) for _, e in replay.refusals)
+        if replay.model and not is_a(replay.model, "openai") and not is_blamed:
+            return
+        # Some gateways issue long ids and plain reasoning, and take them back.
+        accepted = 0 if is_blamed else replay.count_accepted()
+        is_openai = is_blamed or bool(replay.model)
+        error = " ".join(error for _, error in replay.refusals[-1:])
+        limit = refusals.number_in(error, r"arguments.{0,80}maximum length #") or _MAX_ARGUMENTS
+        for position, message in enumerate(replay.messages):
+            if message.fixed or not message.parts:
+                continue
+            item, kind = fields(message.value), message.parts[0].kind
+            has_long_id = len(message.id) > _MAX_ID and item.get("type") != "item_reference"
+            if kind is Kind.REASONING:
+                is_plain = is_openai and position >= accepted and items(item.get("content"))
+                if is_plain or (has_long_id and is_openai and position >= accepted):
+                    yield self._foreign_reasoning(replay, position)
+            elif has_long_id:
+                yield _long_id(message, is_certain=is_openai or self.is_session_file)
+            elif kind is Kind.CALL and len(text(item.get("arguments"))) > min(_MAX_KEY, limit):
+                yield from _long_arguments(message, item["arguments"], limit)
+
+    def _foreign_reasoning(self, replay: Replay, position: int) -> Fault:
+        message = replay.messages[position]
+        problem = "a reasoning item is in another provider's form, which OpenAI refuses"
+        fix = partial(self.drop_thinking, replay, position, message.parts[0])
+        remedy, removes = "removed the reasoning item", message.value
+        return Fault(
+            "foreign-reasoning", message.index, problem, remedy, Stage.NOTES, fix, removes=removes
+        )
+
+    def drop_thinking(self, replay: Replay, position: int, part: Part) -> None:
+        messages = replay.messages
+        messages[position].drop()
+        # By its id the provider would look for the reasoning that came with an item.
+        for at in range(position + 1, len(messages)):
+            item = fields(messages[at].value)
+            if messages[at].role != Role.ASSISTANT or item.get("type") == "reasoning":
+                break
+            if item.get("id") and item.get("type") in (
+                "message",
+                "function_call",
+                "custom_tool_call",
+            ):
+                messages[at].set(("id",), REMOVED)
 
     def role_and_call_ids(self, record: Any) -> tuple[str, list[str]]:
         # Unlike `read`, this also links hosted calls, approvals and kinds that are newer than us.
@@ -117,10 +210,15 @@ class OpenAIResponses(Format):
 
     def lost_result(self, call: Part, message: Message) -> Any:
         kind = fields(call.block)["type"]
+        if kind == "mcp_approval_request":
+            answer = {"approval_request_id": call.id, "approve": False, "reason": _NOT_APPROVED}
+            return {"type": "mcp_approval_response", **answer}
         result = {"type": _OUTPUT_OF[kind], "call_id": call.id}
         match kind:
             case "function_call" | "custom_tool_call":
                 return result | {"output": OUTCOME_UNKNOWN}
+            case "clock_call":
+                return result | {"id": f"clko_{derived_uuid(call.id)}", "output": OUTCOME_UNKNOWN}
             case "local_shell_call":
                 return result | {"id": call.id, "output": OUTCOME_UNKNOWN}
             case "apply_patch_call":
@@ -134,6 +232,51 @@ class OpenAIResponses(Format):
         return edited(part.block, **{_call_id_key(fields(part.block)): id})
 
 
+def _long_id(message: Message, is_certain: bool) -> Fault:
+    problem = f"the id of item {quoted(message.id)} is over OpenAI's {_MAX_ID} characters"
+    if not is_certain:
+        return Fault.warning("invalid-item-id", message.index, problem)
+    prefix = message.id.partition("_")[0][:8]
+    new = f"{prefix}_{derived_uuid(message.id).replace('-', '')}"
+    remedy, fix = f"renamed it to {quoted(new)}", partial(message.set, ("id",), new)
+    return Fault("invalid-item-id", message.index, problem, remedy, Stage.PROVIDER, fix)
+
+
+def _long_arguments(message: Message, arguments: str, limit: int) -> Iterator[Fault]:
+    name, kept = quoted(message.parts[0].id), arguments
+    if len(arguments) > limit:
+        problem = f"the arguments of call {name} are over the limit of {limit:,} characters"
+    elif _has_long_key(arguments):
+        problem = f"a key in the arguments of call {name} is over {_MAX_KEY} characters"
+    else:
+        return
+    remedy = "wrapped them as malformed_input"
+    if len(orjson.dumps(scrubbed(arguments))) + 30 > limit:
+        end = min(2000, limit // 20)
+        note = f"\n[gitstate] {len(arguments) - 2 * end:,} characters were cut here.\n"
+        kept, remedy = arguments[:end] + note + arguments[-end:], "kept their head and tail"
+    new = orjson.dumps({"malformed_input": scrubbed(kept)}).decode()
+    fix, ids = partial(message.set, ("arguments",), new), (message.parts[0].id,)
+    fault = Fault("malformed-call", message.index, problem, remedy, Stage.PROVIDER, fix, ids)
+    fault.removes = len(arguments) - len(kept)
+    yield fault
+
+
+def _has_long_key(arguments: str) -> bool:
+    try:
+        pending = [orjson.loads(arguments)]
+    except orjson.JSONDecodeError:
+        return False
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict) and max(map(len, value), default=0) > _MAX_KEY:
+            return True
+        pending += value.values() if isinstance(value, dict) else items(value)
+    return False
+
+
 def _call_id_key(item: Fields) -> str:
+    if text(item.get("type")).startswith("mcp_approval_"):
+        return "approval_request_id" if "approval_request_id" in item else "id"
     is_legacy = item.get("type") == "local_shell_call_output" and "call_id" not in item
     return "id" if is_legacy else "call_id"

@@ -4,12 +4,29 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from gitstate.transcripts import refusals
 from gitstate.transcripts.formats import hosts
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, call_flaw, tool_part, unread
+from gitstate.transcripts.formats.base import (
+    OUTCOME_UNKNOWN,
+    attached,
+    call_flaw,
+    tool_part,
+    unread,
+)
 from gitstate.transcripts.formats.openai_chat import chat_content
 from gitstate.transcripts.formats.tree import TreeFormat
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
-from gitstate.transcripts.model import UNRECOGNISED, Entry, Fault, Kind, Message, Part, Replay, Role
+from gitstate.transcripts.model import (
+    UNRECOGNISED,
+    Attachment,
+    Entry,
+    Fault,
+    Kind,
+    Message,
+    Part,
+    Replay,
+    Role,
+)
 from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
 
 _SETTINGS = ("model_change", "thinking_level_change")
@@ -48,6 +65,7 @@ class Pi(TreeFormat):
     parent_key = "parentId"
     id_length = 8
     bare_results = True
+    stores_errors = True
 
     def fits(self, record: Fields) -> bool:
         return self.claims(record) or record.keys() >= {"type", "id", "parentId", "timestamp"}
@@ -60,6 +78,13 @@ class Pi(TreeFormat):
 
     def could_be_leaf(self, record: Any) -> bool:
         return not self.is_header(record)
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        is_image = block.get("type") == "image"
+        return attached(block, block.get("data"), ("mimeType",), True) if is_image else None
+
+    def is_thinking(self, part: Part) -> bool:
+        return fields(part.block).get("type") == "thinking"
 
     def read(self, value: Any) -> Message:
         found = fields(value)
@@ -178,17 +203,23 @@ class Pi(TreeFormat):
                 replay.faults.append(fault)
 
     def _read_path(self, replay: Replay, live: Sequence[Entry]) -> None:
-        refusals = replay.refusals
+        compacted = live[0].index if live and live[0].value.get("type") == "compaction" else -1
         for entry in live:
             kind = entry.value.get("type")
             if kind == "message":
                 body = fields(entry.value.get("message"))
                 if body.get("stopReason") not in _FAILED:
                     replay.messages.append(self.read_at(entry, entry.value.get("message")))
-                    if refusals and body.get("role") == Role.ASSISTANT:
-                        refusals.clear()
-                elif hosts.refuses_history(error := text(body.get("errorMessage"))):
-                    refusals.append((self.read_at(entry, body), error))
+                    if body.get("role") == Role.ASSISTANT:
+                        replay.refusals.clear()
+                        replay.model, replay.has_new_model = text(body.get("model")), False
+                    continue
+                replay.switch_to(text(body.get("model")) or replay.model)
+                error = text(body.get("errorMessage"))
+                if entry.index > compacted and refusals.refuses_history(error):
+                    replay.refusals.append((self.read_at(entry, body), error))
+            elif kind == "model_change":
+                replay.switch_to(text(entry.value.get("modelId")))
             elif kind in ("custom_message", "branch_summary"):
                 replay.messages.append(hosts.host_turn(entry))
             elif kind == "compaction" and entry is live[0]:
