@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gitstate.errors import CorruptedSessionError, GitStateError
-from gitstate.sessions import hosts, versions
+from gitstate.sessions import hosts, packed, versions
 from gitstate.sessions.manager import SessionManager, file_of
 from gitstate.transcripts import HistoryReport, rollouts
 from gitstate.transcripts.comparing import count_messages_only_in
@@ -40,6 +40,8 @@ def recommend(session: SessionManager, report: HistoryReport, **asked: Any) -> t
 
     It is tried first, and is empty if none works. `asked` holds the check's options.
     """
+    if packed.is_packed(session.path):
+        return ()
     file = file_of(session)
     recover = ("recover", "--before-error") if report.refused_at is not None else ("recover",)
     if not report.recognised:

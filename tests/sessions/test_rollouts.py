@@ -11,7 +11,7 @@ import pytest
 from gitstate import CorruptedSessionError, GitStateError, SessionManager
 from gitstate.sessions import remedies
 from gitstate.transcripts import check_bytes, repair_bytes
-from tests.sessions.samples import ID, put
+from tests.sessions.samples import CASES, ID, put
 from tests.support import invoke
 
 NAME = f".codex/sessions/2026/03/02/rollout-2026-03-02T09-00-00-{ID}.jsonl"
@@ -189,3 +189,25 @@ def test_a_fork_counts_on_from_its_parent(home):
 def test_an_older_rollout_is_edited_like_any_file():
     legacy = re.sub(rb'"ordinal":\d+,|,"history_mode":"paginated"', b"", GOOD)
     assert repair_bytes(legacy + LAST[:60]).data == legacy
+
+
+REFUSALS = json.loads((CASES / "refusals" / "manifest.json").read_bytes())
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in REFUSALS if c["file"].startswith("codex--broken")], ids=lambda c: c["file"]
+)
+def test_the_fix_heals_each_refusal_in_a_paginated_rollout(home, case):
+    records = map(json.loads, (CASES / "refusals" / case["file"]).read_bytes().splitlines()[1:])
+    broken = HEADER + b"".join(line(n, r["type"], **r["payload"]) for n, r in enumerate(records, 1))
+    path = put(home / NAME, broken)
+    result = follow(invoke("check", path), "To fix it")
+    healed = path.read_bytes()
+    assert spans(healed) == spans(broken)
+    if healed == broken:
+        healed = new_session(path, result)
+    else:
+        follow(result, "To undo")
+    assert_healed(broken, healed)
+    assert all(kept.encode() in healed for kept in case["keep"])
+    assert (re.search(case["must_not_match"].encode(), healed), path.read_bytes()) == (None, broken)
