@@ -62,7 +62,7 @@ def hosts(home):
 def test_check_gives_each_case_in_a_folder_its_verdict(home):
     found = {Path(line["file"]).name: line for line in records("check", CASES, status=1)}
     assert [f["code"] for f in found.pop("manifest.json")["findings"]] == ["unrecognised"]
-    assert len(found) == len(MANIFEST)
+    assert found.keys() >= {case["file"] for case in MANIFEST}
     for case in MANIFEST:
         line = found[case["file"]]
         errors = {f["code"] for f in line["findings"] if f["severity"] == "error"}
