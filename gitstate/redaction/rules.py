@@ -15,8 +15,8 @@ _PRIVATE_KEY, _URL_PASSWORD = "private key", "password in a URL"
 
 # A password ends at the last `@` before the host. Digits and then a delimiter are a port.
 _URL = (
-    r"://[^\s/?#:\[\"<>]{0,256}:(?!\d{1,5}[/?#,;')\]])"
-    r"(?P<key>[^\s\"@]{1,4096}(?:@[^\s\"@/?#,;']{0,64}){0,4})@[\w\[{$]"
+    r"://(?P<user>[^\s/?#:\[\"<>]{0,256}):(?!\d{1,5}[/?#,;')\]])"
+    r"(?P<key>[^\s\"@]{1,4096}(?:@[^\s\"@/?#,;']{0,64}){0,4})@(?!sha256:)[\w\[{$]"
 )
 _GITLAB = ("pat", "dt", "rt", "ft", "soat", "cbt", "imt", "ptt", "agent", "oas")
 
@@ -77,8 +77,9 @@ _PLACEHOLDER = re.compile(
     r"(?i)pass|secret|token|example|changeme|postgres|purged|xxx|redacted|\*\*\*|\.\.\."
     r"|\{[\w .\[\]'():-]*\}|<[\w -]+>|^\$(?-i:[A-Z_\d]+|[a-z_]+)(?:/|$)|\$\(|^%\w+%$|^%\(\w+\)s$"
 )
+_MIXED = r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)"
 _AROUND = 64
-_BASE64 = re.compile(rf"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w+/-]{{{_AROUND}}}", re.ASCII)
+_BASE64 = re.compile(rf"{_MIXED}[\w+/-]{{{_AROUND}}}", re.ASCII)
 _UNMISTAKABLE = ("sk-ant-", "sk-proj-", "sk-svcacct-", "github_pat_", "pypi-AgE", "xoxb-", "xoxp-")
 
 
@@ -115,8 +116,7 @@ def _confirmed(rule: Rule, match: re.Match[str]) -> str | None:
         body = _KEY_BODY.search(text, end, end + 300)
         return body[0][1:41] if body else None
     if rule.kind == _URL_PASSWORD:
-        password = match["key"]
-        return password if len(password) >= 8 and not _PLACEHOLDER.search(password) else None
+        return match["key"] if _is_password(match["user"], match["key"]) else None
     if "key" in match.re.groupindex:
         return match["key"]
     before, after = text[max(0, start - _AROUND) : start], text[end : end + _AROUND]
@@ -126,3 +126,9 @@ def _confirmed(rule: Rule, match: re.Match[str]) -> str | None:
     is_in_base64 = _BASE64.fullmatch(before) or _BASE64.fullmatch(after)
     is_unmistakable = match[0].startswith(_UNMISTAKABLE) or "T3BlbkFJ" in match[0]
     return None if is_in_base64 and not is_unmistakable else match[0]
+
+
+def _is_password(user: str, text: str) -> bool:
+    # With a slash it is more often a path, as in `ssh://git@host:team/repository.git@main`.
+    is_path = "/" in text and ("@" in user or not re.match(_MIXED, text))
+    return len(text) >= 8 and not is_path and not _PLACEHOLDER.search(text)

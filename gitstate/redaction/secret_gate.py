@@ -103,7 +103,7 @@ def _first_paths(objects: ObjectStore, commit: Commit, texts: Collection[str]) -
 
 def _masked_path(path: Path, secrets: dict[str, str]) -> Path:
     if path[0] == FILES:
-        return FILES, "/".join(_masked_key(name, secrets) for name in path[1].split("/"))
+        path = FILES, "/".join(_masked_key(name, secrets) for name in path[1].split("/"))
     return tuple(_masked_key(key, secrets) for key in path)
 
 

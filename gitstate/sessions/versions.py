@@ -1,8 +1,8 @@
 """A file's bytes as an agent's checkpoints.
 
 The memory is `{"content": ...}`. The meta holds the content's length and hash, which tell a new
-process whether a file has only grown. The ids of the stored chunks confirm it, since a purge
-changes the content and leaves the meta. For speed, this module uses the core directly.
+process whether a file has only grown. The ids of the stored chunks confirm it, since the first
+release's purge changed the content and left the meta. For speed, this uses the core directly.
 """
 
 import hashlib

@@ -8,7 +8,16 @@ from tests.benchmarks.measuring import heading
 from tests.support import ROOT
 
 CORE = ("saving", "tracking", "reading", "resources")
-FEATURES = ("questions", "viewing", "checking", "sessions", "graphs", "hooking", "pushing")
+FEATURES = (
+    "questions",
+    "viewing",
+    "checking",
+    "sessions",
+    "graphs",
+    "hooking",
+    "pushing",
+    "purging",
+)
 
 if __name__ == "__main__":
     names = sys.argv[1:] or (*CORE, *FEATURES)

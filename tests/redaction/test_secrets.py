@@ -69,6 +69,7 @@ def test_each_kind_is_found_however_it_was_printed(kind, key):
 @pytest.mark.parametrize("user", ["app", "", "me@server", "a.b%40c"])
 def test_a_url_password_may_hold_any_punctuation(user):
     inside = [f"Tr0ub{mark}4dor3xQ" for mark in string.punctuation if mark not in '"\\']
+    inside = [password for password in inside if "@" not in user or "/" not in password]
     for password in (*inside, "Tr0ub4dor%403xQ", "Tr0ub4dor3xQ==", "$Tr0ub4dor", noise(1500)):
         for host in ("db.invalid:5432/app?by=a@b", "[::1]", "10.0.0.1"):
             url = f"scheme://{user}:{password}@{host}"
@@ -81,6 +82,8 @@ def test_a_url_password_may_hold_any_punctuation(user):
     [
         "http://localhost:5173/@vite/client and http://localhost:5173/node_modules/@types/a",
         "https://example.invalid:8443/users?mail=someone@example.invalid",
+        "git+ssh://git@example.invalid:Team2/repository.git@main http://host:port/v1/users/@me",
+        "docker://alpine:3.18-slim@sha256:0123",
         "http://[2001:db8::1234:5678]:80/@name",
         "['http://localhost:3000','someone@example.invalid']",
         "https://registry.invalid/a:b/long/path/@scope/name",
