@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -16,6 +17,7 @@ Validator = Callable[[bytes], object]
 Health = Literal["healthy", "broken", "unrecognised"]
 
 _LOST = "lost-content"
+_JSON_KEY = re.compile(rb'"\s*:')
 
 
 class Verdict(NamedTuple):
@@ -56,7 +58,7 @@ def judge(
     """`judge_bytes`, except that a file is also broken if it has lost its conversation.
 
     A file may also stop being recognised because it has grown into a format that only looked like
-    a known one. So `unattended` takes it for lost only if it is what a cut leaves.
+    a known one. So `unattended` takes it for lost only if it is cut short or overwritten.
     """
     verdict = UNCHECKED if data is None else judge_bytes(data, validator)
     if verdict.health != "unrecognised" or not (former := _former_format(agent)):
@@ -103,8 +105,9 @@ def _former_format(agent: Agent) -> str | None:
 
 
 def _is_remnant(agent: Agent, data: bytes) -> bool:
-    """Whether nothing is left of the file but the start of its last recognised version."""
-    if not (left := data.rstrip(b"\0 \t\r\n")):
+    """Whether the file has no JSON record left, or is the start of its last recognised version."""
+    left = data.rstrip(b"\0 \t\r\n")
+    if not _JSON_KEY.search(left):
         return True
     for checkpoint in versions.since_reset(agent):
         earlier = versions.read(agent, checkpoint).data

@@ -303,7 +303,7 @@ UNKNOWN = b'{"event": "tool.finished", "output": "real work"}\n'
 
 
 @pytest.mark.parametrize("remedy", ["repair", "recover", "reset"])
-@pytest.mark.parametrize("content", [UNKNOWN, UNKNOWN + TORN, b"role: user\n"])
+@pytest.mark.parametrize("content", [UNKNOWN, UNKNOWN + TORN])
 def test_a_file_that_is_no_longer_recognised_is_saved_and_left(session, remedy, content):
     session.checkpoint()
     put(session.path, content)
@@ -312,8 +312,8 @@ def test_a_file_that_is_no_longer_recognised_is_saved_and_left(session, remedy, 
     assert session.path.read_bytes() == session.read() == content
 
 
-@pytest.mark.parametrize("content", [b"", b"\0" * 50, GOOD[:9]])
-def test_what_a_cut_leaves_of_a_recognised_file_is_rolled_back(session, content):
+@pytest.mark.parametrize("content", [b"", b"\0" * 50, GOOD[:9], b"Segmentation fault\n"])
+def test_a_recognised_file_that_is_cut_or_overwritten_is_rolled_back(session, content):
     session.checkpoint()
     put(session.path, content)
     session.snapshot(check=False)
