@@ -98,15 +98,23 @@ def merge_small_packs(disk: Disk, present: Sequence[Pack]) -> None:
         return
     chosen: list[Pack] = []
     objects = size = 0
+
+    def is_worth_it() -> bool:
+        # Near the limit fewer will do, if the largest is not nearly all of the result.
+        is_full = 2 * objects > MAX_MERGE_OBJECTS and 3 * chosen[-1].count() <= 2 * objects
+        return is_full or len(chosen) >= MIN_PACKS_TO_MERGE - 2
+
     for pack in sorted(present, key=Pack.count):
         if size + pack.size() > MAX_MERGE_BYTES:
             continue
         outweighs_the_rest = len(chosen) > 1 and pack.count() > objects
         if outweighs_the_rest or objects + pack.count() > MAX_MERGE_OBJECTS:
-            break
+            if is_worth_it():
+                break
+            chosen, objects, size = [], 0, 0  # A few tiny packs must not hold up the larger ones.
         chosen.append(pack)
         objects, size = objects + pack.count(), size + pack.size()
-    if len(chosen) >= MIN_PACKS_TO_MERGE - 2:
+    if is_worth_it():
         _merge(disk, [pack for pack in chosen if pack.data_is_valid() and pack.index_is_valid()])
 
 
