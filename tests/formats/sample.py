@@ -1,14 +1,16 @@
-"""A small store that uses every part of the format.
+"""Small stores that use every part of the format: `build` made the archive of format 1.
 
-`python -m tests.formats.sample` archives it for the present format version. An archive is made
+`python -m tests.formats.sample` archives the one for the present format version. An archive is made
 once and never again: it stands for the stores that users have.
 """
 
 import hashlib
 import operator
+import re
 import tarfile
 import tempfile
 from collections import Counter, OrderedDict, deque
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -81,13 +83,43 @@ def build(store):
     graph(store).invoke({"log": []}, THREAD)
 
 
+FILES = {"src/a.py": b"print(1)\r\n", "run.sh": b"#!/bin/sh\n", "logo.bin": b"\0\xff" * 99}
+
+
+def build_format_2(store, work):
+    """What format 2 adds: files, and effects in each state. Some are only in the journal."""
+    (work / "src").mkdir(parents=True)
+    for name, content in {**FILES, ".env": b"left out"}.items():
+        (work / name).write_bytes(content)
+    (work / "run.sh").chmod(0o755)
+    (work / "link").symlink_to("src/a.py")
+    agent = store.agent("coder", workdir=work)
+    agent.once("dropped", str)
+    agent.forget_effects(older_than="0s")
+    agent.once("early", lambda to, copies: TYPES, "ada", copies={1, 2})
+    agent.save("plan", {"goal": "ship"})
+    agent.once("mail:ada@example.com", str, "sent to ada@example.com")
+    agent.purge("ada@example.com")
+    (work / "src/a.py").write_bytes(b"print(2)\n")
+    agent.save("edit")
+    agent.once("forgotten", str)
+    agent.forget_effect("forgotten")
+    agent.once("unstorable", object)
+    with suppress(ValueError):
+        agent.once("unknown", int, "x")
+
+
 def anonymous(member):
+    """Leaves out the files that name the machine: the locks, and the cache of the folder."""
     member.uname = member.gname = ""
-    return None if member.name.endswith("lock") else member
+    is_local = member.name.endswith("lock") or re.search(
+        "/gitstate/(callers|stat-cache)", member.name
+    )
+    return None if is_local else member
 
 
 if __name__ == "__main__":
     target = FOLDER / f"version-{FORMAT_VERSION}.tar.gz"
     with tempfile.TemporaryDirectory() as folder, tarfile.open(target, "x:gz") as archive:
-        build(Store(Path(folder, "store")))
+        build_format_2(Store(Path(folder, "store")), Path(folder, "work"))
         archive.add(Path(folder, "store"), "store", filter=anonymous)
