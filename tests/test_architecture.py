@@ -156,7 +156,7 @@ def test_type_checkers_see_the_same_public_names():
         ("import gitstate.cli", ["orjson", "gitstate.store"]),
         (
             "import gitstate; gitstate.Store('s').agent('a').save('x')",
-            ["click", "gitstate.remotes", "gitstate.workdir.scanning"],
+            ["click", "gitstate.remotes", "gitstate.repo.ledger", "gitstate.workdir.scanning"],
         ),
     ],
 )

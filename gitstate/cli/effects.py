@@ -110,7 +110,7 @@ def in_log(effects: "Sequence[Effect]") -> Iterator[str]:
 def passed_by(agent: "Agent", target: "Checkpoint") -> "list[Effect]":
     """The effects that a restore would go back past. Damage to them does not stop it."""
     try:
-        return agent.effects(after=target)
+        return agent.effects(after=target) if handle_of(agent).repository.may_have_effects() else []
     except CorruptedStoreError as error:
         output.warn(f"The effects since then can't be named. {error}")
         return []

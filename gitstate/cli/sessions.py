@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from gitstate import Agent
+from gitstate import Agent, Effect
 from gitstate.agent import handle_of
-from gitstate.cli import output
+from gitstate.cli import effects, output
 from gitstate.cli.collector import collector_paused
 from gitstate.cli.hints import agent_command, command_line, path_argument
 from gitstate.cli.options import command, json_option, messages_path_option
@@ -123,19 +123,21 @@ def recover_command(
     Example:
       gitstate recover --last --dry-run
     """
-    target = open_target(chosen_name(name, last), path)
+    target, passed = open_target(chosen_name(name, last), path), list[Effect]()
     with output.progress("Looking for a good checkpoint"), collector_paused():
         if isinstance(target, SessionManager):
             recovery = target.recover(before_error=before_error, dry_run=dry_run)
         elif before_error:
             raise click.UsageError("--before-error is only for session files.")
         else:
-            recovery = _recover_agent(target, path, dry_run)
+            recovery, passed = _recover_agent(target, path, dry_run)
     shown, word = names_of(target)
     if as_json:
         _say_recovery_json(shown, recovery, dry_run)
     elif recovery:
         _say_recovery(shown, word, recovery, dry_run, path)
+        for line in effects.not_undone(word, passed):
+            say(line)
         if isinstance(target, SessionManager) and not dry_run:
             note_how_to_resume(target, recovery.new_session)
         elif isinstance(target, Agent) and not dry_run and target.check(path=path).pending:
@@ -282,9 +284,12 @@ def _say_recovery(
         note(f"To repair instead{', undo and run' if recovery.saved else ''}: {repair}")
 
 
-def _recover_agent(agent: Agent, path: str | None, dry_run: bool) -> SessionRecovery | None:
+def _recover_agent(
+    agent: Agent, path: str | None, dry_run: bool
+) -> tuple[SessionRecovery | None, list[Effect]]:
     if not (plan := rollback.plan(handle_of(agent), path)):
-        return None
+        return None, []
+    passed = effects.passed_by(agent, plan.healthy)
     healthy = plan.healthy if dry_run else agent.recover(path).checkpoint
     saved = None if dry_run else plan.broken
-    return SessionRecovery(healthy, plan.messages_lost, plan.repair_would_keep, saved)
+    return SessionRecovery(healthy, plan.messages_lost, plan.repair_would_keep, saved), passed

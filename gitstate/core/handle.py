@@ -14,7 +14,7 @@ from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
 from gitstate.core.deletions import Deletions, exemption
 from gitstate.core.location import Location, cache_of, make_folder
 from gitstate.errors import AgentNotFoundError, CorruptedStoreError
-from gitstate.repo import layout, names, removals, upgrading, writer
+from gitstate.repo import layout, names, refs, removals, upgrading, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
 from gitstate.repo.repository import ReadView, Repository
@@ -118,6 +118,10 @@ class Handle:
         from difflib import get_close_matches
 
         path = self.location.path
+        if refs.EFFECTS in self.repository.journal.refs:
+            return AgentNotFoundError(
+                f"Agent {self.name!r} has effects, but no checkpoint yet. Save one first."
+            )
         others = [other for other in layout.agent_names(str(path)) if other != self.name]
         by_lower_case = {other.lower(): other for other in others}
         if close := get_close_matches(self.name.lower(), by_lower_case, n=1):

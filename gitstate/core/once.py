@@ -49,6 +49,12 @@ def once(
             return call.stored_result()
         with call.running():
             result = fn(*args, **kwargs)
+        if inspect.iscoroutine(result):  # Recording it would say that its work was done.
+            result.close()
+            raise InvalidInputError(
+                f"{fn!r} returned a coroutine, which was not run. The outcome of {key!r} is "
+                "unknown until agent.forget_effect(key). Then use `await agent.aonce`."
+            )
         return call.finish(result)
 
 

@@ -8,7 +8,7 @@ from gitstate.core.files import Files
 from gitstate.core.handle import Handle
 from gitstate.core.reading import watched
 from gitstate.errors import ConflictError, InvalidInputError
-from gitstate.repo import branches, forking, ledger_recovery, writer
+from gitstate.repo import branches, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
 
@@ -120,6 +120,8 @@ def move_main(repository: Repository, view: ReadView, target: Commit) -> None:
 
 
 def fork(source: Handle, ref: Ref | None, target: Handle) -> None:
+    from gitstate.repo import forking, ledger_recovery
+
     def copy(repository: Repository, view: ReadView) -> bool:
         tip = find(repository, view, ref)
         effects = ledger_recovery.to_copy(repository)

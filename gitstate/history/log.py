@@ -109,12 +109,15 @@ def checkpoints(
 
 
 def entries(handle: Handle, ref: Ref | None, all: bool, filters: LogFilters) -> Iterator[LogEntry]:
-    from gitstate.history.effects import EffectsByStep
-
     filter = _Filter(**filters)
     with handle.explaining("read"):
         repository = handle.repository
-    effects = EffectsByStep(repository)
+        repository.view()
+        effects = None
+        if repository.may_have_effects():
+            from gitstate.history.effects import EffectsByStep
+
+            effects = EffectsByStep(repository)
 
     def visit(view: ReadView, commit: Commit) -> LogEntry | None:
         if not filter.matches(view, commit):
@@ -126,7 +129,7 @@ def entries(handle: Handle, ref: Ref | None, all: bool, filters: LogFilters) -> 
             summarize(view.objects, parent, commit, filter.path),
             (all or ref is not None) and repository.commit_index(view).position_of(commit) is None,
             filter.grep_change(view.objects, commit),
-            effects=effects.at(view, commit),
+            effects=effects.at(view, commit) if effects else (),
         )
 
     return walk(handle, ref, visit, all)

@@ -10,8 +10,6 @@ from gitstate.repo import (
     gc_roots,
     journal,
     layout,
-    ledger,
-    ledger_recovery,
     loose,
     packs,
     refs,
@@ -57,6 +55,8 @@ class Findings:
 
 def check(repository: Repository) -> Findings:
     """Checks files, history and refs. Pass a repository with empty caches, so that all is read."""
+    from gitstate.repo import ledger_recovery
+
     found = Findings()
     _check_files(repository, found)
     _HistoryWalker(repository, found).walk_branches()
@@ -115,7 +115,13 @@ def _ledger_lags(repository: Repository) -> bool:
     tip = log.refs.get(EFFECTS)
     if tip not in log.objects or tip == on_disk:
         return False
-    return on_disk is None or ledger.writes_of(repository.objects.find(on_disk)) > 0
+    return on_disk is None or _is_a_ledger(repository.objects, on_disk)
+
+
+def _is_a_ledger(objects: ObjectStore, id: bytes) -> bool:
+    from gitstate.repo import ledger
+
+    return ledger.writes_of(objects.find(id)) > 0
 
 
 def _check_refs(repository: Repository, found: Findings) -> None:
@@ -230,7 +236,7 @@ class _HistoryWalker:
             for name, id in named.items()
             if refs.is_our_branch(name) and id in listed and not self._objects.find(id)
         }
-        has_ledger = not commits and any(map(ledger.writes_of, map(self._objects.find, listed)))
+        has_ledger = not commits and any(_is_a_ledger(self._objects, id) for id in listed)
         if not (commits or corrupt or has_ledger) and any(map(self._objects.find, listed)):
             raise UnsupportedFormatError(
                 f"{disk.root} is a git repository, but holds no gitstate checkpoint. "

@@ -15,8 +15,6 @@ from gitstate.repo import (
     compaction,
     journal,
     layout,
-    ledger,
-    ledger_recovery,
     loose,
     packing,
     packs,
@@ -55,7 +53,7 @@ def recover(repository: Repository, view: ReadView, *, main_was_current: bool = 
     was_moved = view.main_file != view.main and not may_lag
     if was_moved and view.main_file and _keep_moved_main(repository, view, view.main_file):
         raise _moved_error(repository, view, view.main_file)
-    if ledger_recovery.is_in_doubt(repository):
+    if _ledger_is_in_doubt(repository):
         rebuild(repository, view.branches, view.highest)
         return
     ledger_lags = EFFECTS in log.refs and refs.read(repository.disk, EFFECTS) != log.refs[EFFECTS]
@@ -76,6 +74,8 @@ def rebuild(
     repository: Repository, tips: Mapping[str, bytes], highest: int, *, is_fix: bool = False
 ) -> None:
     """Starts a new journal with these branch tips, and rewrites the branches and tags to match."""
+    from gitstate.repo import ledger, ledger_recovery
+
     disk, objects, log = repository.disk, repository.objects, repository.journal
     if disk.read("HEAD") != layout.HEAD:  # A clone's is its remote's default branch.
         disk.publish("HEAD", layout.HEAD, sync=True)
@@ -134,6 +134,14 @@ def clean_up_packs(repository: Repository) -> bool:
     disk.durable_packs = with_data
     repository.objects.packs(rescan=True)
     return any(reindexed)
+
+
+def _ledger_is_in_doubt(repository: Repository) -> bool:
+    if not repository.may_have_effects():
+        return False
+    from gitstate.repo import ledger_recovery
+
+    return ledger_recovery.is_in_doubt(repository)
 
 
 def _name_branches(view: ReadView, tips: list[bytes | None]) -> dict[str, bytes]:

@@ -96,6 +96,12 @@ class Repository:
     def exists(self) -> bool:
         return layout.is_repository(self.disk)
 
+    def may_have_effects(self) -> bool:
+        """False for most agents, which then need not import the ledger. Take a view first."""
+        log = self.journal
+        is_unsure = log.is_torn or not log.generation
+        return log.version > 1 or is_unsure or refs.read(self.disk, refs.EFFECTS) is not None
+
     def refresh(self, started: Journal | None = None) -> Journal:
         """Reads new journal records. Pass a journal just written as `started` to save a read."""
         with self.mutex:

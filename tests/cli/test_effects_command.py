@@ -88,3 +88,10 @@ def test_restore_names_what_it_does_not_undo(shop):
     ]
     assert as_json("restore", "shop", "@3")["effects"] == []
     assert [found["number"] for found in as_json("restore", "shop", "pay")["effects"]] == [2]
+
+
+def test_recover_names_them_too(shop):
+    shop.save("ask", {"messages": [{"role": "user", "content": "Hello"}]})
+    shop.once("refund", int)
+    shop.append("trim", {"messages": [{"role": "tool", "tool_call_id": "gone", "content": "1"}]})
+    assert "1 effect since then is not undone:\n  refund\n" in invoke("recover", "shop").stdout

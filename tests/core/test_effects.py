@@ -137,6 +137,7 @@ def test_before_the_first_checkpoint_it_makes_none(agent, charge):
     agent.once("welcome", charge)
     assert (agent.head, agent.effects()[0].number) == (None, None)
     assert agent.verify().ok
+    assert "no checkpoint yet" in str(pytest.raises(AgentNotFoundError, agent.load).value)
     assert agent.resume({"messages": []}).memory == {"messages": []}
     assert agent.append("first", {"messages": [1]}, expect=0).number == 1
     assert agent.once("welcome", charge) == {"receipt": 1}
@@ -292,6 +293,12 @@ def test_aonce_takes_a_plain_function_and_one_that_returns_an_awaitable(agent):
     assert statuses(agent) == {"a": "done", "b": "done"}
 
 
+def test_once_does_not_take_a_coroutine_for_a_result(agent):
+    with pytest.raises(InvalidInputError, match="aonce"):
+        agent.once("k", lambda: asyncio.sleep(0))
+    assert statuses(agent) == {"k": "unknown"}
+
+
 def test_a_cancelled_task_leaves_what_is_known(agent):
     async def cancel(key, fn, when):
         task = asyncio.create_task(agent.aonce(key, fn))
@@ -360,6 +367,16 @@ def test_a_clone_with_no_checkpoint_has_the_ledger(agent, charge):
     assert agent.once("k", pytest.fail) == {"receipt": 1}
     agent.save("first")
     assert "Format: 2" in git(agent.path, "log", "-1", "main")
+
+
+def test_the_small_packs_of_the_first_effect_do_not_stop_others_from_being_joined(
+    agent, monkeypatch
+):
+    monkeypatch.setattr(compaction, "MAX_JOURNAL_RECORDS", 4)
+    agent.save("plan")
+    for number in range(40):
+        agent.once(str(number), int)
+    assert len(list(agent.path.glob("objects/pack/*.pack"))) < 10
 
 
 def test_old_effects_are_dropped_on_request_and_their_space_returned(agent, charge):

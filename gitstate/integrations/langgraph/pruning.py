@@ -94,7 +94,8 @@ def _drop(thread: Recorder, dropped: set[int]) -> None:
     if thread.head_number in dropped:  # A prune always keeps the head.
         if left:
             agent.restore(left[0].number)
-        elif all(commit.number in dropped for commit in agent.log(all=True)):
+        # Dropping a run undoes none of its effects, so an agent that has some must stay.
+        elif all(c.number in dropped for c in agent.log(all=True)) and not agent.effects():
             agent.store.delete(agent.name)
             return
         else:

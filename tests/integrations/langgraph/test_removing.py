@@ -3,12 +3,14 @@
 import pytest
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
 from gitstate.errors import (
     PrunedError,
 )
 from gitstate.integrations.langgraph import GitSaver
+from tests.formats.sample import GraphState
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, ask, chain, history_of, question, say
 from tests.integrations.langgraph.support import command, in_run, needs_deltas, put, steps
@@ -117,3 +119,18 @@ def test_deleting_a_run_keeps_what_a_delta_channel_replays(saver, caplog):
     saver.delete_for_runs(["one"])
     assert graph.get_state(THREAD).values == result
     assert "stay in thread 't'" in caplog.text
+
+
+def test_deleting_a_threads_only_run_keeps_its_effects(saver, agent):
+    charges = []
+
+    def pay(state):
+        return {"log": [agent.once("charge", lambda: charges.append(1) or "ch_1")]}
+
+    graph = StateGraph(GraphState).add_node(pay).add_edge(START, "pay").compile(checkpointer=saver)
+    for run in ("rolled back", "again"):
+        config = THREAD | {"metadata": {"run_id": run}}
+        assert graph.invoke({"log": []}, config) == {"log": ["ch_1"]}
+        saver.delete_for_runs([run])
+        assert saver.get_tuple(THREAD) is None
+    assert charges == [1]
