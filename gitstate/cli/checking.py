@@ -280,7 +280,9 @@ def _agent_fix(
     needs: dict[str, Any] = dict.fromkeys(report.repair_needs, True)
     with suppress(GitStateError):
         agent.repair(options.path, dry_run=True, **options.asked, **needs)
-        return agent_command("repair", name, flags=options.flags + remedies.repair_flags(report))
+        return agent_command(
+            "repair", name, flags=options.flags + remedies.repair_flags(report.repair_needs)
+        )
     with suppress(GitStateError):
         if rollback.plan(handle_of(agent), options.path):
             return agent_command(

@@ -35,7 +35,7 @@ from gitstate.cli.targets import (
 )
 from gitstate.core import rollback
 from gitstate.errors import GitStateError
-from gitstate.sessions import SessionManager, SessionRecovery, files, hosts
+from gitstate.sessions import SessionManager, SessionRecovery, files, hosts, remedies
 from gitstate.sessions.manager import file_of
 from gitstate.transcripts import SessionSummary, rollouts, summarize_bytes
 
@@ -280,7 +280,8 @@ def _say_recovery(
     if recovery.saved:
         note(f"To undo: {agent_command('restore', word, f'@{recovery.saved.number}')}")
     if kept:
-        repair = agent_command("repair", word, flags=["--path", path] if path else [])
+        flags = remedies.repair_flags(recovery.repair_needs) + (["--path", path] if path else [])
+        repair = agent_command("repair", word, flags=flags)
         note(f"To repair instead{', undo and run' if recovery.saved else ''}: {repair}")
 
 

@@ -16,6 +16,7 @@ from gitstate.encoding import LazyValue, Record
 from gitstate.errors import CorruptedSessionError, InvalidInputError, NotFoundError
 from gitstate.repo.commits import Commit
 from gitstate.transcripts import HistoryRepair, HistoryReport, RepairChange, formats
+from gitstate.transcripts.checking import arguments_for, may_be_repaired
 from gitstate.transcripts.comparing import count_messages_only_in
 from gitstate.transcripts.documents import open_bytes
 from gitstate.transcripts.documents.document import LIST_KEYS
@@ -139,14 +140,15 @@ def require_healthy(
 ) -> None:
     """Raises `CorruptedSessionError`, unless the conversation is healthy.
 
-    The error ends on `advice`, or on `unchecked` if it is in no known format.
+    The error ends on `advice`, in which `{}` stands for a repair's options, or else on
+    `unchecked` where no repair is known.
     """
     path = None if isinstance(validate, bool) else validate
     keys, history = _load(source, commit, path)
     report = check_value(history)
     if not report.ok:
         verdict = "is broken" if report.recognised else "is not a conversation that can be checked"
-        advice = advice if report.recognised else unchecked
+        advice = advice.format(arguments_for(report)) if may_be_repaired(report) else unchecked
         shown = [f"  {finding}" for finding in report.errors[:_FINDINGS_SHOWN]]
         message = "\n".join([f"{format_path(keys)} {verdict}:", *shown, advice])
         raise CorruptedSessionError(message, report.errors)

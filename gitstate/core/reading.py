@@ -26,7 +26,7 @@ def load(
         if validate:
             from gitstate.core.conversation import require_healthy
 
-            advice = "Mend it with agent.repair(), or go back with agent.recover()."
+            advice = "Mend it with agent.repair({}), or go back with agent.recover()."
             other = "Load it without validation, or give the messages' path."
             require_healthy(view.objects, commit, validate, advice, other)
         state = read_state(view.objects, commit, plain=plain, unknown=unknown)

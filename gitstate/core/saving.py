@@ -85,7 +85,7 @@ def save(
         if validate:
             from gitstate.core.conversation import require_healthy
 
-            advice = "Nothing was saved. Mend it with repair_history(), and save that."
+            advice = "Nothing was saved. Mend it with repair_history({}), and save that."
             other = "Nothing was saved. Save it without validation, or give the messages' path."
             require_healthy(draft, commit, validate, advice, other)
         return draft, commit

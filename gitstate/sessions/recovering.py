@@ -3,7 +3,7 @@
 import io
 from contextlib import suppress
 from itertools import accumulate, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gitstate.agent import Agent, Checkpoint
 from gitstate.errors import CorruptedSessionError
@@ -46,16 +46,19 @@ def choose_target(
 def count_losses(target: Target, present: Content | None, file_name: str) -> SessionRecovery:
     """Counts the messages that going back loses, and those of them that a repair would keep."""
     kept, lost = 0, 0
+    needs: dict[str, Any] = {}
     if present and present.data.strip():
-        if not check_bytes(present.data).recognised:
+        report = check_bytes(present.data)
+        needs = dict.fromkeys(report.repair_needs, True)
+        if not report.recognised:
             return SessionRecovery(target.checkpoint, None, 0)
         lost = count_messages_only_in(present.data, target.content.data)
     if present and lost:
         with suppress(CorruptedSessionError):
-            repair = repair_bytes(present.data, file_name=file_name)
+            repair = repair_bytes(present.data, file_name=file_name, **needs)
             if repair.changes:
                 kept = min(lost, count_messages_only_in(repair.data, target.content.data))
-    return SessionRecovery(target.checkpoint, lost, kept)
+    return SessionRecovery(target.checkpoint, lost, kept, repair_needs=tuple(needs))
 
 
 def _newest_good(

@@ -55,12 +55,12 @@ def recommend(session: SessionManager, report: HistoryReport, **asked: Any) -> t
     with suppress(GitStateError):
         if report.refused_at is not None or session.path.stat().st_size <= _MAX_SIZE_TRIED:
             session.repair(dry_run=True, **asked, **needs)
-        return ("repair", *repair_flags(report))
+        return ("repair", *repair_flags(report.repair_needs))
     return recover if _can_recover(session, report) else ()
 
 
-def repair_flags(report: HistoryReport) -> list[str]:
-    return ["--" + need.replace("_", "-") for need in report.repair_needs]
+def repair_flags(needs: Sequence[str]) -> list[str]:
+    return ["--" + need.replace("_", "-") for need in needs]
 
 
 def _can_recover(session: SessionManager, report: HistoryReport) -> bool:

@@ -40,3 +40,5 @@ class SessionRecovery:
     """The damaged file, unless it was missing. Restoring it undoes the recovery."""
     new_session: Path | None = None
     """As in `SessionRepair`."""
+    repair_needs: tuple[str, ...] = ()
+    """The options that this repair would need."""

@@ -13,13 +13,10 @@ from typing import Any
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.formats.plain import Translator
 from gitstate.transcripts.model import UNRECOGNISED, Fault, Kind, Message, Replay, Role
-from gitstate.transcripts.values import Fields, fields, items, quoted
+from gitstate.transcripts.values import Fields, fields, items, quoted, text
 
 _TOOL_KINDS = frozenset(Kind.CALLS + Kind.RESULTS)
 _TEXT_KEYS = ("text", "content")
-_PLAIN_KEYS = frozenset(
-    ("role", "content", "parts", "type", "text", "id", "model", "usage", "timestamp", "name")
-)
 _MAX_DEPTH = 6
 
 
@@ -32,41 +29,49 @@ def find_unread(format: Format, replay: Replay, faults: Sequence[Fault]) -> Faul
     return next(chain(marked, tools, halves, _hollow_fields(format, replay, faults)), None)
 
 
-@lru_cache(1024)
+@lru_cache(256)
 def _is_tool_word(word: str) -> bool:
     kinds = r"(tool|function)[-_. ]?(use|call|result|response|return|output|invocation|request)"
-    return bool(re.search(rf"(?i){kinds}|call_?id|^tool(-|$)", word))
-
-
-def _tool_word(holder: Any, known: Container[str]) -> str | None:
-    """The key or the type by which a message or a block says that it is a call or a result."""
-    found = fields(holder)
-    for word in (found.get("type"), found.get("role")):
-        if isinstance(word, str) and _is_tool_word(word) and word not in known:
-            return word
-    if _PLAIN_KEYS.issuperset(found):
-        return None
-    for key, value in found.items():
-        is_tool = isinstance(key, str) and key != "tool" and _is_tool_word(key)
-        if is_tool and key not in known and value and isinstance(value, str | list | dict):
-            return key
-    return None
+    return bool(re.search(rf"(?i)^(?!parent).*({kinds}|call_?id)|^tool(-|$)", word[:80]))
 
 
 def _unknown_tools(format: Format, messages: list[Message]) -> Iterator[Fault]:
+    """Finds a message or a block that says, by a key or its type, that it is a call or a result."""
     known, content_key = format.unpaired_words, format.content_key
+    harmless: set[Any] = {None}  # so that most cost only a few look-ups
+
+    def tool_word(holder: Any) -> str | None:
+        found = holder if type(holder) is dict else fields(holder)
+        kind, role = found.get("type"), found.get("role")
+        try:
+            if kind in harmless and role in harmless and harmless.issuperset(found):
+                return None
+        except TypeError:
+            pass  # A list or an object, which can't be looked up.
+        for word in (text(kind), text(role), *found):
+            if not isinstance(word, str) or word in known or not _is_tool_word(word):
+                harmless.add(word)
+            elif word in (kind, role) or (word != "tool" and _is_filled(found[word])):
+                return word
+        return None
+
     for message in messages:
         parts, value = message.parts, message.value
         if len(parts) == 1 and parts[0].kind in _TOOL_KINDS:
             continue
-        read = [id(part.block) for part in parts if part.kind in _TOOL_KINDS]
-        word = None if read else _tool_word(value, known)
-        content = fields(value).get(content_key)
-        for block in (content,) if isinstance(content, dict) else items(content):
-            if not word and id(block) not in read:
-                word = _tool_word(block, known)
+        read = [id(part.block) for part in parts if part.kind in _TOOL_KINDS] if parts[1:] else ()
+        word = None if read else tool_word(value)
+        content = (value if type(value) is dict else fields(value)).get(content_key)
+        if content and type(content) is not str:
+            for block in items(content) or (content,):
+                if not word and id(block) not in read:
+                    word = tool_word(block)
         if word:
             yield Fault(UNRECOGNISED, message.index, f"{quoted(word)} is not a form that it has")
+
+
+def _is_filled(value: Any) -> bool:
+    return isinstance(value, str | list | dict) and bool(value)
 
 
 def _unread_halves(replay: Replay, faults: Sequence[Fault]) -> Iterator[Fault]:
@@ -102,7 +107,7 @@ def _hollow_fields(format: Format, replay: Replay, faults: Sequence[Fault]) -> I
         for holder, keys in suspects:
             found = [(False, key) for key in keys if _is_hollow(holder.get(key, ""))]
             for block in map(fields, items(holder.get(content_key))):
-                if len(block.keys() - {"type"}) == 1:
+                if len(block) <= 2:
                     found += [(True, key) for key, value in block.items() if _is_hollow(value)]
             hollow.update((place, message.index) for place in found if place not in hollow)
     for place, index in hollow.items():

@@ -49,8 +49,14 @@ def validate_session(
         )
     if not report.ok:
         advice = f"Mend it with repair_history({arguments_for(report)})."
+        advice = advice if may_be_repaired(report) else "Go back to before the refusal."
         raise corrupted("The history is broken", report.errors, advice)
     return True
+
+
+def may_be_repaired(report: HistoryReport) -> bool:
+    is_refused = any(error.code == "provider-refused" for error in report.errors)
+    return report.recognised and (bool(report.repair_needs) or not is_refused)
 
 
 def arguments_for(report: HistoryReport) -> str:

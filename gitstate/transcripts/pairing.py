@@ -386,7 +386,8 @@ class Pairing:
     def _report(
         self, code: str, at: Message, id: str, problem: str, remedy: str, fix: Fix
     ) -> Fault:
-        if code in self.format.healed_by_host:
+        # An older version of the host did not, if the provider has refused this very call.
+        if code in self.format.healed_by_host and all(id not in e for _, e in self.replay.refusals):
             self.faults.append(Fault.warning(code, at.index, f"{problem}; the host mends this", id))
         else:
             stage = _EARLY_STAGES.get(code, Stage.PAIRING)

@@ -66,6 +66,7 @@ def test_what_loses_content_must_be_asked_for(name, flag):
     result = invoke("repair", path)
     assert (result.exit_code, path.read_bytes()) == (3, data)
     assert result.stderr.endswith(f" {flag}\n")
+    assert invoke("recover", path, "--before-error", "--dry-run").stderr.endswith(f" {flag}\n")
     changes = json.loads(invoke("repair", path, flag, "--json").stdout)["changes"]
     assert sum(change["removed_bytes"] for change in changes) > 100
 

@@ -9,6 +9,7 @@ from gitstate.errors import CorruptedSessionError
 from gitstate.transcripts import check_history, repair_history
 from tests.support import DATA, needs_data
 from tests.transcripts.histories import HOSTS, LISTS, build, codes, script
+from tests.transcripts.stuck import image, png, with_blocks
 from tests.transcripts.test_cases import CASES, FOLDER
 
 OTHER_TYPES = {
@@ -110,6 +111,11 @@ def test_calls_or_results_that_are_not_read_leave_it_unrecognised(format):
     for place in used:
         report = check_history(changed(records, place, lambda _, item: ("other", item)))
         assert (codes(report), report.format) == (["unrecognised"], None), place
+
+
+@pytest.mark.parametrize("format", LISTS + HOSTS)
+def test_no_dialect_loses_an_attachment(format):
+    assert list(harms(with_blocks(format, [image(png(9, 9), format=format)]))) == []
 
 
 def test_calls_in_a_string_of_json_are_not_lost_calls():

@@ -83,6 +83,21 @@ def test_a_refusal_is_over_after_an_answer_or_a_compaction():
     assert check_history([*pi, {"type": "compaction", **links}]).ok
 
 
+def test_codex_is_mended_where_it_did_not_heal_a_call_itself():
+    records = build("codex", [TOOL_TURN[0], ("assistant", "a", ["call_1"]), ASKED[-1]])
+    stuck = session(records, "No tool output found for function call call_1.", "codex")
+    assert "outcome unknown" in str(repair_history(stuck).messages)
+
+
+def test_pi_loses_the_item_ids_that_depend_on_dropped_reasoning():
+    records = build("pi", [TOOL_TURN[0], *((r, t, ["c|fc_1"]) for r, t, _ in TOOL_TURN[1:])])
+    reply = records[2]["message"]
+    reply["content"].insert(0, {"type": "thinking", "thinking": "", "thinkingSignature": "{}"})
+    reply["api"] = "openai-responses"
+    stuck = session(records, "400 The encrypted content could not be verified.", "pi")
+    assert not re.search("fc_1|thinking", str(repair_history(stuck, drop_thinking=True).messages))
+
+
 def test_mending_another_fault_does_not_hide_a_refusal():
     rows = session(build("claude-code", [*TOOL_TURN[:2], ASKED[-1]]), "Prompt is too long")
     assert codes(check_history(rows)) == ["missing-result", "context-overflow"]

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, ClassVar
 
 from gitstate.transcripts.formats.vocabulary import COMMON, COMPACTION, Vocabulary
@@ -138,20 +138,23 @@ class Format(ABC):
     def attachment(self, block: Fields) -> Attachment | None:
         return None
 
-    def attachments(self, holder: Any, path: Path = ()) -> Iterator[tuple[Path, Attachment]]:
+    def attachments(self, holder: Any, path: Path = ()) -> list[tuple[Path, Attachment]]:
         """Those of a message, including the ones inside its results."""
-        found = fields(holder)
+        body, found = holder if type(holder) is dict else fields(holder), []
         for key in self.nesting:
-            inner = found.get(key)
-            if inner is None or isinstance(inner, str) or len(path) > _MAX_NESTING:
+            inner = body.get(key)
+            if inner is None or type(inner) is str or len(path) > _MAX_NESTING:
                 continue
             if isinstance(inner, dict):
-                yield from self.attachments(inner, (*path, key))
+                found += self.attachments(inner, (*path, key))
             for n, block in enumerate(items(inner)):
+                if type(block) is dict and "text" in block and len(block) < 3:
+                    continue  # The usual case.
                 if attached := self.attachment(fields(block)):
-                    yield (*path, key, n), attached
+                    found.append(((*path, key, n), attached))
                 else:
-                    yield from self.attachments(block, (*path, key, n))
+                    found += self.attachments(block, (*path, key, n))
+        return found
 
     def text_block(self, words: str, replacing: Any) -> Any:
         return {"type": "text", "text": words}

@@ -7,7 +7,7 @@ from gitstate.transcripts import refusals
 from gitstate.transcripts.formats import hosts
 from gitstate.transcripts.formats.openai_responses import OpenAIResponses
 from gitstate.transcripts.formats.vocabulary import COMPACTION, Vocabulary
-from gitstate.transcripts.model import Entry, Fault, Message, Replay, Role
+from gitstate.transcripts.model import UNRECOGNISED, Entry, Fault, Message, Replay, Role
 from gitstate.transcripts.values import (
     REMOVED,
     Fields,
@@ -178,6 +178,8 @@ def _in_order(entries: list[Entry], faults: list[Fault]) -> Iterator[Entry]:
             if "payload" not in record:
                 yield entry
                 continue
+            if record.get("ordinal") is not None:
+                faults.append(Fault(UNRECOGNISED, entry.index, "an ordinal is not a number"))
             problem = "a record of a paginated rollout has no ordinal"
             faults.append(Fault("missing-ordinal", entry.index, problem, remedy))
         elif ordinal <= highest:

@@ -154,13 +154,14 @@ class OpenAIResponses(Format):
         error = " ".join(error for _, error in replay.refusals[-1:])
         limit = refusals.number_in(error, r"arguments.{0,80}maximum length #") or _MAX_ARGUMENTS
         for position, message in enumerate(replay.messages):
-            if message.fixed or not message.parts:
+            kind = message.parts[0].kind
+            if kind is not Kind.CALL and kind is not Kind.REASONING and len(message.id) <= _MAX_ID:
                 continue
-            item, kind = fields(message.value), message.parts[0].kind
+            item = fields(message.value)
             has_long_id = len(message.id) > _MAX_ID and item.get("type") != "item_reference"
             if kind is Kind.REASONING:
-                is_plain = is_openai and position >= accepted and items(item.get("content"))
-                if is_plain or (has_long_id and is_openai and position >= accepted):
+                is_judged = is_openai and position >= accepted
+                if is_judged and (has_long_id or any(map(fields, items(item.get("content"))))):
                     yield self._foreign_reasoning(replay, position)
             elif has_long_id:
                 yield _long_id(message, is_certain=is_openai or self.is_session_file)

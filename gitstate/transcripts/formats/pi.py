@@ -1,7 +1,7 @@
 """Sessions of pi and OpenClaw: a header, and then a tree (a plain sequence in version 1)."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 from gitstate.transcripts import refusals
@@ -27,7 +27,7 @@ from gitstate.transcripts.model import (
     Replay,
     Role,
 )
-from gitstate.transcripts.values import Fields, edited, fields, items, quoted, text
+from gitstate.transcripts.values import REMOVED, Fields, edited, fields, items, quoted, text
 
 _SETTINGS = ("model_change", "thinking_level_change")
 _ENTRIES: tuple[str, ...] = (
@@ -85,6 +85,20 @@ class Pi(TreeFormat):
 
     def is_thinking(self, part: Part) -> bool:
         return fields(part.block).get("type") == "thinking"
+
+    def drop_thinking(self, replay: Replay, position: int, part: Part) -> None:
+        reply = replay.messages[position]
+        reply.drop(part)
+        if "responses" not in text(fields(reply.value).get("api")):
+            return
+        # By the ids of the items that came with it, OpenAI would look for the reasoning.
+        later = (replay.messages[at] for at in range(position + 1, len(replay.messages)))
+        for message in (reply, *takewhile(lambda each: each.role != Role.ASSISTANT, later)):
+            for each in message.parts:
+                if "|" in each.id:
+                    message.replace(each, self.with_call_id(each, each.id.partition("|")[0]))
+                elif "textSignature" in fields(each.block):
+                    message.replace(each, edited(each.block, textSignature=REMOVED))
 
     def read(self, value: Any) -> Message:
         found = fields(value)
