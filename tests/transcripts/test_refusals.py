@@ -203,6 +203,13 @@ def test_a_call_in_a_user_message_becomes_text_with_its_result(format):
     assert (kept.count("[gitstate] A tool"), "look" in kept, "out" in kept) == (2, True, True)
 
 
+def test_a_call_in_a_users_row_of_claude_code():
+    rows = [row("a", None, user(text("q"), use("a"))), row("b", "a", assistant(text("a")))]
+    assert codes(check_history(rows)) == ["misplaced-call"]
+    blocks = repair_history(rows).messages[0]["message"]["content"]
+    assert [block["type"] for block in blocks] == ["text", "text"]
+
+
 @pytest.mark.parametrize("format", ["openai-responses", "codex"])
 def test_openais_limits_on_items(format):
     records = build(format, TOOL_TURN)
