@@ -4,10 +4,70 @@ Two versions of one file nearly always differ in one place, and dulwich's genera
 take seconds on a pair that has shifted.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
 
 MAX_COPY_LENGTH = 0xFFFF
 MAX_INSERT_LENGTH = 0x7F
+MAX_DEPTH = 24
+MAX_CACHED_BYTES = 32 << 20
+LARGE_BYTES = 256 << 10
+
+
+class _Version(NamedTuple):
+    id: bytes
+    offset: int
+    depth: int
+
+
+class Versions:
+    """Chooses the base of each delta in a pack. It meets a path's versions newest first."""
+
+    def __init__(self, read: Callable[[bytes], bytes]) -> None:
+        self._read = read
+        self._bases: dict[Hashable, tuple[_Version, _Version]] = {}
+        """For each path, the last version met, and the last that was stored whole."""
+        self._cache: dict[bytes, bytes] = {}
+        self._cached_bytes = 0
+
+    def has(self, path: Hashable) -> bool:
+        return path in self._bases
+
+    def delta(
+        self, path: Hashable, id: bytes, data: bytes, offset: int
+    ) -> tuple[int, bytes] | None:
+        """The offset of a base and the delta against it, or None to store this version whole."""
+        this, found = _Version(id, offset, 0), None
+        last, whole = self._bases.get(path) or (None, this)
+        if last and len(data) >= LARGE_BYTES:
+            # Each link of a chain costs a reader a copy, and each new chain costs the disk one.
+            delta = make_delta(self._content(whole.id), data)
+            if delta and (last.depth >= MAX_DEPTH or len(delta) < len(data) // 1000):
+                found = whole, delta
+        if last and not found and last.depth < MAX_DEPTH:
+            delta = make_delta(self._content(last.id), data)
+            found = (last, delta) if delta else None
+        if last and (last != whole or not found or len(data) < LARGE_BYTES):
+            self._cached_bytes -= len(self._cache.pop(last.id, b""))
+        self._remember(id, data)
+        if not found:
+            self._bases[path] = (this, this)
+            return None
+        self._bases[path] = (_Version(id, offset, found[0].depth + 1), whole)
+        return found[0].offset, found[1]
+
+    def _content(self, id: bytes) -> bytes:
+        """A folder may be larger than the cache, so a base may have to be read again."""
+        data = self._cache.pop(id, None)
+        self._cached_bytes -= len(data or b"")
+        return self._remember(id, self._read(id) if data is None else data)
+
+    def _remember(self, id: bytes, data: bytes) -> bytes:
+        self._cache[id] = data
+        self._cached_bytes += len(data)
+        while self._cached_bytes > MAX_CACHED_BYTES:
+            self._cached_bytes -= len(self._cache.pop(next(iter(self._cache))))
+        return data
 
 
 def make_delta(base: bytes, target: bytes) -> bytes | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from zlib_ng import zlib_ng
 
 from gitstate.repo import packs
-from gitstate.repo.deltas import make_delta
+from gitstate.repo.deltas import Versions
 from gitstate.repo.disk import TEMPORARY, Disk
 from gitstate.repo.gitobjects import BLOB, COMMIT, TREE, GitObject, tree_rows, uncompressed_zlib
 from gitstate.repo.packs import HEADER_LENGTH, OFFSET_DELTA, IndexRow, Pack
@@ -20,8 +20,6 @@ _TEMPORARIES = {".idx": TEMPORARY, ".pack": TEMPORARY_PACK}  # In the order of t
 
 QUICK_LEVEL = 2
 MAX_UNCOMPRESSED_BYTES = 4 << 20
-MAX_DELTA_DEPTH = 24
-MAX_DELTA_BASE_BYTES = 32 << 20
 
 # Merging keeps lookups quick. Past these sizes it would stall a save, so it is left to `gc`.
 MIN_PACKS_TO_MERGE = 6
@@ -56,7 +54,7 @@ def write_pack(
     if not ids:
         return None
     rows: list[IndexRow] = []
-    entries = _entries(_by_path(ids, read, commits), rows, thorough, uncompressed)
+    entries = _entries(_by_path(ids, read, commits), read, rows, thorough, uncompressed)
     return _write_entries(disk, len(ids), entries, rows, folder)
 
 
@@ -213,6 +211,7 @@ def _by_path(
 
 def _entries(
     objects: Iterable[tuple[bytes, GitObject, bytes | None]],
+    read: Reader,
     rows: list[IndexRow],
     thorough: bool,
     uncompressed: int,
@@ -222,21 +221,13 @@ def _entries(
     from dulwich.pack import pack_object_header
 
     level, worth_compressing = (6, 96) if thorough else (QUICK_LEVEL, 512)
-    later_versions: dict[tuple[int, bytes], tuple[bytes, int, int]] = {}
-    base_bytes = 0
+    versions = Versions(lambda id: read(id)[1])
     offset, block = HEADER_LENGTH, bytearray()
     for id, (kind, data), path in objects:
-        stored_kind, distance, content, depth = kind, None, data, 0
-        is_newest = (kind, path) not in later_versions
-        if path is not None:
-            base, base_offset, base_depth = later_versions.pop((kind, path), (b"", 0, 0))
-            if base and base_depth < MAX_DELTA_DEPTH and (delta := make_delta(base, data)):
-                stored_kind, distance, content = OFFSET_DELTA, offset - base_offset, delta
-                depth = base_depth + 1
-            later_versions[kind, path] = (data, offset, depth)
-            base_bytes += len(data) - len(base)
-            while base_bytes > MAX_DELTA_BASE_BYTES:
-                base_bytes -= len(later_versions.pop(next(iter(later_versions)))[0])
+        stored_kind, distance, content = kind, None, data
+        is_newest = not versions.has((kind, path))
+        if path is not None and (found := versions.delta((kind, path), id, data, offset)):
+            stored_kind, distance, content = OFFSET_DELTA, offset - found[0], found[1]
         entry = pack_object_header(stored_kind, distance, len(content), SHA1)
         stays_raw = kind == BLOB and is_newest and len(content) <= uncompressed
         uncompressed -= len(content) if stays_raw else 0

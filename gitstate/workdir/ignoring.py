@@ -147,8 +147,11 @@ def _regex(glob: bytes) -> bytes:
     # Git matches nothing with a malformed glob, and takes any run of stars for two.
     if (len(glob) - len(glob.rstrip(b"\\"))) % 2:
         return b"(?!)"
+    glob = re.sub(rb"(?<![^/])\*{2,}\\/", b"*/**/", glob)  # An escaped slash must be there.
+    glob = re.sub(rb"(\\[^/])|\\(/)", rb"\1\2", glob)
+    glob = re.sub(rb"(?<![^/])\*{3,}(?![^/])", b"**", glob)
     try:
-        return b"(?:%s)" % wildmatch.translate(re.sub(rb"(?<![^/])\*{3,}(?![^/])", b"**", glob))
+        return b"(?:%s)" % wildmatch.translate(glob)
     except wildmatch.MalformedPattern:
         return b"(?!)"
 

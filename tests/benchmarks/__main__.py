@@ -7,7 +7,7 @@ from importlib import import_module
 from tests.benchmarks.measuring import heading
 from tests.support import ROOT
 
-CORE = ("saving", "tracking", "reading", "calling", "resources")
+CORE = ("saving", "tracking", "reading", "calling", "resources", "files")
 FEATURES = (
     "questions",
     "viewing",
