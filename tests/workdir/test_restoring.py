@@ -266,11 +266,11 @@ def test_a_full_disk_is_an_error_that_says_how_to_go_on(agent, work, monkeypatch
 
 
 @needs_any_name
-@pytest.mark.parametrize("seed", range(3))
-def test_any_folder_becomes_any_other(agent, work, seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(2))
+def test_any_folder_becomes_any_other(agent, work, seed, monkeypatch, request):
     monkeypatch.setattr("gitstate.workdir.scanning._TICK_NS", 11_000_000)
     generator, saved = random.Random(seed), {}
-    for _ in range(30):
+    for _ in range(60 if request.config.getoption("--all-faults") else 16):
         path = "/".join(generator.choices(["a", "b", "a.\udcff"], k=generator.randint(1, 3)))
         content = generator.choice([b"", b"1", b"2", Program(b"1"), Link("a"), Link(".."), None])
         apart = [

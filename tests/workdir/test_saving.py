@@ -24,7 +24,7 @@ from gitstate import (
 from gitstate.agent import handle_of
 from gitstate.core.snapshots import Preview
 from gitstate.core.workdirs import root_of
-from gitstate.repo import layout
+from gitstate.repo import deltas, layout
 from gitstate.workdir import folders, scanning
 from tests.formats.test_format_2 import formats
 from tests.support import fsck, git, needs_git, needs_modes
@@ -428,3 +428,17 @@ def test_export_takes_only_a_new_or_empty_folder(agent, work, tmp_path):
     with pytest.raises(NotFoundError, match="has no files"):
         agent.export_files("before", tmp_path / "none")
     assert (agent.head, (tmp_path / "none").exists()) == (head, False)
+
+
+@pytest.mark.parametrize("cache", [0, 1 << 20])
+def test_gc_stores_a_growing_file_once(agent, work, monkeypatch, cache):
+    monkeypatch.setattr(deltas, "MAX_DEPTH", 2)
+    monkeypatch.setattr(deltas, "MAX_CACHED_BYTES", cache)
+    content = random.Random(1).randbytes(300_000)
+    sizes = range(len(content) - 7000, len(content), 1000)
+    for size in sizes:
+        write(work, {"log": content[:size]})
+        agent.save("append")
+    assert agent.gc().bytes_after < 1.1 * len(content)
+    assert [agent.load(c).files["log"] for c in agent.log()] == [content[:n] for n in sizes[::-1]]
+    fsck(agent.path)
