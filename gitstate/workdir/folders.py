@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gitstate._util.files import flush
-from gitstate.errors import InvalidInputError
+from gitstate.errors import InvalidInputError, StorageError
 from gitstate.workdir.limits import LARGEST_FILE, Limits
 from gitstate.workdir.names import ALWAYS_LEFT_OUT
 from gitstate.workdir.trees import EXECUTABLE, LINK, PLAIN
@@ -137,6 +137,8 @@ class Root:
         """Gives the system's errors the whole path, of which a call was told only the end."""
         try:
             yield
+        except StorageError:
+            raise
         except OSError as error:
             error.filename = os.path.join(self.path, path.decode(errors="backslashreplace"))
             raise

@@ -247,6 +247,16 @@ def test_damage_stops_a_restore_before_it_writes(agent, work, settled, damaged):
     assert (agent.head, stats(work)) == (head, before)
 
 
+def test_a_folder_that_is_not_writable_stops_a_restore_before_it_writes(agent, work, monkeypatch):
+    write(work, {"src/a": b"one"})
+    head = agent.save("plan")
+    write(work, {"src/a": b"two"})
+    monkeypatch.setattr(os, "access", lambda *arguments, **options: False)  # Even for root.
+    with pytest.raises(StorageError, match=r"src. is not writable, so nothing was changed"):
+        agent.restore("plan")
+    assert (agent.head, read(work)) == (head, {"src/a": b"two"})
+
+
 def test_a_full_disk_is_an_error_that_says_how_to_go_on(agent, work, monkeypatch):
     def filling(folder, name, flags, mode=0o666):
         if flags & os.O_CREAT and read(work)["a"] == b"one":
