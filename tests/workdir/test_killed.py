@@ -182,7 +182,8 @@ def test_a_first_large_save_leaves_nothing_behind(trials, tmp_path, monkeypatch)
         agent = coder(place)
         assert agent.load(agent.save("again")).files == contents(OLD)
         assert [checkpoint.step for checkpoint in agent.log(all=True)].count("in format 1") == 1
-        assert len(list(agent.path.glob("objects/pack/*.pack"))) <= 3
+        blob, indexes = agent.load().files.entries["a"].id, agent.path.glob("objects/pack/*.idx")
+        assert sum(blob in index.read_bytes() for index in indexes) == 1
         assert not list(agent.path.glob("gitstate/tmp*"))
         assert agent.verify().ok
         fsck(agent.path)
