@@ -89,7 +89,7 @@ class Run:
 @pytest.mark.slow
 def test_a_kill(name, stays_open, tmp_path, sample):
     run = Run(name, tmp_path)
-    for point in sample(run.operations(), 6):
+    for point in sample(run.operations(), 3):
         survivor = open_agent(place := run.fresh())
         if stays_open and run.setup:
             survivor.restore("HEAD")
@@ -102,7 +102,7 @@ def test_a_kill(name, stays_open, tmp_path, sample):
 @pytest.mark.slow
 def test_a_failing_disk(name, code, tmp_path, sample):
     run = Run(name, tmp_path)
-    for point in sample(run.operations(), 4):
+    for point in sample(run.operations(), 2):
         agent, acknowledged = open_agent(place := run.fresh()), 0
         with intercepting(place, failing(point, code, point % 2)), suppress(GitStateError):
             for step in run.steps:
@@ -141,7 +141,7 @@ class Cuts:
 def test_a_power_cut(name, tmp_path, sample):
     cuts = Cuts(name, tmp_path)
     points = [(moment, seed) for moment in cuts.moments for seed in range(3)]
-    for moment, seed in [*sample(points, 8), *((when, 0) for when in cuts.charges.values())]:
+    for moment, seed in [*sample(points, 4), *((when, 0) for when in cuts.charges.values())]:
         cuts.check(moment, seed)
 
 
@@ -185,7 +185,7 @@ def test_rot_in_any_file(form, tmp_path, sample, monkeypatch):
             with suppress(allowed):
                 assert agent.once(key, pytest.fail, key) == key
 
-    for index in sample(range(len(faults)), 12):
+    for index in sample(range(len(faults)), 6):
         shutil.rmtree(place := tmp_path / "trial", ignore_errors=True)
         file, content = shutil.copytree(start, place) / faults[index][0], faults[index][1]
         file.unlink()

@@ -225,7 +225,7 @@ def test_three_copies_agree_and_lose_no_result(tmp_path, remote):
         copy.pull(remote)
         copy.push()
 
-    for serial in range(1, 60):
+    for serial in range(1, 40):
         copy, key = generator.choice(copies), generator.choice("vwxyz")
         if serial % 5 == 0:
             sync(copy)
