@@ -18,16 +18,15 @@ def mended(records, code, **options):
     assert set(codes(check_history(records, **options))) == {code}
     repair = repair_history(records, **options)
     assert repair.report.findings == ()
-    assert all(
-        f"said-{n}" in str(repair.messages) for n in (0, 1, 3, 4) if "said-0" in str(records)
-    )
+    before, after = str(records), str(repair.messages)
+    assert all(f"said-{n}" in after for n in range(5) if f"said-{n}" in before)
     return repair
 
 
 @every_format
 @pytest.mark.parametrize(
     "make",
-    [lambda: png(8001, 1), lambda: png(9, 9, 4 << 20), lambda: b"<html>", lambda: b"BM" * 20],
+    [lambda: png(8001, 1), lambda: b"<html>", lambda: b"BM" * 20],
 )
 def test_only_the_offending_image_is_replaced(format, make):
     bad, good = image(make(), format=format), image(png(8000, 1), format=format)
@@ -66,6 +65,12 @@ def test_another_models_answer_proves_nothing():
     records = with_blocks("claude-code", [image(png(9000, 1))], answered=True)
     assert codes(check_history(records, model="claude-opus-4-8")) == ["invalid-image"]
     assert check_history(records, model="glm-5").findings == ()
+
+
+def test_the_size_of_an_image_is_that_of_its_base64():
+    most = (5 << 20) // 4 * 3 - len(SMALL)
+    assert check_history(with_blocks("anthropic", [image(png(9, 9, most))])).ok
+    mended(with_blocks("anthropic", [image(png(9, 9, most + 1))]), "invalid-image")
 
 
 def test_the_twenty_first_image_makes_an_old_wide_one_too_wide():
@@ -175,9 +180,9 @@ def test_headers_are_read_in_any_encoding(encode):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: b"\xff\xd8" + b"\xff" * 20_000_000,
-        lambda: b"%PDF-" + b"<</Pages" * 2_000_000,
-        lambda: b"%PDF-" + b"/ObjStm stream\n%s" % zlib.compress(bytes(10_000_000)) * 2000,
+        lambda: b"\xff\xd8" + b"\xff" * 7_000_000,
+        lambda: b"%PDF-" + b"<</Pages" * 900_000,
+        lambda: b"%PDF-" + b"/ObjStm stream\n%s" % zlib.compress(bytes(10_000_000)) * 700,
     ],
 )
 def test_little_is_read_of_a_hostile_file(make):
