@@ -1,7 +1,7 @@
 """Paths into a state, as text that can be printed and pasted back: `memory.messages[3].content`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ _STEP = re.compile(
 )
 # Python refuses to write much longer integers in decimal.
 _MAX_DECIMAL_BITS = 2000
+
+FILE_PREFIX = "files:"
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,44 @@ class Wildcard:
     pattern: str
 
 
+class _FilesPart(str):
+    """The first step of a file's path. A plain "files" there is a key of the memory."""
+
+    __slots__ = ()
+
+
+def file_path(name: str | Wildcard) -> tuple[Any, ...]:
+    """Equal to `("files", name)`. The name is empty for the whole folder."""
+    return _FilesPart("files"), name
+
+
+def is_file_path(path: Sequence[Any]) -> bool:
+    return len(path) == 2 and type(path[0]) is _FilesPart
+
+
+def parse_file_path(text: str, *, wildcards: bool = False) -> tuple[Any, ...]:
+    """Reads `files:src/a.py`, or `files:"any\\tname"` with Python's escapes."""
+    name = text.removeprefix(FILE_PREFIX)
+    is_quoted = name.startswith('"')
+    try:
+        name = _parse_literal(name) if is_quoted else name
+        str.encode(name, errors="surrogateescape")
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise InvalidInputError(
+            f"Can't read the path {text!r}. Write it like files:src/a.py, or "
+            'files:"a\\tname" with Python\'s escapes.'
+        ) from None
+    name = "/".join(step for step in name.split("/") if step not in ("", "."))
+    return file_path(Wildcard(name) if wildcards and "*" in name and not is_quoted else name)
+
+
 def format_path(path: Iterable[Any]) -> str:
-    """One printable line, which `parse_path` reads back."""
+    """One printable line, which `parse_path` reads back, or for a file `parse_file_path`."""
+    path = tuple(path)
+    if is_file_path(path):
+        name: str = path[1]
+        is_bare = name.isprintable() and name == name.strip() and not re.search(r'^"|\*', name)
+        return FILE_PREFIX + (name if is_bare else _quote(name))
     return "".join(map(_format_step, path)).removeprefix(".")
 
 

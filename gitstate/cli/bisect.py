@@ -22,6 +22,7 @@ from gitstate.cli.options import (
 )
 from gitstate.cli.output import ANSWER_IS_NO, label, note, paint, plural, say_json
 from gitstate.cli.targets import open_run, session_of
+from gitstate.cli.workdirs import files_at
 from gitstate.history import predicates
 from gitstate.history.bisect import Predicate
 
@@ -62,7 +63,8 @@ def bisect_command(
     """Find the step where a run turned bad, in about log2(n) probes. It moves nothing.
 
     The command of --run finds a state in the JSON file $GITSTATE_STATE, as `show --json` prints
-    it, and exits with 0 for good, 1 to 124 for bad, or 125 to skip. Anything else stops the search.
+    it, and a fresh copy of its files in the folder $GITSTATE_FILES. It exits with 0 for good, 1 to
+    124 for bad, or 125 to skip. Anything else stops the search.
 
     A run that goes bad and recovers has several turns. Bisect finds one; --scan finds them all.
     The exit status is 1 if no step is found to be the one that turned it bad.
@@ -72,10 +74,11 @@ def bisect_command(
       gitstate bisect researcher --good-if 'memory.budget >= `0`'
       gitstate bisect researcher --lost 'window seat'
       gitstate bisect researcher --run 'python judge.py' --good plan
+      gitstate bisect coder --run 'cd "$GITSTATE_FILES" && pytest -q'
     """
     if repeat < 1 or repeat % 2 == 0:
         raise click.UsageError("--repeat must be odd, such as 3, so that a majority exists.")
-    predicate = _predicate(judges, path, timeout)
+    predicate = _predicate(name, judges, path, timeout)
     agent = open_run(name)
     probes, is_run = count(1), judges["run"] is not None
     # A command writes to the terminal itself, and a line that redraws would spoil its output.
@@ -91,7 +94,7 @@ def bisect_command(
             predicate, good=good, bad=bad, scan=scan, repeat=repeat, plain=True, on_probe=on_probe
         )
     if as_json:
-        say_json(_result_json(found))
+        say_json(_result_json(found, full))
     else:
         output.page(_report(agent, name, found, scan=scan, full=full))
         if judges["corrupt"] and found.skipped:
@@ -101,8 +104,10 @@ def bisect_command(
         raise SystemExit(ANSWER_IS_NO)
 
 
-def _predicate(judges: dict[str, Any], path: str | None, timeout: float | None) -> Predicate:
-    given = [name for name, value in judges.items() if value is not None and value is not False]
+def _predicate(
+    name: str, judges: dict[str, Any], path: str | None, timeout: float | None
+) -> Predicate:
+    given = [kind for kind, value in judges.items() if value is not None and value is not False]
     if len(given) != 1:
         raise click.UsageError(
             "Say what is bad with exactly one of --run, --good-if, --contains, --lost, --corrupt "
@@ -116,7 +121,7 @@ def _predicate(judges: dict[str, Any], path: str | None, timeout: float | None) 
     if path is not None and kind != "corrupt":
         raise click.UsageError("--path tells --corrupt where the messages are: give both.")
     if kind == "run":
-        return good_if_succeeds(value, timeout)
+        return good_if_succeeds(open_run(name), value, timeout)
     if kind == "corrupt":
         return predicates.bad_if_corrupt(path)
     if kind == "max_size":
@@ -126,7 +131,7 @@ def _predicate(judges: dict[str, Any], path: str | None, timeout: float | None) 
     return predicates.bad_if_lost(value) if kind == "lost" else predicates.bad_if_contains(value)
 
 
-def _result_json(found: BisectResult) -> dict[str, Any]:
+def _result_json(found: BisectResult, full: bool) -> dict[str, Any]:
     return {
         "outcome": found.outcome,
         "first_bad": output.checkpoint_json(found.first_bad),
@@ -141,7 +146,7 @@ def _result_json(found: BisectResult) -> dict[str, Any]:
             }
             for t in found.turns
         ],
-        "diff": None if found.diff is None else list(map(change_json, found.diff)),
+        "diff": None if found.diff is None else [change_json(c, full) for c in found.diff],
     }
 
 
@@ -164,7 +169,8 @@ def _report(
         # A fork of a session file would be an agent that no file belongs to.
         can_fork = session_of(name) is None
         yield f"\nGo back to the last good step{', or try again beside this run' * can_fork}:"
-        yield f"  {agent_command('restore', name, ref)}"
+        flags = ["--workdir", "DIR"] if files_at(agent, found.last_good).tree else []
+        yield f"  {agent_command('restore', name, ref, flags=flags)}"
         if can_fork:
             yield f"  {agent_command('fork', name, ref, _unused_name(agent))}"
 

@@ -1,6 +1,7 @@
 """`bisect --run`: a user's shell command as the predicate."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from gitstate import State
+from gitstate import Agent, State
 from gitstate.cli.output import json_text, note
 from gitstate.core.checkpoint import state_fields
 from gitstate.errors import BisectError
@@ -20,15 +21,21 @@ _STANDARD_ERROR = 2
 _SHELL_FAILURES = {126: "could not be run", 127: "was not found", 9009: "was not found"}
 
 
-def good_if_succeeds(command: str, timeout: float | None) -> Predicate:
+def good_if_succeeds(agent: Agent, command: str, timeout: float | None) -> Predicate:
     """Reads the exit status as `git bisect run` does. A probe that times out is skipped."""
 
     def judge(state: State) -> object:
-        # Each probe gets a new private folder, in case the last one changed its file.
+        if not state.files.tree and "GITSTATE_FILES" in command:
+            note("This checkpoint has no files. They are saved by an agent that has a workdir.")
+            return SKIP
+        # Each probe gets a new private folder, in case the last one changed its files.
         with tempfile.TemporaryDirectory(prefix="gitstate-") as folder:
             file = Path(folder, "state.json")
             file.write_bytes(json_text(state_fields(state)).encode() + b"\n")
-            status = _run(command, file, timeout)
+            files = Path(folder, "files")
+            _copy_files(agent, state, files)
+            places = {"GITSTATE_STATE": str(file), "GITSTATE_FILES": str(files)}
+            status = _run(command, places, timeout)
         if status is None:
             note(f"The command was stopped after {timeout:g} s.")
         if status is None or status == _SKIP_STATUS:
@@ -40,14 +47,25 @@ def good_if_succeeds(command: str, timeout: float | None) -> Predicate:
     return judge
 
 
-def _run(command: str, file: Path, timeout: float | None) -> int | None:
+def _copy_files(agent: Agent, state: State, folder: Path) -> None:
+    # It is made even with no files: `cd ""` would leave a script in the user's own folder.
+    folder.mkdir()
+    if state.files.tree and state.checkpoint:
+        agent.export_files(state.checkpoint, folder)
+    # Bytecode that was saved may be of older source, and Python can't always tell.
+    for above, folders, _ in os.walk(folder):
+        if "__pycache__" in folders and not (cache := Path(above, "__pycache__")).is_symlink():
+            shutil.rmtree(cache)
+
+
+def _run(command: str, places: dict[str, str], timeout: float | None) -> int | None:
     sys.stderr.flush()
     process = subprocess.Popen(
         command,
         shell=True,
         stdin=subprocess.DEVNULL,
         stdout=_STANDARD_ERROR,
-        env={**os.environ, "GITSTATE_STATE": str(file)},
+        env={**os.environ, **places},
         # A group of its own lets a timeout end its children too. Otherwise it keeps the terminal.
         start_new_session=timeout is not None,
     )

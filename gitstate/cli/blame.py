@@ -7,15 +7,17 @@ from typing import Any
 import click
 
 from gitstate import Agent, Checkpoint, Origin, Revision
-from gitstate._util.paths import format_path
+from gitstate._util.paths import format_path, is_file_path
+from gitstate.agent import handle_of
 from gitstate.cli import output
 from gitstate.cli.changes import diff_lines, path_json
 from gitstate.cli.columns import cut, padded, width
+from gitstate.cli.file_changes import content_json
 from gitstate.cli.options import agent_argument, command, complete_ref, full_option, json_option
 from gitstate.cli.output import paint, safe, say_json
 from gitstate.cli.targets import open_run
-from gitstate.cli.values import block, fits, inline, preview
-from gitstate.core.parts import full_path
+from gitstate.cli.values import as_text, block, fits, inline, preview, text_line
+from gitstate.core.reading import keys_of
 from gitstate.encoding import to_json
 from gitstate.errors import InvalidInputError, NotFoundError
 
@@ -26,7 +28,7 @@ _MAX_STEP_WIDTH, _SHORT_VALUE, _ENTRY_WIDTH = 28, 40, 80
 @agent_argument
 @click.argument("path")
 @click.argument("ref", required=False, shell_complete=complete_ref)
-@click.option("--changes", is_flag=True, help="List the changes of a dict or a list too.")
+@click.option("--changes", is_flag=True, help="List the changes of a dict, a list or a file too.")
 @full_option
 @json_option
 def blame_command(
@@ -34,15 +36,17 @@ def blame_command(
 ) -> None:
     """List each checkpoint up to REF that changed PATH, newest first, with old and new.
 
-    For a dict or a list, show which step last wrote each entry. An item that only shifted keeps
-    its writer.
+    For a dict or a list, show which step last wrote each entry, and for a file each line. An item
+    that only shifted keeps its writer.
 
     \b
     Examples:
       gitstate blame researcher memory.plan.budget
       gitstate blame researcher memory.messages
+      gitstate blame coder files:src/a.py
     """
-    agent, keys = open_run(name), full_path(path)
+    agent = open_run(name)
+    keys = keys_of(path, handle_of(agent))
     tip = agent.checkpoint(ref)
     origins: list[Origin] = []
     with output.progress("Reading the history"):
@@ -53,19 +57,19 @@ def blame_command(
     if as_json and origins:
         say_json(list(map(_origin_json, origins)))
     elif as_json:
-        _say_revisions(revisions)
+        _say_revisions(revisions, full)
     else:
         output.page(
             _origin_lines(origins, full) if origins else _revision_lines(agent, revisions, full)
         )
 
 
-def _say_revisions(revisions: list[Revision]) -> None:
+def _say_revisions(revisions: list[Revision], full: bool) -> None:
     """Prints a JSON list, freeing each revision as it goes: each may be as large as the state."""
     revisions.reverse()
     opening = "[\n  "
     while revisions:
-        text = output.json_text(_revision_json(revisions.pop()))
+        text = output.json_text(_revision_json(revisions.pop(), full))
         output.say_bytes((opening + text.replace("\n", "\n  ")).encode())
         opening = ",\n  "
     output.say_bytes(b"\n]\n")
@@ -75,22 +79,29 @@ def _origin_json(origin: Origin) -> dict[str, Any]:
     return {
         "checkpoint": output.checkpoint_json(origin.checkpoint),
         **path_json(origin.path),
-        "value": to_json(origin.value),
+        "value": content_json(origin.value, True) if origin.line else to_json(origin.value),
+        **({"line": origin.line} if origin.line else {}),
     }
 
 
-def _revision_json(revision: Revision) -> dict[str, Any]:
+def _revision_json(revision: Revision, full: bool) -> dict[str, Any]:
+    is_file = is_file_path(revision.path)
     return {
         "checkpoint": output.checkpoint_json(revision.checkpoint),
         **path_json(revision.path),
         "op": revision.op,
-        "old": to_json(revision.old),
-        "new": to_json(revision.new),
+        "old": content_json(revision.old, full) if is_file else to_json(revision.old),
+        "new": content_json(revision.new, full) if is_file else to_json(revision.new),
     }
 
 
 def _origin_lines(origins: list[Origin], full: bool) -> Iterator[str]:
     for origin, start in zip(origins, _row_prefixes([o.checkpoint for o in origins]), strict=True):
+        if origin.line:
+            number = paint(str(origin.line).rjust(len(str(len(origins)))), "cyan")
+            line = as_text(origin.value).removesuffix("\n").removesuffix("\r")
+            yield f"{start}{number}  {text_line(line, full=full)}"
+            continue
         start += paint(format_path(origin.path[-1:]), "cyan")
         if full and not fits(origin.value, _ENTRY_WIDTH):
             yield start

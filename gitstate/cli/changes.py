@@ -6,13 +6,15 @@ from itertools import groupby
 from typing import Any
 
 from gitstate import Change
-from gitstate._util.paths import format_path
+from gitstate._util.paths import format_path, is_file_path
 from gitstate.cli.columns import padded, width
+from gitstate.cli.file_changes import file_json, file_lines, heading
 from gitstate.cli.output import paint, plural
 from gitstate.cli.text_diff import text_diff
 from gitstate.cli.values import LINE_WIDTH, as_text, block, cut_note, fits, inline, preview
-from gitstate.core.parts import MEMORY
+from gitstate.core.parts import FILES, MEMORY
 from gitstate.encoding import to_json
+from gitstate.history.files import FileChange
 
 _MARKS = {
     "add": ("+", "green", "added"),
@@ -25,21 +27,29 @@ _SHORT_VALUE = 40
 _MAX_SHOWN_IN_FULL, _MAX_LISTED = 4, 20
 
 
-def change_json(change: Change) -> dict[str, Any]:
+def change_json(change: Change, full: bool = False) -> dict[str, Any]:
+    if isinstance(change, FileChange):
+        values = file_json(change, full)
+    else:
+        values = {"old": to_json(change.old), "new": to_json(change.new)}
     return {
         "op": change.op,
         **path_json(change.path),
-        "old": to_json(change.old),
-        "new": to_json(change.new),
-        "from_path": None if change.from_path is None else to_json(list(change.from_path)),
+        **values,
+        "from_path": None if change.from_path is None else _keys_json(change.from_path),
     }
 
 
 def path_json(path: tuple[Any, ...]) -> dict[str, Any]:
-    return {"path": to_json(list(path)), "path_text": format_path(path)}
+    return {"path": _keys_json(path), "path_text": format_path(path)}
+
+
+def _keys_json(path: tuple[Any, ...]) -> Any:
+    return [FILES, path[1]] if is_file_path(path) else to_json(list(path))
 
 
 def diff_lines(changes: Sequence[Change], *, full: bool = False) -> Iterator[str]:
+    changes, files = _split(changes)
     for (op, parent), group in groupby(changes, lambda change: (change.op, change.path[:-1])):
         alike = list(group)
         if full or op == "change" or len(alike) <= _MAX_SHOWN_IN_FULL:
@@ -52,6 +62,12 @@ def diff_lines(changes: Sequence[Change], *, full: bool = False) -> Iterator[str
         if left_out:
             yield "  " + cut_note(f"{left_out:,} more {_MARKS[op][2]} in {format_path(parent)}")
         yield _one_line(alike[-1])
+    yield from file_lines(files, full=full)
+
+
+def _split(changes: Sequence[Change]) -> tuple[list[Change], list[FileChange]]:
+    files = [change for change in changes if isinstance(change, FileChange)]
+    return [change for change in changes if not isinstance(change, FileChange)], files
 
 
 def _change_lines(change: Change, *, full: bool) -> Iterator[str]:
@@ -88,7 +104,8 @@ def _value_lines(mark: str, colour: str, value: Any, full: bool) -> Iterator[str
 
 
 def stat_lines(changes: Sequence[Change]) -> Iterator[str]:
-    """A line for each key of the memory that changed, and for the decisions."""
+    """A line for each key of the memory that changed, for the decisions, and for each file."""
+    changes, files = _split(changes)
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for change in changes:
         is_key = change.path[0] == MEMORY and type(change.path[1:2] and change.path[1]) is not int
@@ -97,6 +114,7 @@ def stat_lines(changes: Sequence[Change]) -> Iterator[str]:
     for path, count in counts.items():
         parts = (paint(f"{count[op]:,} {w}", c) for op, (_, c, w) in _MARKS.items() if count[op])
         yield f"{padded(path, cells)}  {', '.join(parts)}"
+    yield from map(heading, files)
 
 
 def change_count(changes: Sequence[Change]) -> str:

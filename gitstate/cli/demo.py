@@ -1,13 +1,20 @@
 """The guided tour. Each command that it prints is run, in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
 from typing import Any
 
+import click
+
 from gitstate._util import shell
-from gitstate.cli import demo_agent, output
+from gitstate.cli import demo_agent, demo_coder, output
 from gitstate.cli.hints import command_line
 from gitstate.cli.options import chosen_dir, command, json_option, open_store
 from gitstate.cli.output import CLOSED_PIPE, paint, safe, say
@@ -15,17 +22,25 @@ from gitstate.errors import GitStateError
 
 
 @command("demo")
+@click.option("--files", is_flag=True, help="Instead, find the edit that broke a test.")
 @json_option
-def demo_command(as_json: bool) -> None:
+def demo_command(files: bool, as_json: bool) -> None:
     """Watch a scripted agent go wrong, then find the fault, undo it and finish the run.
 
     It needs no model and no network. It adds an agent named demo (or demo-2, and so on) to the
     store, so that you can repeat each command, and touches no other.
 
+    With --files it writes only in a new folder, gitstate-demo, which holds its store too unless you
+    give --dir.
+
     \b
-    Example:
+    Examples:
       gitstate demo --dir tour
+      gitstate demo --files
     """
+    if files:
+        _files_tour(as_json)
+        return
     tour, agent = _Tour(quiet=as_json), demo_agent.start(open_store())
     name = agent.name
     tour.tell(
@@ -65,6 +80,49 @@ def demo_command(as_json: bool) -> None:
         say(f"  {safe(str(agent.path))}")
         say(f"See them with:    {command_line('log', name, '--all')}")
         say(f"Remove them with: {command_line('delete', name)}")
+
+
+def _files_tour(as_json: bool) -> None:
+    tour, folder = _Tour(quiet=as_json), _new_folder()
+    if not chosen_dir():
+        click.get_current_context().meta["gitstate.dir"] = str(folder / "store")
+    store, work = open_store(), folder / "work"
+    name = next(name for name in _numbered("demo-coder") if name not in store)
+    agent = store.agent(name, workdir=work)
+    tour.tell(f"An agent edits a small project in {safe(str(work))}, and saves it with each step.")
+    demo_coder.work(agent, work)
+    tour.run("log", name)
+    tour.tell("Now the project's test fails. Which step broke it? Each probe tests a fresh copy.")
+    if shell.IS_WINDOWS:
+        enter = f'cd /d "%GITSTATE_FILES%" && "{sys.executable}"'
+    else:
+        enter = f'cd "$GITSTATE_FILES" && {shell.quote(sys.executable)}'
+    test = f"{enter} -m unittest discover 2>{os.devnull}"
+    search = ("bisect", name, "--bad", f"@{agent.checkpoint().number}", "--run", test)
+    tour.run(*search)
+    found = tour.ask(*search)
+    bad, good = found["first_bad"]["number"], found["last_good"]["number"]
+    tour.tell(f"The edit at @{bad} rounds too early. Blame names the same step for that line:")
+    tour.run("blame", name, "files:cart.py")
+    tour.tell("Go back to the last good checkpoint, with its files.")
+    tour.run("restore", name, f"@{good}", "--workdir", str(work))
+    if as_json:
+        where = {"agent": name, "path": str(agent.path), "workdir": str(work.absolute())}
+        output.say_json({**where, "first_bad": found["first_bad"], "commands": tour.commands})
+    else:
+        tour.tell(f"When you have seen enough, delete the folder {folder}.")
+
+
+def _new_folder() -> Path:
+    names = _numbered("gitstate-demo")
+    while True:
+        with suppress(FileExistsError):
+            (folder := Path(next(names))).mkdir()
+            return folder
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return (f"{name}-{number}" if number > 1 else name for number in count(1))
 
 
 class _Tour:

@@ -6,6 +6,8 @@ from itertools import islice
 import click
 
 from gitstate import Agent, Checkpoint, Diff, Divergence
+from gitstate._util.paths import file_path, format_path
+from gitstate.agent import handle_of
 from gitstate.cli.changes import change_count, change_json, diff_lines, stat_lines
 from gitstate.cli.options import (
     agent_argument,
@@ -19,6 +21,7 @@ from gitstate.cli.output import (
     ANSWER_IS_NO,
     checkpoint_json,
     label,
+    note,
     page,
     plural,
     progress,
@@ -26,13 +29,16 @@ from gitstate.cli.output import (
     say_json,
 )
 from gitstate.cli.targets import open_run
+from gitstate.cli.workdirs import folder_type
 
 
 @command("diff")
 @agent_argument
 @click.argument("a", required=False, shell_complete=complete_ref)
 @click.argument("b", required=False, shell_complete=complete_ref)
-@click.option("--path", metavar="PATH", help="Only what changed under this path.")
+@click.option(
+    "--path", metavar="PATH", help="Only what changed under this path, such as files:src."
+)
 @click.option(
     "--ignore",
     metavar="PATH",
@@ -46,6 +52,12 @@ from gitstate.cli.targets import open_run
     help="Take B from this agent. B defaults to A, and A to the newest.",
 )
 @click.option("--first", is_flag=True, help="With --against: find the step where the runs part.")
+@click.option(
+    "--workdir",
+    type=folder_type,
+    metavar="DIR",
+    help="Compare the files of A, by default the newest, with this folder. It writes nothing.",
+)
 @click.option("--stat", is_flag=True, help="Count the changes under each key.")
 @full_option
 @json_option
@@ -57,6 +69,7 @@ def diff_command(
     ignore: tuple[str, ...],
     against: str | None,
     first: bool,
+    workdir: str | None,
     stat: bool,
     full: bool,
     as_json: bool,
@@ -70,16 +83,28 @@ def diff_command(
       gitstate diff researcher plan execute
       gitstate diff researcher "@12" --path memory.messages
       gitstate diff monday --against tuesday --first --ignore id --ignore timestamp
+      gitstate diff coder --workdir work
     """
     if first and (against is None or a is not None):
         raise click.UsageError("--first compares two whole runs: give AGENT --against OTHER.")
+    if workdir is not None and (against is not None or b is not None):
+        raise click.UsageError("--workdir is the second side. Leave out B and --against.")
     agent = open_run(name)
+    if workdir is not None:
+        saved = agent.checkpoint(a)
+        changes = _unsaved(agent.store.agent(agent.name, workdir=workdir), saved, path, ignore)
+        if as_json:
+            say_json([change_json(change, full) for change in changes])
+        else:
+            heading = f"{label(saved)} → {safe(workdir)}: {change_count(changes)}"
+            page(_lines(heading, changes, stat, full))
+        return
     other = agent if against is None else open_run(against)
     if first:
         with progress("Comparing the runs"):
             divergence = agent.divergence(other, path=path, ignore=ignore)
         if as_json:
-            say_json(_divergence_json(divergence))
+            say_json(_divergence_json(divergence, full))
         else:
             heading = _divergence_heading(agent, other, divergence)
             page(_lines(heading, divergence.diff if divergence else None, stat, full))
@@ -96,12 +121,23 @@ def diff_command(
             old = agent.checkpoint(a)
             changes = agent.diff(old, new, against=other, path=path, ignore=ignore)
     if as_json:
-        say_json(list(map(change_json, changes)))
+        say_json([change_json(change, full) for change in changes])
         return
     sides = [label(old) if old else "(nothing)", label(new)]
     if against is not None:
         sides = [f"{safe(agent.name)} {sides[0]}", f"{safe(other.name)} {sides[1]}"]
     page(_lines(f"{' → '.join(sides)}: {change_count(changes)}", changes, stat, full))
+
+
+def _unsaved(agent: Agent, saved: Checkpoint, path: str | None, ignore: tuple[str, ...]) -> Diff:
+    from gitstate.history import unsaved  # Scanning a folder takes long to import.
+
+    with progress("Comparing"):
+        changes, skipped = unsaved.diff(handle_of(agent), saved, path, ignore)
+    for name, why in skipped.items():
+        if why != "ignored":
+            note(f"A save would skip {format_path(file_path(name))} ({why}).")
+    return changes
 
 
 def _lines(heading: str, changes: Diff | None, stat: bool, full: bool) -> Iterator[str]:
@@ -125,12 +161,12 @@ def _divergence_heading(agent: Agent, other: Agent, found: Divergence | None) ->
     return f"{start}\n{' → '.join(sides)}: {change_count(found.diff)}"
 
 
-def _divergence_json(found: Divergence | None) -> dict[str, object] | None:
+def _divergence_json(found: Divergence | None, full: bool) -> dict[str, object] | None:
     if found is None:
         return None
     return {
         "shared": found.shared,
         "checkpoint": checkpoint_json(found.checkpoint),
         "other": checkpoint_json(found.other),
-        "diff": list(map(change_json, found.diff)),
+        "diff": [change_json(change, full) for change in found.diff],
     }

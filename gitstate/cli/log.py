@@ -26,7 +26,9 @@ _MAX_STEP_WIDTH, _MIN_SUMMARY_WIDTH = 28, 30
 @agent_argument
 @click.argument("ref", required=False, shell_complete=complete_ref)
 @click.option("-n", "--limit", type=click.IntRange(0, sys.maxsize), metavar="N", help="At most N.")
-@click.option("--grep", metavar="TEXT", help="Only where TEXT entered or left the state.")
+@click.option(
+    "--grep", metavar="TEXT", help="Only where TEXT entered or left the state or its files."
+)
 @click.option(
     "--step",
     metavar="NAME",
@@ -48,6 +50,7 @@ def log_command(
       gitstate log researcher -n 20
       gitstate log researcher --grep 'window seat'
       gitstate log researcher --step 'tool:*' --since 2h
+      gitstate log coder --path files:src/a.py
     """
     agent = open_run(name)
     is_filtered = any(value is not None for value in filters.values())
@@ -70,6 +73,7 @@ def _entry_json(entry: LogEntry) -> dict[str, Any]:
         "abandoned": entry.abandoned,
         "summary": entry.summary,
         "grep": entry.grep,
+        "files": list(entry.files),
         "effects": list(map(effect_json, entry.effects)),
     }
 

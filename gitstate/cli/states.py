@@ -7,8 +7,10 @@ from typing import Any, BinaryIO
 import click
 
 from gitstate import Agent, Checkpoint
+from gitstate._util.paths import is_file_path
 from gitstate.agent import handle_of
 from gitstate.cli import effects, output, workdirs
+from gitstate.cli.file_changes import content_json
 from gitstate.cli.hints import agent_command, ref_of
 from gitstate.cli.options import (
     agent_argument,
@@ -33,6 +35,7 @@ from gitstate.core import restoring
 from gitstate.core.checkpoint import checkpoint_fields, state_fields
 from gitstate.core.edits import OMITTED
 from gitstate.core.parts import DECISIONS, MEMORY
+from gitstate.core.reading import keys_of
 from gitstate.encoding import to_json
 from gitstate.errors import CorruptedSessionError, InvalidInputError
 
@@ -157,7 +160,9 @@ def import_command(
 @command("show")
 @agent_argument
 @click.argument("ref", required=False, shell_complete=complete_ref)
-@click.option("--path", metavar="PATH", help="Only this value, as in memory.plan or decisions[0].")
+@click.option(
+    "--path", metavar="PATH", help="Only this value, as in memory.plan, decisions[0] or files:a.py."
+)
 @click.option("--output", "-o", "file", type=_any_path, metavar="FILE", help="Write it to FILE.")
 @click.option(
     "--files",
@@ -203,7 +208,14 @@ def show_command(
         raise InvalidInputError(f"That would overwrite the session unsaved. Use `{safer}`.")
     with output.progress("Reading"):
         if path is not None:
-            data = _json_bytes(agent.get(path, checkpoint), strict=as_json)
+            keys = keys_of(path, handle_of(agent))
+            value = agent.get(keys, checkpoint)
+            if is_file_path(keys) and isinstance(value, bytes) and as_json:
+                data = output.json_text(content_json(value, True)).encode() + b"\n"
+            elif is_file_path(keys) and isinstance(value, bytes):
+                data = value
+            else:
+                data = _json_bytes(value, strict=as_json)
         elif as_json:
             data = output.json_text(state_fields(agent.load(checkpoint))).encode() + b"\n"
         elif session:

@@ -20,7 +20,11 @@ _LONG_LINE = 160
 def text_diff(old: str, new: str, *, full: bool) -> Iterator[str]:
     if "\n" not in old and "\n" not in new:
         yield from _changed_line(old, new, full)
-        return
+    else:
+        yield from line_diff(old, new, full=full)
+
+
+def line_diff(old: str, new: str, *, full: bool) -> Iterator[str]:
     lines = _hunks(_LINE.findall(old), _LINE.findall(new), full)
     yield from lines if full else islice(lines, _MAX_LINES)
     if next(lines, None) is not None:

@@ -35,6 +35,11 @@ class Files(Mapping[str, bytes]):
         pairs = found.items() if isinstance(found, dict) else ()
         return {path: why for path, why in pairs if type(path) is type(why) is str}
 
+    def why_skipped(self, path: str) -> str | None:
+        """Why a file was left out, by itself or with a folder above it."""
+        folders = (path[: at + 1] for at, letter in enumerate(path) if letter == "/")
+        return next(filter(None, map(self.skipped.get, (path, *folders))), None)
+
     @cached_property
     def entries(self) -> dict[str, File]:
         """Each file's mode and blob id, in git's order."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gitstate._util.objects import Source, TreeEntry
-from gitstate._util.paths import parse_path
+from gitstate._util.paths import FILE_PREFIX, is_file_path, parse_file_path, parse_path
 from gitstate.encoding import LazyValue
 from gitstate.errors import CorruptedStoreError, InvalidInputError
 from gitstate.repo.commits import Commit
@@ -74,7 +74,14 @@ def state_parts_of(source: Source, commit: Commit | None) -> dict[str, TreeEntry
     return {part: entry for part, entry in parts_of(source, commit).items() if part in STATE_PARTS}
 
 
-def path_keys(path: StatePath | None, *, wildcards: bool = False) -> Keys:
+def may_name_file(path: object) -> bool:
+    return isinstance(path, str) and path.startswith(FILE_PREFIX)
+
+
+def path_keys(path: StatePath | None, *, wildcards: bool = False, files: bool = False) -> Keys:
+    """With `files`, text that starts with `files:` names a file, and not a key of the memory."""
+    if files and may_name_file(path):
+        return parse_file_path(str(path), wildcards=wildcards)
     if not isinstance(path, str | tuple | list | None):
         raise InvalidInputError(
             f"A path is text such as 'memory.budget', or a tuple, not {path!r}."
@@ -82,10 +89,10 @@ def path_keys(path: StatePath | None, *, wildcards: bool = False) -> Keys:
     return parse_path(path, wildcards=wildcards) if isinstance(path, str) else tuple(path or ())
 
 
-def full_path(path: StatePath | None) -> Keys:
+def full_path(path: StatePath | None, *, files: bool = False) -> Keys:
     """The path as a tuple that starts with a part. A path that names no part is in the memory."""
-    keys = path_keys(path)
-    return keys if not keys or keys[0] in tuple(PARTS) else (MEMORY, *keys)
+    keys = path_keys(path, files=files)
+    return keys if not keys or is_file_path(keys) or keys[0] in tuple(PARTS) else (MEMORY, *keys)
 
 
 def value_at(source: Source, commit: Commit | None, keys: Keys) -> LazyValue | None:

@@ -1,17 +1,21 @@
 """Reading a checkpoint's state, or one value of it."""
 
 import sys
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from gitstate._util.paths import format_path
+from gitstate._util.paths import format_path, is_file_path
 from gitstate.core.checkpoint import Ref, State, find, read_state
+from gitstate.core.files import Files
 from gitstate.core.handle import Handle
-from gitstate.core.parts import MEMORY, StatePath, full_path, value_at
+from gitstate.core.parts import FILES, MEMORY, Keys, StatePath, full_path, may_name_file, value_at
 from gitstate.encoding import LazyValue
 from gitstate.encoding.deserializing import Unknown
 from gitstate.errors import InvalidInputError, NotFoundError, PrunedError
+from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
+from gitstate.workdir import trees
 
 
 def load(
@@ -53,6 +57,21 @@ def watched(handle: Handle, state: State) -> State:
     return state
 
 
+def names_files(paths: Iterable[object], *handles: Handle | None) -> bool:
+    """Whether `files:` means the folder here. For agents without files it starts a memory key."""
+
+    def has_files(repository: Repository, view: ReadView) -> bool:
+        # Files are carried forward, so a branch that ever had them has them at its tip.
+        return any(FILES in view.objects.commit(tip).sizes for tip in view.branches.values())
+
+    return any(map(may_name_file, paths)) and any(h and h.read(has_files) for h in handles)
+
+
+def keys_of(path: StatePath | None, *handles: Handle | None) -> Keys:
+    """`full_path`, for a question that these agents' files can answer too."""
+    return full_path(path, files=names_files([path], *handles))
+
+
 def get(
     handle: Handle,
     path: StatePath,
@@ -61,12 +80,16 @@ def get(
     unknown: Unknown | None = None,
     last: int | None = None,
 ) -> Any:
-    keys = full_path(path) or (MEMORY,)
+    keys = keys_of(path, handle) or (MEMORY,)
     if last is not None and not (type(last) is int and last >= 0):
         raise InvalidInputError(f"last is {last!r}. Give how many items to read, as in 20.")
 
     def read(repository: Repository, view: ReadView) -> Any:
         commit = find(repository, view, ref)
+        if is_file_path(keys):
+            if last is not None:
+                raise InvalidInputError(f"{format_path(keys)} is not a list. Leave out `last`.")
+            return file_at(handle.name, view, commit, keys)
         value = value_at(view.objects, commit, keys)
         if value is None:
             raise NotFoundError(
@@ -80,6 +103,25 @@ def get(
         return [item.value(plain=plain, unknown=unknown) for item in _last_items(value, last)]
 
     return handle.read(read)
+
+
+def file_at(agent: str, view: ReadView, commit: Commit, keys: Keys) -> bytes | list[str]:
+    """A file's bytes, or the names of all the files in a folder."""
+    files, name = Files(view.objects, commit), keys[1]
+    if file := files.find(name):
+        return files.read(file)
+    folder = trees.find(view.objects, files.tree, name) if name else None
+    if tree := (folder and folder.id) if name else files.tree:
+        start = f"{name}/" if name else ""
+        return [start + change.path for change in trees.changes(view.objects, None, tree)]
+    advice = "`gitstate show AGENT --path files:` lists its files."
+    if why := files.why_skipped(name) or files.why_skipped(f"{name}/"):
+        advice = f"It was skipped ({why}). A `!` line in .gitstateignore takes it."
+    elif files.tree is None:
+        advice = "It was saved without a workdir."
+    raise NotFoundError(
+        f"Checkpoint @{commit.number} of {agent!r} has nothing at {format_path(keys)}. {advice}"
+    )
 
 
 def _last_items(value: LazyValue, count: int) -> list[LazyValue]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Final, Literal
 
-from gitstate._util.objects import Source
 from gitstate.core.checkpoint import Checkpoint, Ref, State, describe, find, read_state
 from gitstate.encoding.deserializing import Unknown
 from gitstate.errors import BisectError, InvalidInputError
@@ -15,6 +14,7 @@ from gitstate.history.steps import diff_commits
 from gitstate.repo import lookup
 from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.commits import Commit
+from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.repository import ReadView, Repository
 
 
@@ -29,7 +29,7 @@ SKIP: Final = Skip.SKIP
 """What a predicate returns for a checkpoint that it can't judge."""
 
 Predicate = Callable[[State], object]
-Shortcut = Callable[[Source, Commit], bool]
+Shortcut = Callable[[ObjectStore, Commit], bool]
 Outcome = Literal["found", "never-bad", "bad-from-start", "inconclusive"]
 Verdict = Literal["good", "bad", "skip"]
 OnProbe = Callable[[Checkpoint, Verdict], object]
@@ -42,7 +42,7 @@ class Judge:
     predicate: Predicate
     plain: bool = False
     unknown: Unknown | None = None
-    start: Callable[[Source, Iterable[Commit]], int] | None = None
+    start: Callable[[ObjectStore, Iterable[Commit]], int] | None = None
     """Given the branch's commits, oldest first, finds the position at which the search begins."""
     shortcut: Callable[[], Shortcut] | None = None
     """Called once a search. Its result answers as the predicate does, without loading states."""

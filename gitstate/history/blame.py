@@ -3,16 +3,18 @@
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
-from gitstate._util.paths import format_path
+from gitstate._util.paths import format_path, is_file_path
 from gitstate.core import reading
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
 from gitstate.core.handle import Handle
 from gitstate.core.parts import Keys, value_at
 from gitstate.encoding import LazyValue
 from gitstate.errors import InvalidInputError, NotFoundError
+from gitstate.history.file_blame import line_writers, lines_of
+from gitstate.history.files import Side, is_binary
 from gitstate.history.log import walk
 from gitstate.history.shallow_diff import are_equal, differing_items, differing_keys
 from gitstate.history.steps import PathReader, parent_of
@@ -63,11 +65,13 @@ class Revision:
 
 @dataclass(frozen=True)
 class Origin:
-    """An entry of a dict or a list, and the checkpoint that last wrote it."""
+    """An entry of a dict or a list, or a line of a file, and the checkpoint that last wrote it."""
 
     path: Keys
     value: Any
     checkpoint: Checkpoint
+    line: int | None = None
+    """Its number in a file, from 1."""
 
     def __repr__(self) -> str:
         where = f"@{self.checkpoint.number} {self.checkpoint.step!r}"
@@ -94,17 +98,31 @@ def revisions(handle: Handle, path: Keys, ref: Ref | None) -> list[Revision]:
         is_large = _is_large(old) or _is_large(new)
         return Revision(describe(commit), path, getter(old, parent), getter(new, commit), is_large)
 
-    found = list(walk(handle, ref, visit))
+    def visit_file(view: ReadView, commit: Commit) -> Revision | None:
+        commits = parent_of(view, commit), commit
+        entries = [Side.of(view.objects, side).at(path[1]) for side in commits]
+        if entries[0] == entries[1]:
+            return None
+        old, new = (
+            partial(reading.get, handle, path, describe(side)) if entry and side else None
+            for entry, side in zip(entries, commits, strict=True)
+        )
+        return Revision(describe(commit), path, old, new, is_large=True)
+
+    found = list(walk(handle, ref, visit_file if is_file_path(path) else visit))
     if not found:
+        show = "show AGENT --path files:" if is_file_path(path) else "show"
         raise NotFoundError(
             f"No checkpoint of {handle.name!r} on this line has anything at "
-            f"{format_path(path)}. `gitstate show` prints what one holds."
+            f"{format_path(path)}. `gitstate {show}` prints what one holds."
         )
     return found
 
 
 def origins(repository: Repository, view: ReadView, path: Keys, ref: Ref | None) -> list[Origin]:
     tip = find(repository, view, ref)
+    if is_file_path(path):
+        return _line_origins(repository.name, view, tip, path)
     value = value_at(view.objects, tip, path)
     where = f"Checkpoint @{tip.number} of {repository.name!r}"
     if value is None:
@@ -128,6 +146,16 @@ def origins(repository: Repository, view: ReadView, path: Keys, ref: Ref | None)
         Origin((*path, key), child.value(), writers[position])
         for position, (key, child) in enumerate(children)
     ]
+
+
+def _line_origins(agent: str, view: ReadView, tip: Commit, path: Keys) -> list[Origin]:
+    content = reading.file_at(agent, view, tip, path)
+    if not isinstance(content, bytes) or is_binary(content):
+        raise InvalidInputError(f"{format_path(path)} is not a text file. Try blame().")
+    lines = lines_of(content)
+    writers = line_writers(view, tip, path, lines)
+    described = {id: describe(commit) for id, commit in {c.id: c for c in writers}.items()}
+    return [Origin(path, line, described[writers[at].id], at + 1) for at, line in enumerate(lines)]
 
 
 class _ListBlame:

@@ -7,6 +7,7 @@ from typing import Any
 
 from cachetools import FIFOCache
 
+from gitstate._util.paths import is_file_path
 from gitstate.core.checkpoint import Checkpoint, describe
 from gitstate.core.handle import Handle
 from gitstate.core.parts import STATE_PARTS, Keys, value_at
@@ -14,6 +15,7 @@ from gitstate.encoding import LazyValue, Piece
 from gitstate.encoding.deserializing import reporting_damage
 from gitstate.history.changes import Diff
 from gitstate.history.diff import is_ignored
+from gitstate.history.files import Side, diff_files
 from gitstate.history.steps import diff_commits
 from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.objectstore import ObjectStore
@@ -60,9 +62,13 @@ def _compare(ours: _Run, theirs: _Run, path: Keys, ignore: list[Keys]) -> Diverg
         )
         if old is None or new is None:
             return Divergence(position, old and describe(old), new and describe(new), Diff())
-        if old.tree == new.tree or all(
+        if old.tree == new.tree:
+            continue
+        files = diff_files(Side.of(ours[0], old), Side.of(theirs[0], new), path, ignore)
+        if not files and all(
             digests.agree(value_at(ours[0], old, keys), value_at(theirs[0], new, keys), keys)
             for keys in ([path] if path else [(part,) for part in STATE_PARTS])
+            if not is_file_path(keys)
         ):
             continue
         if diff := diff_commits(ours[0], old, new, new_source=theirs[0], path=path, ignore=ignore):

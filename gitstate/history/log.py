@@ -6,17 +6,19 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar
 
 from gitstate._util.names import checked_name
-from gitstate._util.objects import Source
-from gitstate._util.paths import Wildcard, step_matches
+from gitstate._util.paths import Wildcard, is_file_path, step_matches
 from gitstate._util.times import parse_time
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
 from gitstate.core.handle import Handle
-from gitstate.core.parts import StatePath, full_path
+from gitstate.core.parts import StatePath
+from gitstate.core.reading import keys_of
+from gitstate.history.files import Side, diff_files
 from gitstate.history.search import Search, SearchText
 from gitstate.history.shallow_diff import are_equal
 from gitstate.history.steps import PathReader, parent_of
 from gitstate.history.summary import summarize
 from gitstate.repo.commits import Commit
+from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.repository import ReadView, Repository
 
 if TYPE_CHECKING:
@@ -43,6 +45,8 @@ class LogEntry:
     """What the text that was looked for did at this step."""
     effects: "tuple[Effect, ...]" = ()
     """The calls that `once` started while this was the newest checkpoint."""
+    files: tuple[str, ...] = ()
+    """The names of the files that the step changed. A renamed one has its new name."""
 
     def __repr__(self) -> str:
         return f"<LogEntry @{self.checkpoint.number} {self.checkpoint.step!r}: {self.summary}>"
@@ -61,6 +65,7 @@ class _Filter:
 
     def __init__(
         self,
+        handle: Handle,
         grep: str | None = None,
         step: str | None = None,
         since: When | None = None,
@@ -70,7 +75,7 @@ class _Filter:
         self._step = None if step is None else checked_name(step, "A step's name")
         self._since = None if since is None else parse_time(since)
         self._until = None if until is None else parse_time(until)
-        self.path = path = full_path(path)
+        self.path = path = keys_of(path, handle)
         self._search = None if grep is None else Search(SearchText(grep), path)
         self._reader = PathReader(path) if path else None
 
@@ -85,13 +90,16 @@ class _Filter:
         if self._search:
             after = self._search.contains(objects, commit)
             return after != self._search.contains(objects, parent_of(view, commit))
+        if is_file_path(self.path):
+            sides = Side.of(objects, parent_of(view, commit)), Side.of(objects, commit)
+            return sides[0].at(self.path[1]) != sides[1].at(self.path[1])
         if self._reader:
             return not are_equal(
                 *self._reader.before_and_after(objects, commit, parent_of(view, commit))
             )
         return True
 
-    def grep_change(self, source: Source, commit: Commit) -> Literal["entered", "left"] | None:
+    def grep_change(self, source: ObjectStore, commit: Commit) -> Literal["entered", "left"] | None:
         if self._search is None:
             return None
         return "entered" if self._search.contains(source, commit) else "left"
@@ -100,7 +108,7 @@ class _Filter:
 def checkpoints(
     handle: Handle, ref: Ref | None, all: bool, filters: LogFilters
 ) -> Iterator[Checkpoint]:
-    filter = _Filter(**filters)
+    filter = _Filter(handle, **filters)
 
     def visit(view: ReadView, commit: Commit) -> Checkpoint | None:
         return describe(commit) if filter.matches(view, commit) else None
@@ -109,7 +117,7 @@ def checkpoints(
 
 
 def entries(handle: Handle, ref: Ref | None, all: bool, filters: LogFilters) -> Iterator[LogEntry]:
-    filter = _Filter(**filters)
+    filter = _Filter(handle, **filters)
     with handle.explaining("read"):
         repository = handle.repository
         repository.view()
@@ -123,12 +131,15 @@ def entries(handle: Handle, ref: Ref | None, all: bool, filters: LogFilters) -> 
         if not filter.matches(view, commit):
             return None
         parent = parent_of(view, commit)
+        sides = Side.of(view.objects, parent), Side.of(view.objects, commit)
+        files = diff_files(*sides, filter.path)
         return LogEntry(
             describe(commit),
             describe(parent) if parent else None,
-            summarize(view.objects, parent, commit, filter.path),
+            summarize(view.objects, parent, commit, filter.path, files),
             (all or ref is not None) and repository.commit_index(view).position_of(commit) is None,
             filter.grep_change(view.objects, commit),
+            files=tuple(change.path[1] for change in files),
             effects=effects.at(view, commit) if effects else (),
         )
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from gitstate._util.objects import Source
 from gitstate.core.checkpoint import State, describe, state_fields
 from gitstate.core.parts import MEMORY, STATE_PARTS, StatePath, full_path
 from gitstate.errors import BisectError, InvalidInputError, NotFoundError
 from gitstate.history.bisect import SKIP, Judge, Predicate, Shortcut
 from gitstate.history.search import Search, SearchText
 from gitstate.repo.commits import Commit
+from gitstate.repo.objectstore import ObjectStore
 
 
 def good_if(expression: str) -> Predicate:
@@ -46,7 +46,7 @@ def bad_if_lost(text: str) -> Predicate:
     """Bad where the text is not in the state. A search begins where it first appears."""
     wanted = SearchText(text)
 
-    def start(source: Source, branch: Iterable[Commit]) -> int:
+    def start(source: ObjectStore, branch: Iterable[Commit]) -> int:
         search = Search(wanted)
         for position, commit in enumerate(branch):
             if search.contains(source, commit):
@@ -80,7 +80,7 @@ def bad_if_corrupt(path: StatePath | None = None) -> Predicate:
         is_emptied = isinstance(value, str) and not value.strip("\0 \t\r\n")
         return report.ok if report.recognised or is_emptied else SKIP
 
-    def start(source: Source, branch: Iterable[Commit]) -> int:
+    def start(source: ObjectStore, branch: Iterable[Commit]) -> int:
         # A session file begins empty, or with lines that show no format.
         for position, commit in enumerate(branch):
             with suppress(NotFoundError):
@@ -112,6 +112,7 @@ def _text_judge(wanted: SearchText, *, is_good: bool) -> Judge:
         return lambda source, commit: search.contains(source, commit) == is_good
 
     def judge(state: State) -> bool:
-        return wanted.is_in([getattr(state, part) for part in STATE_PARTS]) == is_good
+        found = wanted.is_in([getattr(state, part) for part in STATE_PARTS])
+        return (found or any(map(wanted.is_in_bytes, state.files.values()))) == is_good
 
     return Judge(judge, shortcut=shortcut)

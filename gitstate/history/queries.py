@@ -11,7 +11,7 @@ from gitstate._util.threads import in_thread
 from gitstate.core import reading
 from gitstate.core.checkpoint import Checkpoint, Ref
 from gitstate.core.handle import Handle
-from gitstate.core.parts import MEMORY, StatePath, full_path
+from gitstate.core.parts import MEMORY, StatePath
 from gitstate.encoding.deserializing import Unknown
 from gitstate.history import log, steps
 from gitstate.history.changes import Diff
@@ -57,6 +57,7 @@ class AgentQueries:
     ) -> Any:
         """One value of a state, such as `memory.plan.budget`, without reading the rest.
 
+        `files:src/a.py` gives a file's bytes, and `files:src` the names of a folder's files.
         With `last` the value is a list, and only that many items are read from its end.
         """
         return reading.get(self._handle, path, ref, plain, unknown, last)
@@ -106,7 +107,9 @@ class AgentQueries:
         newest. `ignore` leaves out paths, with `*` for any key, or a single key at any depth.
         """
         other = None if against is None else self._handle_of(against)
-        return steps.diff(self._handle, a, b, other, full_path(path), steps.ignored_paths(ignore))
+        keys = reading.keys_of(path, self._handle, other)
+        ignored = steps.ignored_paths(ignore, self._handle, other)
+        return steps.diff(self._handle, a, b, other, keys, ignored)
 
     def divergence(
         self,
@@ -118,23 +121,24 @@ class AgentQueries:
         """The first step at which the states of two runs differ; None if they never do."""
         from gitstate.history.divergence import first_divergence
 
-        keys, ignored = full_path(path), steps.ignored_paths(ignore)
-        return first_divergence(self._handle, self._handle_of(other), keys, ignored)
+        both = self._handle, self._handle_of(other)
+        keys, ignored = reading.keys_of(path, *both), steps.ignored_paths(ignore, *both)
+        return first_divergence(*both, keys, ignored)
 
     def blame(self, path: StatePath, ref: Ref | None = None) -> list[Revision]:
         """Each checkpoint up to `ref` that changed the value at `path`, newest first."""
         from gitstate.history.blame import revisions
 
-        return revisions(self._handle, full_path(path) or (MEMORY,), ref)
+        return revisions(self._handle, reading.keys_of(path, self._handle) or (MEMORY,), ref)
 
     def blame_entries(self, path: StatePath, ref: Ref | None = None) -> list[Origin]:
-        """Each entry of a dict or a list, with the checkpoint that last wrote it.
+        """Each entry of a dict or a list, or line of a file, with the step that last wrote it.
 
         An item that only shifted or moved keeps its writer.
         """
         from gitstate.history.blame import origins
 
-        keys = full_path(path) or (MEMORY,)
+        keys = reading.keys_of(path, self._handle) or (MEMORY,)
         return self._handle.read(lambda repository, view: origins(repository, view, keys, ref))
 
     def bisect(

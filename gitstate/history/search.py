@@ -9,13 +9,17 @@ from cachetools import FIFOCache
 
 from gitstate import encoding
 from gitstate._util.objects import Source, TreeEntry
+from gitstate._util.paths import is_file_path
 from gitstate.core.parts import Keys, state_parts_of, value_at
 from gitstate.encoding import LazyValue, Record
 from gitstate.encoding.deserializing import has_tags, reporting_damage
 from gitstate.encoding.layout import TYPE_FILE, links_of, parse_name
 from gitstate.encoding.scalars import as_bytes
 from gitstate.errors import InvalidInputError
+from gitstate.history.files import Side
 from gitstate.repo.commits import Commit
+from gitstate.repo.objectstore import ObjectStore
+from gitstate.workdir.trees import FOLDER, File
 
 MAX_CACHE_ENTRIES = 100_000
 
@@ -75,7 +79,7 @@ class _Span(NamedTuple):
 
 
 class Search:
-    """Looks for one text in many checkpoints, in the whole state or under a path."""
+    """Looks for one text in many checkpoints, in the whole state and its files, or under a path."""
 
     def __init__(self, text: SearchText, path: Keys = ()) -> None:
         self._text, self._path = text, path
@@ -83,15 +87,32 @@ class Search:
         self._in_files = {as_bytes(json.dumps(s, ensure_ascii=False)[1:-1]) for s in text.spellings}
         self._cache = FIFOCache[TreeEntry, bool](MAX_CACHE_ENTRIES)
         self._spans = FIFOCache[TreeEntry, _Span](MAX_CACHE_ENTRIES)
+        self._files = FIFOCache[File, bool](MAX_CACHE_ENTRIES)
         self._last: tuple[bytes, bool] = (b"", False)
 
-    def contains(self, source: Source, commit: Commit | None) -> bool:
+    def contains(self, source: ObjectStore, commit: Commit | None) -> bool:
         if commit is None:
             return False
         if self._last[0] != commit.tree:
             with reporting_damage():
-                self._last = (commit.tree, self._in_state(source, commit))
+                found = not is_file_path(self._path) and self._in_state(source, commit)
+                if not found and (not self._path or is_file_path(self._path)):
+                    file = Side.of(source, commit).at(self._path[1] if self._path else "")
+                    found = file is not None and self._in_file(source, file)
+                self._last = (commit.tree, found)
         return self._last[1]
+
+    def _in_file(self, source: ObjectStore, file: File) -> bool:
+        """In a user's file, or in any file of a folder."""
+        known = self._files.get(file)
+        if known is None:
+            if file.mode == FOLDER:
+                inside = [File(mode, id) for mode, _, id in source.read_rows(file.id)]
+                known = any(self._in_file(source, child) for child in inside)
+            else:
+                known = self._text.is_in_bytes(source.read_file(file.id))
+            self._files[file] = known
+        return known
 
     def _in_state(self, source: Source, commit: Commit) -> bool:
         if not self._path:

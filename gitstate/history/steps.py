@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from gitstate._util.objects import Source
-from gitstate._util.paths import step_matches
+from gitstate._util.paths import is_file_path, step_matches
+from gitstate.core import reading
 from gitstate.core.checkpoint import Ref, find
 from gitstate.core.handle import Handle
 from gitstate.core.parts import (
@@ -21,18 +22,25 @@ from gitstate.core.parts import (
 from gitstate.encoding import LazyValue
 from gitstate.history.changes import Diff
 from gitstate.history.diff import diff_parts
+from gitstate.history.files import Side, diff_files, require_either
 from gitstate.repo.commits import Commit
+from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.repository import ReadView, Repository
 
 
-def ignored_paths(ignore: str | Sequence[StatePath]) -> list[Keys]:
+def ignored_paths(
+    ignore: str | Sequence[StatePath], *handles: Handle | None, files: bool = False
+) -> list[Keys]:
     """Patterns for `diff_parts`. As in a path, `memory` may be left out."""
-    given = [ignore] if isinstance(ignore, str) else ignore
-    patterns = [path_keys(pattern, wildcards=True) for pattern in given]
+    given = [ignore] if isinstance(ignore, str) else list(ignore)
+    files = files or reading.names_files(given, *handles)
+    patterns = [path_keys(pattern, wildcards=True, files=files) for pattern in given]
     return patterns + [
         (MEMORY, *keys)
         for keys in patterns
-        if len(keys) > 1 and not any(step_matches(keys[0], part) for part in PARTS)
+        if len(keys) > 1
+        and not is_file_path(keys)
+        and not any(step_matches(keys[0], part) for part in PARTS)
     ]
 
 
@@ -76,7 +84,9 @@ def diff(
             return diff_commits(view.objects, old, new, path=path, ignore=ignore)
         return other.read(partial(read_other, view.objects, find(repository, view, a)))
 
-    def read_other(source: Source, old: Commit, repository: Repository, view: ReadView) -> Diff:
+    def read_other(
+        source: ObjectStore, old: Commit, repository: Repository, view: ReadView
+    ) -> Diff:
         new = find(repository, view, a if b is None else b)
         return diff_commits(source, old, new, new_source=view.objects, path=path, ignore=ignore)
 
@@ -84,15 +94,21 @@ def diff(
 
 
 def diff_commits(
-    source: Source,
+    source: ObjectStore,
     old: Commit | None,
     new: Commit,
     *,
-    new_source: Source | None = None,
+    new_source: ObjectStore | None = None,
     path: Keys = (),
     ignore: Sequence[Keys] = (),
 ) -> Diff:
     new_source = new_source or source
+    sides = Side.of(source, old), Side.of(new_source, new)
+    files = diff_files(*sides, path, ignore)
+    if is_file_path(path):
+        require_either(*sides, path)
+        return Diff(files)
     read = parts_of if path and path[0] not in STATE_PARTS else state_parts_of
     old_parts, new_parts = read(source, old), read(new_source, new)
-    return diff_parts(old_parts, new_parts, source, new_source, path=path, ignore=ignore)
+    values = diff_parts(old_parts, new_parts, source, new_source, path=path, ignore=ignore)
+    return Diff([*values, *files])

@@ -1,26 +1,31 @@
 """A step's change in a few words. It reads no more of the state than the summary needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import orjson
 
 from gitstate._util.objects import Source
-from gitstate._util.paths import format_path
+from gitstate._util.paths import format_path, is_file_path
 from gitstate.core.parts import MEMORY, STATE_PARTS, Keys, value_at
 from gitstate.encoding import LazyValue
+from gitstate.history.files import FileChange
 from gitstate.history.shallow_diff import are_equal, differing_items, differing_keys
 from gitstate.repo.commits import Commit
 
-_MAX_PHRASES, _MAX_DEPTH = 4, 4
+_MAX_PHRASES, _MAX_DEPTH, _MAX_FILES = 4, 4, 3
 _MAX_VALUE_LENGTH, _MAX_GIST_LENGTH = 24, 80
 
 
-def summarize(source: Source, old: Commit | None, new: Commit, path: Keys = ()) -> str:
+def summarize(
+    source: Source, old: Commit | None, new: Commit, path: Keys, files: Sequence[FileChange]
+) -> str:
     phrases: list[str] = []
     gists: dict[str, str] = {}
     for keys in [path] if path else [(part,) for part in STATE_PARTS]:
+        if is_file_path(keys):
+            continue
         before, after = value_at(source, old, keys), value_at(source, new, keys)
         phrases += islice(_phrases(keys, before, after, gists), _MAX_PHRASES + 1)
     # The phrase that quotes an item goes last, where a narrow terminal cuts only the quotation.
@@ -28,7 +33,10 @@ def summarize(source: Source, old: Commit | None, new: Commit, path: Keys = ()) 
     phrases = [phrase for phrase in phrases if phrase not in gists]
     if len(phrases) + len(quoting) > _MAX_PHRASES:
         phrases[_MAX_PHRASES - len(quoting) :] = ["…"]
-    return ", ".join(phrases + quoting) or "no change"
+    named = [f"{format_path(change.path)} {change.verb}" for change in files[:_MAX_FILES]]
+    if more := len(files) - len(named):
+        named.append(f"{more:,} more file{'s' * (more != 1)}")
+    return ", ".join(named + phrases + quoting) or "no change"
 
 
 def _phrases(

@@ -11,7 +11,7 @@ from gitstate._util.shell import quote_posix, quote_powershell
 from gitstate.agent import Agent, handle_of
 from gitstate.core.checkpoint import describe
 from gitstate.core.effects import Effect
-from gitstate.core.parts import MEMORY, parts_of
+from gitstate.core.parts import FILES, MEMORY, parts_of
 from gitstate.encoding.deserializing import parse, reporting_damage
 from gitstate.history.effects import EffectsByStep
 from gitstate.repo.commits import Commit
@@ -20,6 +20,7 @@ from gitstate.transcripts import Finding
 from gitstate.viewer.conversations import Conversations, Tracked
 from gitstate.viewer.edits import Comparer
 from gitstate.viewer.faults import Findings, check_versions
+from gitstate.viewer.files import FileCards
 from gitstate.viewer.patches import state_patch
 from gitstate.viewer.values import from_stored
 
@@ -79,6 +80,11 @@ def _read_steps(
             del parent_states[commit.parent]
         if children_left[commit.id]:
             parent_states[commit.id] = new, found
+    cards = FileCards()
+    for commit, step in zip(commits[::-1], steps[::-1], strict=True):
+        if FILES in commit.sizes:
+            progress(f"the files of checkpoint @{commit.number}")
+            step["files"] = cards.of_step(view, commit)
     assert view.main
     return steps, indexes[view.main], conversations
 

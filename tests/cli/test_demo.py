@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from gitstate import Store
 from gitstate.cli import demo_agent
 from tests.support import fsck, gitstate, invoke
+from tests.workdir.support import read, write
 
 
 @pytest.mark.slow
@@ -39,3 +41,15 @@ def test_a_second_run_makes_a_second_agent():
     demo_agent.start(Store())
     report = json.loads(invoke("demo", "--json").stdout)
     assert (report["agent"], report["first_bad"]["step"]) == ("demo-2", "summarise")
+
+
+@pytest.mark.slow
+def test_the_files_demo_finds_the_edit_and_writes_only_in_its_own_folder(home):
+    write("gitstate-demo", {"mine": b"precious"})
+    result = gitstate("demo", "--files")
+    assert result.returncode == 0, result.stderr
+    assert "First bad checkpoint: @6 tidy" in result.stdout
+    assert (sorted(os.listdir()), os.listdir(home)) == (["gitstate-demo", "gitstate-demo-2"], [])
+    assert read("gitstate-demo") == {"mine": b"precious"}
+    agent = Store("gitstate-demo-2/store").agent("demo-coder")
+    assert read("gitstate-demo-2/work") == dict(agent.load("@5").files)

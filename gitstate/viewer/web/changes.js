@@ -2,6 +2,7 @@
 
 import { align } from "./diff.js";
 import { button, clamped, el, fill, paged } from "./dom.js";
+import { filesView } from "./files.js";
 import { lastSaid, plural } from "./format.js";
 import { tree } from "./tree.js";
 import { pathText } from "./values.js";
@@ -23,12 +24,20 @@ export function changesView(element, run, { step, from }, changes, actions) {
     return changeCard(group[0], depth, onKey, said);
   };
   const span = base ? `From @${base.number} to @${step.number}` : "The first checkpoint";
+  const files = filesView(step, from);
+  const count = changeCount(changes, step, from);
+  const scope = from && files ? " besides files" : "";
   fill(
     element,
-    el("p.hint", `${span}: ${changes.length ? plural(changes.length, "change") : "no changes"}.`),
+    el("p.hint", `${span}: ${count ? plural(count, "change") : "no changes"}${scope}.`),
     paged("div.changes", groups, card, 50),
+    files,
   );
   element.scrollTop = 0;
+}
+
+export function changeCount(changes, step, from) {
+  return changes.length + (from ? 0 : (step.files?.count ?? 0));
 }
 
 /** What each line says, if a session file is at this path. Its lines begin with ids and times. */

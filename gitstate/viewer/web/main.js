@@ -1,6 +1,6 @@
 // Holds the selection, keeps it in the address, and has each part of the page show it.
 
-import { changesView } from "./changes.js";
+import { changeCount, changesView } from "./changes.js";
 import { conversationView } from "./conversation.js";
 import { diffStates } from "./diff.js";
 import { byId, el, fill } from "./dom.js";
@@ -56,7 +56,7 @@ function start(run) {
   function show() {
     const { step, from, tab } = selection;
     const changes = diffStates(run.state(from ?? step.parent), run.state(step));
-    const tallies = { conversation: step.errors.length, changes: changes.length };
+    const tallies = { conversation: step.errors.length, changes: changeCount(changes, step, from) };
     tabs.forEach((element, at) => {
       element.setAttribute("aria-selected", names[at] === tab);
       element.lastChild.classList.toggle("error", names[at] === "conversation");
