@@ -41,7 +41,7 @@ def handles(location: Location) -> list[Handle]:
 
 def delete(handle: Handle, everywhere: Callable[[], None] | None = None) -> None:
     """`everywhere` runs first, under the write lock. The store then keeps no trace of the name."""
-    location = handle.location
+    location, store = handle.location, Disk(str(handle.location.path))
 
     def erase() -> None:
         if everywhere:
@@ -49,10 +49,11 @@ def delete(handle: Handle, everywhere: Callable[[], None] | None = None) -> None
             events.erase(location.path, handle.name)
 
     with handle.explaining("delete"):
+        layout.sweep(store, location.lock_timeout)  # What a killed delete left.
+        quarantine.sweep(store.root)
         if not handle.repository.exists():
             raise handle.missing()
-        quarantine.sweep(str(location.path))
-        layout.delete(Disk(str(location.path)), handle.name, location.lock_timeout, erase)
+        layout.delete(store, handle.name, location.lock_timeout, erase)
     cache_of(location).remove(handle.name)
     if everywhere:
         events.record(location.path, "delete", None, "an agent was deleted everywhere")

@@ -2,7 +2,8 @@
 
 A deletion is the file `SALT/DIGEST/ID`, where the digest is of the salt and the agent's name. It
 lists the uids of the agent's checkpoints, which tell a copy of that agent from a new one of the
-same name. Until a remote has heard of it, that remote's URL is in `ID.pending`.
+same name. Its `fork` lines tell it from a fork where names can't, as in a remote for one agent.
+Until a remote has heard of it, that remote's URL is in `ID.pending`.
 """
 
 import hashlib
@@ -11,14 +12,19 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from gitstate.core.location import Location, make_folder
+from gitstate.errors import UnsupportedFormatError
 from gitstate.repo.disk import Disk
 from gitstate.repo.lock import locked
 from gitstate.repo.removals import Removals
 
 KEY = re.compile(r"[0-9a-f]{32}/[0-9a-f]{32}/[0-9a-f]{16}")
+ANY_FORK = "fork *"
+"""In a deletion, where the deleting copy did not know its `fork` lines."""
+
 _FOLDER = ".work/deleted"
 _PENDING = ".pending"
 
@@ -45,9 +51,23 @@ class Deletion(NamedTuple):
     def covers(self, uids: Iterable[str], removals: Removals) -> bool:
         """Whether a history with these checkpoints and this record is of the deleted agent."""
         return exemption(self.key) not in removals and (
-            any(uid in self.checkpoints for uid in uids)
-            or removals.shares_a_checkpoint(self.checkpoints)
+            removals.shares_a_checkpoint(self.checkpoints)
+            or any(uid in self.checkpoints for uid in uids)
         )
+
+    def forks(self, default: Removals) -> set[str]:
+        """The deleted agent's `fork` lines, or those of `default` if they are unknown."""
+        return (default if ANY_FORK in self.checkpoints else self.checkpoints).of_kind("fork")
+
+    def for_name(self, escaped_name: str) -> "Deletion":
+        """The same deletion, for a copy that may have another name."""
+        salt, _, id = self.key.split("/")
+        return self._replace(key=f"{salt}/{digest(salt, escaped_name)}/{id}")
+
+
+def new_fork() -> str:
+    """The line in a fork's removals that tells it from the agent whose checkpoints it has."""
+    return f"fork {os.urandom(8).hex()}"
 
 
 def exemption(key: str) -> str:
@@ -88,7 +108,7 @@ class Deletions:
         self.add(Deletion(key, datetime.now(UTC), checkpoints), urls)
 
     def add(self, deletion: Deletion, urls: Collection[str] = ()) -> None:
-        with self._locked():
+        with self._locked(deletion.key):
             self._set_pending(deletion.key, urls)
             self._disk.publish(deletion.key, deletion.text.encode(), sync=True, temporary="tmp")
             for folder in (deletion.key.partition("/")[0], "", "..", "../.."):
@@ -96,7 +116,7 @@ class Deletions:
 
     def mark_sent(self, key: str, url: str) -> None:
         if url in self.pending_urls(key):
-            with self._locked():
+            with self._locked(key):
                 self._set_pending(key, [other for other in self.pending_urls(key) if other != url])
 
     def _set_pending(self, key: str, urls: Collection[str]) -> None:
@@ -111,7 +131,13 @@ class Deletions:
         return [name for name in self._disk.names("") if re.fullmatch("[0-9a-f]{32}", name)]
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, key: str) -> Iterator[None]:
+        for folder in Path(_FOLDER, key).parents[:-1]:
+            if (path := self._location.path / folder).is_symlink():
+                raise UnsupportedFormatError(
+                    f"{path} is a link, and gitstate writes through none. Replace it with a real "
+                    "folder."
+                )
         make_folder(self._location).make_folder(_FOLDER)
         with locked(self._disk, "lock", self._location.lock_timeout):
             yield

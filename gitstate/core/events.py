@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from gitstate.errors import InvalidInputError
+from gitstate.repo import names
 from gitstate.repo.disk import Disk
 
 FILES = ("events.old.jsonl", "events.jsonl")
 
 _ROTATE_AT_BYTES = 4 << 20
-_MIN_MASKED_LENGTH = 12  # A shorter name may be an ordinary word in another agent's event.
+_ORDINARY_WORD = re.compile(r"[A-Za-z0-9_]{1,11}")
 
 _logger = logging.getLogger("gitstate")
 _logger.addHandler(logging.NullHandler())  # Without it, Python would print our warnings.
@@ -85,17 +86,15 @@ def read(store: Path) -> Iterator[Event]:
 def log_files(store: Disk) -> list[str]:
     """The events, the backup hook's log, and what revived agents printed."""
     revived = () if os.path.islink(store.path("logs")) else store.names("logs")
-    names = [*FILES, "push.log", *(f"logs/{name}" for name in revived if name.endswith(".log"))]
-    return [n for n in names if os.path.isfile(store.path(n)) and not os.path.islink(store.path(n))]
+    files = [*FILES, "push.log", *(f"logs/{name}" for name in revived if name.endswith(".log"))]
+    return [n for n in files if os.path.isfile(store.path(n)) and not os.path.islink(store.path(n))]
 
 
 def erase(store: Path, agent: str) -> None:
     """Blanks an agent's events and the log lines that name it, and removes what it printed."""
     disk = Disk(str(store))
     printed = {e.details.get("log") for e in read(store) if e.agent == agent and e.kind == "revive"}
-    spellings = {agent, repr(agent)[1:-1], json.dumps(agent)[1:-1]}
-    any_spelling = b"|".join(re.escape(s.encode(errors="backslashreplace")) for s in spellings)
-    mention = re.compile(rb"(?<![\w@./-])(?:%s)(?![\w@/-]|\.(?!git\b)\w)" % any_spelling)
+    mention, sure_mention = _mentions(agent)
     own_event = b'"agent": %s, "cause": ' % json.dumps(agent).encode()
     for file in log_files(disk):
         if disk.path(file) in printed:
@@ -106,12 +105,24 @@ def erase(store: Path, agent: str) -> None:
         for index, line in enumerate(lines):
             if own_event in line or (file not in FILES and mention.search(line)):
                 lines[index] = b" " * len(line)
-            elif len(agent) >= _MIN_MASKED_LENGTH:
+            else:
                 start, key, rest = line.partition(b'"cause": ')
-                lines[index] = start + key + mention.sub(lambda m: b"*" * len(m[0]), rest)
+                lines[index] = start + key + sure_mention.sub(lambda m: b"*" * len(m[0]), rest)
         # In place and at the same length, so that no concurrent append is lost.
         if (new := b"\n".join(lines)) != old:
             disk.overwrite(file, 0, new, sync=True)
+
+
+def _mentions(agent: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """Patterns for the agent's name or folder: anywhere, and where it can't be an ordinary word."""
+    plain = {agent, repr(agent)[1:-1]}
+    spellings = plain | {json.dumps(text)[1:-1] for text in plain}
+    name = b"|".join(re.escape(text.encode(errors="backslashreplace")) for text in spellings)
+    folder = rb"(?<=[/\\])%s(?=\.git\b)" % re.escape(names.escape(agent).encode())
+    word = rb"(?:(?<![\w@./-])|(?<=\\[nt]))(?:%s)(?![\w@/-]|\.(?!git\b)\w)" % name
+    quoted = rb"(?<=')%s(?=')|(?<=\")%s(?=\"[^:])" % (name, name)
+    sure = quoted if _ORDINARY_WORD.fullmatch(agent) else word
+    return re.compile(folder + b"|" + word), re.compile(folder + b"|" + sure)
 
 
 def _append(store: Path, line: bytes) -> None:

@@ -1,7 +1,7 @@
 """A handle on one agent. Every read and every write transaction starts here."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
@@ -78,16 +78,20 @@ class Handle:
             with writer.writing(repository, self.location.lock_timeout) as view:
                 yield repository, upgrading.raise_format(repository, view, 1)
 
-    def create(self, fill: Callable[[Disk], None] | None = None) -> bool:
-        """Creates the repository, and lets `fill` write to it first. False if it exists."""
+    def create(self, fill: Callable[[Disk], None] | None = None, facts: Iterable[str] = ()) -> bool:
+        """Creates the repository, with `facts` in its record of removals. False if it exists.
+
+        `fill` writes to it first.
+        """
         location = self.location
 
         def fill_all(disk: Disk) -> None:
             if fill:
                 fill(disk)
             # It may have a deleted agent's checkpoints, from a fork or an import, and is another.
-            if earlier := Deletions(location).keys(names.escape(self.name)):
-                removals.start(disk, map(exemption, earlier))
+            earlier = Deletions(location).keys(names.escape(self.name))
+            if lines := [*facts, *map(exemption, earlier)]:
+                removals.start(disk, lines)
 
         return layout.create(make_folder(location), self.name, location.lock_timeout, fill_all)
 

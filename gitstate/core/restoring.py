@@ -1,8 +1,10 @@
 """Going on from an earlier checkpoint: in the same agent, or in a fork."""
 
 import os
+from functools import partial
 from typing import TYPE_CHECKING
 
+from gitstate.core import deletions
 from gitstate.core.checkpoint import Ref, State, find, read_state, require_ref
 from gitstate.core.files import Files
 from gitstate.core.handle import Handle
@@ -125,7 +127,8 @@ def fork(source: Handle, ref: Ref | None, target: Handle) -> None:
     def copy(repository: Repository, view: ReadView) -> bool:
         tip = find(repository, view, ref)
         effects = ledger_recovery.to_copy(repository)
-        return target.create(lambda disk: forking.copy_history(view.objects, tip, effects, disk))
+        fill = partial(forking.copy_history, view.objects, tip, effects)
+        return target.create(fill, [deletions.new_fork()])
 
     if not source.read(copy, action="fork"):
         raise ConflictError(

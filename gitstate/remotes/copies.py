@@ -85,7 +85,7 @@ class Local:
 
     @property
     def was_rewritten(self) -> bool:
-        """Whether a prune or a purge has since taken objects that this view holds."""
+        """Whether a prune, a purge or a delete has since taken objects that this view holds."""
         objects = Repository(self.repository.disk.root, self.name).view().objects
         tips = filter(None, [*self.view.branches.values(), self.removals_tip, self.ledger.tip])
         return not all(map(objects.find, tips))
@@ -209,11 +209,7 @@ def fetch(
     if not agents:
         return
     lent = [local.view.objects for local in lend(place, agents)]
-    patterns = [pattern for local in agents for pattern in naming.patterns(local.prefix)]
-    # Git tries every pattern on every ref, so for most of a large store, fetch all of it.
-    if len(agents) > max(_MAX_BORROWED, len(listing.prefixes) // 2):
-        patterns = naming.patterns(naming.AGENTS)
-    fetched = Listing(remote.fetch(place, patterns))
+    fetched = Listing(remote.fetch(place, listing.patterns([local.prefix for local in agents])))
     for local in agents:
         if not fetched.branches(local.prefix):
             raise RaceError(f"{local.name!r} left {remote.url} as it was read. Try again.")

@@ -1,35 +1,43 @@
 """Deleting an agent everywhere: recording it, sending it to a remote, and honouring it."""
 
-from collections.abc import Collection, Iterable
+import logging
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from gitstate.core import agents
-from gitstate.core.deletions import Deletion, Deletions
+from gitstate.core.deletions import ANY_FORK, Deletion, Deletions
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location
 from gitstate.errors import CorruptedStoreError
 from gitstate.remotes import copies, naming, urls
 from gitstate.remotes.copies import Local
-from gitstate.remotes.merging import Side
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PushReport
 from gitstate.remotes.transport import RaceError, Remote
-from gitstate.repo import branches, names, refs, removals
+from gitstate.repo import branches, names, refs, remote_state, removals
 from gitstate.repo.commits import fingerprint, write_message
 from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
+from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.quarantine import Quarantine, quarantine
 from gitstate.repo.removals import Removals
+from gitstate.repo.repository import ReadView
+
+_logger = logging.getLogger("gitstate")
 
 
 def delete_everywhere(handle: Handle) -> None:
     """Records the deletion first, so that a kill leaves it to the next pull or delete."""
 
     def record() -> None:
-        view = handle.repository.view()
-        side = Side(view, removals.tip_of(handle.repository, view))
-        facts = Removals([*side.commits, *(f for f in side.removals if " " not in f)])
-        Deletions(handle.location).create(names.escape(handle.name), facts, urls.of_agent(handle))
+        view, disk = handle.repository.view(), handle.repository.disk
+        removed = removals.read(view.objects, removals.tip_of(handle.repository, view))
+        facts = [*_uids(view), *(line for line in removed if " " not in line)]
+        # Stock git clones no record of removals. It comes with the first push or pull.
+        is_new_clone = remote_state.origin_url(disk) and not remote_state.last_url(disk)
+        facts += [ANY_FORK] if is_new_clone else removed.of_kind("fork")
+        name = names.escape(handle.name)
+        Deletions(handle.location).create(name, Removals(facts), urls.of_agent(handle))
 
     agents.delete(handle, everywhere=record)
 
@@ -48,84 +56,110 @@ def pending_urls(store: Location, name: str | None) -> list[str]:
 
 def send(store: Location, name: str | None, remote: Remote) -> list[PushReport]:
     """Takes the deleted agents off a remote, and leaves the deletions there for other copies."""
-    deletions = Deletions(store)
-    keys = deletions.keys(name and names.escape(name))
+    stored = Deletions(store)
+    if not (keys := stored.keys(name and names.escape(name))):
+        return []
+    pending = [key for key in keys if remote.url in stored.pending_urls(key)]
 
     def attempt(_: list[Local]) -> list[PushReport]:
         with quarantine(str(store.path)) as place:
             listing, batch = Listing(remote.list_refs(place)), Batch()
-            pending = {key for key in keys if remote.url in deletions.pending_urls(key)}
-            unsent = {key: deletions.read(key) for key in keys if key not in listing.deletions}
-            due = unsent | {key: deletions.read(key) for key in pending}
-            suspects = {
-                prefix: [
-                    due[key] for key in deletions.keys(naming.escaped_name(prefix)) if key in due
-                ]
-                for prefix in (listing.prefixes if due else ())
-            }
             if listing.branches("") and not listing.prefixes:
-                suspects[""] = [due[key] for key in due if name or key in pending]
-                unsent = {}  # A remote for one agent hears only of that agent's deletion.
+                # A remote for one agent hears only of that agent's deletion.
+                suspects, unsent = {"": keys if name else pending}, set()
+            else:
+                prefixes = (
+                    {naming.prefix_of(name)} & {*listing.prefixes} if name else listing.prefixes
+                )
+                suspects = {prefix: stored.keys(naming.escaped_name(prefix)) for prefix in prefixes}
+                unsent = set(keys) - listing.deletions
             updates: dict[str, bytes | None] = {
-                naming.DELETIONS + key: write_message(batch, deletion.text)
-                for key, deletion in unsent.items()
+                naming.DELETIONS + key: write_message(batch, stored.read(key).text)
+                for key in unsent
             }
-            reports = _erase(remote, place, listing, suspects, name, batch, updates)
+            deletions = {
+                prefix: [stored.read(key) for key in found]
+                for prefix, found in suspects.items()
+                if found and not _is_known_namesake(store, name, remote, listing, prefix)
+            }
+            reports = []
+            for prefix, agent, view, deletion in _deleted(remote, place, listing, deletions):
+                updates |= _erasure(listing, view.objects, prefix, deletion, batch)
+                dropped = len(view.commits())
+                reports.append(
+                    PushReport(agent or name or "", remote.url, None, 0, dropped, True, True)
+                )
             if updates:
                 place.add(batch.objects)
                 remote.push(place, listing.refs, updates)
-            for key in pending:
-                deletions.mark_sent(key, remote.url)
+            elif pending and "" in deletions:
+                _logger.warning("%s now holds another agent, such as a fork. It stays.", remote.url)
             return reports
 
-    return copies.retrying(attempt) if keys else []
+    reports = copies.retrying(attempt)
+    for key in pending:
+        stored.mark_sent(key, remote.url)
+    return reports
 
 
-def _erase(
-    remote: Remote,
-    place: Quarantine,
-    listing: Listing,
-    suspects: dict[str, list[Deletion]],
-    name: str | None,
-    batch: Batch,
-    updates: dict[str, bytes | None],
-) -> list[PushReport]:
-    """Adds to `updates` the removal of each suspect that is a deleted agent, not a namesake."""
-    suspects = {prefix: deletions for prefix, deletions in suspects.items() if deletions}
-    patterns = [pattern for prefix in suspects for pattern in naming.patterns(prefix)]
-    fetched = Listing(remote.fetch(place, patterns) if patterns else {})
-    objects, reports = FetchedObjects(place), []
-    for prefix, deletions in suspects.items():
+def _is_known_namesake(
+    store: Location, name: str | None, remote: Remote, listing: Listing, prefix: str
+) -> bool:
+    """Whether the remote holds this store's new agent of the name, which saves fetching it."""
+    if not (name := name or naming.agent_at(prefix)):
+        return False
+    local = Local.of(Handle(store, name), remote.url, listing, whole_store=bool(prefix))
+    return local.has_seen(listing) and not KnownDeletions(store, remote, listing).covering(local)
+
+
+def _deleted(
+    remote: Remote, place: Quarantine, listing: Listing, deletions: dict[str, list[Deletion]]
+) -> Iterator[tuple[str, str | None, ReadView, Deletion]]:
+    """The prefix, name, history and deletion of each agent that is deleted, and no namesake."""
+    if not deletions:
+        return
+    fetched = Listing(remote.fetch(place, listing.patterns(deletions)))
+    objects = FetchedObjects(place)
+    for prefix, candidates in deletions.items():
         if fetched.branches(prefix) != listing.branches(prefix):
             raise RaceError(f"Others kept pushing to {remote.url}. Push again.")
         if not branches.is_checkpoint(objects, fetched.branches(prefix).get(refs.MAIN, b"")):
             continue  # A host's first README, say.
-        name_ref = prefix + naming.NAME_BRANCH
-        shown = naming.agent_at(prefix) or naming.read_name(
-            objects, prefix, fetched.refs.get(name_ref)
-        )
-        side = copies.remote_side(objects, fetched, prefix, shown or name or "", remote.url)
-        if not (deletion := covering(deletions, side)):
-            continue
-        notes = [
-            naming.note(prefix, n) for n in (naming.REMOVALS, naming.LAST_PUSH, naming.DROPPED)
-        ]
-        tips = [naming.remote_ref(prefix, ref) for ref in (*listing.branches(prefix), refs.EFFECTS)]
-        tags = (
-            [] if prefix else [t for t in listing.tags.items() if branches.is_step_tag(objects, *t)]
-        )
-        gone = (*notes, *tips, *dict(tags), *([name_ref] if prefix else ()))
-        updates |= {ref: None for ref in gone if ref in listing.refs}
-        updates[naming.DELETIONS + deletion.key] = record = write_message(batch, deletion.text)
-        if not prefix:
-            updates[refs.MAIN] = record
-        report = PushReport(shown or name or "", remote.url, None, 0, len(side.by_id), True, True)
-        reports.append(report)
-    return reports
+        name_commit = fetched.refs.get(prefix + naming.NAME_BRANCH)
+        name = naming.agent_at(prefix) or naming.read_name(objects, prefix, name_commit)
+        with copies.judging(name or "the deleted agent", remote.url):
+            view = copies.remote_view(objects, fetched, prefix)
+            record = removals.read(objects, view.removals)
+            if not prefix:  # No name says whose history this is. A fork may have taken it over.
+                candidates = [c for c in candidates if c.forks(record) >= record.of_kind("fork")]
+            deletion = _covering(candidates, view, record)
+        if deletion:
+            yield prefix, name, view, deletion
 
 
-def covering(deletions: Iterable[Deletion], side: Side) -> Deletion | None:
-    return next((each for each in deletions if each.covers(side.commits, side.removals)), None)
+def _erasure(
+    listing: Listing, objects: ObjectStore, prefix: str, deletion: Deletion, batch: Batch
+) -> dict[str, bytes | None]:
+    """The updates that take an agent off the remote, and leave its deletion there."""
+    gone = [naming.remote_ref(prefix, ref) for ref in (*listing.branches(prefix), refs.EFFECTS)]
+    gone += [naming.note(prefix, n) for n in (naming.REMOVALS, naming.LAST_PUSH, naming.DROPPED)]
+    commit = write_message(batch, deletion.text)
+    updates: dict[str, bytes | None] = {naming.DELETIONS + deletion.key: commit}
+    if prefix:
+        gone.append(prefix + naming.NAME_BRANCH)
+    else:
+        gone += [tag for tag, id in listing.tags.items() if branches.is_step_tag(objects, tag, id)]
+        updates[refs.MAIN] = commit
+    return {ref: None for ref in gone if ref in listing.refs} | updates
+
+
+def _uids(view: ReadView) -> Iterator[str]:
+    """Reads the history only once the first is asked for."""
+    yield from map(removals.uid, view.commits().values())
+
+
+def _covering(deletions: Iterable[Deletion], view: ReadView, record: Removals) -> Deletion | None:
+    return next((each for each in deletions if each.covers(_uids(view), record)), None)
 
 
 class KnownDeletions:
@@ -136,28 +170,39 @@ class KnownDeletions:
         self._stored = Deletions(store)
         self._fetched: dict[str, Deletion] | None = None
 
-    def of(self, local: Local) -> list[Deletion]:
-        """Those that may be this agent's. In a remote for one agent, its name does not matter."""
-        stored = self._stored.keys(names.escape(local.name))
-        listed: Collection[str] = self._listing.deletions_of(local.name)
-        if local.record and not local.record.prefix:
-            listed = self._listing.deletions
-        unheard = [self._fetch()[key] for key in listed if key not in stored]
-        return [*map(self._stored.read, stored), *unheard]
-
     def covering(self, local: Local) -> Deletion | None:
         """The deletion of this very agent, if there is one."""
-        deletions = self.of(local) if local.view.main else []
-        return covering(deletions, Side(local.view, local.removals_tip)) if deletions else None
+        if not local.view.main:
+            return None
+        listing, named, others = self._listing, self._of_name(local.name), []
+        # The copies of a remote for one agent may have any name, and so may their forks.
+        if listing.is_deleted or (local.record and not local.record.prefix):
+            others = self._unheard(listing.deletions, listing.deletions_of(local.name))
+        if not (named or others):
+            return None
+        record = removals.read(local.view.objects, local.removals_tip)
+        others = [each for each in others if each.forks(record) == record.of_kind("fork")]
+        return _covering(named + others, local.view, record)
 
-    def keep_all(self) -> None:
-        """Stores the remote's, so that they reach this store's other remotes too."""
-        for key in self._listing.deletions.difference(self._stored.keys()):
-            self._stored.add(self._fetch()[key])
+    def covers_remote(self, local: Local, objects: FetchedObjects, fetched: Listing) -> bool:
+        """Whether what the remote holds in this agent's place is a deleted agent."""
+        if not (deletions := self._of_name(local.name)):
+            return False
+        with copies.judging(local.name, self._remote.url):
+            view = copies.remote_view(objects, fetched, local.prefix)
+            return bool(_covering(deletions, view, removals.read(objects, view.removals)))
+
+    def keep(self, name: str | None) -> None:
+        """Stores the remote's, of this name or of any, so that they hold at other remotes too."""
+        listed = self._listing.deletions_of(name) if name else self._listing.deletions
+        for deletion in self._unheard(listed, self._stored.keys(name and names.escape(name))):
+            if any(deletion.checkpoints):  # An unreadable one would stand in for the real one.
+                self._stored.add(deletion)
 
     def honour(self, local: Local, deletion: Deletion) -> bool:
         """Deletes the agent here, unless it has saves that the deletion does not account for."""
-        if deletion.key not in self._stored.keys(names.escape(local.name)):
+        deletion = deletion.for_name(name := names.escape(local.name))
+        if deletion.key not in self._stored.keys(name):
             self._stored.add(deletion)
         if any(
             removals.uid(commit) not in deletion.checkpoints
@@ -172,6 +217,14 @@ class KnownDeletions:
 
         agents.delete(local.handle, everywhere=confirm)
         return True
+
+    def _of_name(self, name: str) -> list[Deletion]:
+        stored = self._stored.keys(names.escape(name))
+        unheard = self._unheard(self._listing.deletions_of(name), stored)
+        return [*map(self._stored.read, stored), *unheard]
+
+    def _unheard(self, listed: Collection[str], known: Collection[str]) -> list[Deletion]:
+        return [self._fetch()[key] for key in sorted({*listed} - {*known})]
 
     def _fetch(self) -> dict[str, Deletion]:
         if self._fetched is None:

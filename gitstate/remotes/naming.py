@@ -6,7 +6,7 @@ agent's branches under `agents/<escaped name>/`, and no tags.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from gitstate.core import deletions
 from gitstate.errors import CorruptedStoreError
@@ -25,6 +25,7 @@ NOTES = "refs/notes/gitstate/"
 DELETIONS = NOTES + "deleted/"
 REMOVALS, LAST_PUSH, DROPPED = "removals", "last-push", "dropped"
 
+_MAX_PATTERNS = 32
 _AGENT_REF = re.compile(rf"({AGENTS}[a-z0-9_%+][a-z0-9_%+.-]*/)(main|abandoned/[0-9a-f-]+)")
 _BRANCH = re.compile(rf"{refs.MAIN}|{refs.ABANDONED}[0-9a-f-]+")
 
@@ -43,8 +44,10 @@ class Listing:
             self._deletions_by_name.setdefault(salt, {}).setdefault(digest, []).append(key)
 
         self._branches = {"": {name: id for name, id in found.items() if _BRANCH.fullmatch(name)}}
-        if found.get(refs.MAIN) in {found[DELETIONS + key] for key in self.deletions}:
-            del self._branches[""][refs.MAIN]  # Git won't delete `main`, so it holds the deletion.
+        # Git won't delete `main`, so it holds the deletion.
+        self.is_deleted = found.get(refs.MAIN) in {found[DELETIONS + key] for key in self.deletions}
+        if self.is_deleted:
+            del self._branches[""][refs.MAIN]
         for name, id in found.items():
             if match := _AGENT_REF.fullmatch(name):
                 self._branches.setdefault(match[1], {})[HEADS + match[2]] = id
@@ -61,6 +64,13 @@ class Listing:
 
     def effects(self, prefix: str) -> bytes | None:
         return self.refs.get(remote_ref(prefix, refs.EFFECTS))
+
+    def patterns(self, prefixes: Collection[str]) -> list[str]:
+        """What to fetch for these agents."""
+        # Git tries every pattern on every ref, so for most of a large store, fetch all of it.
+        if len(prefixes) > max(_MAX_PATTERNS, len(self.prefixes) // 2):
+            prefixes = [AGENTS]
+        return [pattern for prefix in prefixes for pattern in _patterns(prefix)]
 
     def deletions_of(self, agent: str) -> list[str]:
         """The keys of the deletions of any agent with this name."""
@@ -89,7 +99,7 @@ def note(prefix: str, name: str) -> str:
     return f"{NOTES}{prefix.removeprefix(HEADS)}{name}"
 
 
-def patterns(prefix: str) -> list[str]:
+def _patterns(prefix: str) -> list[str]:
     """What to fetch for one agent. Unlike a ref's name, a pattern may match nothing."""
     if prefix:
         return [prefix + "*", note(prefix, "*")]

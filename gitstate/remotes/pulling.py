@@ -74,8 +74,8 @@ def pull(
         if not names and (listing.branches("") or not (missing_ok or listing.deletions)):
             raise _absent(remote.url, None, listing)
         deletions = deleting.KnownDeletions(store, remote, listing)
+        deletions.keep(name)
         if name is None and listing.deletions:
-            deletions.keep_all()
             names += [each for each in agents.names(store) if listing.deletions_of(each)]
         behind = []
         for each in sorted(set(names) - done.keys()):
@@ -99,7 +99,7 @@ def pull(
         with quarantine(str(store.path)) as place:
             for local, objects, fetched in copies.fetch(remote, place, listing, behind):
                 remote.progress(f"Checking {local.name}")
-                if not _is_deleted(deletions, local, objects, fetched, remote.url):
+                if not deletions.covers_remote(local, objects, fetched):
                     done[local.name] = _take_in(local, remote.url, place, objects, fetched, listing)
                 elif local.name not in done:
                     head = describe(local.view.head) if local.view.head else None
@@ -158,19 +158,6 @@ def _deleted(local: Local, url: str, is_gone: bool) -> PullReport:
     return PullReport(local.name, url, describe(local.view.head), deleted=True)
 
 
-def _is_deleted(
-    known: deleting.KnownDeletions,
-    local: Local,
-    objects: FetchedObjects,
-    fetched: Listing,
-    url: str,
-) -> bool:
-    """Whether the remote still holds an agent that is known to have been deleted."""
-    deletions = known.of(local)
-    side = deletions and copies.remote_side(objects, fetched, local.prefix, local.name, url)
-    return bool(side and deleting.covering(deletions, side))
-
-
 def _take_in(
     local: Local,
     url: str,
@@ -203,6 +190,8 @@ def _take_in(
     union = unite(effects, ours)
 
     if not repository.exists():
+        if view.main:
+            raise RaceError(f"{local.name!r} was deleted as it was pulled. Pull again.")
         local.handle.create()
     with writer.writing(repository, local.handle.location.lock_timeout) as now:
         is_stale = not all(now.objects.find(tip) for tip in view.branches.values())

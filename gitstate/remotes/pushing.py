@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from gitstate.core.checkpoint import describe
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location
 from gitstate.core.save_hooks import INSIDE_A_HOOK
-from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError
+from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError, RemoteError
 from gitstate.redaction import secret_gate
 from gitstate.redaction.digests import TextDigest
 from gitstate.remotes import copies, deleting, ledgers, naming, urls
@@ -64,28 +65,40 @@ def push(
     allow_secrets: bool,
 ) -> list[PushReport]:
     """One agent, or with no name all of them. Deletions go first, so no conflict holds them up."""
-    handles = [Handle(store, name)] if name else agents.handles(store)
-    has_agents = any(agents.exists(partial(Handle, store, each.name)) for each in handles)
-    pending = deleting.pending_urls(store, name) if url is None else []
     chosen = urls.default(store, name) if url is None else url
     remote = None if chosen is None else connect(chosen)
+    pending = deleting.pending_urls(store, name) if url is None else []
     remotes = {each.url: each for each in (*map(connect, pending), remote) if each}
+    reports, failure = list[PushReport](), None
     for each in remotes.values():
         _require_not_an_agent(each)
-    reports = [report for each in remotes.values() for report in deleting.send(store, name, each)]
-    if remote and has_agents:
-        return reports + _push_agents(store, name, handles, remote, allow_secrets)
-    if has_agents and not remotes:
-        raise urls.no_remote(name)
-    if has_agents:
-        _logger.warning("Only deletions were pushed. %s", urls.no_remote(name))
+        try:
+            reports += deleting.send(store, name, each)
+        except RemoteError as error:
+            if each is remote:
+                raise
+            failure = error  # A deleted agent's remote may be gone, and must hold up no other.
+
+    handles = [Handle(store, name)] if name else agents.handles(store)
+    if any(agents.exists(partial(Handle, store, each.name)) for each in handles):
+        if remote:
+            reports += _push_agents(store, name, handles, remote, allow_secrets)
+        elif remotes:
+            _logger.warning("Only deletions were pushed. %s", urls.no_remote(name))
+        else:
+            raise urls.no_remote(name)
     elif name and not reports:
         if not (remotes and deleting.was_deleted(store, name)):
             raise Handle(store, name).missing()
-        return [PushReport(name, next(iter(remotes)), None, 0, 0, False, deleted=True)]
+        reports = [PushReport(name, next(iter(remotes)), None, 0, 0, False, deleted=True)]
     elif not (name or deleting.was_deleted(store, None)):
         raise AgentNotFoundError(
             f"There is no agent in {store.path}. Save a checkpoint first, or choose another store."
+        )
+    if failure:
+        raise RemoteError(
+            f"{failure}\nA deletion is still waiting for that remote. It held up no other push. "
+            "To push to one remote alone, give the URL."
         )
     return reports
 
@@ -361,8 +374,8 @@ def _record(url: str, plan: _Plan) -> PushReport:
     """Remembers what the remote now holds. Without that, the next transfer only takes longer."""
     local, repository = plan.local, plan.local.repository
     if plan.after != local.record or remote_state.last_url(repository.disk) != url:
-        timeout = local.handle.location.lock_timeout
-        with copies.unless_read_only(), writer.exclusive(repository, timeout):
+        timeout, unless_deleted = local.handle.location.lock_timeout, suppress(ConflictError)
+        with copies.unless_read_only(), unless_deleted, writer.exclusive(repository, timeout):
             # Another transfer may have seen the remote later, or the agent may be a new one.
             is_current = urls.recorded(repository.disk, url) == local.record
             if is_current and repository.view().highest >= local.view.highest:
@@ -372,7 +385,7 @@ def _record(url: str, plan: _Plan) -> PushReport:
     head, sent = describe(local.view.head), len(plan.new)
     dropped = len(plan.before.fingerprints - plan.after.fingerprints)
     # A backup after every save would crowd out the events that matter.
-    if plan.updates and INSIDE_A_HOOK not in os.environ:
+    if plan.updates and INSIDE_A_HOOK not in os.environ and repository.exists():
         local.handle.record("push", f"sent {sent} to {url}", head.number, dropped=dropped)
     return PushReport(
         local.name, url, head, sent, dropped, bool(plan.updates), effects=len(plan.effects)

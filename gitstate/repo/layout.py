@@ -5,7 +5,7 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from gitstate.errors import UnsupportedFormatError
 from gitstate.repo import journal, loose, names
@@ -182,13 +182,12 @@ def delete(
         store.remove_tree(_STAGING)
         disk = Disk(store.path(folder))
         is_link = os.path.islink(disk.path("gitstate"))
-        if not is_link:
-            with locked(disk, LOCK, timeout):
-                if before:
-                    before()
-                if os.name != "nt":
-                    store.move(folder, _STAGING)
-        if is_link or os.name == "nt":  # Windows can't rename a folder with an open file in it.
+        with nullcontext() if is_link else locked(disk, LOCK, timeout):
+            if before:
+                before()
+            if os.name != "nt":
+                store.move(folder, _STAGING)
+        if os.name == "nt":  # Windows can't rename a folder with an open file in it.
             store.move(folder, _STAGING)
         store.sync_folder()
         store.remove_tree(_STAGING)

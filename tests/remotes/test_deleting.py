@@ -1,17 +1,23 @@
 """`delete --everywhere`: the agent leaves every copy, and its name leaves the store."""
 
+import shutil
+from contextlib import suppress
 from datetime import UTC, datetime
 from unittest import mock
 
 import pytest
 
-from gitstate import AgentNotFoundError, ConflictError, Store
+from gitstate import AgentNotFoundError, ConflictError, RemoteError, Store, UnsupportedFormatError
 from gitstate.core import events
+from gitstate.remotes.transport import Remote
+from gitstate.repo.disk import Disk
+from gitstate.repo.fetched_objects import FetchedObjects
 from tests.remotes.servers import bare
 from tests.remotes.support import every_byte, save, steps
 from tests.support import fsck, git, invoke
 
 NAME = "ada@example.com"
+whole_store = pytest.mark.parametrize("stores", ["whole store"], indirect=True)
 
 
 @pytest.fixture(params=["one agent", "whole store"])
@@ -161,3 +167,183 @@ def test_the_command_names_the_push_that_spreads_it(stores, remote):
     done = invoke("--dir", here.path, "delete", NAME, "--everywhere", "--yes")
     assert f"push {NAME}" in done.stderr
     assert invoke("--dir", here.path, "push", NAME).stdout == f"Deleted {NAME} from {remote}.\n"
+
+
+@pytest.mark.parametrize("pushes_first", [False, True])
+def test_a_fork_that_takes_over_the_remote_is_another_agent(here, there, remote, pushes_first):
+    save(here, "a", "b")
+    here.push(remote)
+    fork = here.fork(None, "renamed")
+    if pushes_first:
+        fork.push(remote)
+    here.store.delete(here.name, everywhere=True)
+    assert here.push().changed is not pushes_first
+    fork.push(remote)
+    assert not here.push(remote).changed
+    for agent in (fork, there.store.agent("renamed")) * 2:
+        assert not agent.pull(remote).deleted
+        assert steps(agent) == ["a", "b"]
+
+
+def test_deleting_a_fork_spares_its_source_on_a_shared_remote(here, remote):
+    save(here, "a")
+    here.push(remote)
+    here.fork(None, "fork").push(remote)
+    here.store.delete("fork", everywhere=True)
+    assert here.store.agent("fork").push().changed
+    assert not here.pull(missing_ok=True).deleted
+    assert here.push().sent == 1
+
+
+@whole_store
+def test_an_agent_that_took_in_its_forks_saves_is_still_deleted(stores):
+    here, there = stores
+    there.agent(NAME).pull(there.agent(NAME).fork(None, "fork").path)
+    there.push(url := here.push()[0].url)
+    here.delete(NAME, everywhere=True)
+    assert [report.agent for report in here.push()] == [NAME]
+    there.pull(url)
+    assert there.agents() == ["fork"]
+
+
+def test_a_plain_clone_of_a_fork_can_delete_it(here, there, remote):
+    save(here, "a")
+    (fork := here.fork(None, "fork")).push(remote)
+    git(remote, "clone", "--quiet", "--bare", remote, there.path)
+    there.store.delete(there.name, everywhere=True)
+    assert there.push().changed
+    assert fork.pull().deleted and here.head
+
+
+def test_a_copy_under_another_name_stays_deleted(here, there, remote):
+    save(here, "a")
+    here.push(remote)
+    (copy := there.store.agent("copy")).pull(remote)
+    copy.push(second := bare(remote.with_name("second.git")))
+    here.store.delete(here.name, everywhere=True)
+    here.push()
+    for file in copy.path.glob("gitstate/seen-*"):
+        file.unlink()
+    with pytest.raises(ConflictError, match="deleted everywhere"):
+        copy.push(remote)
+    assert copy.pull(remote).deleted
+    assert copy.pull(second).head is None
+
+
+@whole_store
+def test_a_new_namesake_is_never_merged_with_the_deleted_agent(stores, remote, tmp_path):
+    here, there = stores
+    there.agent(NAME).push(second := bare(remote.with_name("second.git")))
+    here.delete(NAME, everywhere=True)
+    save(here.agent(NAME), "new")
+    here.agent(NAME).push(remote)
+    third = Store(tmp_path / "third").agent(NAME)
+    third.pull(remote)
+    third.pull(second)
+    assert steps(third) == ["new"]
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+@whole_store
+def test_a_push_that_crossed_the_deletion_is_taken_off_again(stores, tmp_path, by_name):
+    here, there = (store.agent(NAME) if by_name else store for store in stores)
+    second, real = bare(tmp_path / "second" / "r.git"), Remote.push
+    stores[0].delete(NAME, everywhere=True)
+
+    def overtaken(*arguments):
+        with mock.patch.object(Remote, "push", real):
+            here.push(second)
+        real(*arguments)
+
+    with mock.patch.object(Remote, "push", overtaken):
+        there.push(second)
+    save(stores[0].agent(NAME), "new")
+    here.push(second)
+    assert b"private words" not in every_byte(collected(second))
+
+
+def test_a_remote_that_is_gone_holds_up_no_other_push(here, remote):
+    save(here, "a")
+    here.push(gone := bare(remote.with_name("gone.git")))
+    here.store.delete(here.name, everywhere=True)
+    save(other := here.store.agent("other"), "a")
+    here.store.push(remote)
+    save(other, "b")
+    shutil.rmtree(gone)
+    with pytest.raises(RemoteError, match=r"(?s)gone\.git.*give the URL"):
+        here.store.push()
+    assert not other.push().changed
+
+
+@pytest.mark.parametrize("verb", ["push", "pull"])
+@whole_store
+def test_a_deletion_during_a_transfer_leaves_no_name(stores, verb):
+    here, there = stores
+    save(there.agent(NAME), "more")
+    if verb == "pull":
+        there.agent(NAME).push()
+    store, point = (
+        (here, (FetchedObjects, "stage")) if verb == "pull" else (there, (Remote, "push"))
+    )
+    real = getattr(*point)
+
+    def then_delete(*arguments):
+        result = real(*arguments)
+        Store(store.path).delete(NAME, everywhere=True)
+        return result
+
+    with mock.patch.object(*point, then_delete):
+        getattr(store.agent(NAME), verb)()
+    assert_no_trace(store.path)
+
+
+@whole_store
+def test_deleting_again_finishes_a_deletion_that_was_killed(stores):
+    here, _ = stores
+    with mock.patch.object(Disk, "remove_tree", side_effect=[None, KeyboardInterrupt]):
+        pytest.raises(KeyboardInterrupt, here.delete, NAME, everywhere=True)
+    pytest.raises(AgentNotFoundError, here.delete, NAME, everywhere=True)
+    assert list(here.path.rglob("objects")) == []
+
+
+@pytest.mark.parametrize("name", ["bo@x.io", "bo", "Ada Lovelace", "ada@example.com" * 9])
+def test_no_event_or_log_keeps_the_name(tmp_path, name):
+    store = Store(tmp_path / "store")
+    save(agent := store.agent(name), "a")
+    agent.fork(None, "fork")
+    store.agent("fork").fork(None, "second")
+    (store.path / "push.log").write_text(f"{agent.path} is locked.\n")
+    store.record_event("note", f"handed over by {name!r}", "fork", source=name)
+    store.delete(name, everywhere=True)
+    text = (store.path / "events.jsonl").read_text() + (store.path / "push.log").read_text()
+    assert name not in text and agent.path.name not in text
+    assert "note" in [event.kind for event in store.events()]
+
+
+@pytest.mark.parametrize("link", [".work/deleted", ".work/deleted/" + "0" * 32])
+def test_a_deletion_is_not_written_through_a_link(here, tmp_path, link):
+    save(here, "a")
+    (outside := tmp_path / "outside").mkdir()
+    (here.store.path / link).parent.mkdir(exist_ok=True)
+    (here.store.path / link).symlink_to(outside)
+    with pytest.raises(UnsupportedFormatError, match="is a link"):
+        here.store.delete(here.name, everywhere=True)
+    assert here.head and list(outside.iterdir()) == []
+
+
+@whole_store
+def test_a_deletion_that_cannot_be_read_is_not_kept_in_place_of_the_real_one(stores, remote):
+    here, there = stores
+    here.delete(NAME, everywhere=True)
+    here.push()
+    good, ref = git(remote, "show-ref", "--", *deletion_refs(remote)).split()
+    git(remote, "update-ref", ref, git(remote, "rev-parse", good + "^{tree}"))
+    with suppress(AgentNotFoundError, RemoteError):
+        there.pull(remote)
+    assert NAME in there
+    git(remote, "update-ref", ref, good)
+    assert there.agent(NAME).pull(remote).deleted
+
+
+def deletion_refs(remote):
+    return git(remote, "for-each-ref", "--format=%(refname)", "refs/notes/gitstate/deleted").split()
