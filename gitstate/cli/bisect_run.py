@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gitstate import Agent, State
@@ -29,7 +31,7 @@ def good_if_succeeds(agent: Agent, command: str, timeout: float | None) -> Predi
             note("This checkpoint has no files. They are saved by an agent that has a workdir.")
             return SKIP
         # Each probe gets a new private folder, in case the last one changed its files.
-        with tempfile.TemporaryDirectory(prefix="gitstate-") as folder:
+        with _unwinding_on_signals(), tempfile.TemporaryDirectory(prefix="gitstate-") as folder:
             file = Path(folder, "state.json")
             file.write_bytes(json_text(state_fields(state)).encode() + b"\n")
             files = Path(folder, "files")
@@ -45,6 +47,21 @@ def good_if_succeeds(agent: Agent, command: str, timeout: float | None) -> Predi
         return status == 0
 
     return judge
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """By default these end the process at once, and would leave the command and its folder."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [n for n in numbers if is_main and signal.getsignal(n) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _copy_files(agent: Agent, state: State, folder: Path) -> None:

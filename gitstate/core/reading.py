@@ -116,7 +116,7 @@ def file_at(agent: str, view: ReadView, commit: Commit, keys: Keys) -> bytes | l
         return [start + change.path for change in trees.changes(view.objects, None, tree)]
     advice = "`gitstate show AGENT --path files:` lists its files."
     if why := files.why_skipped(name) or files.why_skipped(f"{name}/"):
-        advice = f"It was skipped ({why}). A `!` line in .gitstateignore takes it."
+        advice = f"It was skipped ({why}). Choose what is taken in .gitstateignore."
     elif files.tree is None:
         advice = "It was saved without a workdir."
     raise NotFoundError(

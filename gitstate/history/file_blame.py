@@ -22,7 +22,7 @@ def line_writers(view: ReadView, tip: Commit, path: Keys, lines: list[bytes]) ->
             break
         old = Side.of(view.objects, parent_of(view, commit))
         before = old.files.find(name)
-        if before is None:
+        if before is None and old.files.tree:
             for change in diff_files(old, new):
                 if change.from_path and change.path[1] == name:
                     name, before = change.from_path[1], change.before

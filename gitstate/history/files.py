@@ -159,7 +159,7 @@ def require_either(old: Side, new: Side, path: Keys) -> None:
         raise NotFoundError(
             f"Neither side has anything at {format_path(path)}. "
             + (
-                f"It was skipped ({why}). A `!` line in .gitstateignore takes it."
+                f"It was skipped ({why}). Choose what is taken in .gitstateignore."
                 if why
                 else advice
             )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gitstate._util.paths import format_path
+from gitstate._util.paths import file_path, format_path
 from gitstate.core.parts import FILES
 
 
@@ -49,6 +49,4 @@ class Secret:
 
 def shown(path: tuple[Any, ...]) -> str:
     """A path of a report as one printable line, such as `memory.env` or `files:src/a.py`."""
-    if path[0] != FILES:
-        return format_path(path)
-    return f"{FILES}:" + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in path[1])
+    return format_path(file_path(path[1]) if path[0] == FILES else path)

@@ -22,7 +22,7 @@ from gitstate import (
 )
 from gitstate._util import shell
 from gitstate.repo.objectstore import ObjectStore
-from tests.support import HAS_GIT, git, invoke
+from tests.support import HAS_GIT, git, gitstate, invoke
 from tests.workdir.support import Link, Program, become, needs_any_name, read, stats, write
 
 needs_git = pytest.mark.skipif(not HAS_GIT, reason="needs git")
@@ -294,3 +294,11 @@ def test_each_probe_runs_in_a_fresh_copy_without_old_bytecode(agent, store, tmp_
     assert "First bad checkpoint: @3 broke" in report and "+ ok = 0" in report
     assert "gitstate restore coder @2 --workdir DIR" in report
     assert (stats(WORK), os.listdir(tmp_path)) == (before, [])
+
+
+@needs_posix
+def test_a_bisect_that_is_terminated_leaves_no_copy(agent, tmp_path, monkeypatch):
+    step(agent, "one", {"a": b"1"})
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    result = gitstate("bisect", "coder", "--run", 'ls "$GITSTATE_FILES"; kill $PPID; exec sleep 9')
+    assert (result.returncode, result.stderr, os.listdir(tmp_path)) == (143, "a\n", [])

@@ -24,6 +24,7 @@ def test_files_have_line_diffs_and_stay_text(agent, view):
     agent.save("three")
     page = view(agent, "step=2&tab=changes")
     assert page.inner_text("#view > .hint") == "From @1 to @2: 4 changes."
+    assert page.inner_text("#step-1 .gist").startswith("3 files, ")
     paths = page.locator("#view .files header code").all_inner_texts()
     assert paths == ["files:a.html", "files:img", "files:src/moved"]
     assert page.locator("#view .files .line.old").all_inner_texts() == ["old"]

@@ -36,6 +36,7 @@ export function showStep(element, run, { step, from }, actions) {
     ? [run.argument.windows, `"${number}"`]
     : [run.argument.posix, number];
   const target = `${run.agent.startsWith("-") ? "-- " : ""}${agent} ${isPlain ? ref : step.commit}`;
+  const folder = "files" in step ? "--workdir DIR " : "";
   const focused = [...element.querySelectorAll("button")].indexOf(document.activeElement);
   fill(
     element,
@@ -50,7 +51,7 @@ export function showStep(element, run, { step, from }, actions) {
           ? button(".action.on", () => actions.compare(), `Comparing from @${from.number} ×`)
           : button(".action", () => actions.compare(step), "Compare"),
         copier("Link", () => location.href),
-        copier("Restore", () => `gitstate restore ${target}`),
+        copier("Restore", () => `gitstate restore ${folder}${target}`),
         copier("Fork", () => `gitstate fork ${target} NEW_AGENT`),
       ),
     ),

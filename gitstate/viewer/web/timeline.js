@@ -121,8 +121,15 @@ function stepRow(run, step, selection, actions) {
       step.effects && effectsBadge(step.effects),
       el("span.growth", growth(step.size - (step.parent?.size ?? 0))),
     ),
-    el("div.gist", gist(run, step) || summary(step.patch) || "no change"),
+    el("div.gist", gist(run, step) || changed(step) || "no change"),
   );
+}
+
+function changed({ patch, files }) {
+  const only = files?.count === 1 && files.cards[0]?.path;
+  return [files && (only || plural(files.count, "file")), summary(patch)]
+    .filter(Boolean)
+    .join(", ");
 }
 
 function effectsBadge(effects) {
