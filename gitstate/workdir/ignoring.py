@@ -6,9 +6,14 @@ from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
+from gitstate.workdir.globs import to_regex
+from gitstate.workdir.tracked import Tracked
+
 GITIGNORE, OWN_IGNORE = b".gitignore", b".gitstateignore"
 
 IGNORED, SECRET, DEPENDENCIES = "ignored", "secret", "dependencies"
+USUAL, ASKED_FOR, TRACKED = "usual", "asked for", "tracked"
+"""Why a path is taken: no rule is against it, `.gitstateignore` has a `!` line, or git has it."""
 
 _SECRETS = b"""
 .env
@@ -49,7 +54,7 @@ class _Globs:
         ends = {glob for glob in globs if glob[:1] == b"*" and not _WILD.search(glob, 1)}
         ends = set() if are_paths else ends
         self._suffixes = tuple(glob[1:] for glob in ends)
-        wild = [_regex(glob) for glob in globs if glob not in self._exact and glob not in ends]
+        wild = [to_regex(glob) for glob in globs if glob not in self._exact and glob not in ends]
         self._wild = re.compile(b"|".join(wild), re.DOTALL).fullmatch if wild else None
 
     def match(self, text: bytes) -> bool:
@@ -107,6 +112,9 @@ class Rules(NamedTuple):
     """Equal keys give equal answers."""
     git: _Chain = ()
     own: _Chain = ()
+    tracked: Tracked = Tracked()
+    is_ignored: bool = False
+    """Whether the folder is ignored, and was entered only for its tracked files."""
 
     @classmethod
     def at_root(cls, settings: object) -> "Rules":
@@ -117,21 +125,33 @@ class Rules(NamedTuple):
         added = ((len(folder), _patterns(content.removeprefix(b"\xef\xbb\xbf"))),)
         key = _digest(self.key, folder + file, content)
         if file == GITIGNORE:
-            return Rules(key, added + self.git, self.own)
-        return Rules(key, self.git, added + self.own)
+            return self._replace(key=key, git=added + self.git)
+        return self._replace(key=key, own=added + self.own)
 
-    def judge(self, path: bytes, name: bytes, is_folder: bool) -> str | bool:
-        """Why it is left out, or else whether `.gitstateignore` asks for it by a `!` line.
+    def tracking(self, tracked: Tracked) -> "Rules":
+        return self._replace(key=_digest(self.key, tracked.key), tracked=tracked)
 
-        Only that overrides a default: `!*` in a `.gitignore` must not let a key in.
+    def ignoring_the_rest(self) -> "Rules":
+        return self._replace(key=_digest(self.key, b"ignored"), is_ignored=True)
+
+    def judge(self, path: bytes, name: bytes, is_folder: bool) -> str:
+        """Why it is taken, or why it is left out.
+
+        Only `.gitstateignore` overrides a default: `!*` in a `.gitignore` must not let a key in.
         """
-        if (own := _verdict(self.own, path, name, is_folder)) is not None:
-            return IGNORED if own else True
-        if _verdict(self.git, path, name, is_folder):
+        if self.is_ignored and not self.tracked.holds(path):
+            return IGNORED
+        own = _verdict(self.own, path, name, is_folder)
+        if own is not None:
+            return IGNORED if own else ASKED_FOR
+        is_ignored = self.is_ignored or _verdict(self.git, path, name, is_folder)
+        if is_ignored and not self.tracked.holds(path):
             return IGNORED
         if is_folder and name == b"node_modules":
             return DEPENDENCIES
-        return SECRET if _patterns(_SECRETS).verdict(b"", name.lower(), is_folder) else False
+        if _patterns(_SECRETS).verdict(b"", name.lower(), is_folder):
+            return SECRET
+        return TRACKED if is_ignored else USUAL
 
 
 def _verdict(chain: _Chain, path: bytes, name: bytes, is_folder: bool) -> bool | None:
@@ -139,21 +159,6 @@ def _verdict(chain: _Chain, path: bytes, name: bytes, is_folder: bool) -> bool |
         if (found := patterns.verdict(path[start:], name, is_folder)) is not None:
             return found
     return None
-
-
-def _regex(glob: bytes) -> bytes:
-    from dulwich import wildmatch
-
-    # Git matches nothing with a malformed glob, and takes any run of stars for two.
-    if (len(glob) - len(glob.rstrip(b"\\"))) % 2:
-        return b"(?!)"
-    glob = re.sub(rb"(?<![^/])\*{2,}\\/", b"*/**/", glob)  # An escaped slash must be there.
-    glob = re.sub(rb"(\\[^/])|\\(/)", rb"\1\2", glob)
-    glob = re.sub(rb"(?<![^/])\*{3,}(?![^/])", b"**", glob)
-    try:
-        return b"(?:%s)" % wildmatch.translate(glob)
-    except wildmatch.MalformedPattern:
-        return b"(?!)"
 
 
 def _digest(*pieces: bytes) -> bytes:

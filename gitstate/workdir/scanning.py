@@ -1,4 +1,4 @@
-"""Deciding what a snapshot takes, from names and `lstat` alone. It reads only ignore files."""
+"""Deciding what a snapshot takes, from names and `lstat` alone. It reads only the rules."""
 
 import os
 import stat
@@ -14,9 +14,15 @@ from gitstate.workdir.folders import HAS_DESCRIPTORS, Folder, Root, identity, is
 from gitstate.workdir.ignoring import Rules
 from gitstate.workdir.limits import LARGEST_FILE
 from gitstate.workdir.stat_cache import Seen, StatCache
+from gitstate.workdir.tracked import tracked_at
 from gitstate.workdir.trees import LINK, PLAIN, to_text
 
-FILE, _FOLDER, _WANTED_FOLDER, _LEFT_OUT = range(4)
+FILE, _FOLDER, _WANTED_FOLDER, _TRACKED_FOLDER, _LEFT_OUT = range(5)
+_FOLDERS = {
+    ignoring.USUAL: _FOLDER,
+    ignoring.ASKED_FOR: _WANTED_FOLDER,
+    ignoring.TRACKED: _TRACKED_FOLDER,
+}
 _LARGE, _SPECIAL, _UNSAFE = "too large", "not a file", "unsafe name"
 _REASONS = (ignoring.IGNORED, ignoring.SECRET, ignoring.DEPENDENCIES, _LARGE, _SPECIAL, _UNSAFE)
 _SKIPPED = {reason: kind for kind, reason in enumerate(_REASONS, _LEFT_OUT + 1)}
@@ -56,7 +62,8 @@ def scan(root: Root, cache: StatCache) -> Scan:
     root.require()
     scanner = _Scanner(root, cache)
     with root.opened() as folder:
-        top = scanner.listing(folder, b"", Rules.at_root((root.limits.file_bytes, root.store)))
+        rules = Rules.at_root((root.limits.file_bytes, root.store))
+        top = scanner.listing(folder, b"", rules, is_wanted=True)
     return Scan(root, top, dict(sorted(scanner.skipped.items())), scanner.files, scanner.size)
 
 
@@ -78,7 +85,7 @@ class _Scanner:
         self.files = self.size = 0
         self.skipped: dict[str, str] = {}
 
-    def listing(self, folder: Folder, path: bytes, rules: Rules, is_wanted: bool = True) -> Listing:
+    def listing(self, folder: Folder, path: bytes, rules: Rules, is_wanted: bool) -> Listing:
         try:
             found = folder.names()
             if not is_wanted and (b"pyvenv.cfg" in found or b"conda-meta" in found):
@@ -104,13 +111,12 @@ class _Scanner:
                 shown = to_text(path + name) + "/" * (kind > _IS_FOLDER)
                 self.skipped[shown] = _REASONS[(kind % _IS_FOLDER - _LEFT_OUT - 1) % len(_REASONS)]
             elif kind != _LEFT_OUT:
-                children[name] = self._child(folder, path, name, rules, kind == _WANTED_FOLDER)
+                children[name] = self._child(folder, path, name, rules, kind)
         return Listing(path, now, before, children)
 
-    def _child(
-        self, above: Folder, path: bytes, name: bytes, rules: Rules, is_wanted: bool
-    ) -> Listing:
+    def _child(self, above: Folder, path: bytes, name: bytes, rules: Rules, kind: int) -> Listing:
         path += name + b"/"
+        rules = rules.ignoring_the_rest() if kind == _TRACKED_FOLDER else rules
         try:
             folder = above.enter(name)
         except (FileNotFoundError, NotADirectoryError):  # It went just now.
@@ -118,11 +124,14 @@ class _Scanner:
         except OSError as cause:
             raise unreadable(self._root, path, cause) from cause
         try:
-            return self.listing(folder, path, rules, is_wanted)
+            return self.listing(folder, path, rules, is_wanted=kind == _WANTED_FOLDER)
         finally:
             folder.close()
 
     def _rules(self, folder: Folder, path: bytes, found: list[bytes], rules: Rules) -> Rules:
+        if not path or b".git" in found:
+            top = os.path.join(os.fsencode(self._root.path), b"")
+            rules = rules.tracking(tracked_at(top, path))
         for file in (ignoring.GITIGNORE, ignoring.OWN_IGNORE):
             try:
                 read = folder.read(file) if file in found else None
@@ -137,15 +146,16 @@ class _Scanner:
         if name in names.ALWAYS_LEFT_OUT or identity(status) in self._root.store:
             return _LEFT_OUT
         verdict = rules.judge(path + name, name, holds_more)
-        if isinstance(verdict, str):
+        largest = LARGEST_FILE if verdict == ignoring.ASKED_FOR else self._root.limits.file_bytes
+        if verdict in _SKIPPED:
             reason = verdict
         elif names.fault(name, LINK if is_link else PLAIN):
             reason = _UNSAFE
         elif holds_more:
-            return _WANTED_FOLDER if verdict else _FOLDER
+            return _FOLDERS[verdict]
         elif not (is_link or stat.S_ISREG(status.st_mode)):
             reason = _SPECIAL
-        elif status.st_size > (LARGEST_FILE if verdict else self._root.limits.file_bytes):
+        elif status.st_size > largest:
             reason = _LARGE
         else:
             return FILE

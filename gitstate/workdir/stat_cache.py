@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from zlib_ng import zlib_ng
 
-_MAGIC = b"gitstate stats 1"
+_MAGIC = b"gitstate stats 2"
 _HEADER = struct.Struct(">16sII")  # magic, CRC of the rest, number of fields
 
 

@@ -275,6 +275,7 @@ def test_a_full_disk_is_an_error_that_says_how_to_go_on(agent, work, monkeypatch
     assert agent.load(agent.save("on")).files == read(work) == {"a": b"one", "b": b"one"}
 
 
+@pytest.mark.slow
 @needs_any_name
 @pytest.mark.parametrize("seed", range(2))
 def test_any_folder_becomes_any_other(agent, work, seed, monkeypatch, request):
