@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from gitstate import ANY, CorruptedSessionError, in_thread
+from gitstate import ANY, Agent, CorruptedSessionError, in_thread
 from gitstate.integrations._conversations import KEY, read, read_last
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations._versions import importing
+from gitstate.integrations._workdirs import WithFolder, Workdir, folder_of
 from gitstate.transcripts import last_messages, repair_history, step_name
 
 with importing("openai-agents", needed_by="GitSession", extra="openai-agents"):
@@ -25,7 +26,8 @@ class GitSession:
     """Takes the place of `SQLiteSession`. The session is the store's agent named `session_id`.
 
     With `repair`, reading a damaged history first repairs it, as a checkpoint, and a limit is
-    stretched where it would part a tool's output from its call.
+    stretched where it would part a tool's output from its call. With `workdir`, a folder or a
+    function from the session id to one, new items are saved with that folder.
     """
 
     def __init__(
@@ -35,13 +37,14 @@ class GitSession:
         *,
         repair: bool = False,
         session_settings: SessionSettings | dict[str, Any] | None = None,
+        workdir: Workdir[str] = None,
     ) -> None:
         self.session_id = session_id
         self.session_settings: SessionSettings | None = coerce_session_settings(
             session_settings or SessionSettings()
         )
         self.repair = repair
-        self.agent = as_store(store).agent(session_id)
+        self.agent = WithFolder(as_store(store).agent(session_id))(folder_of(workdir, session_id))
         self._mutex = threading.Lock()
 
     def __repr__(self) -> str:
@@ -69,6 +72,12 @@ class GitSession:
         """Packs what was written. Optional, and the session stays usable."""
         self.agent.store.close()
 
+    @property
+    def _without_folder(self) -> Agent:
+        """For an edit of the history, which is no work in the folder, and may outlive it."""
+        agent: Agent = self.agent.store.agent(self.agent.name)
+        return agent
+
     def _exclusively(self, change: Callable[[], T]) -> T:
         # The mutex only spares this object's callers from retrying against each other.
         with self._mutex:
@@ -89,13 +98,13 @@ class GitSession:
         items, checkpoint = read(self.agent)
         if not items:
             return None
-        self.agent.append("pop", set={KEY: items[:-1]}, expect=checkpoint)
+        self._without_folder.append("pop", set={KEY: items[:-1]}, expect=checkpoint)
         popped: TResponseInputItem = items[-1]
         return popped
 
     def _clear(self) -> None:
         if read_last(self.agent, 1):
-            self.agent.append("clear", set={KEY: []}, expect=ANY)
+            self._without_folder.append("clear", set={KEY: []}, expect=ANY)
 
     def _repaired(self) -> list[Any]:
         items, checkpoint = read(self.agent)
@@ -108,7 +117,7 @@ class GitSession:
             raise
         if repair.changes:
             codes = sorted({change.code for change in repair.changes})
-            saved = self.agent.append(
+            saved = self._without_folder.append(
                 "repair", set={KEY: repair.messages}, meta={"faults": codes}, expect=checkpoint
             )
             changes = [str(change) for change in repair.changes]

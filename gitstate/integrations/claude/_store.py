@@ -18,6 +18,7 @@ from claude_agent_sdk import (
 
 from gitstate import Agent, AgentNotFoundError, Checkpoint, InvalidInputError
 from gitstate.integrations._stores import StoreOrPath, as_store
+from gitstate.integrations._workdirs import WithFolder, Workdir, folder_of, settled
 from gitstate.integrations.claude import _keys
 from gitstate.integrations.claude._queue import JobQueue
 from gitstate.integrations.claude._transcript import Transcript, milliseconds, summary
@@ -29,10 +30,15 @@ _MAX_CACHED = 256
 
 
 class GitSessionStore:
-    """For `ClaudeAgentOptions(session_store=...)`. Threads and processes may share the folder."""
+    """For `ClaudeAgentOptions(session_store=...)`. Threads and processes may share the folder.
 
-    def __init__(self, store: StoreOrPath = None) -> None:
+    With `workdir`, a folder or a function from a session's key to one, the messages of a main
+    transcript are saved with that folder.
+    """
+
+    def __init__(self, store: StoreOrPath = None, *, workdir: Workdir[SessionKey] = None) -> None:
         self.store = as_store(store)
+        self._workdir = settled(workdir)
         self._mutex = threading.Lock()
         self._transcripts: LRUCache[str, Transcript] = LRUCache(_MAX_CACHED)
         self._queues: WeakValueDictionary[str, JobQueue] = WeakValueDictionary()
@@ -42,7 +48,7 @@ class GitSessionStore:
 
     def agent(self, key: SessionKey) -> Agent:
         """The transcript's checkpoints, for `log`, `diff`, `restore` and the rest."""
-        return self.store.agent(_keys.transcript_name(key))
+        return WithFolder(self._agent(key))(self._folder(key))
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
         """Saves the entries that are not stored yet as one checkpoint."""
@@ -54,7 +60,7 @@ class GitSessionStore:
                     "line of the transcript as a dict."
                 )
         if batch:
-            await self._in_order(key, lambda: transcript.append(batch))
+            await self._in_order(key, lambda: transcript.append(batch, lambda: self._folder(key)))
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         """The entries as they were appended, or None if there never were any."""
@@ -78,7 +84,7 @@ class GitSessionStore:
             summaries = []
             for key, head in self._sessions(project_key):
                 with suppress(AgentNotFoundError):  # It was deleted just now.
-                    summaries.append(summary(self.agent(key), key, head))
+                    summaries.append(summary(self._agent(key), key, head))
             return summaries
 
         return await anyio.to_thread.run_sync(collect)
@@ -110,8 +116,15 @@ class GitSessionStore:
             queue = self._queues.setdefault(_keys.session_name(key), JobQueue())
         return await queue.run(job)
 
+    def _agent(self, key: SessionKey) -> Agent:
+        return self.store.agent(_keys.transcript_name(key))
+
+    def _folder(self, key: SessionKey) -> str | None:
+        """A subagent has none. It works in the session's, and is not restored by itself."""
+        return folder_of(self._workdir, key) if key.get("subpath") is None else None
+
     def _transcript(self, key: SessionKey) -> Transcript:
-        agent = self.agent(key)
+        agent = self._agent(key)
         with self._mutex:
             return self._transcripts.setdefault(agent.name, Transcript(agent, key.copy()))
 
@@ -122,5 +135,5 @@ class GitSessionStore:
         for rest in self._below(_keys.project_name(project_key)):
             if (session_id := _keys.session_id(rest)) is not None:
                 key: SessionKey = {"project_key": project_key, "session_id": session_id}
-                if head := self.agent(key).head:
+                if head := self._agent(key).head:
                     yield key, head

@@ -1,7 +1,11 @@
 """Copying a thread within a store, and importing one from another saver."""
 
 import logging
-from collections.abc import Collection, Iterable
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
@@ -41,7 +45,7 @@ def copy(source: Recorder, target: Recorder) -> None:
     source.agent.fork(infos[shared - 1].number, target.agent.name)
     numbers = {info.number: info.number for info in infos[:shared]}
     for info, parent in zip(infos[shared:], parents[shared:], strict=True):
-        numbers[info.number] = _copy_commit(source.agent, target.agent, info, parent, numbers)
+        numbers[info.number] = _copy_commit(source, target.agent, info, parent, numbers)
     for writes in waiting:
         target.add_writes(writes)
 
@@ -52,19 +56,38 @@ def _parent_of(agent: Agent, number: int) -> int:
 
 
 def _copy_commit(
-    source: Agent, target: Agent, info: CommitInfo, parent: int, numbers: dict[int, int]
+    source: Recorder, target: Agent, info: CommitInfo, parent: int, numbers: dict[int, int]
 ) -> int:
     def renumbered(old: Iterable[int]) -> list[int]:
         return [numbers[number] for number in old if number in numbers]
 
-    commit = source.checkpoint(info.number)
-    state = source.load(commit, plain=True, unknown=lambda record: record)
+    commit, state = source.agent.checkpoint(info.number), source.state(info.number)
     lasting = {ns: numbers[number] for ns, number in info.lasting.items() if number in numbers}
     meta = replace(info, left=renumbered(info.left), lasting=lasting).as_meta()
     if needs := renumbered(commit.meta.get(NEEDS, ())):
         meta[NEEDS] = needs
     place: dict[str, Any] = {"parent": numbers.get(parent), "time": commit.time}
-    return target.save(commit.step, state.memory, meta=meta, extra=state.extra, **place).number
+    with _given_files(source, info.number, target, place["parent"]) as agent:
+        return agent.save(commit.step, state.memory, meta=meta, extra=state.extra, **place).number
+
+
+@contextmanager
+def _given_files(
+    source: Recorder, number: int, target: Agent, parent: int | None
+) -> Iterator[Agent]:
+    """The target, such that a save on `parent` has the files of the source's checkpoint."""
+    files = source.state(number).files
+    if not files.tree or files.tree == target.load(parent, plain=True, unknown=str).files.tree:
+        yield target
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = os.path.join(scratch, "files")
+        agent = target.store.agent(target.name, workdir=folder)
+        if not files:  # An empty folder is believed only from an agent that has seen it filled.
+            agent.resume(files=True)
+            shutil.rmtree(folder, ignore_errors=True)
+        source.agent.export_files(number, folder)
+        yield agent
 
 
 def transfer(

@@ -13,6 +13,8 @@ NEEDS = "gitstate.needs"
 """The key in `meta` that lists the checkpoints that a prune must keep with this one."""
 WAITING, INPUT = "waiting", "gitstate.input"
 """The keys in `meta` that tell a repair of a pause, and a recovery of input not yet applied."""
+UNSAVED = "unsaved"
+"""The step in which a restore keeps the folder's changes, before it takes them back."""
 FORMAT = 1
 ROOT = ""
 

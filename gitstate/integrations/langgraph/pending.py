@@ -45,9 +45,12 @@ class _Batch(NamedTuple):
     after: int
     """The newest checkpoint when they were reported. A restore to before it undoes them."""
     writes: list[Write]
+    highest: int | None
+    """If the task had a working folder, the highest number on any branch at that time."""
 
     def as_record(self) -> dict[str, Any]:
-        return {"after": self.after, "writes": [write._asdict() for write in self.writes]}
+        record = {"after": self.after, "writes": [write._asdict() for write in self.writes]}
+        return record if self.highest is None else record | {"highest": self.highest}
 
 
 class Pending:
@@ -57,6 +60,17 @@ class Pending:
         self._log = log
         self._batches: dict[Key, list[_Batch]] = {}
         self._compacted_size = 0
+        self.undone_edits = 0
+        """The checkpoint with the edits that a restore has just taken out of the folder, if any.
+
+        A task that finished before it must run again, since its work went with them.
+        """
+
+    @property
+    def rests_on_files(self) -> bool:
+        return any(
+            each.highest is not None for batches in self._batches.values() for each in batches
+        )
 
     def refresh(self) -> None:
         if not self._log.changed():
@@ -66,17 +80,18 @@ class Pending:
             for ns, checkpoint in record.get("taken", ()):
                 self._batches.pop((ns, checkpoint), None)
             if writes := [Write(**fields) for fields in record.get("writes", ())]:
-                self._batches.setdefault(writes[0].key, []).append(_Batch(record["after"], writes))
+                batch = _Batch(record["after"], writes, record.get("highest"))
+                self._batches.setdefault(writes[0].key, []).append(batch)
 
     def checkpoints(self) -> list[Key]:
         return list(self._batches)
 
     def of(self, key: Key, head: int) -> list[Write]:
         batches = self._batches.get(key, ())
-        return [write for batch in batches if batch.after <= head for write in batch.writes]
+        return [write for batch in batches if self._stands(batch, head) for write in batch.writes]
 
-    def add(self, writes: list[Write], head: int) -> None:
-        batch = _Batch(head, writes)
+    def add(self, writes: list[Write], head: int, highest: int | None = None) -> None:
+        batch = _Batch(head, writes, highest)
         self._log.append(batch.as_record())
         self._batches.setdefault(writes[0].key, []).append(batch)
 
@@ -88,13 +103,18 @@ class Pending:
 
     def drop_undone(self, head: int) -> None:
         """Call it before a commit, whose higher number would bring back what a restore undid."""
-        if any(batch.after > head for batches in self._batches.values() for batch in batches):
+        if not all(
+            self._stands(batch, head) for batches in self._batches.values() for batch in batches
+        ):
             self._batches = {
                 key: kept
                 for key, batches in self._batches.items()
-                if (kept := [batch for batch in batches if batch.after <= head])
+                if (kept := [batch for batch in batches if self._stands(batch, head)])
             }
             self._compact()
+
+    def _stands(self, batch: _Batch, head: int) -> bool:
+        return batch.after <= head and (batch.highest is None or batch.highest >= self.undone_edits)
 
     def _compact(self) -> None:
         if records := [each.as_record() for batches in self._batches.values() for each in batches]:

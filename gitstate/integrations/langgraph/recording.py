@@ -1,5 +1,6 @@
 """Writing one thread: a commit for each checkpoint, and for each interrupt or error."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from gitstate import Agent, ConflictError, NotFoundError
 from gitstate import Checkpoint as Commit
+from gitstate.integrations._workdirs import WithFolder
 from gitstate.integrations.langgraph import display, repairs
 from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.history import (
@@ -45,12 +47,15 @@ from gitstate.integrations.langgraph.thread import Thread
 
 _MAX_WRITE_ATTEMPTS = 5
 
+_logger = logging.getLogger("gitstate")
+
 
 class Recorder(Thread):
     """A `Thread` that also writes. It caches the last checkpoint of each namespace."""
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
+        self._with_folder = WithFolder(agent)
         self._last: dict[str, StoredCheckpoint] = {}
 
     def refresh(self) -> None:
@@ -98,28 +103,38 @@ class Recorder(Thread):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
         codec: Codec,
+        folder: str | None,
     ) -> None:
         with self.writing():
-            self._retrying(lambda: self._put(ns, parent, checkpoint, metadata, new_versions, codec))
-            self._retrying(lambda: self._commit_if_stopped((ns, checkpoint["id"])))
+            self._retrying(
+                lambda: self._put(ns, parent, checkpoint, metadata, new_versions, codec, folder)
+            )
+            self._retrying(lambda: self._commit_if_stopped((ns, checkpoint["id"]), folder))
 
     def put_writes(
-        self, key: Key, writes: Sequence[tuple[str, Any]], task: str, path: str, codec: Codec
+        self,
+        key: Key,
+        writes: Sequence[tuple[str, Any]],
+        task: str,
+        path: str,
+        codec: Codec,
+        folder: str | None,
     ) -> None:
         self.add_writes(
             [
                 Write(*key, task, path, WRITES_IDX_MAP.get(name, index), name, codec.encode(value))
                 for index, (name, value) in enumerate(writes)
-            ]
+            ],
+            folder,
         )
 
-    def add_writes(self, writes: list[Write]) -> None:
+    def add_writes(self, writes: list[Write], folder: str | None = None) -> None:
         if not writes:
             return
         with self.writing():
             self.require_saved_by_graph()
-            self.pending.add(writes, self.head_number)
-            self._retrying(lambda: self._commit_if_stopped(writes[0].key))
+            self.pending.add(writes, self.head_number, self.highest_number() if folder else None)
+            self._retrying(lambda: self._commit_if_stopped(writes[0].key, folder))
 
     def link(self, tips: list[int], *, empty: bool = False) -> None:
         """Commits a link to these branch tips, so that `History` still finds them.
@@ -167,7 +182,8 @@ class Recorder(Thread):
         extra["writes"] = [write._asdict() for write in writes]
         replays = [name for name in damaged.replays if name not in repaired]
         info = replace(damaged, replays=replays, carries=[list(damaged.key)], left=[])
-        save = partial(self.agent.save, "__repair__", memory, extra=extra)
+        step = f"__{self.agent.checkpoint(self.head_number).step}__"
+        save = partial(self.agent.save, step, memory, extra=extra)
         self._commit(info, [damaged.number, last.number], save, after=last)
 
     def _put(
@@ -178,6 +194,7 @@ class Recorder(Thread):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
         codec: Codec,
+        folder: str | None,
     ) -> None:
         self.require_saved_by_graph()
         info = CommitInfo(CHECKPOINT, ns, checkpoint["id"], parent_id)
@@ -212,18 +229,24 @@ class Recorder(Thread):
         def save(**given: Any) -> Commit:
             given |= {"extra": extra, "time": time_of(checkpoint)}
             if ns != ROOT:
-                return self.agent.save(step, **given)
+                return agent.save(step, **given)
             if info.left:
-                return self.agent.save(step, memory, parent=parent.info.number, **given)
+                return agent.save(step, memory, parent=parent.info.number, **given)
             is_next = 0 < parent.info.number == self.head_number
             if is_next and (change := change_from(parent.values, memory)):
-                return self.agent.append(step, change[0], set=change[1], **given)
-            return self.agent.save(step, memory, **given)
+                return agent.append(step, change[0], set=change[1], **given)
+            return agent.save(step, memory, **given)
 
         if ns == ROOT and parent.info.number:
             latest = next(self.history.newest(ROOT), None)
             if not latest or latest.number != parent.info.number:
                 info.left = [self.head_number]
+        # The start of a fork has the state of its parent, and so the files that go with that.
+        source = metadata.get("source")
+        starts_fork = source == "fork" or bool(info.left and source != "loop")
+        agent = self._with_folder(None if starts_fork else folder)
+        if folder and info.left:
+            self._warn_of_folder(parent.info.number, folder)
         declared: dict[str, Any] = {}
         if ns == ROOT and metadata.get("source") == "input":
             declared[INPUT] = True
@@ -236,6 +259,18 @@ class Recorder(Thread):
                 k: last for k, last in self._last.items() if last.info.is_stateful_subgraph
             }
         self._last[ns] = saved
+
+    def _warn_of_folder(self, start: int, folder: str) -> None:
+        """The saver can't put it back: LangGraph may have started the next node already."""
+        then, now = (self.state(number).files.tree for number in (start, self.head_number))
+        if then and then != now:
+            _logger.warning(
+                "Thread %r goes on from @%d, but %s still has the files of a later step. To go "
+                "back with the files, use `gitstate restore` with --workdir.",
+                self.agent.name,
+                start,
+                folder,
+            )
 
     def _parent(self, info: CommitInfo) -> tuple[History, StoredCheckpoint]:
         last = self._last.pop(info.ns, None)
@@ -256,7 +291,7 @@ class Recorder(Thread):
             if (ns, id) == (info.ns, info.parent) or (info.ns in (ns, ROOT) and id < info.id)
         ]
 
-    def _commit_if_stopped(self, key: Key) -> None:
+    def _commit_if_stopped(self, key: Key, folder: str | None) -> None:
         """Commits an interrupt or an error at once, since no checkpoint may ever follow it."""
         writes = self.pending.of(key, self.head_number)
         stops = [write for write in writes if write.channel in (INTERRUPT, ERROR)]
@@ -267,7 +302,8 @@ class Recorder(Thread):
         step = display.stop_step(stops[-1])
         is_paused = any(stop.channel == INTERRUPT for stop in stops)
         declared = {WAITING: "an answer"} if is_paused else {}
-        self._commit(info, [], partial(self.agent.save, step, extra=extra), declared=declared)
+        save = partial(self._with_folder(folder).save, step, extra=extra)
+        self._commit(info, [], save, declared=declared)
         self.pending.remove([key])
 
     def _commit(

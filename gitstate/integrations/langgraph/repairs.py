@@ -8,11 +8,12 @@ from langchain_core.messages import messages_from_dict
 from gitstate import Checkpoint
 from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.delta_previews import is_message
-from gitstate.integrations.langgraph.history import FOREIGN, CommitInfo
+from gitstate.integrations.langgraph.history import FOREIGN, UNSAVED, CommitInfo
 
 
 def is_repair(commit: Checkpoint) -> bool:
-    return commit.step == "repair" and CommitInfo.read(commit).kind == FOREIGN
+    """What a restore saved of the folder counts too, as a repair that changed no value."""
+    return commit.step in ("repair", UNSAVED) and CommitInfo.read(commit).kind == FOREIGN
 
 
 def below_repairs(branch: Iterable[Checkpoint]) -> CommitInfo | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import os
 import threading
 from collections.abc import (
@@ -33,6 +34,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from gitstate import AgentNotFoundError, InvalidInputError, Store, in_thread
 from gitstate.integrations._stores import StoreOrPath, as_store
+from gitstate.integrations._workdirs import Workdir, folder_of, settled
 from gitstate.integrations.langgraph import copying, pruning
 from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.history import ROOT
@@ -68,14 +70,22 @@ class GitSaver(BaseCheckpointSaver[Any]):
     `store` is a folder, or a `Store` with settings of its own; by default the one that the
     command line would use. One saver serves sync and async graphs, and any number of processes
     may share the folder.
+
+    With `workdir`, a folder or a function from the thread id to one, each checkpoint also holds
+    that folder. Run the graph with `durability="sync"`, or a node may start before it is taken.
     """
 
     def __init__(
-        self, store: StoreOrPath = None, *, serde: SerializerProtocol | None = None
+        self,
+        store: StoreOrPath = None,
+        *,
+        serde: SerializerProtocol | None = None,
+        workdir: Workdir[str] = None,
     ) -> None:
         super().__init__(serde=serde)
         self.store = as_store(store)
         self._threads = _Threads(self.store)
+        self._workdir = settled(workdir)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, (ns, id) = self._thread_of(config), _key_of(config)
@@ -120,7 +130,8 @@ class GitSaver(BaseCheckpointSaver[Any]):
     ) -> RunnableConfig:
         thread, (ns, parent) = self._thread_of(config), _key_of(config)
         metadata = get_checkpoint_metadata(config, metadata)
-        thread.put(ns, parent, checkpoint, metadata, new_versions, Codec(self.serde))
+        folder = folder_of(self._workdir, thread.agent.name)
+        thread.put(ns, parent, checkpoint, metadata, new_versions, Codec(self.serde), folder)
         return config_of(thread.agent.name, ns, checkpoint["id"])
 
     def put_writes(
@@ -131,7 +142,8 @@ class GitSaver(BaseCheckpointSaver[Any]):
         task_path: str = "",
     ) -> None:
         thread = self._thread_of(config)
-        thread.put_writes(_key_of(config), writes, task_id, task_path, Codec(self.serde))
+        folder = folder_of(self._workdir, thread.agent.name)
+        thread.put_writes(_key_of(config), writes, task_id, task_path, Codec(self.serde), folder)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -205,8 +217,10 @@ class GitSaver(BaseCheckpointSaver[Any]):
             for found in source.list(config):
                 name = found.config["configurable"]["thread_id"]
                 keys.setdefault(name, []).append(_key_of(found.config))
+        importer = copy.copy(self) if self._workdir else self
+        importer._workdir = None  # What the folder holds today is not what it held then.
         return {
-            name: copying.transfer(source, name, found, self, self._threads.get(name))
+            name: copying.transfer(source, name, found, importer, self._threads.get(name))
             for name, found in keys.items()
         }
 

@@ -20,10 +20,18 @@ from gitstate import (
     ConflictError,
     NotFoundError,
     PrunedError,
+    State,
 )
 from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.compat import as_snapshot
-from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, ROOT, CommitInfo, History
+from gitstate.integrations.langgraph.history import (
+    CHECKPOINT,
+    FOREIGN,
+    ROOT,
+    UNSAVED,
+    CommitInfo,
+    History,
+)
 from gitstate.integrations.langgraph.pending import Key, Pending, Write, deduplicated
 
 if TYPE_CHECKING:  # New in LangGraph 1.2.
@@ -77,6 +85,15 @@ class Thread:
         # In this order, writes that another process moves into a commit are seen at least once.
         self.pending.refresh()
         self.history = self.history.caught_up()
+        self.pending.undone_edits = 0
+        if self.pending.rests_on_files and (highest := self.highest_number()) > self.head_number:
+            is_unsaved = self.agent.checkpoint(highest).step == UNSAVED
+            self.pending.undone_edits = highest if is_unsaved else 0
+
+    def highest_number(self) -> int:
+        if not (self.history.head and self._was_restored()):
+            return self.head_number
+        return next(iter(self.agent.log(all=True))).number
 
     def forget(self) -> None:
         self.history = History(self.agent, None)
@@ -120,6 +137,9 @@ class Thread:
 
     def stored(self, path: tuple[str, ...], number: int) -> Any:
         return self.agent.get(path, number, plain=True, unknown=lambda record: record)
+
+    def state(self, number: int) -> State:
+        return self.agent.load(number, plain=True, unknown=lambda record: record)
 
     def stored_values(self, info: CommitInfo) -> tuple[dict[str, Any], dict[str, Any]]:
         """A checkpoint's channels, with the previews of its delta channels, and its `extra`."""
