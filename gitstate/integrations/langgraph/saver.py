@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import copy
+import logging
 import os
 import threading
 from collections.abc import (
@@ -50,6 +51,8 @@ T = TypeVar("T")
 
 # The cache only saves time. Each thread in it holds its last state in memory.
 _MAX_CACHED_THREADS = 128
+
+_logger = logging.getLogger("gitstate")
 
 
 def _async_form(
@@ -131,6 +134,14 @@ class GitSaver(BaseCheckpointSaver[Any]):
         thread, (ns, parent) = self._thread_of(config), _key_of(config)
         metadata = get_checkpoint_metadata(config, metadata)
         folder = folder_of(self._workdir, thread.agent.name)
+        # LangGraph has no public name for it.
+        durability = config["configurable"].get("__pregel_durability", "async")
+        if folder and durability == "async" and (ns, metadata.get("source")) == (ROOT, "input"):
+            _logger.warning(
+                "Thread %r is saved in the background, so a checkpoint may get the files of a "
+                'later step. Run the graph with durability="sync".',
+                thread.agent.name,
+            )
         thread.put(ns, parent, checkpoint, metadata, new_versions, Codec(self.serde), folder)
         return config_of(thread.agent.name, ns, checkpoint["id"])
 

@@ -130,6 +130,13 @@ def test_a_copy_has_the_files_of_every_branch(store, saver, agent, last):
     assert graph.get_state(COPY).values == graph.get_state(THREAD).values
 
 
+@pytest.mark.parametrize("durability", [None, "async", "sync", "exit"])
+def test_saving_in_the_background_is_warned_of(saver, agent, caplog, durability):
+    abc(saver).invoke({"log": []}, THREAD, durability=durability)
+    assert caplog.text.count("saved in the background") == (durability in (None, "async"))
+    assert notes(agent) == "abc"
+
+
 def test_an_import_takes_no_folder(saver, agent):
     old = InMemorySaver()
     graphs.nested(old).invoke({"log": []}, THREAD)
