@@ -34,7 +34,7 @@ from gitstate.cli.output import (
     say,
     say_json,
 )
-from gitstate.cli.sessions import note_how_to_resume
+from gitstate.cli.sessions import note_how_to_resume, undo_command
 from gitstate.cli.targets import (
     chosen_name,
     file_argument,
@@ -190,7 +190,7 @@ def repair_command(
         for line in _differences(file_of(session).require_content().data, repair.data):
             say(line)
     if repair.saved:
-        note(f"To undo: {agent_command('restore', word, f'@{repair.saved.number}')}")
+        note(f"To undo: {undo_command(target, repair.saved)}")
     if repair.invalidates_thinking:
         flags = _as_check(options, path).flags + ["--shorten"] * options["shorten"]
         again = agent_command("repair", word, flags=[*flags, "--drop-thinking"])

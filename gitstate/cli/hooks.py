@@ -66,6 +66,7 @@ _settings_option = click.option(
 @command("install")
 @_name_argument
 @_settings_option
+@click.option("--files", is_flag=True, help="For claude-code: save the project with each turn too.")
 @click.option("--max-size", metavar="SIZE", callback=_size, help="For size-budget, such as 5MB.")
 @click.option("--to", metavar="URL", callback=_remote, help="For backup: the git remote.")
 @click.option(
@@ -79,6 +80,7 @@ _settings_option = click.option(
 def install_command(
     name: str,
     settings_file: str | None,
+    files: bool,
     max_size: str | None,
     to: str | None,
     interval: str | None,
@@ -93,7 +95,7 @@ def install_command(
     \b
     Examples:
       gitstate hooks install claude-code
-      gitstate hooks install claude-code --settings .claude/settings.local.json
+      gitstate hooks install claude-code --files --settings .claude/settings.local.json
       gitstate hooks install size-budget --max-size 5MB
       gitstate hooks install backup --to ../backup.git
     """
@@ -104,10 +106,12 @@ def install_command(
         interval = interval or _BACKUP_SECONDS
     elif interval:
         raise click.UsageError(f"--interval is for backup, not {name}. Leave it out.")
+    if files and name != CLAUDE_CODE:
+        raise click.UsageError(f"--files is for {CLAUDE_CODE}, not {name}. Leave it out.")
     if name == CLAUDE_CODE:
         is_chosen = chosen_dir() or os.environ.get("GITSTATE_DIR")
         store = open_store().path if is_chosen else None
-        edit = settings.plan_install(_settings_path(settings_file), store)
+        edit = settings.plan_install(_settings_path(settings_file), store, files)
     else:
         store = open_store().path
         edit = launchers.plan_install(store, name, *filter(None, [argument, interval]))

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from gitstate import Agent, Effect
+from gitstate import Agent, Checkpoint, Effect
 from gitstate.agent import handle_of
-from gitstate.cli import effects, output
+from gitstate.cli import effects, output, workdirs
 from gitstate.cli.collector import collector_paused
 from gitstate.cli.hints import agent_command, command_line, path_argument
 from gitstate.cli.options import command, json_option, messages_path_option
@@ -135,7 +135,7 @@ def recover_command(
     if as_json:
         _say_recovery_json(shown, recovery, dry_run)
     elif recovery:
-        _say_recovery(shown, word, recovery, dry_run, path)
+        _say_recovery(target, recovery, dry_run, path)
         for line in effects.not_undone(word, passed):
             say(line)
         if isinstance(target, SessionManager) and not dry_run:
@@ -165,10 +165,16 @@ def reset_command(name: str | None, last: bool, as_json: bool) -> None:
         say_json({"file": str(session.path), "saved": output.checkpoint_json(saved)})
     elif saved:
         say(f"Saved {safe(str(session.path))} as {label(saved)}, and removed it.")
-        undo = command_line("restore", path_argument(session.agent.name), f"@{saved.number}")
+        undo = undo_command(session, saved)
         note(f"To get it back: {undo}")
     else:
         say(f"{safe(str(session.path))} was already gone. Its next start is a fresh one.")
+
+
+def undo_command(target: SessionManager | Agent, saved: Checkpoint) -> str:
+    """For a command that touched no working folder, so that its undo touches none."""
+    flags = workdirs.undo_flags(target if isinstance(target, Agent) else target.agent, saved, None)
+    return agent_command("restore", names_of(target)[1], f"@{saved.number}", flags=flags)
 
 
 def note_how_to_resume(session: SessionManager, new_session: Path | None = None) -> None:
@@ -261,9 +267,9 @@ def _say_recovery_json(name: str, recovery: SessionRecovery | None, dry_run: boo
 
 
 def _say_recovery(
-    shown: str, word: str, recovery: SessionRecovery, dry_run: bool, path: str | None
+    target: SessionManager | Agent, recovery: SessionRecovery, dry_run: bool, path: str | None
 ) -> None:
-    """`shown` names the session in a sentence, and `word` in a command."""
+    shown, word = names_of(target)
     where = label(recovery.checkpoint) if recovery.checkpoint else "before the refused request"
     copy = f", in the new session {safe(str(recovery.new_session))}" if recovery.new_session else ""
     say(f"{'Would roll' if dry_run else 'Rolled'} {safe(shown)} back to {where}{copy}.")
@@ -278,7 +284,7 @@ def _say_recovery(
     elif dry_run or recovery.saved:
         say(f"{loses} no messages.")
     if recovery.saved:
-        note(f"To undo: {agent_command('restore', word, f'@{recovery.saved.number}')}")
+        note(f"To undo: {undo_command(target, recovery.saved)}")
     if kept:
         flags = remedies.repair_flags(recovery.repair_needs) + (["--path", path] if path else [])
         repair = agent_command("repair", word, flags=flags)

@@ -283,8 +283,6 @@ def restore_command(
     target, left = agent.checkpoint(ref), agent.checkpoint()
     if workdir is None and to is None and not no_files:
         workdirs.require_choice(agent, name, ref, target)
-    if workdir is not None and session:
-        raise click.UsageError("--workdir is for an agent, and this is a session file.")
     handle, report = handle_of(agent.store.agent(agent.name, workdir=workdir)), None
     passed = effects.passed_by(agent, target) if to is None and left != target else []
     with output.progress("Restoring"):
@@ -296,7 +294,8 @@ def restore_command(
         elif to is None:
             from gitstate.sessions.manager import file_of
 
-            left = file_of(session).restore(target) or left
+            saved, report = file_of(session).restore(target, workdir)
+            left = saved or left
         else:
             session.restore(target, to=to)
     has_moved = to is None and left.commit != target.commit
@@ -324,6 +323,8 @@ def restore_command(
         say(f"{safe(name)} is at {label(target)}.")
     for line in workdirs.report_lines(report, workdir):
         say(line)
+    if report and target.meta.get("stale_files"):
+        say(f"The folder could not be saved with {label(target)}, so those are older files.")
     for line in effects.not_undone(name, passed):
         say(line)
     if undo:

@@ -84,13 +84,17 @@ class SessionManager:
         check: bool = True,
         force: bool = False,
         meta: Mapping[str, Any] | None = None,
+        workdir: str | os.PathLike[str] | None = None,
     ) -> Checkpoint:
         """Saves the file, whatever its health. If it is unchanged, returns the newest checkpoint.
 
         Without `check` it is quicker: the file is only hashed, and what it has gained is stored.
-        `force` saves an unchanged file too, so that the step's name exists.
+        `force` saves an unchanged file too, so that the step's name exists. With `workdir`, the
+        checkpoint also holds that folder, and a change to either is saved.
         """
-        verdict, checkpoint = self._file.save(step, check=check, force=force, meta=meta)
+        verdict, checkpoint = self._file.save(
+            step, check=check, force=force, meta=meta, workdir=workdir
+        )
         if checkpoint is None:
             raise self._file.missing_error()
         self._file.record_findings(verdict.errors, checkpoint)
@@ -106,16 +110,25 @@ class SessionManager:
         """The file as it was at `ref`, by default the newest checkpoint."""
         return versions.read(self.agent, ref).data
 
-    def restore(self, ref: Ref, to: str | os.PathLike[str] | None = None) -> Checkpoint:
+    def restore(
+        self,
+        ref: Ref,
+        to: str | os.PathLike[str] | None = None,
+        *,
+        workdir: str | os.PathLike[str] | None = None,
+    ) -> Checkpoint:
         """Puts that version back, after saving the present one. Returns its checkpoint.
 
         With `to` it is written there instead, and this file and its history stay as they are.
+        With `workdir`, the checkpoint's files go back into that folder.
         """
+        if to is not None and workdir is not None:
+            raise InvalidInputError("Give `to` or `workdir`. agent.export_files copies the files.")
         self._file.follow_move()
         checkpoint = self.agent.checkpoint(ref)
         other = self if to is None else SessionManager(to, self.store, self.validator)
         if other.agent.name == self.agent.name:
-            self._file.restore(checkpoint)
+            self._file.restore(checkpoint, workdir)
         elif versions.is_reset(checkpoint):
             raise InvalidInputError(
                 f"@{checkpoint.number} is a reset, where there was no file. Choose an earlier one."

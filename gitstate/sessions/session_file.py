@@ -21,6 +21,8 @@ from gitstate.sessions.health import UNCHECKED, Validator, Verdict
 if TYPE_CHECKING:
     from gitstate.transcripts import Finding
 
+Folder = str | os.PathLike[str] | None
+
 _MAX_ATTEMPTS = 20
 _MAX_FINDINGS_RECORDED = 20
 _MAX_VERSIONS_READ = 200
@@ -88,9 +90,11 @@ class SessionFile:
         unless_broken: bool = False,
         force: bool = False,
         meta: Mapping[str, Any] | None = None,
+        workdir: Folder = None,
     ) -> tuple[Verdict, Checkpoint | None]:
         """Saves the file as it is now. There is no checkpoint if it is missing or was refused."""
         self.follow_move()
+        agent = self._with(workdir)
         for _ in range(_MAX_ATTEMPTS):
             # The head is read first, so a slow process can't save an old version over a newer one.
             head, content = self.agent.head, files.read(self.path)
@@ -99,7 +103,14 @@ class SessionFile:
                 return verdict, None
             details = {**(meta or {}), **(verdict.meta if check else {})}
             with suppress(ConflictError):
-                return verdict, versions.save(self.agent, head, content, step, details, force=force)
+                saved = versions.save(agent, head, content, step, details, force=force)
+                if (
+                    workdir is not None
+                    and saved == head
+                    and not versions.holds_folder(agent, saved)
+                ):
+                    saved = versions.save(agent, head, content, step, details, force=True)
+                return verdict, saved
         raise ConflictError(f"Other processes kept saving {self.path} first. Try again.")
 
     def save_verified(
@@ -162,15 +173,38 @@ class SessionFile:
             f"{self.path} was left as it is: {rollouts.REASON}, and this would move them. {advice}"
         )
 
-    def restore(self, checkpoint: Checkpoint) -> Checkpoint | None:
-        """Puts that version back. Returns the checkpoint of what the file held, if it existed."""
+    def restore(
+        self, checkpoint: Checkpoint, workdir: Folder = None
+    ) -> tuple[Checkpoint | None, versions.Report]:
+        """Puts that version back, and its files into any `workdir`.
+
+        Returns the checkpoint of what they held, if there was anything, and what the folder got.
+        """
         content = None if versions.is_reset(checkpoint) else versions.read(self.agent, checkpoint)
-        saved = self.write(files.read(self.path), content, "before-restore")
-        if self.agent.head != checkpoint:
-            self.agent.restore(checkpoint)
-        elif content and not saved:
+        agent, unsaved, step = self._with(workdir), None, "before-restore"
+        # Asked first, so that a folder that is refused leaves the file as it is too.
+        plan = versions.rehearse(agent, checkpoint)
+        if plan and plan.saves_first:  # As one version with the file, which one undo brings back.
+            unsaved = self.save(step, force=True, workdir=workdir)[1]
+            if not unsaved and versions.is_reset(agent.checkpoint()):
+                unsaved = versions.mark_reset(agent, step)
+        saved = self.write(files.read(self.path), content, step) or unsaved
+        if self.agent.head == checkpoint and content and not saved:
             self.record("restore", "the file was missing", checkpoint)
-        return saved
+        report = (
+            versions.restore(agent, checkpoint) if plan or self.agent.head != checkpoint else None
+        )
+        if report and unsaved and not report.unsaved:
+            report = report._replace(saves_first=True, unsaved=saved)
+        return saved or (report.unsaved if report else None), report
+
+    def _with(self, workdir: Folder) -> Agent:
+        """Only a call that is given a folder touches one. The rest carry the files forward."""
+        return (
+            self.agent
+            if workdir is None
+            else self.agent.store.agent(self.agent.name, workdir=workdir)
+        )
 
     def record(
         self,

@@ -9,7 +9,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gitstate.agent import Agent, handle_of
 from gitstate.core import restoring, saving
@@ -23,6 +23,11 @@ from gitstate.repo import layout
 from gitstate.repo.gitobjects import BLOB, object_id
 from gitstate.repo.repository import ReadView, Repository
 from gitstate.sessions.files import PRIVATE, Content
+
+if TYPE_CHECKING:
+    from gitstate.core.workdirs import FolderReport
+
+Report: TypeAlias = "FolderReport | None"
 
 
 def save(
@@ -63,6 +68,22 @@ def return_to(agent: Agent, checkpoint: Checkpoint) -> None:
     """A restore that logs no event, for a caller that logs its own."""
     with handle_of(agent).writing("recover") as (repository, view):
         restoring.move_main(repository, view, find(repository, view, checkpoint))
+
+
+def rehearse(agent: Agent, checkpoint: Checkpoint) -> Report:
+    """What a restore would do to the agent's folder. None if it would have no files to give it."""
+    return restoring.rehearse(handle_of(agent), checkpoint)
+
+
+def restore(agent: Agent, checkpoint: Checkpoint) -> Report:
+    """`Agent.restore`, and what it did to the agent's folder."""
+    return restoring.restore_reporting(handle_of(agent), checkpoint, None)[1]
+
+
+def holds_folder(agent: Agent, checkpoint: Checkpoint) -> bool:
+    """Whether it has the agent's folder as that is now."""
+    report = rehearse(agent, checkpoint)
+    return report is not None and not report.changes
 
 
 def make_store(agent: Agent) -> None:

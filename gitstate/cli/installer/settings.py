@@ -18,7 +18,7 @@ from gitstate.sessions.files import Content
 EVENTS = ("Stop", "StopFailure", "SubagentStop", "PreCompact", "SessionEnd")
 
 # The default timeout of a SessionEnd hook is too short for a first snapshot.
-_TIMEOUT_SECONDS = 20
+_TIMEOUT_SECONDS, _TIMEOUT_WITH_FILES = 20, 60
 
 _Settings = dict[str, Any]
 
@@ -27,9 +27,11 @@ def default_path() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude", "settings.json")
 
 
-def plan_install(path: Path, store: Path | None) -> Edit:
+def plan_install(path: Path, store: Path | None, with_files: bool = False) -> Edit:
+    arguments = ([str(store)] if store else []) + (["--files"] if with_files else [])
+    timeout = _TIMEOUT_WITH_FILES if with_files else _TIMEOUT_SECONDS
     # With `args`, no shell runs it. On Windows that could be Bash or PowerShell.
-    python, *args = hook_command.without_shell(CLAUDE_CODE, *([str(store)] if store else []))
+    python, *args = hook_command.without_shell(CLAUDE_CODE, *arguments)
     command = {"type": "command", "command": python, "args": args}
 
     def add(settings: _Settings) -> None:
@@ -40,8 +42,10 @@ def plan_install(path: Path, store: Path | None) -> Edit:
             ours = _our_handlers(groups)
             for handler in ours:
                 handler.update(command)
+                if with_files and handler.get("timeout") == _TIMEOUT_SECONDS:  # Not the user's own.
+                    handler["timeout"] = timeout
             if not ours:
-                groups.append({"hooks": [{**command, "timeout": _TIMEOUT_SECONDS}]})
+                groups.append({"hooks": [{**command, "timeout": timeout}]})
 
     return _plan_edit(path, add)
 
