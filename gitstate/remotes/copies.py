@@ -3,9 +3,9 @@
 import errno
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gitstate.core.handle import Handle
 from gitstate.core.parts import parts_of
@@ -16,7 +16,7 @@ from gitstate.remotes.merging import Merged, Side, match, merge
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.transport import RaceError, Remote
 from gitstate.repo import branches, ledger_recovery, refs, remote_state, removals, writer
-from gitstate.repo.commits import NotACheckpointError
+from gitstate.repo.commits import NotACheckpointError, fingerprint
 from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.ledger import Ledger
@@ -39,7 +39,8 @@ class Local:
     repository: Repository
     view: ReadView
     removals_tip: bytes | None
-    record: RemoteState | None
+    remembered: RemoteState | None
+    """What the remote held at the last push or pull, under whichever prefix."""
     prefix: str
     ledger: Ledger = field(default_factory=lambda: Ledger(lambda id: None, None))
 
@@ -51,19 +52,17 @@ class Local:
         else:
             if repository.view().is_from_files or ledger_recovery.is_in_doubt(repository):
                 recover(handle, repository)
-            # The record first: with one that is newer than the view, a push would undo a pull.
-            record, view = urls.recorded(repository.disk, url), repository.view()
-            local = cls(handle, repository, view, removals.tip_of(repository, view), record, prefix)
+            # In this order: with a state that is newer than the view, a push would undo a pull.
+            state, view = urls.recorded(repository.disk, url), repository.view()
+            local = cls(handle, repository, view, removals.tip_of(repository, view), state, prefix)
             # After the view, so that no checkpoint is sent without the effects before it.
             local.ledger = Ledger(repository.objects.find, ledger_recovery.to_copy(repository))
         if not whole_store:
-            record, has_top = local.record, bool(listing.branches(""))
+            state, has_top = local.remembered, bool(listing.branches(""))
             # An empty remote that was given with --all is the store's, whichever agent comes first.
             is_the_stores = not has_top and urls.of_store(handle.location) == url
-            if (record and not record.prefix and has_top) or not (
-                listing.prefixes or is_the_stores
-            ):
-                local.prefix = record.prefix if record and not has_top else ""
+            if (state and not state.prefix and has_top) or not (listing.prefixes or is_the_stores):
+                local.prefix = state.prefix if state and not has_top else ""
         return local
 
     @property
@@ -71,17 +70,19 @@ class Local:
         return self.handle.name
 
     @property
-    def seen(self) -> RemoteState:
-        return self.record if self.record and self.record.prefix == self.prefix else RemoteState()
+    def last_seen(self) -> RemoteState:
+        """What the remote then held under this prefix. Empty if that is not known."""
+        state = self.remembered
+        return state if state and state.prefix == self.prefix else RemoteState()
 
     @property
     def was_damaged(self) -> bool:
-        return not remote_state.damage(self.repository.disk) <= self.seen.damaged
+        return not remote_state.damage(self.repository.disk) <= self.last_seen.damaged
 
     @property
     def is_intact(self) -> bool:
         """Whether all that this copy lacks of what it saw on the remote was removed on purpose."""
-        return self.view.highest >= self.seen.highest and not self.was_damaged
+        return self.view.highest >= self.last_seen.highest and not self.was_damaged
 
     @property
     def was_rewritten(self) -> bool:
@@ -92,37 +93,66 @@ class Local:
 
     @property
     def has_new_removals(self) -> bool:
-        return naming.removals_commit(self.removals_tip) != self.seen.removals
+        return naming.removals_commit(self.removals_tip) != self.last_seen.removals
 
     def has_seen(self, listing: Listing) -> bool:
         """Whether the remote is as this copy last saw it, and so has nothing new."""
         there = listing.branches(self.prefix), listing.removals(self.prefix)
-        has_effects = listing.effects(self.prefix) == self.seen.effects and not self.ledger.losses
-        return there == (self.seen.branches, self.seen.removals) and has_effects and self.is_intact
+        has_effects = (
+            listing.effects(self.prefix) == self.last_seen.effects and not self.ledger.losses
+        )
+        return (
+            there == (self.last_seen.branches, self.last_seen.removals)
+            and has_effects
+            and self.is_intact
+        )
 
     def state_of(self, view: ReadView, prints: Iterable[bytes], listing: Listing) -> RemoteState:
         """What to remember of a remote that holds this view."""
         steps = {
             name
             for name, id in ({} if self.prefix else listing.tags).items()
-            if self.seen.has_tag(name) or branches.is_step_tag(view.objects, name, id)
+            if self.last_seen.has_tag(name) or branches.is_step_tag(view.objects, name, id)
         }
         state = remote_state.from_view(self.repository.disk, view, prints, steps)
         return state._replace(prefix=self.prefix, removals=naming.removals_commit(view.removals))
 
 
+class Fetched(NamedTuple):
+    """The remote's copy of one agent, as it arrived in the quarantine."""
+
+    local: Local
+    url: str
+    quarantine: Quarantine
+    objects: FetchedObjects
+    listing: Listing
+
+    def reading(self) -> AbstractContextManager[None]:
+        return blaming_remote(self.local.name, self.url)
+
+    def view(self) -> ReadView:
+        with self.reading():
+            return remote_view(self.objects, self.listing, self.local.prefix)
+
+    def ledger(self) -> Ledger:
+        with self.reading():
+            return Ledger(self.objects.find, self.listing.effects(self.local.prefix))
+
+
 class Comparison:
     """This copy and the remote's, side by side."""
 
-    def __init__(self, local: Local, objects: FetchedObjects, fetched: Listing, url: str) -> None:
-        self.local, self._url = local, url
+    def __init__(self, fetched: Fetched) -> None:
+        self.local, self._fetched = (local := fetched.local), fetched
         self.ours = Side(local.view, local.removals_tip)
-        objects.parsed = self.ours.by_id
-        self.theirs = remote_side(objects, fetched, local.prefix, local.name, url)
+        fetched.objects.parsed, view = self.ours.by_id, fetched.view()
+        with fetched.reading():
+            self.theirs = Side(view, view.removals)
+        self.theirs.view = view._replace(highest=highest_of(list(self.theirs.by_id.values())))
         match(self.ours, self.theirs)
-        note = fetched.refs.get(naming.note(local.prefix, naming.DROPPED))
-        once_had = local.seen.fingerprints if local.is_intact else frozenset()
-        with judging(local.name, url):
+        note = fetched.listing.refs.get(naming.note(local.prefix, naming.DROPPED))
+        once_had = local.last_seen.fingerprints if local.is_intact else frozenset()
+        with fetched.reading():
             found = unrecorded.removals(self.ours, self.theirs, note, once_had)
         self.unrecorded_prunes, self.unrecorded_purges = found
         if self.theirs.redacted:
@@ -133,8 +163,17 @@ class Comparison:
         self.local.ledger = ledger_recovery.current(self.local.repository)
         match(self.ours, self.theirs)
 
+    @property
+    def unheard_purges(self) -> set[str]:
+        """This copy's purges that the remote does not know of."""
+        return self.ours.purges - self.theirs.purges
+
+    def state_of_remote(self, listing: Listing) -> RemoteState:
+        prints = map(fingerprint, self.theirs.by_id.values())
+        return self.local.state_of(self.theirs.view, prints, listing)
+
     def merged(self) -> Merged:
-        seen, was_damaged = self.local.seen, self.local.was_damaged
+        seen, was_damaged = self.local.last_seen, self.local.was_damaged
         return merge(self.ours, self.theirs, seen, self.unrecorded_prunes, was_damaged)
 
     def purged_texts_here(self) -> dict[str, str]:
@@ -155,7 +194,7 @@ class Comparison:
         tip = theirs.removals_tip
         if tip == ours.removals_tip and not missing:
             return tip
-        with judging(self.local.name, self._url):
+        with self._fetched.reading():
             if missing:
                 tip = removals.extend(batch, objects, tip, missing)
 
@@ -165,16 +204,6 @@ class Comparison:
             for id in objects.reachable(filter(None, [tip]), read=read):
                 batch.objects[id] = read(id)
         return tip
-
-
-def remote_side(
-    objects: FetchedObjects, fetched: Listing, prefix: str, name: str, url: str
-) -> Side:
-    with judging(name, url):
-        view = remote_view(objects, fetched, prefix)
-        side = Side(view, view.removals)
-        side.view = side.view._replace(highest=highest_of(list(side.by_id.values())))
-        return side
 
 
 def remote_view(objects: FetchedObjects, fetched: Listing, prefix: str) -> ReadView:
@@ -187,37 +216,31 @@ def remote_view(objects: FetchedObjects, fetched: Listing, prefix: str) -> ReadV
     return ReadView(objects, main, abandoned, highest, removals=record)
 
 
-def remote_ledger(local: Local, objects: FetchedObjects, fetched: Listing, url: str) -> Ledger:
-    with judging(local.name, url):
-        return Ledger(objects.find, fetched.effects(local.prefix))
-
-
-def lend(place: Quarantine, agents: Collection[Local]) -> list[Local]:
+def lend(quarantine: Quarantine, agents: Collection[Local]) -> list[Local]:
     """Lets git read the largest of these agents in place, and returns those."""
     existing = [local for local in agents if local.view.main]
     if len(existing) > _MAX_BORROWED:
         existing.sort(key=lambda local: -sum(pack.size() for pack in local.view.objects.packs()))
     lent = [local for local in existing[:_MAX_BORROWED] if recover(local.handle, local.repository)]
-    place.borrow(local.repository.disk for local in lent)
+    quarantine.borrow(local.repository.disk for local in lent)
     return lent
 
 
 def fetch(
-    remote: Remote, place: Quarantine, listing: Listing, agents: Collection[Local]
-) -> Iterator[tuple[Local, FetchedObjects, Listing]]:
-    """Fetches the remote's copies of these agents, and gives each with what arrived."""
+    remote: Remote, quarantine: Quarantine, listing: Listing, agents: Collection[Local]
+) -> Iterator[Fetched]:
+    """Fetches the remote's copies of these agents."""
     if not agents:
         return
-    lent = [local.view.objects for local in lend(place, agents)]
-    fetched = Listing(remote.fetch(place, listing.patterns([local.prefix for local in agents])))
+    lent = [local.view.objects for local in lend(quarantine, agents)]
+    fetched = Listing(
+        remote.fetch(quarantine, listing.patterns([local.prefix for local in agents]))
+    )
     for local in agents:
         if not fetched.branches(local.prefix):
             raise RaceError(f"{local.name!r} left {remote.url} as it was read. Try again.")
-        yield (
-            local,
-            FetchedObjects(place, local.view.objects if local.view.main else None, lent),
-            fetched,
-        )
+        objects = FetchedObjects(quarantine, local.view.objects if local.view.main else None, lent)
+        yield Fetched(local, remote.url, quarantine, objects, fetched)
 
 
 def recover(handle: Handle, repository: Repository) -> bool:
@@ -238,7 +261,7 @@ def unless_read_only() -> Iterator[None]:
 
 
 @contextmanager
-def judging(name: str, url: str) -> Iterator[None]:
+def blaming_remote(name: str, url: str) -> Iterator[None]:
     """Around reading what was fetched: a fault there is the remote's, and not this store's."""
     try:
         yield

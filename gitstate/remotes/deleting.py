@@ -8,9 +8,9 @@ from gitstate.core import agents
 from gitstate.core.deletions import ANY_FORK, Deletion, Deletions
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location
-from gitstate.errors import CorruptedStoreError
+from gitstate.errors import ConflictError, CorruptedStoreError
 from gitstate.remotes import copies, naming, urls
-from gitstate.remotes.copies import Local
+from gitstate.remotes.copies import Fetched, Local
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PushReport
 from gitstate.remotes.transport import RaceError, Remote
@@ -19,7 +19,7 @@ from gitstate.repo.commits import fingerprint, write_message
 from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.objectstore import ObjectStore
-from gitstate.repo.quarantine import Quarantine, quarantine
+from gitstate.repo.quarantine import Quarantine, open_quarantine
 from gitstate.repo.removals import Removals
 from gitstate.repo.repository import ReadView
 
@@ -31,6 +31,11 @@ def delete_everywhere(handle: Handle) -> None:
 
     def record() -> None:
         view, disk = handle.repository.view(), handle.repository.disk
+        if not view.main and remote_state.last_url(disk):
+            raise ConflictError(
+                f"{handle.name!r} has no checkpoint left here by which to know its copies, so "
+                "nothing was deleted. Pull it, and delete it again."
+            )
         removed = removals.read(view.objects, removals.tip_of(handle.repository, view))
         facts = [*_uids(view), *(line for line in removed if " " not in line)]
         # Stock git clones no record of removals. It comes with the first push or pull.
@@ -60,45 +65,42 @@ def send(store: Location, name: str | None, remote: Remote) -> list[PushReport]:
     if not (keys := stored.keys(name and names.escape(name))):
         return []
     pending = [key for key in keys if remote.url in stored.pending_urls(key)]
-
-    def attempt(_: list[Local]) -> list[PushReport]:
-        with quarantine(str(store.path)) as place:
-            listing, batch = Listing(remote.list_refs(place)), Batch()
-            if listing.branches("") and not listing.prefixes:
-                # A remote for one agent hears only of that agent's deletion.
-                suspects, unsent = {"": keys if name else pending}, set()
-            else:
-                prefixes = (
-                    {naming.prefix_of(name)} & {*listing.prefixes} if name else listing.prefixes
-                )
-                suspects = {prefix: stored.keys(naming.escaped_name(prefix)) for prefix in prefixes}
-                unsent = set(keys) - listing.deletions
-            updates: dict[str, bytes | None] = {
-                naming.DELETIONS + key: write_message(batch, stored.read(key).text)
-                for key in unsent
-            }
-            deletions = {
-                prefix: [stored.read(key) for key in found]
-                for prefix, found in suspects.items()
-                if found and not _is_known_namesake(store, name, remote, listing, prefix)
-            }
-            reports = []
-            for prefix, agent, view, deletion in _deleted(remote, place, listing, deletions):
-                updates |= _erasure(listing, view.objects, prefix, deletion, batch)
-                dropped = len(view.commits())
-                reports.append(
-                    PushReport(agent or name or "", remote.url, None, 0, dropped, True, True)
-                )
-            if updates:
-                place.add(batch.objects)
-                remote.push(place, listing.refs, updates)
-            elif pending and "" in deletions:
-                _logger.warning("%s now holds another agent, such as a fork. It stays.", remote.url)
-            return reports
-
-    reports = copies.retrying(attempt)
+    reports = copies.retrying(lambda _: _send(store, name, remote, keys if name else pending, keys))
     for key in pending:
         stored.mark_sent(key, remote.url)
+    return reports
+
+
+def _send(
+    store: Location, name: str | None, remote: Remote, own_keys: list[str], keys: list[str]
+) -> list[PushReport]:
+    """A remote for one agent hears only of its own deletion, which is among `own_keys`."""
+    stored, batch, reports = Deletions(store), Batch(), []
+    with open_quarantine(str(store.path)) as quarantine:
+        listing = Listing(remote.list_refs(quarantine))
+        if listing.branches("") and not listing.prefixes:
+            keys_by_prefix, unsent = {"": own_keys}, set()
+        else:
+            prefixes = {naming.prefix_of(name)} & {*listing.prefixes} if name else listing.prefixes
+            keys_by_prefix = {each: stored.keys(naming.escaped_name(each)) for each in prefixes}
+            unsent = set(keys) - listing.deletions
+        candidates = {
+            prefix: [stored.read(key) for key in found]
+            for prefix, found in keys_by_prefix.items()
+            if found and not _is_known_namesake(store, name, remote, listing, prefix)
+        }
+        updates: dict[str, bytes | None] = {
+            naming.DELETIONS + key: write_message(batch, stored.read(key).text) for key in unsent
+        }
+        for prefix, agent, view, deletion in _deleted(remote, quarantine, listing, candidates):
+            updates |= _erasure(listing, view.objects, prefix, deletion, batch)
+            shown, dropped = agent or name or "", len(view.commits())
+            reports.append(PushReport(shown, remote.url, None, 0, dropped, True, deleted=True))
+        if updates:
+            quarantine.add(batch.objects)
+            remote.push(quarantine, listing.refs, updates)
+        elif any(remote.url in stored.pending_urls(each.key) for each in candidates.get("", ())):
+            _logger.warning("%s now holds another agent, such as a fork. It stays.", remote.url)
     return reports
 
 
@@ -113,13 +115,13 @@ def _is_known_namesake(
 
 
 def _deleted(
-    remote: Remote, place: Quarantine, listing: Listing, deletions: dict[str, list[Deletion]]
+    remote: Remote, quarantine: Quarantine, listing: Listing, deletions: dict[str, list[Deletion]]
 ) -> Iterator[tuple[str, str | None, ReadView, Deletion]]:
     """The prefix, name, history and deletion of each agent that is deleted, and no namesake."""
     if not deletions:
         return
-    fetched = Listing(remote.fetch(place, listing.patterns(deletions)))
-    objects = FetchedObjects(place)
+    fetched = Listing(remote.fetch(quarantine, listing.patterns(deletions)))
+    objects = FetchedObjects(quarantine)
     for prefix, candidates in deletions.items():
         if fetched.branches(prefix) != listing.branches(prefix):
             raise RaceError(f"Others kept pushing to {remote.url}. Push again.")
@@ -127,7 +129,7 @@ def _deleted(
             continue  # A host's first README, say.
         name_commit = fetched.refs.get(prefix + naming.NAME_BRANCH)
         name = naming.agent_at(prefix) or naming.read_name(objects, prefix, name_commit)
-        with copies.judging(name or "the deleted agent", remote.url):
+        with copies.blaming_remote(name or "the deleted agent", remote.url):
             view = copies.remote_view(objects, fetched, prefix)
             record = removals.read(objects, view.removals)
             if not prefix:  # No name says whose history this is. A fork may have taken it over.
@@ -176,7 +178,7 @@ class KnownDeletions:
             return None
         listing, named, others = self._listing, self._of_name(local.name), []
         # The copies of a remote for one agent may have any name, and so may their forks.
-        if listing.is_deleted or (local.record and not local.record.prefix):
+        if listing.is_deleted or (local.remembered and not local.remembered.prefix):
             others = self._unheard(listing.deletions, listing.deletions_of(local.name))
         if not (named or others):
             return None
@@ -184,13 +186,13 @@ class KnownDeletions:
         others = [each for each in others if each.forks(record) == record.of_kind("fork")]
         return _covering(named + others, local.view, record)
 
-    def covers_remote(self, local: Local, objects: FetchedObjects, fetched: Listing) -> bool:
-        """Whether what the remote holds in this agent's place is a deleted agent."""
-        if not (deletions := self._of_name(local.name)):
+    def covers_remote(self, fetched: Fetched) -> bool:
+        """Whether what the remote holds in an agent's place is a deleted agent."""
+        if not (deletions := self._of_name(fetched.local.name)):
             return False
-        with copies.judging(local.name, self._remote.url):
-            view = copies.remote_view(objects, fetched, local.prefix)
-            return bool(_covering(deletions, view, removals.read(objects, view.removals)))
+        view = fetched.view()
+        with fetched.reading():
+            return bool(_covering(deletions, view, removals.read(view.objects, view.removals)))
 
     def keep(self, name: str | None) -> None:
         """Stores the remote's, of this name or of any, so that they hold at other remotes too."""
@@ -206,7 +208,10 @@ class KnownDeletions:
             self._stored.add(deletion)
         if any(
             removals.uid(commit) not in deletion.checkpoints
-            and (commit.time > deletion.time or fingerprint(commit) not in local.seen.fingerprints)
+            and (
+                commit.time > deletion.time
+                or fingerprint(commit) not in local.last_seen.fingerprints
+            )
             for commit in local.view.commits().values()
         ):
             return False
@@ -228,9 +233,9 @@ class KnownDeletions:
 
     def _fetch(self) -> dict[str, Deletion]:
         if self._fetched is None:
-            with quarantine(str(self._store.path)) as place:
-                found = self._remote.fetch(place, [naming.DELETIONS + "*"])
-                objects, self._fetched = FetchedObjects(place), {}
+            with open_quarantine(str(self._store.path)) as quarantine:
+                found = self._remote.fetch(quarantine, [naming.DELETIONS + "*"])
+                objects, self._fetched = FetchedObjects(quarantine), {}
                 for key in self._listing.deletions:
                     text = b""
                     with suppress(CorruptedStoreError):

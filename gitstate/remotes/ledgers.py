@@ -6,12 +6,10 @@ from collections.abc import Collection
 from gitstate.core.effects import key_of
 from gitstate.errors import CorruptedStoreError
 from gitstate.redaction import purging, scanning
-from gitstate.remotes import copies
-from gitstate.remotes.copies import Local
+from gitstate.remotes.copies import Fetched, Local
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.ledger import DONE, Entry, Ledger, unreplaced
 from gitstate.repo.ledger_union import Union, unite
-from gitstate.repo.objectstore import ObjectStore
 
 _logger = logging.getLogger("gitstate")
 
@@ -19,23 +17,16 @@ _logger = logging.getLogger("gitstate")
 def unsent(local: Local) -> list[Entry] | None:
     """The entries that the remote lacked when last seen. None if a prune took what tells."""
     sent = Ledger(local.ledger.find, None)
-    sent.tree = local.seen.effects_tree
+    sent.tree = local.last_seen.effects_tree
     try:
         return [entry for _, entry in local.ledger.entries(unless=sent)]
     except CorruptedStoreError:
         return None
 
 
-def united(
-    local: Local,
-    theirs: Ledger,
-    objects: ObjectStore,
-    purges: Collection[str],
-    url: str,
-    batch: Batch,
-    ours: Ledger,
-) -> Union:
+def united(fetched: Fetched, purges: Collection[str], batch: Batch, ours: Ledger) -> Union:
     """Both ledgers as one. The texts of `purges`, which the remote has not heard of, stay out."""
+    theirs, objects = fetched.ledger(), fetched.objects
     try:
         if purges:
             new = [entry for _, entry in theirs.entries(unless=ours)]
@@ -44,7 +35,7 @@ def united(
         return unite(batch, ours, theirs)
     except CorruptedStoreError:
         list(ours.entries())  # Raises if the fault is this copy's.
-        with copies.judging(local.name, url):
+        with fetched.reading():
             raise
 
 

@@ -15,7 +15,7 @@ from gitstate.core.parts import parts_of
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError, RemoteError
 from gitstate.redaction import purging, scanning
 from gitstate.remotes import copies, deleting, ledgers, naming, urls
-from gitstate.remotes.copies import Comparison, Local
+from gitstate.remotes.copies import Comparison, Fetched, Local
 from gitstate.remotes.merging import match
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PullReport
@@ -35,7 +35,8 @@ from gitstate.repo import (
 from gitstate.repo.commits import Commit, fingerprint
 from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
-from gitstate.repo.quarantine import Quarantine, quarantine
+from gitstate.repo.ledger_union import Union
+from gitstate.repo.quarantine import Quarantine, open_quarantine
 from gitstate.repo.remote_state import RemoteState
 from gitstate.repo.repository import ReadView, highest_of
 
@@ -66,56 +67,63 @@ def pull(
     if (url := urls.default(store, name) if url is None else url) is None:
         raise urls.no_remote(name)
     remote, done = connect(url), dict[str, PullReport]()
-
-    def attempt(read: list[Local]) -> None:
-        with quarantine(str(store.path)) as place:
-            listing = Listing(remote.list_refs(place))
-            names = _agents(remote, place, listing) if name is None else [name]
-        if not names and (listing.branches("") or not (missing_ok or listing.deletions)):
-            raise _absent(remote.url, None, listing)
-        deletions = deleting.KnownDeletions(store, remote, listing)
-        deletions.keep(name)
-        if name is None and listing.deletions:
-            names += [each for each in agents.names(store) if listing.deletions_of(each)]
-        behind = []
-        for each in sorted(set(names) - done.keys()):
-            local = Local.of(Handle(store, each), remote.url, listing, name is None)
-            is_missing = not listing.branches(local.prefix)
-            if deletion := deletions.covering(local):
-                done[each] = _deleted(local, remote.url, deletions.honour(local, deletion))
-                if done[each].head or is_missing:
-                    continue
-                local = Local.of(local.handle, remote.url, listing, name is None)
-            read.append(local)
-            if is_missing and name and not missing_ok:
-                raise _absent(remote.url, each, listing)
-            if not is_missing and not (local.view.main and local.has_seen(listing)):
-                behind.append(local)
-            elif name or not is_missing:
-                done[each] = _unchanged(local, remote.url, is_missing)
-        if not behind:
-            return
-        make_folder(store)
-        with quarantine(str(store.path)) as place:
-            for local, objects, fetched in copies.fetch(remote, place, listing, behind):
-                remote.progress(f"Checking {local.name}")
-                if not deletions.covers_remote(local, objects, fetched):
-                    done[local.name] = _take_in(local, remote.url, place, objects, fetched, listing)
-                elif local.name not in done:
-                    head = describe(local.view.head) if local.view.head else None
-                    done[local.name] = PullReport(local.name, remote.url, head, deleted=not head)
-
-    copies.retrying(attempt)
+    copies.retrying(partial(_attempt, store, name, remote, missing_ok, done))
     if name is None and store.path.is_dir():
         urls.remember_for_store(store, remote.url)
     return [done[each] for each in sorted(done)]
 
 
-def _agents(remote: Remote, place: Quarantine, listing: Listing) -> list[str]:
+def _attempt(
+    store: Location,
+    name: str | None,
+    remote: Remote,
+    missing_ok: bool,
+    done: dict[str, PullReport],
+    read: list[Local],
+) -> None:
+    """Pulls the agents that are not `done` yet, and adds their reports."""
+    with open_quarantine(str(store.path)) as quarantine:
+        listing = Listing(remote.list_refs(quarantine))
+        names = _agents(remote, quarantine, listing) if name is None else [name]
+    if not names and (listing.branches("") or not (missing_ok or listing.deletions)):
+        raise _absent(remote.url, None, listing)
+    deletions, behind = deleting.KnownDeletions(store, remote, listing), []
+    deletions.keep(name)
+    if name is None and listing.deletions:
+        names += [each for each in agents.names(store) if listing.deletions_of(each)]
+    for each in sorted(set(names) - done.keys()):
+        local = Local.of(Handle(store, each), remote.url, listing, name is None)
+        is_missing = not listing.branches(local.prefix)
+        if deletion := deletions.covering(local):
+            done[each] = _deleted(local, remote.url, deletions.honour(local, deletion))
+            if done[each].head or is_missing:
+                continue
+            local = Local.of(local.handle, remote.url, listing, name is None)
+        read.append(local)
+        if is_missing and name and not missing_ok:
+            raise _absent(remote.url, each, listing)
+        if not is_missing and not (local.view.main and local.has_seen(listing)):
+            behind.append(local)
+        elif name or not is_missing:
+            done[each] = _unchanged(local, remote.url, is_missing)
+    if behind:
+        make_folder(store)
+        with open_quarantine(str(store.path)) as quarantine:
+            for fetched in copies.fetch(remote, quarantine, listing, behind):
+                each, head = fetched.local.name, fetched.local.view.head
+                remote.progress(f"Checking {each}")
+                if not deletions.covers_remote(fetched):
+                    done[each] = _take_in(fetched, listing)
+                elif each not in done:
+                    tip = describe(head) if head else None
+                    done[each] = PullReport(each, remote.url, tip, deleted=not head)
+
+
+def _agents(remote: Remote, quarantine: Quarantine, listing: Listing) -> list[str]:
     names = {prefix: naming.agent_at(prefix) for prefix in listing.prefixes}
     if hashed := [prefix for prefix, name in names.items() if name is None]:
-        found = remote.fetch(place, [f"{naming.AGENTS}*/{naming.NAME_BRANCH}"])
-        objects = FetchedObjects(place)
+        found = remote.fetch(quarantine, [f"{naming.AGENTS}*/{naming.NAME_BRANCH}"])
+        objects = FetchedObjects(quarantine)
         for prefix in hashed:
             names[prefix] = naming.read_name(
                 objects, prefix, found.get(prefix + naming.NAME_BRANCH)
@@ -158,91 +166,90 @@ def _deleted(local: Local, url: str, is_gone: bool) -> PullReport:
     return PullReport(local.name, url, describe(local.view.head), deleted=True)
 
 
-def _take_in(
-    local: Local,
-    url: str,
-    place: Quarantine,
-    objects: FetchedObjects,
-    fetched: Listing,
-    listing: Listing,
-) -> PullReport:
+def _take_in(fetched: Fetched, listing: Listing) -> PullReport:
+    """Plans and checks without the lock. Under it, plans again for what was written meanwhile."""
+    local, url, objects, theirs = fetched.local, fetched.url, fetched.objects, fetched.view()
     repository, merger = local.repository, None
-    with copies.judging(local.name, url):
-        theirs = copies.remote_view(objects, fetched, local.prefix)
+    with fetched.reading():
         update = _fast_forward(local, theirs, url)
     if update:
-        seen = local.seen.fingerprints.union(map(fingerprint, update.commits))
-        state, view = local.state_of(theirs, seen, listing), local.view
+        prints = local.last_seen.fingerprints.union(map(fingerprint, update.commits))
+        state, view, purges = local.state_of(theirs, prints, listing), local.view, set[str]()
     else:
-        merger = _Merger(local, url, place, objects, fetched)
-        state, view, update = merger.state_of_remote(listing), merger.view, merger.update()
-    with copies.judging(local.name, url):
+        merger = _Merger(fetched)
+        state, view = merger.both.state_of_remote(listing), merger.both.ours.view
+        update, purges = merger.update(), merger.both.unheard_purges
+    with fetched.reading():
         wanted = _verified(objects, update, set())
         newest_first = sorted(update.commits, key=lambda commit: -commit.number)
         staged = objects.stage(wanted, [c.id for c in newest_first if c.id in wanted])
-
-    their_ledger, ours = copies.remote_ledger(local, objects, fetched, url), local.ledger
+    their_ledger, our_ledger = fetched.ledger(), local.ledger
     state = state._replace(effects=their_ledger.tip, effects_tree=their_ledger.tree)
-    unite = partial(
-        ledgers.united, local, their_ledger, objects, merger.unheard_purges if merger else (), url
-    )
-    effects = Batch()
-    union = unite(effects, ours)
+    union = ledgers.united(fetched, purges, effects := Batch(), our_ledger)
 
     if not repository.exists():
         if view.main:
             raise RaceError(f"{local.name!r} was deleted as it was pulled. Pull again.")
         local.handle.create()
     with writer.writing(repository, local.handle.location.lock_timeout) as now:
-        is_stale = not all(now.objects.find(tip) for tip in view.branches.values())
-        if is_stale or urls.recorded(repository.disk, url) != local.record:
-            raise RaceError(f"Others kept pruning, pushing or pulling {local.name!r}. Pull again.")
-        late = {}
+        _require_current(local, url, view, now)
         if _tips(now) != _tips(view):
-            merger = merger or _Merger(local, url, place, objects, fetched, may_purge=False)
-            update = merger.update(now)  # Saves went on meanwhile.
-            late = {id: objects.read(id) for id in _verified(objects, update, wanted)}
-        if ledger_recovery.is_in_doubt(repository):
-            raise RaceError(f"The ledger of {local.name!r} changed as it was pulled. Pull again.")
-        if (latest := ledger_recovery.current(repository)).tip != ours.tip:
-            union = unite(effects := Batch(), latest)  # Effects went on meanwhile.
-        repeats, has_effects = ledgers.repeated(latest, union), bool(effects.objects)
-        if has_effects:
-            # In the same record, or a kill could leave checkpoints without the effects before them.
-            compaction.raise_journal(repository, ledger.VERSION)
-            update.batch.objects |= effects.objects
-            update = update._replace(
-                changes={**update.changes, refs.EFFECTS: union.ledger.tip},
-                report=replace(update.report, changed=True, effects=union.changed),
-            )
-        if update.changes:
-            if staged:
-                objects.copy_staged(staged, repository.disk)
-                repository.objects.packs(rescan=True)
-            compaction.raise_journal(
-                repository, max((c.version for c in update.commits), default=1)
-            )
-            rewriting.replace(
-                repository, update.changes, late | update.batch.objects, update.highest
-            )
-        if has_effects:
-            upgrading.raise_format(repository, repository.view(), ledger.VERSION)
+            update = (merger or _Merger(fetched, may_purge=False)).update(now)
+            late = _verified(objects, update, wanted)
+            update.batch.objects |= {id: objects.read(id) for id in late}
+        if (latest := ledger_recovery.current(repository)).tip != our_ledger.tip:
+            union = ledgers.united(fetched, purges, effects := Batch(), latest)
+        repeats = ledgers.repeated(latest, union)
+        if effects.objects:
+            update = _with_effects(update, union, effects)
+        _write(fetched, update, staged)
         ledgers.warn_of_repeats(local.name, repeats)
-        # The remote's state is written last. So after a pull that was cut short, it still shows
-        # that something was removed, and this is done again.
-        was_removed = view.main and (
-            state.removals != local.seen.removals
-            or not local.seen.fingerprints <= state.fingerprints
-        )
-        if update.drops_commits or was_removed:
-            rewriting.drop_unreachable(repository)
-        else:
-            packing.merge_small_packs(repository.disk, repository.objects.packs(rescan=True))
-        if update.report.unremoved:
-            state = state._replace(removals=None)  # So that each pull tries to drop them again.
-        remote_state.write(repository.disk, url, state)
-        remote_state.remember_url(repository.disk, url)
+        _finish(local, url, update, state)
     return _reported(local.handle, update.report)
+
+
+def _require_current(local: Local, url: str, planned: ReadView, now: ReadView) -> None:
+    is_stale = not all(now.objects.find(tip) for tip in planned.branches.values())
+    if is_stale or urls.recorded(local.repository.disk, url) != local.remembered:
+        raise RaceError(f"Others kept pruning, pushing or pulling {local.name!r}. Pull again.")
+    if ledger_recovery.is_in_doubt(local.repository):
+        raise RaceError(f"The ledger of {local.name!r} changed as it was pulled. Pull again.")
+
+
+def _with_effects(update: _Update, union: Union, effects: Batch) -> _Update:
+    """One journal record, or a kill could leave checkpoints without the effects before them."""
+    update.batch.objects |= effects.objects
+    return update._replace(
+        changes={**update.changes, refs.EFFECTS: union.ledger.tip},
+        report=replace(update.report, changed=True, effects=union.changed),
+    )
+
+
+def _write(fetched: Fetched, update: _Update, staged: str | None) -> None:
+    repository, has_effects = fetched.local.repository, refs.EFFECTS in update.changes
+    if has_effects:
+        compaction.raise_journal(repository, ledger.VERSION)
+    if update.changes:
+        if staged:
+            fetched.objects.copy_staged(staged, repository.disk)
+            repository.objects.packs(rescan=True)
+        compaction.raise_journal(repository, max((c.version for c in update.commits), default=1))
+        rewriting.replace(repository, update.changes, update.batch.objects, update.highest)
+    if has_effects:
+        upgrading.raise_format(repository, repository.view(), ledger.VERSION)
+
+
+def _finish(local: Local, url: str, update: _Update, state: RemoteState) -> None:
+    """Writes the remote's state last, so that after a kill it still shows what was removed."""
+    repository = local.repository
+    if update.drops_commits or (local.view.main and state.has_removals_since(local.last_seen)):
+        rewriting.drop_unreachable(repository)
+    else:
+        packing.merge_small_packs(repository.disk, repository.objects.packs(rescan=True))
+    if update.report.unremoved:
+        state = state._replace(removals=None)  # So that each pull tries to drop them again.
+    remote_state.write(repository.disk, url, state)
+    remote_state.remember_url(repository.disk, url)
 
 
 def _tips(view: ReadView) -> tuple[object, ...]:
@@ -251,7 +258,7 @@ def _tips(view: ReadView) -> tuple[object, ...]:
 
 def _fast_forward(local: Local, theirs: ReadView, url: str) -> _Update | None:
     """Reads only the new checkpoints, if saves on top of this copy's `main` are all that is new."""
-    view, seen = local.view, local.seen
+    view, seen = local.view, local.last_seen
     if not (view.head and view.branches == seen.branches and view.abandoned == theirs.abandoned):
         return None
     if theirs.removals != local.removals_tip or local.has_new_removals or not local.is_intact:
@@ -267,37 +274,16 @@ def _fast_forward(local: Local, theirs: ReadView, url: str) -> _Update | None:
 class _Merger:
     """Applies each side's purges to the other, and then merges the two."""
 
-    def __init__(
-        self,
-        local: Local,
-        url: str,
-        place: Quarantine,
-        objects: FetchedObjects,
-        fetched: Listing,
-        may_purge: bool = True,
-    ) -> None:
-        self._local, self._url = local, url
-        self._both = both = Comparison(local, objects, fetched, url)
+    def __init__(self, fetched: Fetched, may_purge: bool = True) -> None:
+        self._fetched, self._local = fetched, fetched.local
+        self.both = both = Comparison(fetched)
         self._before = {uid: both.ours.fingerprint_of(uid) for uid in both.ours.commits}
         if may_purge:
             self._purge_ours()
-            self._purge_theirs(place, objects)
-
-    @property
-    def view(self) -> ReadView:
-        return self._both.ours.view
-
-    @property
-    def unheard_purges(self) -> set[str]:
-        """This copy's purges that the remote does not know of."""
-        return self._both.ours.purges - self._both.theirs.purges
-
-    def state_of_remote(self, listing: Listing) -> RemoteState:
-        theirs = self._both.theirs
-        return self._local.state_of(theirs.view, map(fingerprint, theirs.by_id.values()), listing)
+            self._purge_theirs(fetched.quarantine, fetched.objects)
 
     def update(self, now: ReadView | None = None) -> _Update:
-        both, local = self._both, self._local
+        both, local = self.both, self._local
         if now:
             purges = both.ours.purges
             both.read_ours_again(now)
@@ -321,7 +307,7 @@ class _Merger:
         dropped = len(ours.commits.keys() - after.keys()) + replaced
         report = PullReport(
             local.name,
-            self._url,
+            self._fetched.url,
             describe(history.commits[history.branches[refs.MAIN]]),
             received,
             dropped,
@@ -335,7 +321,7 @@ class _Merger:
         return _Update(changes, new, merged.batch, merged.highest, trees, report, drops)
 
     def _purge_ours(self) -> None:
-        both, handle = self._both, self._local.handle
+        both, handle = self.both, self._local.handle
         found = both.purged_texts_here().items()
         for fact, text in (*found, *((None, text) for text in both.unrecorded_purges)):
             try:
@@ -347,16 +333,16 @@ class _Merger:
                 ) from None
             both.read_ours_again(self._local.repository.view())
 
-    def _purge_theirs(self, place: Quarantine, objects: FetchedObjects) -> None:
+    def _purge_theirs(self, quarantine: Quarantine, objects: FetchedObjects) -> None:
         """In the quarantine, so that the text never reaches this copy."""
-        ours, theirs = self._both.ours, self._both.theirs
+        ours, theirs = self.both.ours, self.both.theirs
         commits = {c.id: c for uid, c in theirs.commits.items() if uid not in ours.commits}
-        with copies.judging(self._local.name, self._url):
+        with self._fetched.reading():
             for text in scanning.find_purged(
-                self.unheard_purges, objects, commits.values()
+                self.both.unheard_purges, objects, commits.values()
             ).values():
                 try:
-                    commits |= (versions := purging.redacted(objects, commits, text, place))
+                    commits |= (versions := purging.redacted(objects, commits, text, quarantine))
                 except InvalidInputError as error:
                     raise ConflictError(
                         f"Nothing was pulled, because a text that was purged here can't be purged "

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,17 +17,26 @@ from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError
 from gitstate.redaction import secret_gate
 from gitstate.redaction.digests import TextDigest
 from gitstate.remotes import copies, deleting, ledgers, naming, urls
-from gitstate.remotes.copies import Comparison, Local
+from gitstate.remotes.copies import Comparison, Fetched, Local
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.reports import PushReport
 from gitstate.remotes.transport import NEW_REMOTE, RaceError, Remote
-from gitstate.repo import branches, journal, packing, refs, remote_state, removals, writer
+from gitstate.repo import (
+    branches,
+    journal,
+    packing,
+    refs,
+    remote_state,
+    removals,
+    rewriting,
+    writer,
+)
 from gitstate.repo.commits import Commit, fingerprint, write_message
 from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.ledger import Entry
 from gitstate.repo.objectstore import ObjectStore
-from gitstate.repo.quarantine import Quarantine, quarantine
+from gitstate.repo.quarantine import Quarantine, open_quarantine
 from gitstate.repo.remote_state import RemoteState
 from gitstate.repo.repository import ReadView
 
@@ -69,15 +78,7 @@ def push(
     remote = None if chosen is None else connect(chosen)
     pending = deleting.pending_urls(store, name) if url is None else []
     remotes = {each.url: each for each in (*map(connect, pending), remote) if each}
-    reports, failure = list[PushReport](), None
-    for each in remotes.values():
-        _require_not_an_agent(each)
-        try:
-            reports += deleting.send(store, name, each)
-        except RemoteError as error:
-            if each is remote:
-                raise
-            failure = error  # A deleted agent's remote may be gone, and must hold up no other.
+    reports, failure = _send_deletions(store, name, remotes.values(), remote)
 
     handles = [Handle(store, name)] if name else agents.handles(store)
     if any(agents.exists(partial(Handle, store, each.name)) for each in handles):
@@ -103,45 +104,58 @@ def push(
     return reports
 
 
+def _send_deletions(
+    store: Location, name: str | None, remotes: Iterable[Remote], chosen: Remote | None
+) -> tuple[list[PushReport], RemoteError | None]:
+    """Returns the error of any remote but the chosen one, which may be gone for good."""
+    reports, failure = [], None
+    for remote in remotes:
+        _require_not_an_agent(remote)
+        try:
+            reports += deleting.send(store, name, remote)
+        except RemoteError as error:
+            if remote is chosen:
+                raise
+            failure = error
+    return reports, failure
+
+
 def _push_agents(
     store: Location, name: str | None, handles: list[Handle], remote: Remote, allow_secrets: bool
 ) -> list[PushReport]:
     """One atomic push."""
 
-    def attempt(read: list[Local]) -> list[_Plan | PushReport]:
-        with quarantine(str(store.path)) as place:
-            listing, batch = Listing(remote.list_refs(place)), Batch()
+    def attempt(read: list[Local]) -> tuple[list[_Plan], set[Local]]:
+        with open_quarantine(str(store.path)) as quarantine:
+            listing, batch = Listing(remote.list_refs(quarantine)), Batch()
             if name is None:
-                _require_not_one_agents(remote, place, listing)
+                _require_not_one_agents(remote, quarantine, listing)
             read += [Local.of(handle, remote.url, listing, name is None) for handle in handles]
             if name and not read[0].view.main:
                 raise read[0].handle.missing()
-            deletions = deleting.KnownDeletions(store, remote, listing)
-            deleted = {local for local in read if deletions.covering(local)}
+            deleted = set(filter(deleting.KnownDeletions(store, remote, listing).covering, read))
             if name and deleted:
                 raise ConflictError(_deleted_elsewhere(name))
             wanted = [local for local in read if local.view.main and local not in deleted]
-            held = _held_by_remote(remote, place, listing, wanted, batch)
+            held = _held_by_remote(remote, quarantine, listing, wanted, batch)
             plans = [_plan(local, held[local], listing, batch) for local in wanted]
             if changed := [plan for plan in plans if plan.updates]:
                 _require_fit_to_send(changed, remote, allow_secrets)
-                _offer(place, changed, batch)
+                _offer(quarantine, changed, batch)
                 updates = {ref: id for plan in changed for ref, id in plan.updates.items()}
-                remote.push(place, listing.refs, updates)
-            for local in deleted:
-                _logger.warning("%s", _deleted_elsewhere(local.name))
-            skipped = [
-                PushReport(each.name, remote.url, describe(each.view.head), 0, 0, False, True)
-                for each in deleted
-                if each.view.head
-            ]
-            return [*plans, *skipped]
+                remote.push(quarantine, listing.refs, updates)
+            return plans, deleted
 
-    done = [_record(remote.url, p) if isinstance(p, _Plan) else p for p in copies.retrying(attempt)]
+    plans, deleted = copies.retrying(attempt)
+    reports = [_record(remote.url, plan) for plan in plans]
+    for local in deleted:
+        _logger.warning("%s", _deleted_elsewhere(local.name))
+        head = describe(local.view.head) if local.view.head else None
+        reports.append(PushReport(local.name, remote.url, head, 0, 0, False, deleted=True))
     if name is None:
         with copies.unless_read_only():
             urls.remember_for_store(store, remote.url)
-    return sorted(done, key=lambda report: report.agent)
+    return sorted(reports, key=lambda report: report.agent)
 
 
 def _deleted_elsewhere(name: str) -> str:
@@ -159,11 +173,13 @@ def _require_not_an_agent(remote: Remote) -> None:
         )
 
 
-def _require_not_one_agents(remote: Remote, place: Quarantine, listing: Listing) -> None:
+def _require_not_one_agents(remote: Remote, quarantine: Quarantine, listing: Listing) -> None:
     """The agent would be there twice, and no save or purge would reach the first copy again."""
     if listing.prefixes or refs.MAIN not in listing.branches(""):
         return
-    if branches.is_checkpoint(FetchedObjects(place), remote.fetch(place, [refs.MAIN])[refs.MAIN]):
+    if branches.is_checkpoint(
+        FetchedObjects(quarantine), remote.fetch(quarantine, [refs.MAIN])[refs.MAIN]
+    ):
         raise InvalidInputError(
             f"{remote.url} holds one agent, not a store, so nothing was pushed. Push that agent "
             "by its name, or give --all an empty repository."
@@ -171,19 +187,19 @@ def _require_not_one_agents(remote: Remote, place: Quarantine, listing: Listing)
 
 
 def _held_by_remote(
-    remote: Remote, place: Quarantine, listing: Listing, agents: list[Local], batch: Batch
+    remote: Remote, quarantine: Quarantine, listing: Listing, agents: list[Local], batch: Batch
 ) -> dict[Local, _Held]:
     """Raises a conflict if the remote has work that this copy lacks."""
     held, moved, conflicts = {}, [], []
     for local in agents:
         # Dropping checkpoints with no new fact in the record is the work of the first release.
-        is_explained = local.has_new_removals or _holds_all(local.view, local.seen)
+        is_explained = local.has_new_removals or _holds_all(local.view, local.last_seen)
         is_known = local.has_seen(listing) and is_explained
         if is_known and (effects := ledgers.unsent(local)) is not None:
-            held[local] = _Held(local.seen, local.removals_tip, effects)
+            held[local] = _Held(local.last_seen, local.removals_tip, effects)
         elif listing.branches(local.prefix):
             moved.append(local)
-        elif listing.effects(local.prefix) not in (None, local.seen.effects, local.ledger.tip):
+        elif listing.effects(local.prefix) not in (None, local.last_seen.effects, local.ledger.tip):
             raise ConflictError(
                 f"Nothing was pushed: {remote.url} has effects of {local.name!r} that this copy "
                 "has not seen, and no checkpoint. Push from the copy that made them."
@@ -191,28 +207,17 @@ def _held_by_remote(
         else:
             effects = [entry for _, entry in local.ledger.entries()]
             held[local] = _Held(RemoteState(), local.removals_tip, effects)
-    for local, objects, fetched in copies.fetch(remote, place, listing, moved):
-        prefix, both = local.prefix, Comparison(local, objects, fetched, remote.url)
-        if _tips(fetched, prefix) != _tips(listing, prefix):
+    for fetched in copies.fetch(remote, quarantine, listing, moved):
+        local, both = fetched.local, Comparison(fetched)
+        if _tips(fetched.listing, local.prefix) != _tips(listing, local.prefix):
             raise RaceError(f"Others kept pushing {local.name!r}. Push again.")
-        theirs, purges = (
-            copies.remote_ledger(local, objects, fetched, remote.url),
-            both.ours.purges - both.theirs.purges,
-        )
-        if reason := _conflict(both):
+        if reason := _conflict(both) or _conflict_of_effects(fetched, both):
             conflicts.append(f"{local.name!r} {reason}")
-        elif (
-            ledgers.united(local, theirs, objects, purges, remote.url, Batch(), local.ledger).ledger
-            is not local.ledger
-        ):
-            conflicts.append(f"{local.name!r} has changes to its effects that this copy lacks")
-        else:
-            state = local.state_of(
-                both.theirs.view, map(fingerprint, both.theirs.by_id.values()), listing
-            )
-            state = state._replace(effects=theirs.tip, effects_tree=theirs.tree)
-            effects = [entry for _, entry in local.ledger.entries(unless=theirs)]
-            held[local] = _Held(state, _adopt_removals(both, batch), effects)
+            continue
+        theirs = fetched.ledger()
+        state = both.state_of_remote(listing)._replace(effects=theirs.tip, effects_tree=theirs.tree)
+        effects = [entry for _, entry in local.ledger.entries(unless=theirs)]
+        held[local] = _Held(state, _adopt_removals(both, batch), effects)
     if conflicts:
         more = f" So it is with {len(conflicts) - 3} more." if len(conflicts) > 3 else ""
         raise ConflictError(
@@ -230,7 +235,9 @@ def _conflict(both: Comparison) -> str | None:
     ours, theirs, merged = both.ours, both.theirs, both.merged()
     is_related = any(uid in ours.commits or uid in ours.removals for uid in theirs.commits)
     if not (
-        is_related or both.local.seen.branches or any(u in theirs.removals for u in ours.commits)
+        is_related
+        or both.local.last_seen.branches
+        or any(u in theirs.removals for u in ours.commits)
     ):
         return "shares no checkpoint with this copy (if it is another agent, use another remote)"
     if count := len(merged.uids.keys() - ours.commits.keys()):
@@ -242,9 +249,15 @@ def _conflict(both: Comparison) -> str | None:
         return "was pruned or purged"
     if merged.theirs or merged.uids[ours.head or ""].id != merged.history.branches[refs.MAIN]:
         return "was restored to another checkpoint"
-    if not both.local.seen.branches and not theirs.commits.keys() <= ours.commits.keys():
+    if not both.local.last_seen.branches and not theirs.commits.keys() <= ours.commits.keys():
         return "has checkpoints that this copy has pruned, and never saw there"
     return None
+
+
+def _conflict_of_effects(fetched: Fetched, both: Comparison) -> str | None:
+    ours = fetched.local.ledger
+    union = ledgers.united(fetched, both.unheard_purges, Batch(), ours)
+    return None if union.ledger is ours else "has changes to its effects that this copy lacks"
 
 
 def _adopt_removals(both: Comparison, batch: Batch) -> bytes | None:
@@ -313,9 +326,9 @@ def _require_fit_to_send(plans: list[_Plan], remote: Remote, allow_secrets: bool
         secret_gate.require_no_secrets(outgoing, remote.progress)
 
 
-def _offer(place: Quarantine, plans: list[_Plan], batch: Batch) -> None:
+def _offer(quarantine: Quarantine, plans: list[_Plan], batch: Batch) -> None:
     """Puts the objects where git finds them. It borrows some agents', and gets a copy of others."""
-    lent = copies.lend(place, [plan.local for plan in plans])
+    lent = copies.lend(quarantine, [plan.local for plan in plans])
     sources: dict[bytes, ObjectStore] = {}
     for local in (plan.local for plan in plans):
         # Otherwise a power cut could take a save that the remote has, which would look pruned.
@@ -330,7 +343,7 @@ def _offer(place: Quarantine, plans: list[_Plan], batch: Batch) -> None:
     def read(id: bytes) -> tuple[int, bytes]:
         return batch.objects.get(id) or sources[id].read(id)
 
-    packing.write_pack(place.disk, {**sources, **batch.objects}.keys(), read)
+    packing.write_pack(quarantine.disk, {**sources, **batch.objects}.keys(), read)
 
 
 def _holds_all(view: ReadView, before: RemoteState) -> bool:
@@ -373,11 +386,16 @@ def _tags(
 def _record(url: str, plan: _Plan) -> PushReport:
     """Remembers what the remote now holds. Without that, the next transfer only takes longer."""
     local, repository = plan.local, plan.local.repository
-    if plan.after != local.record or remote_state.last_url(repository.disk) != url:
+    # A pull that was killed may have left what it removed on the disk. Only the old state shows it.
+    must_tidy = plan.before.branches and plan.before.has_removals_since(local.last_seen)
+    lock = writer.writing if must_tidy else writer.exclusive
+    if plan.after != local.remembered or remote_state.last_url(repository.disk) != url:
         timeout, unless_deleted = local.handle.location.lock_timeout, suppress(ConflictError)
-        with copies.unless_read_only(), unless_deleted, writer.exclusive(repository, timeout):
+        with copies.unless_read_only(), unless_deleted, lock(repository, timeout):
+            if must_tidy:
+                rewriting.drop_unreachable(repository)
             # Another transfer may have seen the remote later, or the agent may be a new one.
-            is_current = urls.recorded(repository.disk, url) == local.record
+            is_current = urls.recorded(repository.disk, url) == local.remembered
             if is_current and repository.view().highest >= local.view.highest:
                 remote_state.write(repository.disk, url, plan.after)
                 remote_state.remember_url(repository.disk, url)

@@ -93,22 +93,25 @@ class Remote:
     def url(self) -> str:
         return self.address.url
 
-    def list_refs(self, place: Quarantine) -> dict[str, bytes]:
-        listing = self._git(place, "read", ["ls-remote", "--refs"])
+    def list_refs(self, quarantine: Quarantine) -> dict[str, bytes]:
+        listing = self._git(quarantine, "read", ["ls-remote", "--refs"])
         found = {name: bytes.fromhex(id) for id, name in _LISTED.findall(listing)}
         if any(len(id) != 20 for id in found.values()):
             raise RemoteError(f"{self.url} is a SHA-256 repository, and {_USE_SHA1}")
         return found
 
-    def fetch(self, place: Quarantine, patterns: Iterable[str]) -> dict[str, bytes]:
+    def fetch(self, quarantine: Quarantine, patterns: Iterable[str]) -> dict[str, bytes]:
         """Gives the refs as they were when fetched."""
         refspecs = [(f"remote.{_NAME}.fetch", f"+{pattern}:{pattern}") for pattern in patterns]
         flags = ["--progress", "--no-tags", "--no-recurse-submodules", "--update-head-ok"]
-        self._git(place, "fetch from", ["fetch", *flags], refspecs)
-        return place.refs()
+        self._git(quarantine, "fetch from", ["fetch", *flags], refspecs)
+        return quarantine.refs()
 
     def push(
-        self, place: Quarantine, listed: Mapping[str, bytes], updates: Mapping[str, bytes | None]
+        self,
+        quarantine: Quarantine,
+        listed: Mapping[str, bytes],
+        updates: Mapping[str, bytes | None],
     ) -> None:
         """Makes every update or none, provided that each ref is still as it was `listed`.
 
@@ -117,7 +120,7 @@ class Remote:
         """
         new = {f"refs/outgoing/{ref[5:]}": id for ref, id in updates.items() if id}
         expected = {f"refs/expected/{ref[5:]}": listed[ref] for ref in updates if ref in listed}
-        place.set_refs(new | expected)
+        quarantine.set_refs(new | expected)
         refspecs = [
             (f"remote.{_NAME}.fetch", "+refs/*:refs/expected/*"),
             (f"remote.{_NAME}.push", "refs/outgoing/*:refs/*"),
@@ -125,13 +128,20 @@ class Remote:
         ]
         flags = ["--progress", "--porcelain", "--atomic", "--force-with-lease", "--no-verify"]
         flags += ["--no-follow-tags", "--recurse-submodules=no"]
-        self._git(place, "push to", ["push", *flags], refspecs)
+        self._git(quarantine, "push to", ["push", *flags], refspecs)
 
     def _git(
-        self, place: Quarantine, action: str, arguments: list[str], settings: Settings = ()
+        self, quarantine: Quarantine, action: str, arguments: list[str], settings: Settings = ()
     ) -> str:
-        place.configure([*_SETTINGS, (f"remote.{_NAME}.url", self.url), *settings])
-        command = ["git", "--git-dir", place.disk.root, *self._credentials(), *arguments, _NAME]
+        quarantine.configure([*_SETTINGS, (f"remote.{_NAME}.url", self.url), *settings])
+        command = [
+            "git",
+            "--git-dir",
+            quarantine.disk.root,
+            *self._credentials(),
+            *arguments,
+            _NAME,
+        ]
         self.progress("")
         try:
             finished = process.run(

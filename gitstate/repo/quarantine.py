@@ -57,7 +57,7 @@ class Quarantine:
 
 
 @contextmanager
-def quarantine(store: str) -> Iterator[Quarantine]:
+def open_quarantine(store: str) -> Iterator[Quarantine]:
     """Makes a quarantine, in the store if it can, so purge finds what a killed pull left."""
     with ExitStack() as stack:
         if os.path.isdir(store) and os.access(store, os.W_OK):

@@ -45,6 +45,10 @@ class RemoteState(NamedTuple):
     """The commit of its ledger. This copy has all that is in it."""
     effects_tree: bytes | None = None
 
+    def has_removals_since(self, earlier: "RemoteState") -> bool:
+        """Whether the remote may have been pruned or purged since it was in that state."""
+        return self.removals != earlier.removals or not earlier.fingerprints <= self.fingerprints
+
     def has_tag(self, name: str) -> bool:
         return _digest(name) in self.tags
 

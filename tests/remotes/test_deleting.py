@@ -10,6 +10,7 @@ import pytest
 from gitstate import AgentNotFoundError, ConflictError, RemoteError, Store, UnsupportedFormatError
 from gitstate.core import events
 from gitstate.remotes.transport import Remote
+from gitstate.repo import journal
 from gitstate.repo.disk import Disk
 from gitstate.repo.fetched_objects import FetchedObjects
 from tests.remotes.servers import bare
@@ -343,6 +344,21 @@ def test_a_deletion_that_cannot_be_read_is_not_kept_in_place_of_the_real_one(sto
     assert NAME in there
     git(remote, "update-ref", ref, good)
     assert there.agent(NAME).pull(remote).deleted
+
+
+def test_an_agent_that_lost_every_checkpoint_must_be_pulled_first(here, remote):
+    save(here, "a")
+    here.push(remote)
+    here.store.close()
+    shutil.rmtree(here.path / "objects")
+    (here.path / "objects").mkdir()
+    (here.path / journal.FILE).write_bytes(b"")
+    here.verify(fix=True)
+    with pytest.raises(ConflictError, match="Pull it"):
+        here.store.delete(here.name, everywhere=True)
+    here.pull()
+    here.store.delete(here.name, everywhere=True)
+    assert here.push().changed
 
 
 def deletion_refs(remote):

@@ -15,7 +15,7 @@ import pytest
 
 from gitstate import ConflictError, SecretsFoundError, Store
 from gitstate.remotes import copies, process
-from gitstate.repo import refs
+from gitstate.repo import refs, rewriting
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.removals import Removals
 from tests.remotes.servers import bare
@@ -130,6 +130,18 @@ def test_two_machines_purge_different_texts(here, there, remote, second):
     assert steps(here) == ["one", "two"]
     for text in (SECRET, second):
         assert here.purge(text, dry_run=True).checkpoints == ()
+
+
+def test_a_push_after_a_killed_pull_takes_the_purged_text_off_the_disk(here, there, remote):
+    here.save("leak", SECRET)
+    here.push(remote)
+    there.pull(remote)
+    here.purge(SECRET)
+    here.push()
+    with mock.patch.object(rewriting, "drop_unreachable", side_effect=KeyboardInterrupt):
+        pytest.raises(KeyboardInterrupt, there.pull)
+    there.push()
+    assert SECRET.encode() not in every_byte(there.store.path)
 
 
 def test_a_purge_reaches_a_save_whose_every_ancestor_was_pruned(here, there, remote):
