@@ -49,12 +49,6 @@ def once(
             return call.stored_result()
         with call.running():
             result = fn(*args, **kwargs)
-        if inspect.iscoroutine(result):  # Recording it would say that its work was done.
-            result.close()
-            raise InvalidInputError(
-                f"{fn!r} returned a coroutine, which was not run. The outcome of {key!r} is "
-                "unknown until agent.forget_effect(key). Then use `await agent.aonce`."
-            )
         return call.finish(result)
 
 
@@ -163,6 +157,14 @@ class _Call:
                 _enclosing.reset(token)
 
     def finish(self, result: Any) -> Any:
+        if _is_pending(result):  # Recording it would say that its work was done.
+            if inspect.iscoroutine(result):
+                result.close()
+            raise InvalidInputError(
+                f"{self._name} returned {reprlib.repr(result)} without waiting for it, so its "
+                "outcome is unknown. Return the finished result: for async work, await it in a "
+                f"function that you give to `await agent.aonce`. {self._advice()}"
+            )
         try:
             done = effects.next_version(self._entry, DONE, effects.encode_result(result))
         except UnstorableValueError as error:
@@ -264,3 +266,8 @@ class _Call:
 def _is_async(fn: object) -> bool:
     call = type(fn).__call__ if callable(fn) else None
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(call)
+
+
+def _is_pending(result: object) -> bool:
+    """Whether it is a coroutine or a future, of asyncio or of a pool, in place of a result."""
+    return inspect.isawaitable(result) or hasattr(type(result), "add_done_callback")

@@ -1,6 +1,7 @@
 """`once`: a finished call is not repeated, and an unfinished one is reported."""
 
 import asyncio
+import concurrent.futures
 import shutil
 import subprocess
 import sys
@@ -293,10 +294,24 @@ def test_aonce_takes_a_plain_function_and_one_that_returns_an_awaitable(agent):
     assert statuses(agent) == {"a": "done", "b": "done"}
 
 
-def test_once_does_not_take_a_coroutine_for_a_result(agent):
-    with pytest.raises(InvalidInputError, match="aonce"):
-        agent.once("k", lambda: asyncio.sleep(0))
-    assert statuses(agent) == {"k": "unknown"}
+def test_work_that_was_not_waited_for_is_not_done(agent):
+    async def forgets_to_await():
+        return asyncio.sleep(0)
+
+    async def main():
+        calls = {
+            "coroutine": lambda: asyncio.sleep(0),
+            "task": lambda: asyncio.create_task(asyncio.sleep(0)),
+            "future": concurrent.futures.Future,
+        }
+        for key, fn in calls.items():
+            with pytest.raises(InvalidInputError, match="aonce"):
+                agent.once(key, fn)
+        with pytest.raises(InvalidInputError, match="without waiting"):
+            await agent.aonce("inner", forgets_to_await)
+
+    asyncio.run(main())
+    assert statuses(agent) == dict.fromkeys(["coroutine", "task", "future", "inner"], "unknown")
 
 
 def test_a_cancelled_task_leaves_what_is_known(agent):
