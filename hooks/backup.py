@@ -55,6 +55,7 @@ class Backup:
 
     def wait_in_background(self, seconds: float) -> bool:
         """True in a new process, after the wait. If one is waiting already, its push will do."""
+        assert sys.platform != "win32", "a shell script runs this hook, and Windows runs none"
         from filelock import lock_descriptor
 
         (path := self.last.with_name("backup-lock")).touch(0o600)
