@@ -96,9 +96,9 @@ def test_no_modules_import_each_other_in_a_circle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(PATHS)
 
 
-def test_only_repo_and_the_ignore_rules_import_dulwich():
+def test_only_repo_imports_dulwich():
     users = {package(m) for m in PATHS for target, _ in imports(m) if target.startswith("dulwich")}
-    assert users == {"repo", "workdir"}
+    assert users == {"repo"}
 
 
 def private_uses(module):
@@ -157,6 +157,12 @@ def test_type_checkers_see_the_same_public_names():
         (
             "import gitstate; gitstate.Store('s').agent('a').save('x')",
             ["click", "gitstate.remotes", "gitstate.repo.ledger", "gitstate.workdir.scanning"],
+        ),
+        (
+            "import os; from gitstate.cli import cli; os.mkdir('w'); open('w/a', 'w').write('1'); "
+            "open('w/.gitignore', 'w').write('*.py[cod]'); "
+            "cli('save a x w/a --workdir w'.split(), standalone_mode=False)",
+            ["gitstate.importing.messages", "gitstate.workdir.writing"],
         ),
     ],
 )

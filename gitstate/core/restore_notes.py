@@ -1,6 +1,6 @@
 """The note that a restore leaves while it writes to a folder, so that another can finish it.
 
-It names two checkpoints by number and time, and the folder by a digest. So it holds no text that a
+It names checkpoints by number and time, and the folder by a digest. So it holds no text that a
 purge would have to reach, and no id that a prune could leave dangling. Callers hold the write lock.
 """
 
@@ -21,10 +21,13 @@ from gitstate.workdir.folders import Root
 _logger = logging.getLogger("gitstate")
 
 
-def write(disk: Disk, root: Root, old: Commit, new: Commit, *, was_empty: bool) -> bytes:
-    """Returns the name for the restore's temporary files."""
+def write(
+    disk: Disk, root: Root, head: Commit, old: Commit, new: Commit, *, was_empty: bool
+) -> bytes:
+    """`main` is at `head`, and the folder as in `old`. Returns the name for temporary files."""
     token = os.urandom(6).hex()
-    note = {"from": position(old), "to": position(new), "empty": was_empty, "token": token}
+    ends = {"head": position(head), "from": position(old), "to": position(new)}
+    note = {**ends, "empty": was_empty, "token": token}
     disk.publish(_file(root), json.dumps(note).encode(), sync=True)
     return temporary_name(token)
 
@@ -53,15 +56,16 @@ def finish(repository: Repository, view: ReadView, root: Root) -> bool:
     root.require()
     try:
         note = json.loads(content)
-        old, new = (_find(repository, view, note[end]) for end in ("from", "to"))
+        ends = (note.get("head", note["from"]), note["from"], note["to"])
+        head, old, new = (_find(repository, view, end) for end in ends)
         was_empty, token = note["empty"], note["token"]
-        if not (old and new and re.fullmatch("[0-9a-f]{12}", token)):
+        if not (head and old and new and re.fullmatch("[0-9a-f]{12}", token)):
             return False
     except (ValueError, TypeError, KeyError, RecursionError):
         return False
     # If `main` never moved, or has been moved back, the folder goes back too.
     index = repository.commit_index(view)
-    on_main = [commit for commit in (new, old) if index.position_of(commit) is not None]
+    on_main = [commit for commit in (new, old, head) if index.position_of(commit) is not None]
     if max(on_main, key=lambda commit: commit.number, default=new) != new:
         old, new = new, old
     source, temporary = view.objects, temporary_name(token)

@@ -44,12 +44,12 @@ def rehearse(handle: Handle, ref: Ref) -> "FolderReport | None":
 
 def resume_files(handle: Handle) -> State:
     """Puts the folder back as the newest checkpoint has it, and makes it if it is missing."""
-    from gitstate.core import workdirs
+    from gitstate.core.snapshots import root_of
 
     with handle.writing("resume") as (repository, view):
         head = find(repository, view, None)
         if Files(view.objects, head).tree:
-            os.makedirs(workdirs.root_of(handle).path, exist_ok=True)
+            os.makedirs(root_of(handle).path, exist_ok=True)
         return _warned(*_check_out(handle, repository, view, head, "restore", "", True))
 
 
@@ -87,10 +87,9 @@ def _check_out(
     reason: str,
     files: bool,
 ) -> "tuple[State, FolderReport | None]":
-    def move(view: ReadView) -> None:
-        left = find(repository, view, None)
+    def move(view: ReadView, left: Commit) -> None:
         if target.id != left.id:
-            handle.note_head(left, target)  # If the commit is interrupted, it may be either.
+            handle.note_head(view.head, target)  # If the commit is interrupted, it may be either.
             move_main(repository, view, target)
             why = f", as {reason}" if reason else ""
             cause = f"from @{left.number} to @{target.number}{why}"
@@ -100,7 +99,7 @@ def _check_out(
     # Read first, so that a damaged checkpoint never becomes the newest.
     state = watched(handle, read_state(view.objects, target))
     if not (files and state.files.tree):
-        move(view)
+        move(view, find(repository, view, None))
         return state, None
     from gitstate.core import workdirs
 

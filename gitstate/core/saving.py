@@ -142,9 +142,9 @@ def save(
 
 
 def _capture(handle: Handle, view: ReadView | None) -> "Capture":
-    from gitstate.core import workdirs
+    from gitstate.core import snapshots
 
-    return workdirs.capture(handle, handle.repository, view)
+    return snapshots.capture(handle, handle.repository, view)
 
 
 def _draft_on(agent: OpenAgent, view: ReadView, base: Commit | None) -> Draft:

@@ -4,16 +4,18 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from gitstate._util.objects import TreeEntry, TreeRow
+from gitstate.core import restore_notes
 from gitstate.core.draft import Draft
 from gitstate.core.files import Files
+from gitstate.core.handle import Handle
 from gitstate.core.parts import FILES, SKIPPED
 from gitstate.encoding import Stored
-from gitstate.errors import ConflictError
+from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.repo import layout
 from gitstate.repo.commits import Commit
 from gitstate.repo.gitobjects import BLOB, TREE, object_id, serialise_rows
 from gitstate.repo.objectstore import ObjectStore
-from gitstate.repo.repository import Repository
+from gitstate.repo.repository import ReadView, Repository
 from gitstate.repo.streaming import ObjectStream
 from gitstate.workdir import stat_cache
 from gitstate.workdir.folders import Root
@@ -85,3 +87,29 @@ class Preview:
             if (found := folder.read(name)) and object_id(BLOB, found[1]) == id:
                 return found[1]
         raise ConflictError(f"{to_text(self._paths[id])!a} changed as it was read. Try again.")
+
+
+def root_of(handle: Handle, path: str | None = None) -> Root:
+    path = path or handle.workdir
+    assert path
+    return Root(path, str(handle.location.path))
+
+
+def capture(handle: Handle, repository: Repository, view: ReadView | None) -> Capture:
+    """Scans the folder for a save. The caller holds the write lock, unless there is no agent."""
+    root = root_of(handle)
+    advice = "Put its files back with agent.resume(files=True), or `gitstate restore AGENT HEAD`"
+    if view and not restore_notes.finish(repository, view, root):
+        raise InvalidInputError(
+            f"A restore of {root.path} was cut short, and a checkpoint that it needs is gone, so "
+            f"nothing was saved. {advice} with --workdir. That first saves what is there now."
+        )
+    taken = Capture(repository, root)
+    is_suspect = not (taken.scan.files or handle.has_used_workdir)
+    if is_suspect and view and next(Files(view.objects, view.head).changes_since(Files()), None):
+        raise InvalidInputError(
+            f"{root.path} has no files, and the newest checkpoint of {handle.name!r} has, so "
+            f"nothing was saved. {advice} with --workdir. If they are meant to go, leave an empty "
+            "file there, such as .gitkeep."
+        )
+    return taken

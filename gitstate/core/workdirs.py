@@ -1,4 +1,4 @@
-"""An agent's working folder: what a save and a restore must do about it."""
+"""Putting a checkpoint's files in a folder: a restore, its dry run, and an export."""
 
 import logging
 import os
@@ -14,10 +14,10 @@ from gitstate.core.files import Files
 from gitstate.core.handle import Handle
 from gitstate.core.parts import ALL_PARTS, EXTRA, SKIPPED, parts_of
 from gitstate.core.retention import NEEDS
-from gitstate.core.snapshots import Capture, Preview
+from gitstate.core.snapshots import Capture, Preview, root_of
 from gitstate.encoding import Stored
 from gitstate.errors import InvalidInputError, NotFoundError, StorageError
-from gitstate.repo import refs, writer
+from gitstate.repo import branches, writer
 from gitstate.repo.commits import Commit, write_commit
 from gitstate.repo.repository import ReadView, Repository
 from gitstate.workdir import ignoring, planning, writing
@@ -42,40 +42,17 @@ class FolderReport(NamedTuple):
     """The checkpoint that now holds them."""
 
 
-def root_of(handle: Handle, path: str | None = None) -> Root:
-    path = path or handle.workdir
-    assert path
-    return Root(path, str(handle.location.path))
-
-
-def capture(handle: Handle, repository: Repository, view: ReadView | None) -> Capture:
-    """Scans the folder for a save. The caller holds the write lock, unless there is no agent."""
-    root = root_of(handle)
-    advice = "Put its files back with agent.resume(files=True), or `gitstate restore AGENT HEAD`"
-    if view and not restore_notes.finish(repository, view, root):
-        raise InvalidInputError(
-            f"A restore of {root.path} was cut short, and a checkpoint that it needs is gone, so "
-            f"nothing was saved. {advice} with --workdir. That first saves what is there now."
-        )
-    taken = Capture(repository, root)
-    is_suspect = not (taken.scan.files or handle.has_used_workdir)
-    if is_suspect and view and next(Files(view.objects, view.head).changes_since(Files()), None):
-        raise InvalidInputError(
-            f"{root.path} has no files, and the newest checkpoint of {handle.name!r} has, so "
-            f"nothing was saved. {advice} with --workdir. If they are meant to go, leave an empty "
-            "file there, such as .gitkeep."
-        )
-    return taken
-
-
 def restore(
     handle: Handle,
     repository: Repository,
     view: ReadView,
     target: Commit,
-    move: Callable[[ReadView], None],
+    move: Callable[[ReadView, Commit], None],
 ) -> FolderReport:
-    """Makes the folder as `target` has it, and has `move` take `main` there, in between."""
+    """Makes the folder as `target` has it, and has `move` take `main` there, in between.
+
+    `move` is also given the checkpoint that undoes the restore.
+    """
     root, disk = root_of(handle), repository.disk
     restore_notes.finish(repository, view, root)
     head, goal = find(repository, view, None), Files(view.objects, target)
@@ -92,24 +69,26 @@ def restore(
     except BaseException:
         taken.discard()
         raise
+    left = head
     if saves_first:
-        head = _commit_unsaved(handle, repository, view, draft, head)
+        left = _commit_unsaved(handle, repository, view, draft, head)
         view = repository.view()
     else:
         taken.discard()
     if plan.changes:
-        temporary = restore_notes.write(disk, root, head, target, was_empty=not taken.scan.files)
-        move(view)
+        was_empty = not taken.scan.files
+        temporary = restore_notes.write(disk, root, head, left, target, was_empty=was_empty)
+        move(view, left)
         try:
             plan = writing.carry_out(root, repository.objects, plan, temporary, sync=True)
         except OSError as cause:
             raise _half_done(root, cause) from cause
     else:
-        move(view)
+        move(view, left)
     restore_notes.remove(disk, root)
     handle.has_used_workdir = True
     return FolderReport(
-        plan.changes, plan.left_alone, saves_first, describe(head) if saves_first else None
+        plan.changes, plan.left_alone, saves_first, describe(left) if saves_first else None
     )
 
 
@@ -175,7 +154,10 @@ def _must_save(plan: Plan, files: int, differs: bool, skips_differ: bool) -> boo
 def _commit_unsaved(
     handle: Handle, repository: Repository, view: ReadView, draft: Draft, head: Commit
 ) -> Commit:
-    """No hook is asked: one that refused would stand between the user and going back."""
+    """Beside `main`: there, after a kill, the next resume would take it for the agent's work.
+
+    No hook is asked: one that refused would stand between the user and going back.
+    """
     uids, (tree, sizes) = handle.cached.uids, draft.write_tree()
     # A framework goes on from here with the bookkeeping of the checkpoint before.
     meta = encoding.dumps({NEEDS: [head.number]}, root="meta").strip() if EXTRA in sizes else b""
@@ -183,8 +165,7 @@ def _commit_unsaved(
     uid = uids.peek() if view.removals else ""
     commit = write_commit(draft.batch, commit._replace(version=head.version, uid=uid))
     uids.count += 1
-    changes = {refs.tag(UNSAVED): commit.id, refs.MAIN: commit.id}
-    handle.note_head(head, commit)
+    changes = {branches.abandoned_name(commit, view.abandoned): commit.id}
     if error := writer.commit(repository, draft.batch.objects, changes, commit.number):
         raise error
     return commit

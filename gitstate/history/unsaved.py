@@ -8,8 +8,7 @@ from gitstate.core import restore_notes
 from gitstate.core.checkpoint import Ref, find
 from gitstate.core.handle import Handle
 from gitstate.core.parts import StatePath, full_path
-from gitstate.core.snapshots import Preview
-from gitstate.core.workdirs import root_of
+from gitstate.core.snapshots import Preview, root_of
 from gitstate.errors import InvalidInputError
 from gitstate.history.changes import Diff
 from gitstate.history.files import Side, diff_files, require_either

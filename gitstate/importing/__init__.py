@@ -1,15 +1,19 @@
 """Imports an existing run as checkpoints. See docs/importing.md."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from gitstate.agent import Agent, Checkpoint
 from gitstate.errors import InvalidInputError
-from gitstate.importing import files, messages, step_files
-from gitstate.importing.messages import Progress
+from gitstate.importing import files
+
+if TYPE_CHECKING:
+    from gitstate.importing.messages import Progress
 
 __all__ = ["ImportReport", "import_run"]
 
@@ -41,6 +45,9 @@ def import_run(
     Lines, or a folder of `<agent_id>_<step>.json` files. All of it is checked before anything is
     written. `progress(done, total)` is called after each checkpoint.
     """
+    # `gitstate save` reads its JSON with `files`, and must not wait for the message formats.
+    from gitstate.importing import messages
+
     progress = progress or (lambda done, total: None)
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):
         if key is not None:
@@ -63,6 +70,8 @@ def import_run(
 def _import_folder(
     agent: Agent, folder: Path, agent_id: str | None, progress: Progress
 ) -> tuple[list[Checkpoint], int]:
+    from gitstate.importing import step_files
+
     scan = step_files.scan(step_files.candidates(folder))
     owners = sorted({file.agent_id for file in scan.files})
     if agent_id is None:

@@ -166,6 +166,13 @@ def test_a_save_says_how_if_a_prune_took_what_finishing_needs(history, trials):
     assert refusals
 
 
+def test_a_killed_resume_never_makes_the_unsaved_edits_the_newest_checkpoint(history, trials):
+    for place in trials(lambda agent: agent.resume(files=True), 10):
+        assert coder(place).resume(files=True).checkpoint.step == "new"
+        assert read(place / "work") == NEW | KEY
+        assert_no_checkpoint_is_half_restored(coder(place))
+
+
 def test_a_resume_on_a_new_disk_is_finished(history, trials, tmp_path):
     shutil.rmtree(tmp_path / "start/work")
     for place in trials(lambda agent: agent.resume(files=True), 5):

@@ -22,8 +22,7 @@ from gitstate import (
     UnstorableValueError,
 )
 from gitstate.agent import handle_of
-from gitstate.core.snapshots import Preview
-from gitstate.core.workdirs import root_of
+from gitstate.core.snapshots import Preview, root_of
 from gitstate.repo import deltas, layout
 from gitstate.workdir import folders, scanning
 from tests.formats.test_format_2 import formats
