@@ -24,9 +24,9 @@ def agent_command(verb: str, name: str, *arguments: str, flags: Iterable[str] = 
 
 def path_argument(path: Path | str) -> str:
     """The path in a form that no command takes for an option, or for an agent's name."""
-    path = os.path.abspath(path)
-    inside = Path(path).is_relative_to(Path.cwd())
-    return os.path.join(".", os.path.relpath(path)) if inside else path
+    path = Path(os.path.abspath(path))
+    inside = path.is_relative_to(Path.cwd())
+    return os.path.join(".", *path.relative_to(Path.cwd()).parts) if inside else str(path)
 
 
 def ref_of(agent: Agent, checkpoint: Checkpoint) -> str:

@@ -59,7 +59,7 @@ _RULES = (
     Rule("Slack token", "hooks.slack", r"https://hooks\.slack\.com/services/T\w+/B\w+/\w+"),
     Rule("Hugging Face token", "hf_", r"hf_[A-Za-z]{34}", is_word=True),
     Rule("npm token", "npm_", r"npm_[A-Za-z0-9]{36}", is_word=True),
-    # The token's first bytes name the site, in base64: pypi.org or test.pypi.org.
+    # The token's first bytes name the site, in base64: PyPI or TestPyPI.
     Rule("PyPI token", "pypi-AgE", r"pypi-AgE(?:IcHlwaS5vcmc|NdGVzdC5weXBpLm9yZw)[\w-]{70,}"),
     Rule("Stripe key", "k_live_", r"[rs]k_live_[A-Za-z0-9]{24,}"),
     Rule("SendGrid key", "SG.", r"SG\.[\w-]{22}\.[\w-]{43}"),
