@@ -55,7 +55,8 @@ class Backup:
 
     def wait_in_background(self, seconds: float) -> bool:
         """True in a new process, after the wait. If one is waiting already, its push will do."""
-        assert sys.platform != "win32", "a shell script runs this hook, and Windows runs none"
+        if sys.platform == "win32":
+            raise OSError("Windows can't leave a process waiting. Give no interval.")
         from filelock import lock_descriptor
 
         (path := self.last.with_name("backup-lock")).touch(0o600)

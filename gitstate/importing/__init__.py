@@ -1,19 +1,15 @@
 """Imports an existing run as checkpoints. See docs/importing.md."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from gitstate.agent import Agent, Checkpoint
 from gitstate.errors import InvalidInputError
 from gitstate.importing import files
-
-if TYPE_CHECKING:
-    from gitstate.importing.messages import Progress
 
 __all__ = ["ImportReport", "import_run"]
 
@@ -37,7 +33,7 @@ def import_run(
     *,
     key: str | None = None,
     agent_id: str | None = None,
-    progress: Progress | None = None,
+    progress: Callable[[int, int], object] | None = None,
 ) -> ImportReport:
     """Adds a checkpoint for each message, line or per-step file that the agent does not have yet.
 
@@ -68,7 +64,7 @@ def import_run(
 
 
 def _import_folder(
-    agent: Agent, folder: Path, agent_id: str | None, progress: Progress
+    agent: Agent, folder: Path, agent_id: str | None, progress: Callable[[int, int], object]
 ) -> tuple[list[Checkpoint], int]:
     from gitstate.importing import step_files
 
