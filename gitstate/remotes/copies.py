@@ -16,7 +16,7 @@ from gitstate.remotes.merging import Merged, Side, match, merge
 from gitstate.remotes.naming import Listing
 from gitstate.remotes.transport import RaceError, Remote
 from gitstate.repo import branches, ledger_recovery, refs, remote_state, removals, writer
-from gitstate.repo.commits import NotACheckpointError, fingerprint
+from gitstate.repo.commits import POSITION_DIGEST, NotACheckpointError, fingerprint
 from gitstate.repo.fetched_objects import FetchedObjects
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.ledger import Ledger
@@ -96,16 +96,12 @@ class Local:
         return naming.removals_commit(self.removals_tip) != self.last_seen.removals
 
     def has_seen(self, listing: Listing) -> bool:
-        """Whether the remote is as this copy last saw it, and so has nothing new."""
-        there = listing.branches(self.prefix), listing.removals(self.prefix)
-        has_effects = (
-            listing.effects(self.prefix) == self.last_seen.effects and not self.ledger.losses
-        )
-        return (
-            there == (self.last_seen.branches, self.last_seen.removals)
-            and has_effects
-            and self.is_intact
-        )
+        """Whether the remote is as this copy last saw it, and has nothing that this copy lost."""
+        prefix, seen = self.prefix, self.last_seen
+        there = listing.branches(prefix), listing.removals(prefix), listing.effects(prefix)
+        if there != (seen.branches, seen.removals, seen.effects) or self.ledger.losses:
+            return False
+        return self.is_intact and _lacks_only_removed(self)
 
     def state_of(self, view: ReadView, prints: Iterable[bytes], listing: Listing) -> RemoteState:
         """What to remember of a remote that holds this view."""
@@ -151,9 +147,9 @@ class Comparison:
         self.theirs.view = view._replace(highest=highest_of(list(self.theirs.by_id.values())))
         match(self.ours, self.theirs)
         note = fetched.listing.refs.get(naming.note(local.prefix, naming.DROPPED))
-        once_had = local.last_seen.fingerprints if local.is_intact else frozenset()
+        last_seen = local.last_seen if local.is_intact else RemoteState()
         with fetched.reading():
-            found = unrecorded.removals(self.ours, self.theirs, note, once_had)
+            found = unrecorded.removals(self.ours, self.theirs, note, last_seen)
         self.unrecorded_prunes, self.unrecorded_purges = found
         if self.theirs.redacted:
             match(self.ours, self.theirs)
@@ -204,6 +200,28 @@ class Comparison:
             for id in objects.reachable(filter(None, [tip]), read=read):
                 batch.objects[id] = read(id)
         return tip
+
+
+def _lacks_only_removed(local: Local) -> bool:
+    """Whether this copy's own prunes and purges account for what it lacks of the remote."""
+    view, seen = local.view, local.last_seen
+    if holds_all(view, seen):
+        return True
+    # A copy that fell back, as to a backup, gives its numbers out a second time.
+    positions = {known[POSITION_DIGEST] for known in seen.fingerprints}
+    return local.has_new_removals and all(
+        commit.number > seen.highest or fingerprint(commit)[POSITION_DIGEST] in positions
+        for commit in view.commits().values()
+    )
+
+
+def holds_all(view: ReadView, before: RemoteState) -> bool:
+    """Whether the remote's very commits are all still here."""
+    objects, tips = view.objects, set(view.branches.values())
+    return all(
+        tip in tips or (objects.find(tip) and branches.contains(objects, tips, objects.commit(tip)))
+        for tip in before.branches.values()
+    )
 
 
 def remote_view(objects: FetchedObjects, fetched: Listing, prefix: str) -> ReadView:

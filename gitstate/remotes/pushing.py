@@ -192,10 +192,7 @@ def _held_by_remote(
     """Raises a conflict if the remote has work that this copy lacks."""
     held, moved, conflicts = {}, [], []
     for local in agents:
-        # Dropping checkpoints with no new fact in the record is the work of the first release.
-        is_explained = local.has_new_removals or _holds_all(local.view, local.last_seen)
-        is_known = local.has_seen(listing) and is_explained
-        if is_known and (effects := ledgers.unsent(local)) is not None:
+        if local.has_seen(listing) and (effects := ledgers.unsent(local)) is not None:
             held[local] = _Held(local.last_seen, local.removals_tip, effects)
         elif listing.branches(local.prefix):
             moved.append(local)
@@ -277,7 +274,7 @@ def _adopt_removals(both: Comparison, batch: Batch) -> bytes | None:
 
 def _plan(local: Local, held: _Held, listing: Listing, batch: Batch) -> _Plan:
     view, prefix, (before, record, effects) = local.view, local.prefix, held
-    if only_grew := _holds_all(view, before):
+    if only_grew := copies.holds_all(view, before):
         new = [] if view.branches == before.branches else _beyond(view, before.fingerprints)
         prints = before.fingerprints.union(map(fingerprint, new)) if new else before.fingerprints
     else:
@@ -344,15 +341,6 @@ def _offer(quarantine: Quarantine, plans: list[_Plan], batch: Batch) -> None:
         return batch.objects.get(id) or sources[id].read(id)
 
     packing.write_pack(quarantine.disk, {**sources, **batch.objects}.keys(), read)
-
-
-def _holds_all(view: ReadView, before: RemoteState) -> bool:
-    """Whether the remote's very commits are all still here."""
-    objects, tips = view.objects, set(view.branches.values())
-    return all(
-        tip in tips or (objects.find(tip) and branches.contains(objects, tips, objects.commit(tip)))
-        for tip in before.branches.values()
-    )
 
 
 def _beyond(view: ReadView, known: frozenset[bytes]) -> list[Commit]:

@@ -16,13 +16,14 @@ from gitstate.remotes.merging import Side
 from gitstate.repo.commits import Commit, position
 from gitstate.repo.gitobjects import COMMIT
 from gitstate.repo.objectstore import ObjectStore
+from gitstate.repo.remote_state import RemoteState
 
 _MARKER = re.compile(r"PURGED-[0-9a-f]{4}")
 _MAX_TEXT_LENGTH = 16_384
 
 
 def removals(
-    ours: Side, theirs: Side, note: bytes | None, once_had: frozenset[bytes]
+    ours: Side, theirs: Side, note: bytes | None, last_seen: RemoteState
 ) -> tuple[set[str], list[str]]:
     """The uids of the checkpoints that were pruned, and the texts that were purged.
 
@@ -34,6 +35,7 @@ def removals(
     only_ours = {uid: c for uid, c in ours.commits.items() if uid not in theirs.commits}
     only_theirs = {uid: c for uid, c in theirs.commits.items() if uid not in ours.commits}
     dropped = {u: c for u, c in only_ours.items() if ours.fingerprints[c.id][:6].hex() in noted}
+    once_had = last_seen.fingerprints
     dropped |= {u: c for u, c in only_theirs.items() if theirs.fingerprints[c.id] in once_had}
 
     # A dropped checkpoint was purged if another has taken its number and time.
@@ -44,7 +46,9 @@ def removals(
         if new and _markers(objects, new, done) - texts.keys():
             texts |= _purged_texts(objects, old, new)
         if not (new and any(texts.values())):
-            pruned.add(uid)
+            # This release records its prunes, so a checkpoint that it merely lacks was lost.
+            if uid in only_ours or last_seen.is_from_first_release:
+                pruned.add(uid)
         elif uid in only_theirs:
             theirs.redact({old.id: new._replace(uid=uid)})
     return pruned, sorted(filter(None, texts.values()), key=lambda text: (-len(text), text))

@@ -13,6 +13,9 @@ from gitstate.repo.gitobjects import COMMIT, Batch
 FORMAT_VERSION = 2
 """The newest format that can be read. An agent stays in format 1 until it needs more."""
 
+POSITION_DIGEST = slice(10, None)
+"""The part of a `fingerprint` that a purge leaves as it is."""
+
 MAX_SUBJECT_LENGTH = 100
 _UID = re.compile(rb"[0-9a-f]{16}(?:\.[1-9][0-9]{0,17})?")
 _LINKS = re.compile(rb"tree ([0-9a-f]{40})\n(?:parent ([0-9a-f]{40})\n)?author ")

@@ -44,6 +44,7 @@ class RemoteState(NamedTuple):
     effects: bytes | None = None
     """The commit of its ledger. This copy has all that is in it."""
     effects_tree: bytes | None = None
+    is_from_first_release: bool = False
 
     def has_removals_since(self, earlier: "RemoteState") -> bool:
         """Whether the remote may have been pruned or purged since it was in that state."""
@@ -100,6 +101,7 @@ def read(disk: Disk, url: str) -> RemoteState | None:
             bytes.fromhex(fields.get("removals", "")) or None,
             bytes.fromhex(fields.get("effects", "")) or None,
             bytes.fromhex(fields.get("effects_tree", "")) or None,
+            "removals" not in fields,
         )
     except (ValueError, TypeError, KeyError, AttributeError):
         return None

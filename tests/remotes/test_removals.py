@@ -67,6 +67,24 @@ def test_a_copied_folder_does_not_lose_its_saves_to_the_originals_prune(here, th
     assert steps(there) == ["e", "theirs"]
 
 
+@pytest.mark.parametrize("prunes", [False, True])
+def test_a_backup_copied_over_the_agent_is_not_taken_for_a_prune(here, remote, tmp_path, prunes):
+    save(here, "a", "b")
+    shutil.copytree(here.path, tmp_path / "backup")
+    save(here, "c")
+    here.push(remote)
+    shutil.copytree(tmp_path / "backup", here.path, dirs_exist_ok=True)
+    here = Store(here.store.path).agent(here.name)
+    here.verify(fix=True)
+    save(here, "d", "e")
+    if prunes:
+        here.prune(3)
+    with pytest.raises(ConflictError, match="1 checkpoint that this copy lacks"):
+        here.push()
+    here.pull()
+    assert steps(here) == list("bcde" if prunes else "abcde")
+
+
 def test_a_prune_spares_another_save_with_the_same_number_and_time(here, there, remote):
     for agent, value in ((here, "ours"), (there, "theirs")):
         agent.save(value, value, time=datetime(2026, 1, 1, tzinfo=UTC))
