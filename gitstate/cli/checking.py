@@ -135,9 +135,15 @@ def check_command(names: tuple[str, ...], last: bool, as_json: bool, **asked: An
 @click.option(
     "--drop-thinking",
     is_flag=True,
-    help="Also drop thinking that is refused, or that the edits invalidate.",
+    help="Also drop thinking that is refused or that the edits invalidate, and all of it from a "
+    "Codex session that ends unanswered.",
 )
-@click.option("--shorten", is_flag=True, help="Also cut the largest tool results, if it overflows.")
+@click.option(
+    "--shorten",
+    is_flag=True,
+    help="Also cut the largest tool results, if it overflows. A list or a Codex session that ends "
+    "unanswered is taken to overflow.",
+)
 @_format_option
 @_model_option
 @click.option("--ready", is_flag=True, help="Also answer pending calls, so it can be sent now.")
@@ -214,7 +220,11 @@ def _repair_file(session: SessionManager, options: dict[str, Any]) -> SessionRep
 
 
 def _repair_agent(agent: Agent, path: str | None, options: dict[str, Any]) -> SessionRepair:
+    before = agent.check(path=path, **_as_check(options, path).asked) if options["ready"] else None
     damaged, repair = agent.checkpoint(), agent.repair(path, **options)
+    for finding in before.findings if before is not None else ():
+        if finding.code == "waiting":
+            note(f"warning: {safe(str(finding))}")
     saved = damaged if repair.checkpoint else None
     return SessionRepair(b"", repair.changes, repair.invalidates_thinking, repair.checkpoint, saved)
 

@@ -6,7 +6,7 @@ A checkpoint declares it in `meta`. One that has `extra` and declares nothing is
 from collections.abc import Iterator
 
 from gitstate.core.checkpoint import describe
-from gitstate.core.parts import EXTRA, MEMORY, parts_of
+from gitstate.core.parts import EXTRA, MEMORY, parts_of, value_at
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView
 
@@ -26,6 +26,20 @@ def waits_for(view: ReadView, commit: Commit) -> str:
         if EXTRA in each.sizes and each.step.endswith(_WAITING_STEP):
             return "an answer"
     return ""
+
+
+def is_scheduled(view: ReadView, commit: Commit) -> bool:
+    """Whether a LangGraph thread has a next step that has not failed.
+
+    That is all that `interrupt_before` leaves. A cancelled run leaves the same, so it is no proof.
+    """
+    last = next((c for c in view.objects.ancestry(commit.id) if c.step not in _REPAIR_STEPS), None)
+    # A failure is a commit of its own, which has no channels.
+    channels = value_at(view.objects, last, (EXTRA, "channels"))
+    return any(
+        str(name).startswith("branch:to:") or (name == "__pregel_tasks" and value.children())
+        for name, value in (channels.children() if channels else ())
+    )
 
 
 def holds_input(view: ReadView, commit: Commit) -> bool:

@@ -36,9 +36,14 @@ def check(view: ReadView, commit: Commit, path: StatePath | None, **options: Any
     awaited = options["ready"] and pauses.waits_for(view, commit)
     options["ready"] = options["ready"] and not awaited
     report = check_stored(view.objects, commit, path, **options)
-    if not (awaited and report.pending):
+    if report.pending and awaited:
+        message = f"the run waits for {awaited}, so its pending calls are left open"
+    elif report.pending and options["ready"] and pauses.is_scheduled(view, commit):
+        message = (
+            "the run may only be paused, and with its calls answered it would skip their tools"
+        )
+    else:
         return report
-    message = f"the run waits for {awaited}, so its pending calls are left open"
     note = Finding("waiting", "warning", message, ids=report.pending)
     return replace(report, findings=(*report.findings, note))
 

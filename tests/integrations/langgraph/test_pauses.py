@@ -1,16 +1,19 @@
 """A repair leaves a paused thread's calls, and a recovery drops the input that broke one."""
 
+import asyncio
 import json
 from contextlib import suppress
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langgraph.types import Command, interrupt
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, Send, interrupt
 
 from gitstate.integrations.langgraph.recording import Recorder
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, chain
 from tests.integrations.langgraph.support import CHATS, command
+from tests.support import invoke
 
 
 @pytest.fixture(params=[True, False], ids=["declared", "as the first release wrote it"])
@@ -63,6 +66,33 @@ def test_the_tool_runs_once_it_is_approved(store, saver, agent, schema, declares
     assert "waits for an answer" in command(store, "check", "t", "--ready")
     assert graph.invoke(Command(resume="yes"), THREAD)["messages"][-1].content == "refunded"
     assert agent.check(ready=True).findings == ()
+
+
+@pytest.mark.parametrize("route", ["tools", [Send("tools", {})]], ids=["edge", "send"])
+@pytest.mark.parametrize("ending", ["paused", "cancelled", "finished"])
+def test_ready_warns_of_a_step_that_is_still_to_run(store, saver, agent, route, ending):
+    call = AIMessage("", id="a", tool_calls=[{"name": "f", "args": {}, "id": "c"}])
+
+    async def tools(state):
+        if ending == "cancelled":
+            runs[0].cancel()
+            await asyncio.Event().wait()
+
+    async def run():
+        runs.append(asyncio.current_task())
+        pauses = ["tools"] * (ending == "paused")
+        await graph.ainvoke({"messages": "refund"}, THREAD, interrupt_before=pauses)
+
+    builder = StateGraph(graphs.MessagesState).add_node(tools).add_edge(START, "model")
+    builder.add_node("model", lambda state: {"messages": [call]})
+    graph, runs = builder.add_conditional_edges("model", lambda state: route).compile(saver), []
+    with suppress(asyncio.CancelledError):
+        asyncio.run(run())
+    is_warned = "may only be paused" in str(agent.check(ready=True).findings)
+    assert is_warned == (ending != "finished")
+    said = invoke("--dir", store.path, "repair", "t", "--ready").stderr
+    assert ("may only be paused" in said) == is_warned
+    assert graph.get_state(THREAD).values["messages"][-1].type == "tool"
 
 
 @CHATS
