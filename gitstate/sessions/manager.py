@@ -205,9 +205,10 @@ class SessionManager:
         if verdict.health == "healthy":
             return None
         if present and not verdict.is_broken:
+            advice = "Restore one from its log, or give" if self._file.has_checkpoints() else "Give"
             raise InvalidInputError(
                 f"{self.path} is not recognised as a conversation, so no version of it is known "
-                "to be good. Restore one from its log, or give SessionManager a validator."
+                f"to be good. {advice} SessionManager a validator."
             )
         target = recovering.choose_target(
             self.agent, present, self.validator, before_error=before_error

@@ -7,17 +7,18 @@ look like damage, so a history is judged only if each call and result in it is a
 import re
 from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.formats.plain import Translator
 from gitstate.transcripts.model import UNRECOGNISED, Fault, Kind, Message, Replay, Role
-from gitstate.transcripts.values import Fields, fields, items, quoted, text
+from gitstate.transcripts.values import Fields, as_text, fields, items, quoted, text
 
 _TOOL_KINDS = frozenset(Kind.CALLS + Kind.RESULTS)
 _TEXT_KEYS = ("text", "content")
 _MAX_DEPTH = 6
+_CALL_MARKUP = r"(?i)[<\[]\W?(tool|function)[\W_]?(call|use|=)"
 
 
 def find_unread(format: Format, replay: Replay, faults: Sequence[Fault]) -> Fault | None:
@@ -26,7 +27,8 @@ def find_unread(format: Format, replay: Replay, faults: Sequence[Fault]) -> Faul
     if isinstance(format, Translator):  # It is recognised only if it knows every block.
         return next(marked, None)
     tools, halves = _unknown_tools(format, replay.messages), _unread_halves(replay, faults)
-    return next(chain(marked, tools, halves, _hollow_fields(format, replay, faults)), None)
+    written = _calls_in_text(format, replay, faults)
+    return next(chain(marked, tools, halves, written, _hollow_fields(format, replay, faults)), None)
 
 
 @lru_cache(256)
@@ -85,6 +87,18 @@ def _unread_halves(replay: Replay, faults: Sequence[Fault]) -> Iterator[Fault]:
             if word in unpaired and word not in own:
                 problem = f"{quoted(word)} is named in a field that it does not have"
                 yield Fault(UNRECOGNISED, message.index, problem)
+
+
+def _calls_in_text(format: Format, replay: Replay, faults: Sequence[Fault]) -> Iterator[Fault]:
+    """Finds results that answer calls which the model wrote as markup, as many local ones do."""
+    orphans = {fault.index for fault in faults if fault.code == "orphan-result"}
+    if not orphans or any(part.kind is Kind.CALL for m in replay.messages for part in m.parts):
+        return
+    for reply, message in pairwise(replay.messages):
+        if message.index in orphans and reply.role == Role.ASSISTANT:
+            content = format.body(reply.value).get(format.content_key)
+            if re.search(_CALL_MARKUP, as_text(content)):
+                yield Fault(UNRECOGNISED, reply.index, "a call is written in the reply's text")
 
 
 def _hollow_fields(format: Format, replay: Replay, faults: Sequence[Fault]) -> Iterator[Fault]:

@@ -102,9 +102,9 @@ class _Review:
         elif 0 < limits.image_size < item.size:
             limit = f"over the limit of {limits.image_size:,}"
             self._remove(item, f"takes {item.size:,} bytes of base64, {limit}")
-        elif limits.checks_types and item.found.type != image.type:
+        elif limits.checks_types and item.found.type is not None and item.found.type != image.type:
             problem = f"an image is labelled {item.found.type[:40]!r}, but is a {image.type}"
-            block = item.found.relabel(image.type)
+            block = item.found.relabel(value_at(item.message.value, item.path), image.type)
             self._report(item, problem, "corrected the label", block, is_certain)
 
     def _remaining(self) -> list[_Item]:

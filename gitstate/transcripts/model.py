@@ -71,8 +71,8 @@ class Attachment(NamedTuple):
 
     is_image: bool
     data: str | bytes | None  # base64 or bytes; None if the block only refers to it
-    type: str  # as labelled, such as `png`
-    relabel: Callable[[str], Any]  # gives the block with another type
+    type: str | None  # as labelled, such as `png`; None where the label is not sent
+    relabel: Callable[[Any, str], Any]  # gives the block with another type
 
 
 class Part:
@@ -203,9 +203,7 @@ class Replay:
         self.messages: list[Message] = []
         self.faults: list[Fault] = []
         self.refusals: list[tuple[Message, str]] = []  # those that end the session, with their text
-        self.notices: list[
-            Message
-        ] = []  # all that the host wrote as the model since its last answer
+        self.notices: list[Message] = []  # what the host wrote as the model since its last answer
 
     def switch_to(self, model: str) -> None:
         old = self.model

@@ -10,7 +10,6 @@ from itertools import count
 
 from gitstate.transcripts.formats.base import Format
 from gitstate.transcripts.formats.hosts import derived_uuid
-from gitstate.transcripts.formats.plain import Translator
 from gitstate.transcripts.model import (
     UNRECOGNISED,
     Fault,
@@ -23,7 +22,7 @@ from gitstate.transcripts.model import (
     Stage,
 )
 from gitstate.transcripts.providers import is_a
-from gitstate.transcripts.values import as_text, fields, quoted, value_at
+from gitstate.transcripts.values import as_text, quoted, value_at
 
 _PartInMessage = tuple[Message, Part]
 _Key = str | tuple[str, str]
@@ -349,10 +348,7 @@ class Pairing:
         fault.removes = self._output(worse)
 
     def _output(self, result: Part) -> str:
-        format, block = self.format, result.block
-        if isinstance(format, Translator) and format.claims(fields(block)):
-            block = format.translate(fields(block))["content"][0]
-        return as_text(value_at(block, format.output_path(block)) or "")
+        return as_text(value_at(result.block, self.format.output_path(result.block)) or "")
 
     def _duplicate(self, call: _Call, first: _Call) -> None:
         name = quoted(call.label)

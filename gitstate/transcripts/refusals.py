@@ -10,6 +10,7 @@ from gitstate.transcripts.model import Fault, Message, Replay, Role, Stage
 OVERFLOW, SIZE, IMAGE, PDF = "overflow", "size", "image", "pdf"
 THINKING, ENCRYPTED, SERVER_ID, NAME, PREVIOUS_ID = "thinking", "encrypted", "server", "name", "id"
 ABOUT_THINKING = (THINKING, ENCRYPTED)
+_LACKS_THINKING = "lacks thinking"  # which dropping more of it can't mend
 
 # For each topic its wordings, and the faults that would explain it. The first that matches counts.
 _TOPICS = {
@@ -42,9 +43,14 @@ _TOPICS = {
         ("too-many-attachments", "invalid-image", "invalid-document", "context-overflow"),
     ),
     ENCRYPTED: (r"encrypted[ _]content", ("stale-thinking",)),
+    _LACKS_THINKING: (
+        r"missing.{0,10}thought.?signature|(reasoning|thinking).{0,80}must be passed"
+        r"|reasoning_content.{0,20}is missing|missing.{0,10}reasoning_content",
+        ("unsigned-call", "missing-reasoning"),
+    ),
     THINKING: (
         r"thinking.{0,40}(block|signature)|signature.{0,30}thinking|thought.?signature|\.thinking\b"
-        r"|reasoning.{0,80}(required following|must be passed|is missing)|required .reasoning. item"
+        r"|reasoning.{0,80}(required following|is missing)|required .reasoning. item"
         r"|content.{0,60}maximum length 0\b|item with id .rs_",
         ("stale-thinking", "unsigned-thinking", "orphan-reasoning", "foreign-reasoning"),
     ),
@@ -61,8 +67,9 @@ _NOT_HISTORY = (
     r"|extra usage|log ?in|api.?key|auth|credential|token (has )?expired|permission|organi[sz]ation"
     r"|account|region|location|terms|time.?out|timed out|network|connection|abort|try again later"
     r"|\bmodel\b|max_(\w+_)?tokens|budget_tokens|thinking\.\w|temperature|top_[pk]|effort|beta"
-    r"|\btools[.\[]\d|schema|\bsystem[.:]|parameter|output blocked|version|update"
+    r"|schema|\bsystem[.:]|parameter|output blocked|version|update|cache_control|thinking.? to be"
 )
+_TOOL_DEFINITION = r"(?<![.\w])tools[.\[]\d"
 _ABOUT_PAIRS = r"unexpected .?tool_use_id|ids were found without|no tool (output|call) found"
 _MAX_LENGTH = 2000
 
@@ -82,12 +89,20 @@ def refuses_history(error: str, is_invalid: bool = False) -> bool:
     status = _search(_STATUS, error)
     if (status and status[1] in ("401", "402", "403", "429")) or _search("rate.?limit|TPM", error):
         return False
+    if _search(_TOOL_DEFINITION, error):
+        return False
     if topic_of(error):
         return True
     is_rejected = status[1] in ("400", "422") if status else _search(_REJECTED, error)
     if _search(_IN_HISTORY, error):
         return bool(is_rejected or is_invalid or not (status or _search(_NOT_HISTORY, error)))
     return bool(is_rejected or is_invalid) and not _search(_NOT_HISTORY, error)
+
+
+def is_anthropics(error: str) -> bool:
+    """Whether a refusal is in Anthropic's own terms, and not those of any gateway."""
+    is_own_topic = topic_of(error) in (THINKING, SERVER_ID, NAME, PREVIOUS_ID)
+    return is_own_topic or bool(_search(r"\bmessages\.\d", error))
 
 
 def about(replay: Replay, *topics: str) -> str:

@@ -43,7 +43,8 @@ def repair_history(
 
     `ready` also answers pending calls. `drop_thinking` removes the signed thinking that the edits
     may have invalidated, or that the provider refused. `shorten` cuts the largest tool results of a
-    history that overflows. Raises `CorruptedSessionError` where no repair is known.
+    history that overflows. Where errors are not stored, a history that ends unanswered is taken
+    to have been refused. Raises `CorruptedSessionError` where no repair is known.
     """
     options = _Options(format, ready, model, drop_thinking, shorten)
     document = open_history(history)
@@ -105,8 +106,10 @@ def _beyond_repair(report: HistoryReport, reason: str = "") -> CorruptedSessionE
     advice = "Go back to an earlier version."
     if report.resembles:
         advice = "Another program may have written it, and it may be healthy for that program."
+    elif not report.recognised and report.format:
+        advice = "Check the format that you named, or name none."
     elif not report.recognised:
-        advice = "Check that it is a conversation, and name its format if it is."
+        advice = "Only a conversation that can be checked is repaired."
     elif report.refused_at is not None:
         advice = "Go back to a version from before the refusal."
         if needs := " and ".join(_LOSSES[need] for need in report.repair_needs):

@@ -17,7 +17,7 @@ from gitstate.transcripts.formats.base import (
     unread_field,
 )
 from gitstate.transcripts.formats.bedrock import BEDROCK_NAMES
-from gitstate.transcripts.formats.notes import as_notes
+from gitstate.transcripts.formats.notes import IN_USER_MESSAGE, as_notes
 from gitstate.transcripts.model import Fault, Flaw, Kind, Message, Part, Replay, Role, Stage
 from gitstate.transcripts.pairing import Pairing
 from gitstate.transcripts.providers import is_a
@@ -43,8 +43,7 @@ def find_faults(format: Format, replay: Replay, ready: bool) -> tuple[list[Fault
     faults += format.own_faults(replay)
     pairing = Pairing(format, replay, ready)
     faults += _tool_names(format, replay, pairing.placed_calls())
-    problem = "is in a user message, where no provider takes it"
-    faults += as_notes(format, replay, pairing.users_calls, "misplaced-call", problem)
+    faults += as_notes(format, replay, pairing.users_calls, "misplaced-call", IN_USER_MESSAGE)
     noted = {id for fault in faults if fault.stage is Stage.NOTES for id in fault.ids}
     faults += [f for f in pairing.faults if not noted or noted.isdisjoint(f.ids)]
     if format.has_reasoning_items:

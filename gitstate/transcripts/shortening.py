@@ -16,6 +16,10 @@ _BYTES_PER_TOKEN = 4
 _HEADROOM = 20_000 * _BYTES_PER_TOKEN  # for the reply, or for the host's own compaction
 _LARGE = 40_000
 _MAX_DEPTH = 20
+_ENCODED = {
+    *("source", "image_url", "input_audio", "file_data", "bytes", "encrypted_content"),
+    *("mimeType", "mime_type", "mediaType", "media_type"),
+}
 
 
 def cuts(format: Format, replay: Replay) -> list[Fault]:
@@ -54,7 +58,8 @@ def _possible_cuts(format: Format, replay: Replay) -> list[Fault]:
     found = []
     for message in replay.messages:
         for part in message.parts:
-            if part.kind is not Kind.RESULT or message.fixed:
+            may_have_output = part.kind is Kind.RESULT or (format.answers_in_place and part.id)
+            if message.fixed or not may_have_output:
                 continue
             path = format.output_path(part.block)
             output = value_at(part.block, path)
@@ -95,5 +100,4 @@ def _shortened(format: Format, value: Any, depth: int = 0) -> Any:
 
 def _is_opaque(format: Format, block: dict[str, Any]) -> bool:
     """Whether it holds encoded data, which a cut would corrupt."""
-    encoded = ("source", "image_url", "file_data", "bytes", "encrypted_content", "mimeType")
-    return bool(format.attachment(block)) or not block.keys().isdisjoint(encoded)
+    return bool(format.attachment(block)) or not block.keys().isdisjoint(_ENCODED)

@@ -10,6 +10,7 @@ from gitstate import Store
 from gitstate.transcripts import check_bytes, check_history, repair_bytes, repair_history, step_name
 from gitstate.transcripts.display import show_record
 from tests.transcripts.histories import codes
+from tests.transcripts.stuck import CLAUDE, png
 from tests.transcripts.test_dialects import harms
 
 ai = pytest.importorskip("pydantic_ai")
@@ -100,3 +101,27 @@ def test_a_stored_repair_keeps_every_class(broken, tmp_path):
     assert agent.get("messages", unknown=rebuilt) == repair_history(broken).messages
     assert JSON.validate_python(agent.get("messages")) == repair_history(broken).messages
     assert agent.head.number == 2 and agent.check().ok
+
+
+@pytest.mark.parametrize("form", ["objects", "json", "stored"])
+def test_images_are_mended_in_prompts_and_results(healthy, form, tmp_path):
+    def history(bad, label):
+        small = ai.BinaryContent(png(9, 9), media_type=label)
+        prompt = ai.UserPromptPart(["q", bad, small], timestamp=healthy[1].timestamp)
+        result = dataclasses.replace(healthy[2].parts[1], content=bad)
+        results = dataclasses.replace(healthy[2], parts=[healthy[2].parts[0], result, prompt])
+        return [healthy[0], dataclasses.replace(healthy[1], model_name=CLAUDE), results]
+
+    broken = history(ai.BinaryContent(png(8001, 1), media_type="image/png"), "image/gif")
+    if form == "objects":
+        repaired = repair_history(broken).messages
+    elif form == "json":
+        repaired = JSON.validate_json(repair_bytes(JSON.dump_json(broken)).data)
+    else:
+        agent = Store(tmp_path).agent("a")
+        agent.save("run", {"messages": broken})
+        agent.repair()
+        repaired = agent.get("messages", unknown=lambda r: r.build(pkgutil.resolve_name(r.name)))
+    note = "[gitstate] An image was removed here, as it is 8001x1 px, over the limit of 8000."
+    assert JSON.dump_json(repaired) == JSON.dump_json(history(note, "image/png"))
+    assert isinstance(repaired[-1].parts[-1].content[-1], ai.BinaryContent)

@@ -11,7 +11,7 @@ from gitstate.errors import CorruptedSessionError
 from gitstate.transcripts import check_history, repair_history
 from tests.support import DATA, needs_data
 from tests.transcripts.histories import HOSTS, LISTS, TIME, build, codes, row, script
-from tests.transcripts.stuck import CLAUDE, session
+from tests.transcripts.stuck import CLAUDE, session, with_blocks
 from tests.transcripts.test_dialects import changed
 from tests.transcripts.test_messages import assistant, result, text, use, user
 
@@ -63,6 +63,9 @@ def test_a_session_that_ends_on_a_refusal_is_not_healthy(format, error):
         "400 invalid_request_error: Your credit balance is too low",
         "400 invalid_request_error: Third-party apps now draw from your extra usage",
         "400 tools.3.custom.input_schema: JSON schema is invalid",
+        "400 Invalid 'tools[0].function.name': string does not match pattern",
+        "400 `clear_thinking_20251015` strategy requires `thinking` to be enabled",
+        "400 A maximum of 4 blocks with cache_control may be provided. Found 5.",
         "400 The 'gpt-9' model is not supported",
         "400 `max_tokens` must be greater than `thinking.budget_tokens`",
         "stream disconnected before completion",
@@ -313,3 +316,56 @@ def test_accepted_requests_are_healthy_for_their_own_models():
     for name, model, *_ in (line.split("\t") for line in index):
         messages = json.loads((DATA / "requests" / name).read_bytes())
         assert check_history(messages, model=model, ready=True).errors == (), name
+
+
+@pytest.mark.parametrize("format", ["langchain", "openai-responses", "codex"])
+def test_a_call_among_a_users_words_becomes_text(format):
+    call = {"type": "function_call", "call_id": "z", "name": "look", "arguments": "{}"}
+    records = with_blocks(format, [use("z") if format == "langchain" else call])
+    assert codes(check_history(records)) == ["misplaced-call"]
+    assert re.search(
+        r"said-4.*A tool call, as text: .*\"z\"", str(repair_history(records).messages)
+    )
+
+
+@pytest.mark.parametrize(
+    "markup", ["<tool_call>", "<function=look>", "[TOOL_CALLS]", "<|tool_call|>"]
+)
+def test_the_output_of_a_call_written_as_text_is_kept(markup):
+    def history(words):
+        output = {"role": "tool", "tool_call_id": "a", "content": "real"}
+        return [{"role": "user", "content": "q"}, {"role": "assistant", "content": words}, output]
+
+    assert check_history(history(markup + '{"name": "look"}')).resembles == "openai-chat"
+    assert codes(check_history(history("I call a tool."))) == ["orphan-result"]
+
+
+@pytest.mark.parametrize("format", HOSTS)
+@pytest.mark.parametrize(
+    "error",
+    [
+        "400 Function call is missing a thought_signature in functionCall parts.",
+        "400 The reasoning_content in the thinking mode must be passed back to the API.",
+        "400 thinking is enabled but reasoning_content is missing in assistant tool call message",
+    ],
+)
+def test_thinking_is_not_dropped_where_the_provider_wants_more(format, error):
+    records = session(build(format, TOOL_TURN), error, format)
+    assert check_history(records).repair_needs == ()
+    with pytest.raises(CorruptedSessionError, match="before the refusal"):
+        repair_history(records, drop_thinking=True)
+
+
+@pytest.mark.parametrize(
+    ("error", "code"),
+    [
+        ("400 Bad Request", "provider-refused"),
+        ("400 invalid image", "provider-refused"),
+        ("400 messages.1.content.0: Invalid `signature` in `thinking` block", "unsigned-thinking"),
+    ],
+)
+def test_a_gateways_refusal_does_not_blame_its_own_unsigned_thinking(error, code):
+    records = with_value(
+        with_value(build("claude-code", TOOL_TURN), "signature", ""), "model", "glm-5"
+    )
+    assert codes(check_history(session(records, error))) == [code]

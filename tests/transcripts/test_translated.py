@@ -22,6 +22,7 @@ from gitstate.transcripts.excerpts import excerpts
 from gitstate.transcripts.messages import MessageInfo
 from tests.support import DATA, needs_data
 from tests.transcripts.histories import TIME, codes, lines, script
+from tests.transcripts.stuck import CLAUDE, encoded, pdf, png
 from tests.transcripts.test_dialects import harms
 from tests.transcripts.translated import CHECKED, INPUT, READ_ONLY, build, chained, completed, reply
 
@@ -302,3 +303,70 @@ def test_public_samples_are_read_and_none_is_called_broken(name, step, output, t
     assert outputs(agent.get("messages"))[0][1].startswith(output)
     verdict = [] if name == "copilot-cli.jsonl" else ["unrecognised"]
     assert codes(check_bytes(path.read_bytes())) == verdict
+
+
+def with_output(format, output):
+    records = build(format, [ASK, ("assistant", "a", ["a"]), ("tool", "output", ["a"])])
+    holder, key = next((h, k) for h, k in places(records) if h[k] == "output")
+    holder[key] = output
+    return records
+
+
+@pytest.mark.parametrize(
+    ("data", "type", "code"),
+    [
+        (png(8001, 1), "image/png", "invalid-image"),
+        (pdf(101), "application/pdf", "invalid-document"),
+    ],
+    ids=["image", "pdf"],
+)
+@pytest.mark.parametrize("place", ["ui", "base64", "url", "result"])
+def test_vercel_attachments_are_judged(place, data, type, code):
+    url, file = f"data:{type};base64,{encoded(data)}", {"type": "file", "mediaType": type}
+    records = build("vercel-ui" if place == "ui" else "vercel-model", EXCHANGE)
+    if place == "ui":
+        records.append({"id": "u", "role": "user", "parts": [file | {"url": url}]})
+    elif place == "result":
+        value = [file | {"type": "media", "data": encoded(data)}]
+        records[-1]["content"][0]["output"] = {"type": "json", "value": value}
+        assert check_history(records, model=CLAUDE).ok
+        records[-1]["content"][0]["output"]["type"] = "content"
+    else:
+        held = url if place == "url" else encoded(data)
+        records.append({"role": "user", "content": [file | {"data": held}]})
+    assert check_history(records).ok
+    repair = repair_history(records, model=CLAUDE)
+    assert [change.code for change in repair.changes] == [code]
+    assert encoded(data) not in str(repair.messages)
+
+
+def test_a_vercel_image_needs_no_label():
+    prompt = {"role": "user", "content": [{"type": "image", "image": encoded(png(9, 9))}]}
+    assert check_history([*build("vercel-model", EXCHANGE), prompt], model=CLAUDE).findings == ()
+
+
+@pytest.mark.parametrize("format", CHECKED)
+def test_a_long_output_is_shortened(format):
+    records = with_output(format, "head" + "x" * 200_000 + "tail")
+    if format == "copilot-cli":
+        assert repair_history(records, shorten=True).changes == ()
+        error = {"statusCode": 400, "message": "prompt is too long"}
+        links = {"id": "error", "parentId": records[-1]["id"]}
+        records.append({"type": "session.error", "data": error, **links})
+    elif format == "vercel-ui":
+        records.append({"id": "u", "role": "user", "parts": [{"type": "text", "text": "q"}]})
+    [(_, output)] = outputs(repair_history(records, shorten=True).messages)
+    assert output.startswith("head") and output.endswith("tail") and len(output) < 5000
+
+
+@pytest.mark.parametrize("format", ["vercel-model", "pydantic-ai"])
+@pytest.mark.parametrize("label", ["mediaType", "media_type", "mime_type"])
+def test_encoded_output_is_never_shortened(format, label):
+    records = with_output(format, [{label: "audio/wav", "data": encoded(bytes(99_000))}])
+    assert repair_history(records, shorten=True).changes == ()
+
+
+@pytest.mark.parametrize("format", READ_ONLY)
+def test_a_format_that_is_only_read_is_not_to_be_named(format):
+    with pytest.raises(CorruptedSessionError, match="Only a conversation that can be checked"):
+        repair_history(build(format, EXCHANGE))

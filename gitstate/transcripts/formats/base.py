@@ -326,7 +326,7 @@ def attached(
         is_image,
         data if is_inline else None,
         named,
-        lambda new: replaced(block, label, prefix + new),
+        lambda old, new: replaced(old, label, prefix + new),
     )
 
 
@@ -335,13 +335,13 @@ def attached_url(block: Any, path: Path, is_image: bool) -> Attachment | None:
     url = text(value_at(block, path))
     found = re.match(r"data:(image/|application/pdf)([^;,]{0,40})(?:;[^;,]{1,40})??;base64,", url)
     if found is None:
-        return Attachment(True, None, "", lambda _: block) if is_image else None
+        return Attachment(True, None, "", lambda old, _: old) if is_image else None
     data = url[found.end() :]
     return Attachment(
         found[1] == "image/",
         data,
         found[2],
-        lambda new: replaced(block, path, f"data:image/{new};base64,{data}"),
+        lambda old, new: replaced(old, path, f"data:image/{new};base64,{data}"),
     )
 
 

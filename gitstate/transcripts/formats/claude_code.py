@@ -127,8 +127,7 @@ class ClaudeCode(TreeFormat, Anthropic):
         replay.model = text(model)
         replay.foreign_model = bool(model) and self.is_foreign(replay.model)
         # Rows don't record a change of model. A refusal in Anthropic's terms shows one.
-        topics = {refusals.topic_of(error) for _, error in replay.refusals}
-        if topics - {refusals.OVERFLOW, refusals.SIZE}:
+        if any(refusals.is_anthropics(error) for _, error in replay.refusals):
             replay.foreign_model = False
 
     def own_faults(self, replay: Replay) -> Iterator[Fault]:

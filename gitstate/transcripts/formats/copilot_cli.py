@@ -8,7 +8,7 @@ from gitstate.transcripts import refusals
 from gitstate.transcripts.formats import hosts, plain
 from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format
 from gitstate.transcripts.model import Entry, Kind, Message, Part, Replay, Role
-from gitstate.transcripts.values import Fields, edited, fields, items, text
+from gitstate.transcripts.values import Fields, Path, edited, fields, items, text, value_at
 
 _REPLY, _RESULT = "assistant.message", "tool.execution_complete"
 _PROMPTS = ("user.message", "system.notification")
@@ -51,6 +51,7 @@ class CopilotCLI(Format, plain.Translator):
     is_session_file = True
     header_type = "session.start"
     wants_unique_ids = True
+    stores_errors = True
 
     def fits(self, record: Fields) -> bool:
         is_named = text(record.get("type")) and text(record.get("id"))
@@ -129,6 +130,10 @@ class CopilotCLI(Format, plain.Translator):
             replay.faults.append(hosts.missing_header(self.header_type, entries[0], ""))
         return replay
 
+    def output_path(self, result: Any) -> Path:
+        has_failed = fields(_data(result).get("error")).get("message")
+        return ("data", "error", "message") if has_failed else ("data", "result", "content")
+
     def write(self, message: Message) -> Any:
         if message.role != Role.ASSISTANT:
             return next(iter(message.blocks()), None)
@@ -202,8 +207,7 @@ class CopilotCLI(Format, plain.Translator):
                 Role.ASSISTANT, blocks, time, output_tokens=data.get("outputTokens")
             )
         if kind == _RESULT:
-            output = fields(data.get("error")).get("message")
-            output = output or fields(data.get("result")).get("content")
+            output = value_at(record, self.output_path(record))
             result = plain.result(
                 data.get("toolCallId"), None, output, data.get("success") is False
             )

@@ -13,6 +13,7 @@ from gitstate.transcripts.formats.base import (
     tool_part,
     unread,
 )
+from gitstate.transcripts.formats.notes import calls_among_words
 from gitstate.transcripts.formats.openai_chat import OpenAIChat
 from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import Attachment, Entry, Fault, Kind, Message, Part, Replay, Role
@@ -79,7 +80,7 @@ class _ProviderWords:
     """A reply's content may hold any provider's own blocks, which LangChain passes through."""
 
     def __contains__(self, word: object) -> bool:
-        return word not in ("tool_calls", "tool_call_id", "tool")
+        return word not in ("tool_calls", "tool_call_id", "tool", "tool_result")
 
 
 class LangChain(OpenAIChat):
@@ -123,8 +124,8 @@ class LangChain(OpenAIChat):
         return read_attachment(block) or super().attachment(block)
 
     def own_faults(self, replay: Replay) -> Iterator[Fault]:
-        """None: each integration decides which reasoning and signatures it sends."""
-        return iter(())
+        """Not those of Chat: each integration decides which reasoning and signatures it sends."""
+        return calls_among_words(self, replay, MIRRORED_CALLS)
 
     def can_read(self, value: Any) -> bool:
         return isinstance(value, str) or is_shorthand(value) or super().can_read(value)

@@ -9,6 +9,7 @@ import orjson
 from gitstate.transcripts import refusals
 from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format, attached_url, tool_part
 from gitstate.transcripts.formats.hosts import derived_uuid
+from gitstate.transcripts.formats.notes import calls_among_words
 from gitstate.transcripts.formats.openai_chat import ROLES, chat_content, function_flaw
 from gitstate.transcripts.formats.vocabulary import Vocabulary
 from gitstate.transcripts.model import (
@@ -144,6 +145,10 @@ class OpenAIResponses(Format):
         return {"type": "input_text", "text": words}
 
     def own_faults(self, replay: Replay) -> Iterator[Fault]:
+        yield from calls_among_words(self, replay, _OUTPUT_OF)
+        yield from self._over_limits(replay)
+
+    def _over_limits(self, replay: Replay) -> Iterator[Fault]:
         """OpenAI's limits on items. Other providers of this format have none of them."""
         is_blamed = any(refusals.topic_of(e) in ("", refusals.THINKING) for _, e in replay.refusals)
         if replay.model and not is_a(replay.model, "openai") and not is_blamed:

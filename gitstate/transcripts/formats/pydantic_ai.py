@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from gitstate.transcripts.formats import plain
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format
-from gitstate.transcripts.model import Kind, Message, Part, Role
-from gitstate.transcripts.values import Fields, edited, fields, first_value, items, text
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format, attached
+from gitstate.transcripts.model import Attachment, Entry, Kind, Message, Part, Replay, Role
+from gitstate.transcripts.values import Fields, Path, edited, fields, first_value, items, text
 
 _MODULE = "pydantic_ai.messages"
 _REQUEST, _RESPONSE = "request", "response"
@@ -20,6 +20,8 @@ _CLASSES = {
     _CALL: "ToolCallPart",
     _RETURN: "ToolReturnPart",
     _RETRY: "RetryPromptPart",
+    "user-prompt": "UserPromptPart",
+    "binary": "BinaryContent",
 }
 
 
@@ -59,6 +61,7 @@ def _like(model: Any, key: str, kind: str, **values: Any) -> Any:
 class PydanticAI(Format, plain.Translator):
     name = "pydantic-ai"
     content_key = "parts"
+    nesting = ("parts", "content")
     results_first = False
     joins_next_message = True
 
@@ -82,6 +85,26 @@ class PydanticAI(Format, plain.Translator):
         role = Role.ASSISTANT if found.get("kind") == _RESPONSE else Role.USER
         # The library leaves out an empty message by itself.
         return Message(role, value, parts or [Part(Kind.ASIDE, value)])
+
+    def replay(self, entries: list[Entry], file_name: str) -> Replay:
+        replay = super().replay(entries, file_name)
+        last = next((m.value for m in reversed(replay.messages) if m.role == Role.ASSISTANT), None)
+        replay.model = text(fields(last).get("model_name"))
+        return replay
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        kind = text(block.get("media_type"))
+        if block.get("kind") != "binary" or not kind.startswith(("image/", "application/pdf")):
+            return None
+        return attached(block, block.get("data"), ("media_type",), kind.startswith("image/"))
+
+    def attachments(self, holder: Any, path: Path = ()) -> list[tuple[Path, Attachment]]:
+        if alone := self.attachment(fields(fields(holder).get("content"))):
+            return [((*path, "content"), alone)]
+        return super().attachments(holder, path)
+
+    def text_block(self, words: str, replacing: Any) -> Any:
+        return words
 
     def lost_result(self, call: Part, message: Message) -> Any:
         values = {"tool_name": fields(call.block)["tool_name"], "content": OUTCOME_UNKNOWN}

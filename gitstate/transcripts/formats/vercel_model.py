@@ -4,13 +4,23 @@ from collections.abc import Iterable
 from typing import Any
 
 from gitstate.transcripts.formats import plain
-from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format
-from gitstate.transcripts.model import Entry, Flaw, Kind, Message, Part, Replay, Role
-from gitstate.transcripts.values import Fields, edited, fields, first_value, items, quoted, text
+from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format, attached, attached_url
+from gitstate.transcripts.model import Attachment, Entry, Flaw, Kind, Message, Part, Replay, Role
+from gitstate.transcripts.values import (
+    Fields,
+    Path,
+    edited,
+    fields,
+    first_value,
+    items,
+    quoted,
+    text,
+)
 
 _ROLES = (Role.USER, Role.ASSISTANT, Role.TOOL, Role.SYSTEM)
 _CALL, _RESULT, _APPROVAL = "tool-call", "tool-result", "tool-approval-request"
 _OUTPUTS = ("output", "result")
+_FILES = ("file", "media", "image-data", "file-data")
 _OTHER_BLOCKS = {
     Role.ASSISTANT: ("text", "file", "reasoning", "redacted-reasoning", _APPROVAL),
     Role.USER: ("text", "file", "image"),
@@ -26,6 +36,18 @@ _CALL_KEYS = {
 def missing_input(part: Part) -> Flaw:
     problem = f"call {quoted(part.id)} has no input"
     return Flaw("malformed-call", problem, "gave it an empty one", edited(part.block, input={}))
+
+
+def file_in(block: Fields, key: str) -> Attachment | None:
+    """An image or a PDF, as base64, bytes or a URL under the key."""
+    label = "mimeType" if "mimeType" in block else "mediaType"
+    kind = text(block.get(label))
+    is_image = block.get("type") == "image" or kind.startswith("image/")
+    if not is_image and kind != "application/pdf":
+        return None
+    if text(block.get(key)).startswith("data:"):  # The SDK then goes by the URL's own label.
+        return attached_url(block, (key,), is_image)
+    return attached(block, None if key == "url" else block.get(key), (label,), is_image)
 
 
 def _blocks(record: Fields) -> Iterable[Fields]:
@@ -45,6 +67,7 @@ def _is_known(block: Fields, role: str) -> bool:
 
 class VercelModel(Format, plain.Translator):
     name = "vercel-model"
+    nesting = ("content", "output", "value")
 
     def fits(self, record: Fields) -> bool:
         role, content = record.get("role"), record.get("content")
@@ -91,6 +114,16 @@ class VercelModel(Format, plain.Translator):
         for part in parts:
             part.stays_open |= part.kind is Kind.CALL and part.id in asked
         return replay
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        if block.get("type") == "image":  # The SDK labels these by their bytes.
+            found = file_in(block, "image")
+            return found and found._replace(type=None)
+        return file_in(block, "data") if block.get("type") in _FILES else None
+
+    def attachments(self, holder: Any, path: Path = ()) -> list[tuple[Path, Attachment]]:
+        is_sent_as_text = path[-1:] == ("output",) and fields(holder).get("type") != "content"
+        return [] if is_sent_as_text else super().attachments(holder, path)
 
     def lost_result(self, call: Part, message: Message) -> Any:
         found = fields(call.block)

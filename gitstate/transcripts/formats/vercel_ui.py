@@ -6,8 +6,8 @@ from typing import Any
 
 from gitstate.transcripts.formats import plain
 from gitstate.transcripts.formats.base import OUTCOME_UNKNOWN, Format
-from gitstate.transcripts.formats.vercel_model import missing_input
-from gitstate.transcripts.model import Entry, Flaw, Kind, Message, Part, Replay, Role
+from gitstate.transcripts.formats.vercel_model import file_in, missing_input
+from gitstate.transcripts.model import Attachment, Entry, Flaw, Kind, Message, Part, Replay, Role
 from gitstate.transcripts.values import Fields, edited, fields, first_value, items, quoted, text
 
 _ROLES = (Role.USER, Role.ASSISTANT, Role.SYSTEM)
@@ -39,6 +39,7 @@ def _is_known(part: Fields, role: str) -> bool:
 class VercelUI(Format, plain.Translator):
     name = "vercel-ui"
     content_key = "parts"
+    nesting = ("parts",)
     answers_in_place = True
 
     def fits(self, record: Fields) -> bool:
@@ -70,6 +71,9 @@ class VercelUI(Format, plain.Translator):
         for part in replay.messages[-1].parts if replay.messages else ():
             part.stays_open |= part.kind is Kind.CALL and "approval" in fields(part.block)
         return replay
+
+    def attachment(self, block: Fields) -> Attachment | None:
+        return file_in(block, "url") if block.get("type") == "file" else None
 
     def lost_result(self, call: Part, message: Message) -> Any:
         approval = fields(fields(call.block).get("approval"))
