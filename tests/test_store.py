@@ -175,9 +175,17 @@ def test_many_agents_hold_no_descriptors_and_bounded_memory(store, monkeypatch):
     assert len(store.agent("agent-0").load().memory["items"]) == 2
 
 
-@pytest.mark.parametrize("how", ["moved", "deleted"])
 @pytest.mark.parametrize("seen_by", ["save", "load", "default"])
-@pytest.mark.parametrize("given", [{}, {"memory": {"new": 1}}, {"decisions": ["new"]}])
+@pytest.mark.parametrize(
+    ("how", "given"),
+    [
+        ("moved", {}),
+        ("moved", {"memory": {"new": 1}}),
+        ("moved", {"decisions": ["new"]}),
+        ("deleted", {}),
+        ("deleted", {"decisions": ["new"]}),
+    ],
+)
 def test_a_save_does_not_carry_emptiness_forward_from_a_lost_agent(agent, how, seen_by, given):
     if seen_by == "default":
         agent.resume(default={"plan": None})
@@ -200,6 +208,8 @@ def test_a_deleted_agent_starts_afresh_on_request(agent):
     agent.save("one", {"plan": "ship"}, ["go"])
     agent.store.delete(agent.name)
     assert agent.save("two", decisions=["stop"], expect=0).number == 1
+    agent.store.delete(agent.name)
+    assert agent.load(agent.save("anew", {"new": 1})).decisions == []
     agent.store.delete(agent.name)
     agent.resume(default={"plan": None})
     assert agent.load(agent.save("three")).memory == {"plan": None}

@@ -14,7 +14,7 @@ from gitstate.core.checkpoint import Checkpoint, Ref, describe, find, read_state
 from gitstate.core.draft import Draft
 from gitstate.core.edits import OMITTED, DraftEdit
 from gitstate.core.handle import Handle
-from gitstate.core.parts import ALL_PARTS, DECISIONS, EXTRA, PARTS, StatePath, parts_of
+from gitstate.core.parts import ALL_PARTS, DECISIONS, EXTRA, MEMORY, PARTS, StatePath, parts_of
 from gitstate.core.save_hooks import Save
 from gitstate.encoding import Stored
 from gitstate.errors import ConflictError, InvalidInputError
@@ -201,6 +201,8 @@ def _require_expected(handle: Handle, head: Commit | None, expect: Expected) -> 
 
 def _require_nothing_lost(handle: Handle, draft: Draft, seen_sizes: Mapping[str, int]) -> None:
     """Refuses a first checkpoint that leaves out what an earlier one, now gone, held."""
+    if MEMORY in draft.parts and handle.location.path.exists():
+        return  # The agent was deleted, and a save of a new memory starts it afresh.
     left_out = [name for name in PARTS if PARTS[name].is_carried and name not in draft.parts]
     if lost := [
         name

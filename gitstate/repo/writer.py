@@ -55,7 +55,7 @@ def exclusive(repository: Repository, timeout: float) -> Iterator[None]:
         if not repository.exists():
             raise errors.ConflictError(
                 f"Agent {repository.name!r} was deleted before this write had its turn, so "
-                "nothing was written. Saving again starts it afresh."
+                "nothing was written. A save of its memory starts it afresh."
             ) from None
         raise
 

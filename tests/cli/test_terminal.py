@@ -1,6 +1,7 @@
 """What depends on a real terminal or a real pipe."""
 
 import os
+import select
 import subprocess
 import sys
 from contextlib import suppress
@@ -13,14 +14,17 @@ pty = pytest.importorskip("pty")
 GITSTATE = [sys.executable, "-m", "gitstate"]
 
 
-def on_terminal(*command, typed=""):
+def on_terminal(*command, typed="", after=""):
+    """Runs the command, and types once it has shown `after`."""
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "PAGER": "cat"}
     process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
     os.close(theirs)
-    os.write(ours, typed.encode())
     shown = b""
     with suppress(OSError):
+        while after.encode() not in shown and select.select([ours], [], [], 60)[0]:
+            shown += os.read(ours, 65536)
+        os.write(ours, typed.encode())
         while chunk := os.read(ours, 65536):
             shown += chunk
     os.close(ours)
@@ -59,8 +63,8 @@ def test_save_does_not_wait_on_a_keyboard():
 
 
 def test_slow_work_shows_progress():
-    command = f"(sleep 1.5; echo [1]) | '{sys.executable}' -m gitstate import a -"
-    status, shown = on_terminal("sh", "-c", command.replace("[1]", "'[1]'"))
+    command = ["sh", "-c", 'head -n 1 | "$@"', "sh", *GITSTATE, "import", "a", "-"]
+    status, shown = on_terminal(*command, typed="[1]\n", after="\rImporting")
     assert (status, "\rImporting" in shown) == (0, True)
 
 

@@ -234,7 +234,7 @@ def test_a_writer_whose_agent_is_deleted_under_it_is_told_so(tmp_path, monkeypat
         with pytest.raises(ConflictError, match="was deleted"):
             agent.save("late")
     assert not agent.path.exists()
-    assert agent.save("anew").number == 1
+    assert agent.save("anew", {}).number == 1
 
 
 def test_a_kill_in_a_shared_store_leaves_nothing_closed_to_the_group(tmp_path, monkeypatch):
