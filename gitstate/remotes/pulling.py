@@ -54,6 +54,8 @@ class _Update(NamedTuple):
     known_trees: set[bytes]
     report: PullReport
     drops_commits: bool = False
+    base_tree: bytes | None = None
+    """A tree of this copy's that the new ones were made from."""
 
 
 def pull(
@@ -268,7 +270,8 @@ def _fast_forward(local: Local, theirs: ReadView, url: str) -> _Update | None:
         return None
     changes = branches.tags_of(new) | {refs.MAIN: new[0].id}
     report = PullReport(local.name, url, describe(new[0]), len(new), changed=True)
-    return _Update(changes, new, Batch(), highest_of(new), {view.head.tree}, report)
+    tree = view.head.tree
+    return _Update(changes, new, Batch(), highest_of(new), {tree}, report, base_tree=tree)
 
 
 class _Merger:
@@ -362,7 +365,8 @@ def _verified(objects: FetchedObjects, update: _Update, staged: set[bytes]) -> s
             parts_of(objects, commit)
             describe(commit)
     fetched = {commit.id for commit in update.commits} - update.batch.objects.keys() - staged
-    return fetched | objects.verify_trees([commit.tree for commit in update.commits], known)
+    trees = [commit.tree for commit in update.commits]
+    return fetched | objects.verify_trees(trees, known, update.base_tree)
 
 
 def _ends(tips: dict[str, bytes]) -> tuple[bytes | None, set[bytes]]:

@@ -40,25 +40,32 @@ class FetchedObjects(ObjectStore):
             return found
         return next(filter(None, (other.find(id) for other in self._alternates)), None)
 
-    def verify_trees(self, trees: Iterable[bytes], known: Iterable[bytes] = ()) -> set[bytes]:
-        """The ids in these trees, except `known`. Verifies each object's hash and type."""
+    def verify_trees(
+        self, trees: Iterable[bytes], known: Iterable[bytes] = (), base: bytes | None = None
+    ) -> set[bytes]:
+        """The ids in these trees, except `known` and what the tree `base` has at the same path.
+
+        Verifies each object's hash and type.
+        """
         found = set(known)
-        had, stack = set(found), [(tree, TREE, b"") for tree in trees]
+        had, stack = set(found), [(tree, TREE, b"", base) for tree in trees]
         while stack:
-            id, kind, part = stack.pop()
+            id, kind, part, base = stack.pop()
             if id in found:
                 continue
             found.add(id)
             data = self.read(id, kind)[1]
             if kind == TREE:
                 kinds = _KINDS_IN_FILES if part == b"files" else _KINDS
+                old_rows = parse_rows(self.read(base, TREE)[1]) if base else ()
+                old = {(mode, name): child for mode, name, child in old_rows}
                 for mode, name, child in parse_rows(data):
                     if mode not in kinds:
                         raise CorruptedStoreError(
                             f"Tree {id.hex()[:12]} holds a kind of entry that does not belong."
                         )
-                    if child not in found:
-                        stack.append((child, kinds[mode], part or name))
+                    if child not in found and child != (before := old.get((mode, name))):
+                        stack.append((child, kinds[mode], part or name, before))
         return found - had
 
     def stage(self, wanted: set[bytes], commits: list[bytes]) -> str | None:

@@ -34,7 +34,8 @@ class Session:
     def __init__(self, folder, size):
         install(folder, "claude-code", "--settings", folder / "settings.json")
         settings = json.loads((folder / "settings.json").read_text())
-        self.command = settings["hooks"]["Stop"][0]["hooks"][0]["command"]
+        hook = settings["hooks"]["Stop"][0]["hooks"][0]
+        self.command = [hook["command"], *hook["args"]]
         self.manager = SessionManager(folder / "session.jsonl", folder / "store")
         self.lines = lines()
         with self.manager.path.open("w") as file:
@@ -45,7 +46,7 @@ class Session:
         with self.manager.path.open("a") as file:
             file.writelines(next(self.lines) for _ in range(4))
         payload = {"hook_event_name": "Stop", "transcript_path": str(self.manager.path)}
-        subprocess.run(self.command, shell=True, input=json.dumps(payload), text=True, check=True)
+        subprocess.run(self.command, input=json.dumps(payload), text=True, check=True)
 
 
 def claude_code():

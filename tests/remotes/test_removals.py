@@ -275,7 +275,10 @@ def test_a_pull_of_new_saves_reads_only_those(here, there, remote):
     there.push()
     there.store.close()
     here.pull()
-    save(here, "new")
+    here.save("large", {"texts": [f"{number:05}" * 4000 for number in range(100)]})
+    here.push()
+    there.pull()
+    here.append("new", {"texts": ["one more"]})
     here.push()
     with mock.patch.object(
         ObjectStore, "read", autospec=True, side_effect=ObjectStore.read
