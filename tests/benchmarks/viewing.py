@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from gitstate import Store
+from gitstate.cli.collector import collector_paused
 from gitstate.importing import import_run
 from gitstate.viewer import build_page
 from tests.benchmarks.measuring import faster, megabytes, relative, row
@@ -81,7 +82,8 @@ def report_size(store):
 
 
 def report_build(agent, count):
-    seconds, page = cpu_seconds(lambda: build_page(agent).encode())
+    with collector_paused():  # As the command runs.
+        seconds, page = cpu_seconds(lambda: build_page(agent).encode())
     sample = range(1, count + 1, max(1, count // LOAD_SAMPLE))
     loading = sum(cpu_seconds(lambda n=n: agent.load(n))[0] for n in sample) * count / len(sample)
     what = f"`view` of {count:,} checkpoints, a page of {megabytes(len(page))}"
