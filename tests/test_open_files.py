@@ -84,7 +84,9 @@ def test_a_repair_waits_for_a_reader(tmp_path, store, held_open):
 
 
 @pytest.mark.skipif(sys.platform != "win32", reason="only Windows makes a replace wait")
-def test_what_a_writer_adds_while_a_repair_waits_is_kept(tmp_path, store, held_open):
+def test_what_a_writer_adds_while_a_repair_waits_is_kept(tmp_path, store, held_open, monkeypatch):
+    # As if the writer opened the file just after the repair had looked for one.
+    monkeypatch.setattr("gitstate.sessions.processes.writer_of", lambda path: None)
     session = SessionManager(put(tmp_path / "work" / "chat.jsonl", GOOD + ORPHAN), store)
     with held_open(session.path, late=GOOD), pytest.raises(ConflictError, match="newest check"):
         session.repair()
