@@ -87,15 +87,19 @@ def failing_at(point, fail):
 
 
 def test_a_kill(trial):
+    statuses = set()
     for point in trial.points(trial.operations):
         place = trial.fresh_copy()
         if (child := os.fork()) == 0:
             try:
                 trial.run(place, failing_at(point, lambda: os.kill(os.getpid(), signal.SIGKILL)))
+                os._exit(0)
             finally:
                 os._exit(1)
-        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+        statuses.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
         trial.check(place)
+    # A purge's salt changes its objects' folders, so a run may end a few operations sooner.
+    assert statuses - {0} == {-signal.SIGKILL}
 
 
 def test_a_full_disk(trial):
