@@ -236,7 +236,9 @@ def _write(fetched: Fetched, update: _Update, staged: str | None) -> None:
             fetched.objects.copy_staged(staged, repository.disk)
             repository.objects.packs(rescan=True)
         compaction.raise_journal(repository, max((c.version for c in update.commits), default=1))
-        rewriting.replace(repository, update.changes, update.batch.objects, update.highest)
+        rewriting.replace(
+            repository, update.changes, update.batch.objects, update.highest, is_upkeep=False
+        )
     if has_effects:
         upgrading.raise_format(repository, repository.view(), ledger.VERSION)
 

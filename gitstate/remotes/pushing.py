@@ -267,7 +267,9 @@ def _adopt_removals(both: Comparison, batch: Batch) -> bytes | None:
     with copies.unless_read_only(), writer.writing(repository, timeout) as view:
         if removals.tip_of(repository, view) != local.removals_tip:
             raise RaceError(f"Others kept pruning {local.name!r}. Push again.")
-        writer.commit(repository, record.objects, {refs.REMOVALS: tip}, view.highest)
+        writer.commit(
+            repository, record.objects, {refs.REMOVALS: tip}, view.highest, is_upkeep=True
+        )
     batch.objects |= record.objects
     return tip
 

@@ -100,7 +100,13 @@ def collect(
     stem = packing.write_pack(disk, wanted, repository.objects.read, commits, thorough=thorough)
     if carries:
         started = journal.start(
-            disk, log.refs, log.highest, carried, log.former_mains, version=log.version
+            disk,
+            log.refs,
+            log.highest,
+            carried,
+            log.former_mains,
+            version=log.version,
+            written=log.written,
         )
         _switch_journal(repository, started)
     else:
@@ -173,7 +179,8 @@ def _empty_journal(repository: Repository) -> None:
     # Damage in old history is for `verify` to report. It must not stop new saves.
     with suppress(CorruptedStoreError, UnsupportedFormatError):
         repository.commit_index(repository.view()).save(disk)
-    _switch_journal(repository, journal.start(disk, kept, log.highest, version=log.version))
+    started = journal.start(disk, kept, log.highest, version=log.version, written=log.written)
+    _switch_journal(repository, started)
 
 
 def _switch_journal(repository: Repository, started: Journal) -> None:

@@ -12,6 +12,7 @@ Writing over zeros leaves the file's size alone, which makes the sync cheaper.
 import os
 import re
 import struct
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
@@ -63,10 +64,26 @@ class Journal:
         """The end offset of the last record that moved the ledger alone."""
         self.is_torn = False
         """Whether bytes follow the last record: a write under way or cut short, or damage."""
+        self.modified = 0
+        """The file's mtime when it was last read, in microseconds."""
+        self._written = 0
         self._capacity = 0
         self._crc = crc
         self._last_start = 0
         self._last_header = b""
+
+    @property
+    def written(self) -> int:
+        """When the last write that was not upkeep was made, in microseconds since 1970.
+
+        Earlier releases did not record it. The file's mtime then stands in, which is no earlier.
+        """
+        return self._written or self.modified
+
+    @property
+    def last_record(self) -> tuple[int, bytes]:
+        """Its offset and its header, which identifies the whole content up to `end`."""
+        return self._last_start, self._last_header
 
     def refreshed(self, disk: Disk) -> "Journal":
         """This journal with any new records added, or the one that has replaced it."""
@@ -75,11 +92,14 @@ class Journal:
         except (FileNotFoundError, NotADirectoryError):
             return Journal()
         try:
-            size = os.fstat(descriptor).st_size
+            status = os.fstat(descriptor)
+            size, self.modified = status.st_size, status.st_mtime_ns // 1000
             # Each CRC covers the generation and all earlier records, so one header identifies all.
             fits = self.generation and size >= self.end
             if not fits or read_at(descriptor, self._last_start, _RECORD.size) != self._last_header:
-                return _parse(read_at(descriptor, 0, size) if size else b"")
+                parsed = _parse(read_at(descriptor, 0, size) if size else b"")
+                parsed.modified = self.modified
+                return parsed
             self._capacity = size
             if self.is_torn or any(read_at(descriptor, self.end, _RECORD.size)):
                 self._read_records(read_at(descriptor, self.end, size - self.end))
@@ -95,10 +115,12 @@ class Journal:
         highest: int,
         *,
         sync: bool,
+        is_upkeep: bool = False,
     ) -> None:
         """Writes one record. With `sync`, the write is durable once this returns."""
         rows = {name: (_to_hex(old), _to_hex(new)) for name, (old, new) in moves.items()}
-        record = _record(self._crc, objects, rows, highest)
+        written = self.written if is_upkeep else _now()
+        record = _record(self._crc, objects, rows, highest, written)
         needed = self.end + len(record)
         padding = 0
         if needed > self._capacity:
@@ -112,6 +134,7 @@ class Journal:
                 disk.truncate(FILE, self.end)
             raise
         self._capacity = max(self._capacity, needed + padding)
+        self._written = written
         self._add(record[: _RECORD.size], objects, moves, highest)
 
     def _read_records(self, data: bytes) -> None:
@@ -129,6 +152,7 @@ class Journal:
                 former = [_from_hex(id) for id in fields.get("former", ())]
                 objects = _parse_objects(data, body, end)
                 highest = int(fields["highest"])
+                self._written = int(fields.get("written", 0))
             except (ValueError, TypeError, LookupError, AttributeError, struct.error):
                 break
             self.former_mains.update(former)
@@ -172,17 +196,18 @@ def start(
     former_mains: Collection[bytes | None] = (),
     *,
     version: int,
+    written: int = 0,
 ) -> Journal:
-    """Durably replaces the journal with a new one."""
-    generation = os.urandom(8)
+    """Durably replaces the journal with a new one. Upkeep passes on the old one's `written`."""
+    generation, written = os.urandom(8), written or _now()
     crc = zlib_ng.crc32(_PREAMBLE.pack(_MAGIC, version, generation, 0)[:-4])
     # Every restore comes here, with perhaps thousands of branches, so it does little for each.
     rows = {name: (id.hex() if id else None,) * 2 for name, id in refs.items()}
-    record = _record(crc, objects or {}, rows, highest, former_mains)
+    record = _record(crc, objects or {}, rows, highest, written, former_mains)
     disk.publish(FILE, _PREAMBLE.pack(_MAGIC, version, generation, crc) + record, sync=True)
     started = Journal(generation, crc, version)
     started.former_mains.update(former_mains)
-    started.refs = dict(refs)
+    started.refs, started._written = dict(refs), written
     started.abandoned = {name: id for name, id in refs.items() if id and ABANDONED in name}
     moves = {MAIN: (refs[MAIN], refs[MAIN])} if MAIN in refs else {}
     started._add(record[: _RECORD.size], objects or {}, moves, highest)
@@ -216,9 +241,10 @@ def _record(
     objects: Mapping[bytes, GitObject],
     rows: Mapping[str, tuple[str | None, ...]],
     highest: int,
+    written: int,
     former_mains: Collection[bytes | None] = (),
 ) -> bytes:
-    fields: dict[str, object] = {"refs": rows, "highest": highest}
+    fields: dict[str, object] = {"refs": rows, "highest": highest, "written": written}
     if former_mains:
         fields["former"] = [_to_hex(id) for id in former_mains]
     head = orjson.dumps(fields)
@@ -245,6 +271,10 @@ def _parse_objects(data: bytes, position: int, end: int) -> dict[bytes, GitObjec
             raise ValueError("not an object")
         objects[id] = (kind, data[position - length : position])
     return objects
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
 
 
 def _to_hex(id: bytes | None) -> str | None:

@@ -141,7 +141,9 @@ def _prune(
         unwanted = present.keys() - live.keys() - keep
         after = max(0, before - _footprint(repository, unwanted))
     else:
-        if changes and (error := writer.commit(repository, batch.objects, changes, view.highest)):
+        if changes and (
+            error := writer.commit(repository, batch.objects, changes, view.highest, is_upkeep=True)
+        ):
             with explaining_failures("return the space of the pruned checkpoints (`gc` will)"):
                 raise error
         compaction.collect(repository, live, ids_by_pack, thorough=thorough)

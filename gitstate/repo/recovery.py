@@ -110,7 +110,10 @@ def rebuild(
     version = max(
         [log.version, ledger.VERSION if effects else 1, *(commit.version for commit in ends)]
     )
-    journal.start(disk, changes, highest, former_mains=[present.get(MAIN)], version=version)
+    # Where records were lost, or another program wrote, the time of the last write is unknown.
+    written = log.written if not log.is_torn and log.refs.get(MAIN) == tips.get(MAIN) else 0
+    former = [present.get(MAIN)]
+    journal.start(disk, changes, highest, former_mains=former, version=version, written=written)
     if odd_names := [name for name in obsolete if name not in changes]:
         refs.pack(disk, dict.fromkeys(odd_names))
     repository.refresh()

@@ -30,10 +30,17 @@ def ref_changes(
 
 
 def replace(
-    repository: Repository, changes: refs.Changes, objects: Mapping[bytes, GitObject], highest: int
+    repository: Repository,
+    changes: refs.Changes,
+    objects: Mapping[bytes, GitObject],
+    highest: int,
+    *,
+    is_upkeep: bool = True,
 ) -> None:
     """Moves the refs atomically, and raises if git's own files could not follow."""
-    if changes and (error := writer.commit(repository, objects, changes, highest)):
+    if changes and (
+        error := writer.commit(repository, objects, changes, highest, is_upkeep=is_upkeep)
+    ):
         raise error  # The change is made, and running it again tidies up.
 
 

@@ -86,11 +86,13 @@ def commit(
     highest: int,
     *,
     sync: bool = True,
+    is_upkeep: bool = False,
 ) -> OSError | None:
     """Stores the objects and moves the refs, all or nothing. Call only inside `writing`.
 
     Once the journal has the record the write is made. If copying it to git's files then fails,
-    the error is returned, not raised, and the next writer finishes the work.
+    the error is returned, not raised, and the next writer finishes the work. Upkeep leaves an idle
+    agent idle.
     """
     disk = repository.disk
     # A change to the ledger is all new objects, and a search would cost more with every pack.
@@ -104,7 +106,7 @@ def commit(
     with repository.mutex:
         log = repository.journal
         moves = {name: (log.refs.get(name), id) for name, id in changes.items()}
-        log.append(disk, new, moves, highest, sync=sync)
+        log.append(disk, new, moves, highest, sync=sync, is_upkeep=is_upkeep)
     try:
         for id, (kind, data) in new.items():
             loose.write(disk, id, kind, data)
