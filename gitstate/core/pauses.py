@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gitstate.core.checkpoint import describe
 from gitstate.core.parts import EXTRA, MEMORY, parts_of, value_at
 from gitstate.repo.commits import Commit
+from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.repository import ReadView
 
 WAITING = "waiting"
@@ -20,12 +21,18 @@ _WAITING_STEP, _INPUT_STEP, _REPAIR_STEPS = "__interrupt__", "__input__", ("repa
 
 def waits_for(view: ReadView, commit: Commit) -> str:
     """What the run is paused for, or empty text."""
-    for each in _since_memory_changed(view, commit):
-        if isinstance(declared := describe(each).meta.get(WAITING), str):
-            return declared
-        if EXTRA in each.sizes and each.step.endswith(_WAITING_STEP):
-            return "an answer"
-    return ""
+    found = declaring_wait(view.objects, commit)
+    declared = describe(found).meta.get(WAITING) if found else ""
+    return declared if isinstance(declared, str) else "an answer"
+
+
+def declaring_wait(source: ObjectStore, commit: Commit) -> Commit | None:
+    """The checkpoint that last said whether the run waits, if that still holds at this one."""
+    for each in _since_memory_changed(source, commit):
+        is_interrupt = EXTRA in each.sizes and each.step.endswith(_WAITING_STEP)
+        if is_interrupt or isinstance(describe(each).meta.get(WAITING), str):
+            return each
+    return None
 
 
 def is_scheduled(view: ReadView, commit: Commit) -> bool:
@@ -46,15 +53,15 @@ def holds_input(view: ReadView, commit: Commit) -> bool:
     """Whether going on from it would first apply input that is not in its memory yet."""
     return any(
         describe(each).meta.get(INPUT, EXTRA in each.sizes and each.step == _INPUT_STEP)
-        for each in _since_memory_changed(view, commit)
+        for each in _since_memory_changed(view.objects, commit)
     )
 
 
-def _since_memory_changed(view: ReadView, commit: Commit) -> Iterator[Commit]:
+def _since_memory_changed(source: ObjectStore, commit: Commit) -> Iterator[Commit]:
     """It and those before it, back to the run's last change of the memory. A repair is none."""
     memory = None
-    for each in view.objects.ancestry(commit.id):
-        if memory not in (None, found := parts_of(view.objects, each)[MEMORY]):
+    for each in source.ancestry(commit.id):
+        if memory not in (None, found := parts_of(source, each)[MEMORY]):
             return
         yield each
         memory = None if each.step in _REPAIR_STEPS else found

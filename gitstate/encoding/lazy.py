@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, Literal
 
 import orjson
@@ -109,6 +110,12 @@ class LazyValue:
     def key_fingerprint(self) -> str | bytes:
         """The same for the key of a value in a dict: it tells `1` from `True`."""
         return self._key if type(self._key) is str else _compact(self._key)
+
+    def under(self, key: str) -> "LazyValue":
+        """The same value, as a dict's value for this key."""
+        keyed = copy(self)
+        keyed._key = key
+        return keyed
 
     @property
     def tags(self) -> list[Tagged]:

@@ -1,5 +1,6 @@
 """The texts of a message or any other plain value, with the one that sums it up best first."""
 
+import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,21 @@ _USUAL_KEYS = (
     *("command", "cmd", "query", "path", "file_path", "tool_calls", "function", "input"),
     *("arguments", "args", "summary", "thinking"),
 )
+
+
+def call_text(name: str, arguments: Any) -> str:
+    """A tool call as it would be written in code: `refund(amount=5000)`."""
+    if not isinstance(arguments, dict):
+        return f"{name}({'' if arguments in (None, '') else one_line(arguments)})"
+    return f"{name}({', '.join(f'{key}={one_line(value)}' for key, value in arguments.items())})"
+
+
+def one_line(value: Any) -> str:
+    """As JSON, where it has that form."""
+    try:
+        return json.dumps(value, ensure_ascii=False, default=str)
+    except (TypeError, ValueError, RecursionError):
+        return "…"
 
 
 def excerpts(item: Any) -> Iterator[str]:
