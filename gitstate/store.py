@@ -1,8 +1,10 @@
 """`Store`: the public face of a folder of agents."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from gitstate._util.files import explaining_failures
@@ -13,9 +15,10 @@ from gitstate.agent import Agent, handle_of
 from gitstate.core import agents, events
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location, make_folder
-from gitstate.errors import InvalidInputError
+from gitstate.errors import GitStateError, InvalidInputError
 
 if TYPE_CHECKING:
+    from gitstate.core.summaries import AgentInfo
     from gitstate.remotes.reports import PullReport, PushReport
 
 
@@ -40,6 +43,31 @@ class Store(Location):
         if not isinstance(prefix, str):
             raise InvalidInputError(f"prefix is {prefix!r}. Give text, or leave it out.")
         return agents.names(self, prefix)
+
+    def find(
+        self,
+        match: str | re.Pattern[str] | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+        status: str | None = None,
+        since: timedelta | datetime | str | None = None,
+        idle: timedelta | datetime | str | None = None,
+        ever: bool = False,
+        limit: int | None = None,
+        on_error: Callable[[str, GitStateError], object] | None = None,
+    ) -> "Iterator[AgentInfo]":
+        """The agents that pass every filter, most recently written first. Each is read on demand.
+
+        `match` is a glob or a compiled pattern for the whole name. `where` gives labels a value,
+        or a list of values. `status` is "ok", "error" or "waiting". With `ever`, these two also
+        match what any checkpoint had. `since` and `idle` take an age, such as "30d", or a time.
+        An agent that is damaged, or whose labels are needed and encrypted, is left out: `on_error`
+        is given its name and the reason, and by default a warning is logged.
+        """
+        from gitstate.core import selecting
+
+        selector = selecting.Selector.of(match, where, status, since, idle, ever)
+        return selecting.find(self, selector, limit, on_error)
 
     def delete(self, name: str, *, everywhere: bool = False) -> None:
         """Removes an agent and all its checkpoints. This can't be undone.

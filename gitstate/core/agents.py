@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gitstate._util.files import explaining_failures
-from gitstate.core import events
+from gitstate.core import catalog, events
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location, cache_of, clear_cache
 from gitstate.errors import GitStateError, InvalidInputError
@@ -53,7 +53,9 @@ def delete(handle: Handle, everywhere: Callable[[], None] | None = None) -> None
         quarantine.sweep(store.root)
         if not handle.repository.exists():
             raise handle.missing()
+        folder = layout.folder_of(store.root, handle.name)
         layout.delete(store, handle.name, location.lock_timeout, erase)
+        catalog.forget(store, folder)
     cache_of(location).remove(handle.name)
     if everywhere:
         events.record(location.path, "delete", None, "an agent was deleted everywhere")

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from gitstate._util.progress import Progress
-from gitstate.core import events, side_log
+from gitstate.core import catalog, events, side_log
 from gitstate.core.handle import Handle
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.redaction.commits import CommitScrubber, relinked
@@ -148,6 +148,7 @@ class _Purge:
         if not self._fact:  # Otherwise no one here asked to lose them.
             remote_state.remove_damaged(self._repository.disk)
         rewriting.remove_traces(self._repository)
+        catalog.forget(self._store, layout.folder_of(self._store.root, self._handle.name))
 
     def _files_that_hold_it(self, side_logs: list[str]) -> tuple[str, ...]:
         disk, text = self._repository.disk, self._text

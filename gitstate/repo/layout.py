@@ -48,10 +48,14 @@ def folder_of(store: str, name: str) -> str:
 
 
 def agent_names(store: str) -> list[str]:
-    folders = [name for name in Disk(store).names("") if name.endswith(SUFFIX) and name != SUFFIX]
-    disks = [Disk(os.path.join(store, folder)) for folder in folders]
-    found = [_name_of(disk) for disk in disks if is_repository(disk)]
+    disks = {folder: Disk(os.path.join(store, folder)) for folder in agent_folders(Disk(store))}
+    found = [name_at(store, folder) for folder, disk in disks.items() if is_repository(disk)]
     return sorted({name for name in found if name})
+
+
+def agent_folders(store: Disk) -> list[str]:
+    """Those that are named like a repository. It opens none."""
+    return [name for name in store.names("") if name.endswith(SUFFIX) and name != SUFFIX]
 
 
 def is_repository(disk: Disk) -> bool:
@@ -223,12 +227,13 @@ def _is_verbatim(name: str) -> bool:
     return name.isprintable() and len(name) < 200 and not set(name) & set("/\\%+:")
 
 
-def _name_of(disk: Disk) -> str | None:
-    stem = os.path.basename(disk.root).removesuffix(SUFFIX)
+def name_at(store: str, folder: str) -> str | None:
+    """The name of the agent that a folder of the store is for."""
+    stem = folder.removesuffix(SUFFIX)
     if name := names.unescape(stem):
         return name
     try:
-        name = "".join(json.loads(disk.read(_NAME) or b""))
+        name = "".join(json.loads(Disk(store).read(f"{folder}/{_NAME}") or b""))
     except (ValueError, TypeError, OSError, RecursionError):
         name = ""
     if name and names.escape(name) == stem:

@@ -1,0 +1,171 @@
+"""What selectors need to know of an agent: read from its repository, or kept in the catalog."""
+
+import os
+import struct
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from hashlib import blake2s
+from typing import Literal, NamedTuple
+
+from gitstate.core import labels, stops
+from gitstate.core.checkpoint import Checkpoint, describe
+from gitstate.core.handle import Handle
+from gitstate.core.labels import Label, Labels
+from gitstate.repo import journal, refs, signs
+from gitstate.repo.commits import Commit
+from gitstate.repo.repository import ReadView, Repository
+from gitstate.repo.signs import Sign
+
+Status = Literal["ok", "error", "waiting"]
+STATUSES: tuple[Status, ...] = ("ok", "error", "waiting")
+
+EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+
+# The kinds of term. A label's are followed by its key, and by its value as text.
+HAS_KEY, HAS_LABEL, HAD_LABEL, HAD_STATUS, IS_ENCRYPTED, IS_READ = "KLHSER"
+
+_FIELDS = struct.Struct(">QQqB")  # The sign's offsets, `written` and the status.
+_DIGEST_BYTES = 8
+_LATEST = (datetime.max.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
+
+
+@dataclass(frozen=True)
+class AgentInfo:
+    """An agent, as `Store.find` saw it."""
+
+    name: str
+    head: Checkpoint
+    status: Status
+    reason: str
+    """The error, or the question that it waits on. It is for people: the wording may change."""
+    reason_at: int | None
+    """The checkpoint where `reason` held. With `ever`, the agent may have gone past it."""
+    written: datetime
+    """Its last save, restore, effect or pull in this store."""
+    _handle: Handle = field(repr=False, compare=False)
+
+    @cached_property
+    def labels(self) -> dict[str, Label]:
+        """They take a walk through the history, and so are read when first asked for."""
+        return self._handle.read(lambda repository, view: _labels(view)).values
+
+
+class Summary(NamedTuple):
+    written: int
+    """In microseconds since 1970."""
+    status: Status
+    terms: bytes
+    """A digest for each thing that is true of the history. Empty if that has not been read."""
+    salt: bytes
+    """The sign's value. It is not stored, so once the agent changes no guess can be confirmed."""
+
+    def has(self, *term: str) -> bool:
+        return _digest(self.salt, term) in self.terms
+
+
+class Reading(NamedTuple):
+    info: AgentInfo
+    summary: Summary
+    sign: Sign | None
+
+    def packed(self) -> bytes | None:
+        """The catalog's row. None for an agent with no sign, which is read every time."""
+        if not self.sign:
+            return None
+        written, status, terms, salt = self.summary
+        body = _FIELDS.pack(self.sign.start, self.sign.end, written, STATUSES.index(status)) + terms
+        return body + _seal(salt, body)
+
+
+def unpacked(row: bytes, root: str) -> Summary | None:
+    """None if the row is damaged, or the repository at `root` has changed."""
+    body, seal = row[:-_DIGEST_BYTES], row[-_DIGEST_BYTES:]
+    if len(body) < _FIELDS.size:
+        return None
+    start, end, written, status = _FIELDS.unpack_from(body)
+    salt = signs.read(root, start, end)
+    if not salt or _seal(salt, body) != seal or status >= len(STATUSES):
+        return None
+    return Summary(written, STATUSES[status], body[_FIELDS.size :], salt)
+
+
+def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -> Reading | None:
+    """None for an agent with no checkpoint. `past` is a status whose last reason is wanted.
+
+    It leaves the cache of open agents to those that are being written.
+    """
+
+    def summarise(view: ReadView) -> Reading | None:
+        if not (head := view.head):
+            return None
+        sign, written = signs.of_view(repository, view), _written(repository, view, head)
+        salt, terms, found = sign.value if sign else b"", set[tuple[str, ...]](), None
+        current = stops.open_stops(view.objects, head)
+        status: Status = current[0].kind if current else "ok"
+        reason, at = _reason(current), head.number if current else None
+        if history:
+            found, last = _labels(view), _last_stops(view)
+            terms = _terms(found) | {(HAD_STATUS, kind) for kind in (status, *last)}
+            if past != status and past in last:
+                reason, at = last[past]
+        when = EPOCH + written * MICROSECOND
+        info = AgentInfo(handle.name, describe(head), status, reason, at, when, handle)
+        if found:
+            vars(info)["labels"] = found.values
+        digests = b"".join(sorted(_digest(salt, term) for term in terms))
+        return Reading(info, Summary(written, status, digests, salt), sign)
+
+    repository = Repository(root, handle.name)
+    with handle.explaining("read"):
+        return repository.reading(summarise)
+
+
+def _labels(view: ReadView) -> Labels:
+    return Labels(view.objects, view.commits().values())
+
+
+def _terms(found: Labels) -> set[tuple[str, ...]]:
+    terms: set[tuple[str, ...]] = {(IS_READ,), *((HAD_LABEL, *pair) for pair in found.ever)}
+    for key, value in found.values.items():
+        terms |= {(HAS_KEY, key), (HAS_LABEL, key, labels.as_text(value))}
+    return terms | {(IS_ENCRYPTED,)} if found.is_encrypted else terms
+
+
+def _last_stops(view: ReadView) -> dict[str, tuple[str, int]]:
+    """For each status that a checkpoint has had, the newest reason and its number."""
+    last: dict[str, tuple[str, int]] = {}
+    for commit in sorted(view.commits().values(), key=lambda commit: commit.number):
+        found = stops.stops(view.objects, commit)
+        last |= {stop.kind: (_reason((stop,)), commit.number) for stop in found}
+        if not found:
+            last["ok"] = "", commit.number
+    return last
+
+
+def _reason(found: tuple[stops.Stop, ...]) -> str:
+    texts = [stop.text or "(encrypted)" for stop in found if stop.kind == found[0].kind]
+    return "; ".join(dict.fromkeys(texts))
+
+
+def _written(repository: Repository, view: ReadView, head: Commit) -> int:
+    """Where it is in doubt, the latest time that it may be."""
+    log, times = repository.journal, [0, repository.journal.written]
+    if view.is_from_files or log.is_torn:
+        for name in (journal.FILE, refs.MAIN, refs.PACKED):
+            with suppress(FileNotFoundError):
+                times.append(os.lstat(repository.disk.path(name)).st_mtime_ns // 1000)
+    # An archive or a power cut can set an mtime back. A caller may date a checkpoint ahead.
+    if (dated := (head.time - EPOCH) // MICROSECOND) <= time.time_ns() // 1000:
+        times.append(dated)
+    return min(max(times), _LATEST)
+
+
+def _digest(salt: bytes, term: tuple[str, ...]) -> bytes:
+    return _seal(salt, ascii(term).encode())
+
+
+def _seal(salt: bytes, data: bytes) -> bytes:
+    return blake2s(salt + data, digest_size=_DIGEST_BYTES).digest()
