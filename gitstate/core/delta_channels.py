@@ -6,6 +6,7 @@ Dicts are merged by key, where None removes one. Lists are extended, and message
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, Literal, cast
 
 from gitstate.encoding import LazyValue, Piece
@@ -25,6 +26,8 @@ class Assembled(LazyValue):
     id = None
     start = 0
     is_large_item = False
+    by_id: dict[object, LazyValue] | None = None
+    """For a replayed list, its items by their ids, so that the next step need not read them."""
 
     def __init__(self, shape: Literal["list", "dict"], children: list[Child]) -> None:
         self.entry = None
@@ -64,6 +67,14 @@ class Assembled(LazyValue):
     def pieces(self) -> list[Piece]:
         return [cast(Piece, self)]
 
+    def unshared_pieces(self, other: LazyValue) -> tuple[list[Piece], list[Piece]]:
+        if not isinstance(other, Assembled):
+            return self.pieces(), other.pieces()
+        pairs = zip(self._children, other._children, strict=False)
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0][1] is pair[1][1], pairs))
+        ours, theirs = (Assembled("list", side._children[shared:]) for side in (self, other))
+        return ours.pieces(), theirs.pieces()
+
     def children(self) -> list[Child]:
         return self._children
 
@@ -76,7 +87,7 @@ def replayed(
     channel: str, base: LazyValue | None, updates: Sequence[LazyValue]
 ) -> LazyValue | None:
     """The value after the updates. If no guess fits, it is a dict of `snapshot` and `updates`."""
-    if base and (earlier := preview_parts(base)):
+    if base and (earlier := _preview_parts(base)):
         base, updates = earlier[0], [*earlier[1], *updates]
     for index in reversed(range(len(updates))):
         if whole := _overwritten_with(updates[index]):
@@ -94,7 +105,12 @@ def replayed(
     return Assembled.of_fields({"snapshot": snapshot, "updates": Assembled.of_items(updates)})
 
 
-def preview_parts(value: LazyValue) -> tuple[LazyValue, list[LazyValue]] | None:
+def by_key(channel: str, shown: LazyValue | None) -> LazyValue | None:
+    """A channel as a thread's memory has it, with any updates that it only lists applied."""
+    return replayed(channel, shown, []) if shown and _preview_parts(shown) else shown
+
+
+def _preview_parts(value: LazyValue) -> tuple[LazyValue, list[LazyValue]] | None:
     """The last snapshot and the updates since, if that is how the saver shows this channel."""
     if value.shape != "dict" or len(value.pieces()) > len(_PREVIEW_KEYS):
         return None
@@ -123,8 +139,10 @@ def _merged_dicts(base: LazyValue | None, updates: Sequence[LazyValue]) -> LazyV
 
 
 def _merged_lists(base: LazyValue | None, updates: Sequence[LazyValue]) -> LazyValue:
-    items = [item for _, item in base.children()] if base else []
-    merged = {_message_id(item) or object(): item for item in items}
+    if isinstance(base, Assembled) and base.by_id:
+        merged = base.by_id.copy()
+    else:
+        merged = {_message_id(v) or object(): v for _, v in (base.children() if base else ())}
     for update in updates:
         batch = [item for _, item in update.children()] if update.shape == "list" else [update]
         # A (role, text) tuple is stored as a list.
@@ -138,7 +156,9 @@ def _merged_lists(base: LazyValue | None, updates: Sequence[LazyValue]) -> LazyV
                 merged.clear()
             else:
                 merged.pop(id, None)
-    return Assembled.of_items(list(merged.values()))
+    found = Assembled.of_items(list(merged.values()))
+    found.by_id = merged
+    return found
 
 
 def _message_id(item: LazyValue) -> str:

@@ -35,6 +35,7 @@ class Place(NamedTuple):
     ns: str = ""
     id: str = ""
     parent: str = ""
+    within: str = ""
     ahead: str = ""
     replays: Sequence[str] = ()
     carries: Sequence[list[str]] = ()
@@ -43,6 +44,14 @@ class Place(NamedTuple):
     def subgraph(self) -> tuple[str, ...]:
         """The nodes that lead to its subgraph, outermost first. Empty for the graph itself."""
         return tuple(part.partition(":")[0] for part in self.ns.split("|") if part)
+
+    @property
+    def has_earlier_news(self) -> bool:
+        """For a root checkpoint, whether earlier commits may tell of the tasks that it starts.
+
+        A subgraph's steps can be saved before it, and a repair or an edit saves it again.
+        """
+        return bool(self.ahead) or ["", self.id] in self.carries
 
 
 class Write(NamedTuple):
@@ -149,6 +158,19 @@ class Subgraphs:
         """The same subgraph's step before this one, which is the one to compare it with."""
         place = place_of(commit)
         return checkpoint_named(self.source, commit, place.ns, place.parent) if place else None
+
+    def running(self, tip: Commit) -> list[Commit]:
+        """The newest step of each subgraph that the thread is inside at `tip`, oldest first."""
+        newest: dict[str, Commit] = {}
+        root = None
+        for commit, place in thread_commits(self.source, tip):
+            if place.kind == CHECKPOINT and not place.ns:
+                root = root or place.id
+                if place.id != root or not place.has_earlier_news:
+                    break
+            elif place.kind == CHECKPOINT and root in (None, place.within):
+                newest.setdefault(place.ns, commit)
+        return sorted(newest.values(), key=lambda commit: commit.number)
 
     def _channels(self, commit: Commit, previous: Commit | None) -> dict[str, LazyValue]:
         stored = value_at(self.source, commit, (EXTRA, "channels"))

@@ -66,7 +66,9 @@ def open_stops(source: ObjectStore, tip: Commit) -> tuple[Stop, ...]:
         declaring = pauses.declaring_wait(source, tip)
         found += [s for s in _declared(declaring) if s.kind == "waiting"] if declaring else []
     innermost = [stop for stop in found if not any(_rose_from(stop, other) for other in found)]
-    return tuple(sorted(dict.fromkeys(innermost), key=lambda stop: stop.kind))
+    # LangGraph cancels the tasks beside one that fails.
+    causes = [s for s in innermost if not s.text.startswith("CancelledError(")] or innermost
+    return tuple(sorted(dict.fromkeys(causes), key=lambda stop: stop.kind))
 
 
 def _declared(commit: Commit) -> tuple[Stop, ...]:
@@ -88,14 +90,16 @@ def _open_in_thread(source: ObjectStore, tip: Commit) -> Iterator[Stop]:
                 return
         elif place.kind == WRITES:
             writes = list(graphs.writes_in(source, commit, place.ns, place.id))
+            # A copy from another saver has all of a task's reports in one commit.
+            ended = {w.task for w in writes if w.place >= 0 or w.channel == "__error__"}
             for write in writes:
-                if write.task not in heard_from and not any(write.task in ns for ns in running):
+                is_over = write.task in heard_from or any(write.task in ns for ns in running)
+                if not (is_over or (write.channel == "__interrupt__" and write.task in ended)):
                     yield from _stops_in(source, commit, place, write)
             heard_from.update(write.task for write in writes)
         elif place.ns:
             running.add(place.ns)
-        # A repair or an edit saves a checkpoint again, and it then carries its own writes.
-        elif not place.ahead and ["", place.id] not in place.carries:
+        elif not place.has_earlier_news:
             return
 
 

@@ -13,12 +13,12 @@ from gitstate.core.handle import Handle
 from gitstate.core.parts import StatePath
 from gitstate.core.reading import keys_of
 from gitstate.history.files import Side, diff_files
-from gitstate.history.search import Search, SearchText
+from gitstate.history.search import SearchText
 from gitstate.history.shallow_diff import are_equal
 from gitstate.history.steps import PathReader, parent_of
 from gitstate.history.summary import summarize
+from gitstate.history.tracing import Move, Tracer
 from gitstate.repo.commits import Commit
-from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.repository import ReadView, Repository
 
 if TYPE_CHECKING:
@@ -76,7 +76,9 @@ class _Filter:
         self._since = None if since is None else parse_time(since)
         self._until = None if until is None else parse_time(until)
         self.path = path = keys_of(path, handle)
-        self._search = None if grep is None else Search(SearchText(grep), path)
+        self._tracer = None if grep is None else Tracer(SearchText(grep), path)
+        self.move: Move | None = None
+        """What the text that is looked for did at the last checkpoint that matched."""
         self._reader = PathReader(path) if path else None
 
     def matches(self, view: ReadView, commit: Commit) -> bool:
@@ -87,9 +89,9 @@ class _Filter:
         ):
             return False
         objects = view.objects
-        if self._search:
-            after = self._search.contains(objects, commit)
-            return after != self._search.contains(objects, parent_of(view, commit))
+        if self._tracer:
+            self.move = self._tracer.move_at(objects, commit, view.head or commit)
+            return self.move is not None
         if is_file_path(self.path):
             sides = Side.of(objects, parent_of(view, commit)), Side.of(objects, commit)
             return sides[0].at(self.path[1]) != sides[1].at(self.path[1])
@@ -98,11 +100,6 @@ class _Filter:
                 *self._reader.before_and_after(objects, commit, parent_of(view, commit))
             )
         return True
-
-    def grep_change(self, source: ObjectStore, commit: Commit) -> Literal["entered", "left"] | None:
-        if self._search is None:
-            return None
-        return "entered" if self._search.contains(source, commit) else "left"
 
 
 def checkpoints(
@@ -138,7 +135,7 @@ def entries(handle: Handle, ref: Ref | None, all: bool, filters: LogFilters) -> 
             describe(parent) if parent else None,
             summarize(view.objects, parent, commit, filter.path, files),
             (all or ref is not None) and repository.commit_index(view).position_of(commit) is None,
-            filter.grep_change(view.objects, commit),
+            filter.move,
             files=tuple(change.path[1] for change in files),
             effects=effects.at(view, commit) if effects else (),
         )

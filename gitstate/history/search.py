@@ -4,13 +4,15 @@ import json
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from cachetools import FIFOCache
 
 from gitstate import encoding
 from gitstate._util.objects import Source, TreeEntry
-from gitstate._util.paths import is_file_path
-from gitstate.core.parts import Keys, state_parts_of, value_at
+from gitstate._util.paths import file_path, is_file_path
+from gitstate.core.delta_channels import Assembled
+from gitstate.core.parts import STATE_PARTS, Keys, state_parts_of, value_at
 from gitstate.encoding import LazyValue, Record
 from gitstate.encoding.deserializing import has_tags, reporting_damage
 from gitstate.encoding.layout import TYPE_FILE, links_of, parse_name
@@ -19,6 +21,7 @@ from gitstate.errors import InvalidInputError
 from gitstate.history.files import Side
 from gitstate.repo.commits import Commit
 from gitstate.repo.objectstore import ObjectStore
+from gitstate.workdir import trees
 from gitstate.workdir.trees import FOLDER, File
 
 MAX_CACHE_ENTRIES = 100_000
@@ -88,6 +91,7 @@ class Search:
         self._cache = FIFOCache[TreeEntry, bool](MAX_CACHE_ENTRIES)
         self._spans = FIFOCache[TreeEntry, _Span](MAX_CACHE_ENTRIES)
         self._files = FIFOCache[File, bool](MAX_CACHE_ENTRIES)
+        self._parts = WeakKeyDictionary[LazyValue, bool]()
         self._last: tuple[bytes, bool] = (b"", False)
 
     def contains(self, source: ObjectStore, commit: Commit | None) -> bool:
@@ -120,10 +124,48 @@ class Search:
         value = value_at(source, commit, self._path)
         if value is None:
             return False
-        return self._in(source, value.entry) if value.entry else self._in_small(value)
+        return self.is_in(source, value)
 
-    def _in_small(self, value: LazyValue) -> bool:
+    def is_in(self, source: Source, value: LazyValue) -> bool:
+        if value.entry:
+            return self._in(source, value.entry)
+        if isinstance(value, Assembled):
+            keys = [key for key, _ in value.children()] if value.shape == "dict" else []
+            return self._text.is_in(keys) or any(
+                self._in_part(source, part) for _, part in value.children()
+            )
         return self._may_be_in(value.fingerprint) and self._text.is_in(value.value(plain=True))
+
+    def path_in(self, source: ObjectStore, commit: Commit) -> Keys:
+        """The first place in a checkpoint that holds the text. Empty if none does."""
+        if is_file_path(self._path):
+            return self._path
+        for keys in [self._path] if self._path else [(part,) for part in STATE_PARTS]:
+            if (value := value_at(source, commit, keys)) and self.is_in(source, value):
+                return *keys, *self.keys_in(source, value)
+        for name, _, file in trees.changes(source, None, Side.of(source, commit).files.tree):
+            if file and self._in_file(source, file):
+                return file_path(name)
+        return ()
+
+    def keys_in(self, source: Source, value: LazyValue) -> Keys:
+        """The way down to the text, in a value that holds it."""
+        keys = []
+        while True:
+            for key, child in value.children():
+                if self.is_in(source, child) or (value.shape == "dict" and self._text.is_in(key)):
+                    keys.append(key)
+                    value = child
+                    break
+            else:
+                return tuple(keys)
+
+    def _in_part(self, source: Source, part: LazyValue) -> bool:
+        """The steps of a subgraph share the objects that their states are made of."""
+        known = self._parts.get(part)
+        if known is None:
+            known = self._parts[part] = self.is_in(source, part)
+        return known
 
     def _may_be_in(self, stored: bytes) -> bool:
         return has_tags(stored) or any(spelling in stored for spelling in self._in_files)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from gitstate.core.delta_channels import Assembled
 from gitstate.encoding import LazyValue, Piece
 from gitstate.history.align import align, anchors, gaps, match_occurrences
 from gitstate.history.similarity import pair_similar
@@ -29,7 +30,17 @@ class ListDiff(NamedTuple):
 def are_equal(old: LazyValue | None, new: LazyValue | None) -> bool:
     if old is None or new is None:
         return old is new
+    if type(old) is Assembled or type(new) is Assembled:
+        return old is new or (old.shape == new.shape and _have_equal_children(old, new))
     return bool(old.entry and old.entry == new.entry) or old.fingerprint == new.fingerprint
+
+
+def _have_equal_children(old: LazyValue, new: LazyValue) -> bool:
+    olds, news = old.children(), new.children()
+    return len(olds) == len(news) and all(
+        a[0] == b[0] and (a[1] is b[1] or are_equal(a[1], b[1]))
+        for a, b in zip(olds, news, strict=True)
+    )
 
 
 def differing_items(old: LazyValue, new: LazyValue) -> ListDiff:

@@ -14,6 +14,7 @@ from gitstate.agent import handle_of
 from gitstate.core.graphs import Subgraphs, config_metadata
 from gitstate.core.stops import open_stops
 from gitstate.integrations.langgraph import GitSaver, display
+from tests.history.test_tracing import first_hit
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, ask, chain, delta_channel, parallel, say
 from tests.integrations.langgraph.support import needs_deltas
@@ -153,3 +154,27 @@ def test_a_subgraphs_state_is_what_its_nodes_saw(saver, agent):
         ([message["content"] for message in state.get("messages", [])], state.get("files", {}))
         for state in states
     ]
+
+
+def grepped(agent, text, **filters):
+    return [(e.checkpoint.step, e.grep) for e in agent.log_entries(grep=text, **filters)][::-1]
+
+
+@pytest.mark.parametrize("schema", [graphs.Log, graphs.DeltaLog])
+def test_a_search_finds_the_subgraphs_step_and_the_error(saver, agent, schema):
+    inner = chain(None, schema, fetch=say("returns in 90 days"), rest=say("rest"))
+    run(chain(saver, outer=inner, tools=fail), {"log": ["the policy?"]})
+    assert grepped(agent, "90 days") == [("outer:fetch", "entered"), ("outer", "entered")]
+    assert grepped(agent, "90 days", path="memory") == [("outer", "entered")]
+    assert grepped(agent, "the policy") == [("__start__", "entered")]
+    assert grepped(agent, "timed out") == [("tools:__error__", "entered")]
+    assert first_hit(agent, "90 days") == ("outer:fetch", ("memory", "log", 1), ("outer",), None)
+    assert first_hit(agent, "timed out") == ("tools:__error__", (), (), TIMED_OUT)
+
+
+def test_a_search_finds_what_a_subgraph_forgot(saver, agent):
+    forget = {"messages": [RemoveMessage(id="1")]}
+    inner = chain(None, graphs.DeltaMessages, compact=lambda state: forget)
+    given = {"messages": [AIMessage("never call me", id="1")]}
+    run(chain(saver, call=lambda state: inner.invoke(given) and None))
+    assert grepped(agent, "never call") == [("call:__start__", "entered"), ("call:compact", "left")]
