@@ -8,6 +8,7 @@ from typing import Any
 from gitstate import encoding
 from gitstate._util.times import parse_time
 from gitstate.core.checkpoint import Ref, find, require_ref
+from gitstate.core.graphs import place_of
 from gitstate.core.handle import Handle
 from gitstate.errors import InvalidInputError
 from gitstate.repo import pruning
@@ -125,6 +126,12 @@ def _as_refs(refs: Ref | Collection[Ref], action: str) -> list[Ref]:
 def with_needs(kept: list[Commit], everything: list[Commit]) -> set[bytes]:
     """The ids of the kept commits, and of those that they list under `NEEDS`, recursively."""
     by_number = {commit.number: commit for commit in everything}
+    # A graph goes on from anyone's save to its thread with its own last commit before that.
+    graphs_last: dict[bytes | None, Commit] = {}
+    for commit in sorted(everything, key=lambda commit: commit.number):
+        if last := (commit if place_of(commit) else graphs_last.get(commit.parent)):
+            graphs_last[commit.id] = last
+    kept = kept + [graphs_last[commit.id] for commit in kept if commit.id in graphs_last]
     ids: set[bytes] = set()
     while kept:
         commit = kept.pop()

@@ -55,9 +55,14 @@ class Codec:
     def decode(self, stored: Any) -> Any:
         if stored is None or type(stored) is bytes:
             return stored
-        if type(stored) is Record and stored.name == _SERIALIZED:
+        if is_opaque(stored):
             return self._serde.loads_typed((stored.fields["type"], stored.fields["data"]))
         return self._serde.loads_typed(("msgpack", _pack(_with_extensions(stored))))
+
+
+def is_opaque(stored: Any) -> bool:
+    """Whether only the serializer can read it, as with ciphertext."""
+    return type(stored) is Record and stored.name == _SERIALIZED
 
 
 def _unpack(data: bytes) -> Any:

@@ -13,7 +13,8 @@ from typing import Any
 from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver
 
 from gitstate import Agent, ConflictError
-from gitstate.integrations.langgraph.history import NEEDS, CommitInfo
+from gitstate.integrations.langgraph.codec import Codec
+from gitstate.integrations.langgraph.history import FOREIGN, NEEDS, CommitInfo
 from gitstate.integrations.langgraph.pending import Write
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import config_of
@@ -21,7 +22,7 @@ from gitstate.integrations.langgraph.thread import config_of
 _logger = logging.getLogger("gitstate")
 
 
-def copy(source: Recorder, target: Recorder) -> None:
+def copy(source: Recorder, target: Recorder, codec: Codec) -> None:
     """Copies the stored values, so it works even for classes that the serializer won't load."""
 
     def read() -> tuple[list[CommitInfo], list[list[Write]]]:
@@ -47,7 +48,7 @@ def copy(source: Recorder, target: Recorder) -> None:
     for info, parent in zip(infos[shared:], parents[shared:], strict=True):
         numbers[info.number] = _copy_commit(source, target.agent, info, parent, numbers)
     for writes in waiting:
-        target.add_writes(writes)
+        target.add_writes(writes, codec)
 
 
 def _parent_of(agent: Agent, number: int) -> int:
@@ -63,7 +64,9 @@ def _copy_commit(
 
     commit, state = source.agent.checkpoint(info.number), source.state(info.number)
     lasting = {ns: numbers[number] for ns, number in info.lasting.items() if number in numbers}
-    meta = replace(info, left=renumbered(info.left), lasting=lasting).as_meta()
+    meta = {key: value for key, value in commit.meta.items() if key != NEEDS}
+    if info.kind != FOREIGN:
+        meta |= replace(info, left=renumbered(info.left), lasting=lasting).as_meta()
     if needs := renumbered(commit.meta.get(NEEDS, ())):
         meta[NEEDS] = needs
     place: dict[str, Any] = {"parent": numbers.get(parent), "time": commit.time}

@@ -1,5 +1,6 @@
 """What people see of a checkpoint: its step name, and which channels are its memory."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -10,7 +11,9 @@ SENDS = "__pregel_tasks"
 
 _ROUTING_PREFIXES = ("__", "branch:", "join:", "start:")
 _STATE_CHANNELS = ("__root__", "__previous__")
-_PULL_PATH = "~__pregel_pull, "
+_TRIGGER = "branch:to:"
+# A task's path names a node, or a `Send` by its index. A task inside it has the path as a prefix.
+_TASK_PATH = re.compile(r"~__pregel_pull, (.+?)(?:, \d{10}|, node_error_handler|$)|push, (\d{10})")
 _MAX_NODES_NAMED = 8
 
 
@@ -36,11 +39,12 @@ def nodes_that_ran(
     ]
 
 
-def nodes_sent_to(stored_sends: Any) -> list[str]:
+def nodes_sent_to(sends: Any) -> list[str]:
+    """The nodes of a list of `Send`s, stored or loaded."""
     nodes = []
-    for send in stored_sends if type(stored_sends) is list else ():
+    for send in sends if type(sends) is list else ():
         match send:
-            case Record(fields={"data": [_, "Send", [str(node), *_]]}):
+            case Record(fields={"data": [_, "Send", [str(node), *_]]}) | object(node=node):
                 nodes.append(node)
     return nodes
 
@@ -56,9 +60,17 @@ def checkpoint_step(ns: str, source: object, nodes: Iterable[str]) -> str:
     return _within(ns, "+".join(names) or "__step__")
 
 
-def stop_step(stop: Write) -> str:
-    node = stop.path.removeprefix(_PULL_PATH) + ":" if stop.path.startswith(_PULL_PATH) else ""
-    return _within(stop.ns, node + stop.channel)
+def node_of(write: Write, channels: Collection[str], sent_to: list[str]) -> str:
+    """The node that wrote it, given its checkpoint's channels and sends. Empty if unknown."""
+    if found := _TASK_PATH.search(write.path):
+        return found[1] or "".join(sent_to[int(found[2]) :][:1])
+    # An imported write has no path, but most steps have one node.
+    due = {*sent_to, *(name[len(_TRIGGER) :] for name in channels if name.startswith(_TRIGGER))}
+    return due.pop() if len(due) == 1 else ""
+
+
+def stop_step(stop: Write, node: str) -> str:
+    return _within(stop.ns, f"{node}:{stop.channel}" if node else stop.channel)
 
 
 def _within(ns: str, name: str) -> str:

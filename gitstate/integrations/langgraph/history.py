@@ -1,6 +1,7 @@
 """An index from LangGraph's checkpoint ids to a thread's commits, built on demand."""
 
 import heapq
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
@@ -13,6 +14,8 @@ NEEDS = "gitstate.needs"
 """The key in `meta` that lists the checkpoints that a prune must keep with this one."""
 WAITING, INPUT = "waiting", "gitstate.input"
 """The keys in `meta` that tell a repair of a pause, and a recovery of input not yet applied."""
+FAILED = "error"
+"""The key in `meta` that holds the error at which the run has stopped."""
 UNSAVED = "unsaved"
 """The step in which a restore keeps the folder's changes, before it takes them back."""
 FORMAT = 1
@@ -83,7 +86,7 @@ class History:
         self._agent = agent
         self.tip = tip
         self.head: CommitInfo | None = CommitInfo.read(tip) if tip else None
-        self._infos: dict[int, CommitInfo] = {}
+        self._newest_first: deque[CommitInfo] = deque()
         self._checkpoints: dict[Key, CommitInfo] = {}
         self._by_namespace: dict[str, list[CommitInfo]] = {}
         self._write_holders: dict[Key, list[int]] = {}
@@ -124,10 +127,27 @@ class History:
                 yield known[index]
                 index += 1
 
+    def subgraphs_of(self, parent: CommitInfo) -> list[CommitInfo]:
+        """The newest checkpoint of each subgraph that has run inside the step after `parent`."""
+        prefix, within = parent.ns and f"{parent.ns}|", parent.within or parent.id
+        found: dict[str, CommitInfo] = {}
+        for info in self._from_newest():
+            if info.is_root and info.id <= within and info.ahead < within:
+                break
+            if info.kind == CHECKPOINT and info.within == within and info.ns.startswith(prefix):
+                found.setdefault(info.ns, info)
+        return list(found.values())
+
+    def below_edits(self) -> CommitInfo | None:
+        """The graph's last commit, if only someone else's have followed it."""
+        if not (self.head and self.head.kind == FOREIGN):
+            return None
+        return next((info for info in self._from_newest() if info.kind != FOREIGN), None)
+
     def commits(self) -> list[CommitInfo]:
         while self._read_one():
             pass
-        return sorted(self._infos.values(), key=lambda info: info.number, reverse=True)
+        return list(self._newest_first)
 
     def checkpoints(self) -> list[CommitInfo]:
         self.commits()
@@ -136,6 +156,12 @@ class History:
     def write_holders(self, key: Key) -> list[int]:
         """The commits that hold a checkpoint's writes, oldest first. Call `find` first."""
         return sorted(self._write_holders.get(key, ()))
+
+    def _from_newest(self) -> Iterator[CommitInfo]:
+        index = 0
+        while index < len(self._newest_first) or self._read_one():
+            yield self._newest_first[index]
+            index += 1
 
     def _read_one(self) -> bool:
         try:
@@ -149,7 +175,7 @@ class History:
         return info is not None
 
     def _note(self, info: CommitInfo, *, is_newest: bool) -> None:
-        self._infos[info.number] = info
+        self._newest_first.insert(0 if is_newest else len(self._newest_first), info)
         keys = {(ns, id) for ns, id in info.carries}
         if info.kind == WRITES:
             keys.add(info.key)

@@ -87,8 +87,11 @@ class Pending:
         return list(self._batches)
 
     def of(self, key: Key, head: int) -> list[Write]:
-        batches = self._batches.get(key, ())
-        return [write for batch in batches if self._stands(batch, head) for write in batch.writes]
+        return [write for report in self.reports(key, head) for write in report]
+
+    def reports(self, key: Key, head: int) -> list[list[Write]]:
+        """A checkpoint's writes as its tasks reported them, oldest first."""
+        return [batch.writes for batch in self._batches.get(key, ()) if self._stands(batch, head)]
 
     def add(self, writes: list[Write], head: int, highest: int | None = None) -> None:
         batch = _Batch(head, writes, highest)

@@ -3,17 +3,15 @@
 import logging
 from collections.abc import Collection
 
-from gitstate import Checkpoint
 from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.history import CHECKPOINT, FOREIGN, CommitInfo, History
 from gitstate.integrations.langgraph.recording import Recorder
-from gitstate.integrations.langgraph.repairs import below_repairs, is_repair
 
 _logger = logging.getLogger("gitstate")
 
 
 def keep_latest(thread: Recorder, codec: Codec) -> None:
-    thread.reading(lambda: thread.adopt_repair(codec))
+    thread.reading(lambda: thread.adopt_edits(codec))
     with thread.writing():
         thread.require_saved_by_graph()
         history = thread.history
@@ -25,17 +23,16 @@ def keep_latest(thread: Recorder, codec: Codec) -> None:
 
 
 def delete_runs(thread: Recorder, runs: Collection[str]) -> None:
-    def run_of(commit: Checkpoint) -> str:
-        # A repair holds the state of the run that it repaired.
-        info = (
-            below_repairs(thread.agent.log(commit))
-            if is_repair(commit)
-            else CommitInfo.read(commit)
-        )
-        return info.run if info else ""
-
     def of_runs() -> set[int]:
-        return {commit.number for commit in thread.agent.log(all=True) if run_of(commit) in runs}
+        infos = list(map(CommitInfo.read, thread.agent.log(all=True)))
+        found = {info.number for info in infos if info.run in runs}
+        # An edit holds the state of the run that it changed.
+        for info in infos if found else ():
+            if info.kind == FOREIGN:
+                below = map(CommitInfo.read, thread.agent.log(info.number))
+                if next((each.run for each in below if each.kind != FOREIGN), "") in runs:
+                    found.add(info.number)
+        return found
 
     if not of_runs():
         return

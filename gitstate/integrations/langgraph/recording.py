@@ -1,46 +1,41 @@
 """Writing one thread: a commit for each checkpoint, and for each interrupt or error."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from langgraph.checkpoint.base import (
-    WRITES_IDX_MAP,
-    ChannelVersions,
-    Checkpoint,
-    CheckpointMetadata,
-    CheckpointTuple,
-)
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
-from gitstate import Agent, ConflictError, NotFoundError
+from gitstate import Agent, ConflictError, NotFoundError, Record
 from gitstate import Checkpoint as Commit
 from gitstate.integrations._workdirs import WithFolder
-from gitstate.integrations.langgraph import display, repairs
-from gitstate.integrations.langgraph.codec import Codec
+from gitstate.integrations.langgraph import display, edits, stops, usage
+from gitstate.integrations.langgraph.backlog import Backlog
+from gitstate.integrations.langgraph.capturing import Capture, Capturer, copy_dicts
+from gitstate.integrations.langgraph.codec import Codec, is_opaque
 from gitstate.integrations.langgraph.history import (
     CHECKPOINT,
-    FOREIGN,
     INPUT,
     LINK,
     NEEDS,
     ROOT,
+    UNSAVED,
     WAITING,
     WRITES,
     CommitInfo,
     History,
 )
-from gitstate.integrations.langgraph.lists import ListEncoder
 from gitstate.integrations.langgraph.pending import Key, Write, deduplicated
 from gitstate.integrations.langgraph.stored_checkpoint import (
     StoredCheckpoint,
     add_previews,
     change_from,
-    copy_dicts,
-    encode_checkpoint,
-    step_of,
+    completed,
+    newly_metered,
+    nodes_of,
     time_of,
 )
 from gitstate.integrations.langgraph.thread import Thread
@@ -55,6 +50,7 @@ class Recorder(Thread):
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
+        self.capturer, self.backlog = Capturer(), Backlog()
         self._with_folder = WithFolder(agent)
         self._last: dict[str, StoredCheckpoint] = {}
 
@@ -64,14 +60,14 @@ class Recorder(Thread):
         if self.history is not known:
             self._last = {}  # A purge changes what a checkpoint holds, and keeps its number.
 
-    def adopt_repair(self, codec: Codec) -> None:
-        """Saves the latest checkpoint again with the values that a repair has left.
+    def adopt_edits(self, codec: Codec) -> None:
+        """Saves the latest checkpoint again with the values that a repair, edit or save has left.
 
         It keeps its id, so its interrupts, finished tasks and subgraphs still belong to it.
         """
-        if self._repaired():
+        if self.history.below_edits():
             with self.writing():
-                self._retrying(lambda: self._adopt_repair(codec))
+                self._retrying(lambda: self._adopt_edits(codec))
 
     def load_latest(self, ns: str, codec: Codec) -> CheckpointTuple | None:
         """The newest checkpoint. Its values are cached, so that a run's first save is cheap."""
@@ -87,54 +83,23 @@ class Recorder(Thread):
                 info, values, copy_dicts(extra["checkpoint"]), extra["snapshots"]
             )
         found = self._as_tuple(self.history, info, saved.values, extra, codec)
-        saved.loaded = {
-            name: ListEncoder.knowing(value, saved.values[name])
-            for name, value in found.checkpoint["channel_values"].items()
-            if type(value) is list and type(saved.values[name]) is list
-        }
+        self.capturer.note_loaded(ns, found.checkpoint["channel_values"], saved.values)
         self._last[ns] = saved
         return found
 
-    def put(
-        self,
-        ns: str,
-        parent: str,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-        codec: Codec,
-        folder: str | None,
-    ) -> None:
+    def put(self, parent: Key, capture: Capture, codec: Codec, folder: str | None) -> None:
+        key = parent[0], capture.fields["id"]
         with self.writing():
-            self._retrying(
-                lambda: self._put(ns, parent, checkpoint, metadata, new_versions, codec, folder)
-            )
-            self._retrying(lambda: self._commit_if_stopped((ns, checkpoint["id"]), folder))
+            self._retrying(lambda: self._put(*parent, capture, codec, folder))
+            self._retrying(lambda: self._commit_if_stopped(key, codec, folder))
 
-    def put_writes(
-        self,
-        key: Key,
-        writes: Sequence[tuple[str, Any]],
-        task: str,
-        path: str,
-        codec: Codec,
-        folder: str | None,
-    ) -> None:
-        self.add_writes(
-            [
-                Write(*key, task, path, WRITES_IDX_MAP.get(name, index), name, codec.encode(value))
-                for index, (name, value) in enumerate(writes)
-            ],
-            folder,
-        )
-
-    def add_writes(self, writes: list[Write], folder: str | None = None) -> None:
+    def add_writes(self, writes: list[Write], codec: Codec, folder: str | None = None) -> None:
         if not writes:
             return
         with self.writing():
             self.require_saved_by_graph()
             self.pending.add(writes, self.head_number, self.highest_number() if folder else None)
-            self._retrying(lambda: self._commit_if_stopped(writes[0].key, folder))
+            self._retrying(lambda: self._commit_if_stopped(writes[0].key, codec, folder))
 
     def link(self, tips: list[int], *, empty: bool = False) -> None:
         """Commits a link to these branch tips, so that `History` still finds them.
@@ -143,7 +108,8 @@ class Recorder(Thread):
         """
         info = CommitInfo(LINK, left=tips)
         state: dict[str, Any] = {"memory": {}} if empty else {}
-        self._commit(info, [], partial(self.agent.save, "__delete__", **state))
+        declared = {} if empty else self._declared_stops()
+        self._commit(info, [], partial(self.agent.save, "__delete__", **state), declared=declared)
 
     def _retrying(self, write: Callable[[], None]) -> None:
         """Tries again after a restore or a prune, which don't wait for the side log's lock."""
@@ -155,53 +121,49 @@ class Recorder(Thread):
                 self.refresh()
         return write()
 
-    def _repaired(self) -> CommitInfo | None:
-        """The graph's last commit, if there are repairs after it and nothing else."""
-        tip = self.history.tip
-        if not (tip and repairs.is_repair(tip)):
-            return None
-        last = repairs.below_repairs(self.agent.log(tip))
-        return last if last and last.kind != FOREIGN else None
-
-    def _adopt_repair(self, codec: Codec) -> None:
-        last = self._repaired()
-        if not last or not (damaged := next(self.history.newest(ROOT), None)):
+    def _adopt_edits(self, codec: Codec) -> None:
+        last = self.history.below_edits()
+        if not last or not (edited := next(self.history.newest(ROOT), None)):
             return
-        before, extra = self.stored_values(damaged)
-        memory = self.stored(("memory",), self.head_number)
-        if type(memory) is not dict or not memory.keys() <= before.keys():
-            return  # Someone's own save, which only has a repair's name.
-        repaired = [name for name, value in memory.items() if value != before.get(name)]
-        for name in repaired:
-            memory[name] = repairs.with_classes(
-                memory[name], before.get(name), self.head_number, codec
-            )
-        extra["snapshots"] += [name for name in repaired if name in damaged.replays]
+        before, extra = self.stored_values(edited)
+        number, given = self.head_number, self.stored(("memory",), self.head_number)
+        step = self.agent.checkpoint(number).step
+        step = step if step in ("repair", UNSAVED) else "edit"
+        deltas = [*edited.replays, *extra["snapshots"]]
+        try:
+            changed = edits.changed_channels(given, before, deltas, f"{step}-{number}", codec)
+        except edits.Unusable as problem:
+            raise ConflictError(
+                f"Checkpoint @{number} of {self.agent.name!r} was not saved by a graph, and "
+                f"{problem}. Correct it, or go back to @{last.number} with `gitstate restore` "
+                "and make the change with `graph.update_state`."
+            ) from None
+        memory = {name: before.get(name) for name in given} | changed
+        snapshots = [*extra["snapshots"], *(name for name in edited.replays if name in changed)]
+        extra["snapshots"] = [name for name in snapshots if memory[name] is not None]
+        # LangGraph leaves a channel with no version out of its checkpoints.
+        versions = extra["checkpoint"]["channel_versions"]
+        newest = max(versions.values(), default=f"{1:032}")
+        versions |= {name: newest for name in changed if name not in versions}
         # A reader looks for a checkpoint's writes no further back than its newest commit.
-        writes = deduplicated(self.committed_writes(self.history, damaged.key))
+        writes = deduplicated(self.committed_writes(self.history, edited.key))
         extra["writes"] = [write._asdict() for write in writes]
-        replays = [name for name in damaged.replays if name not in repaired]
-        info = replace(damaged, replays=replays, carries=[list(damaged.key)], left=[])
-        step = f"__{self.agent.checkpoint(self.head_number).step}__"
-        save = partial(self.agent.save, step, memory, extra=extra)
-        self._commit(info, [damaged.number, last.number], save, after=last)
+        replays = [name for name in edited.replays if name not in changed]
+        info = replace(edited, replays=replays, carries=[list(edited.key)], left=[])
+        save = partial(self.agent.save, f"__{step}__", memory, extra=extra)
+        declared = stops.declared_in(self.agent.checkpoint(last.number).meta)
+        self._commit(info, [edited.number, last.number], save, after=last, declared=declared)
 
     def _put(
-        self,
-        ns: str,
-        parent_id: str,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-        codec: Codec,
-        folder: str | None,
+        self, ns: str, parent_id: str, capture: Capture, codec: Codec, folder: str | None
     ) -> None:
         self.require_saved_by_graph()
+        checkpoint, metadata = capture.fields, capture.metadata
         info = CommitInfo(CHECKPOINT, ns, checkpoint["id"], parent_id)
         info.run = str(metadata.get("run_id") or "")
         info.within = (metadata.get("parents") or {}).get(ROOT, "") if ns != ROOT else ""
         history, parent = self._parent(info)
-        saved = encode_checkpoint(info, checkpoint, metadata, new_versions, parent, codec)
+        saved = completed(info, capture, parent, codec)
 
         taken = self._keys_to_take(info)
         writes = [write for key in taken for write in self.pending.of(key, self.head_number)]
@@ -219,12 +181,13 @@ class Recorder(Thread):
         memory = {k: v for k, v in saved.values.items() if ns == ROOT and display.is_state(k)}
         extra = {
             "checkpoint": saved.checkpoint,
-            "metadata": codec.encode(metadata),
+            "metadata": capture.stored_metadata,
             "channels": {k: v for k, v in saved.values.items() if k not in memory},
             "snapshots": saved.snapshots,
             "writes": [write._asdict() for write in writes],
         }
-        step = step_of(saved, parent, metadata)
+        source, nodes = metadata.get("source"), nodes_of(saved, parent)
+        step = display.checkpoint_step(ns, source, nodes)
 
         def save(**given: Any) -> Commit:
             given |= {"extra": extra, "time": time_of(checkpoint)}
@@ -242,13 +205,15 @@ class Recorder(Thread):
             if not latest or latest.number != parent.info.number:
                 info.left = [self.head_number]
         # The start of a fork has the state of its parent, and so the files that go with that.
-        source = metadata.get("source")
         starts_fork = source == "fork" or bool(info.left and source != "loop")
         agent = self._with_folder(None if starts_fork else folder)
         if folder and info.left:
             self._warn_of_folder(parent.info.number, folder)
-        declared: dict[str, Any] = {}
-        if ns == ROOT and metadata.get("source") == "input":
+        declared: dict[str, Any] = {} if ns == ROOT else stops.as_meta(self._stops_beside(info))
+        spent = newly_metered(saved, parent, writes)
+        if spent and source == "loop" and nodes != ["__start__"]:  # Input was paid for elsewhere.
+            declared |= usage.as_meta(usage.without(spent, self._metered_inside(parent.info)))
+        if ns == ROOT and source == "input":
             declared[INPUT] = True
         if ns == ROOT and parent.info.number and history.write_holders(parent.info.key):
             declared[WAITING] = ""
@@ -273,15 +238,17 @@ class Recorder(Thread):
             )
 
     def _parent(self, info: CommitInfo) -> tuple[History, StoredCheckpoint]:
-        last = self._last.pop(info.ns, None)
         found = self.locate((info.ns, info.parent)) if info.parent else None
         if found is None:
             return self.history, StoredCheckpoint(CommitInfo(CHECKPOINT))
-        history, parent = found
-        if last and last.info == parent:
-            return history, last
-        values, extra = self.stored_values(parent)
-        return history, StoredCheckpoint(parent, values, extra["checkpoint"], extra["snapshots"])
+        return found[0], self._stored_checkpoint(found[1])
+
+    def _stored_checkpoint(self, info: CommitInfo) -> StoredCheckpoint:
+        last = self._last.get(info.ns)
+        if last and last.info == info:
+            return last
+        values, extra = self.stored_values(info)
+        return StoredCheckpoint(info, values, extra["checkpoint"], extra["snapshots"])
 
     def _keys_to_take(self, info: CommitInfo) -> list[Key]:
         """The checkpoints whose steps this one ends. Their pending writes go into its commit."""
@@ -291,20 +258,57 @@ class Recorder(Thread):
             if (ns, id) == (info.ns, info.parent) or (info.ns in (ns, ROOT) and id < info.id)
         ]
 
-    def _commit_if_stopped(self, key: Key, folder: str | None) -> None:
+    def _metered_inside(self, parent: CommitInfo) -> list[Record]:
+        """The messages that a step's subgraphs have counted. They may hand them to the graph."""
+        found = []
+        for info in self.history.subgraphs_of(parent):
+            saved = self._stored_checkpoint(info)
+            found += saved.metered
+            found += [each for value in saved.values.values() for each in usage.metered(value)]
+        return found
+
+    def _commit_if_stopped(self, key: Key, codec: Codec, folder: str | None) -> None:
         """Commits an interrupt or an error at once, since no checkpoint may ever follow it."""
         writes = self.pending.of(key, self.head_number)
-        stops = [write for write in writes if write.channel in (INTERRUPT, ERROR)]
-        if not stops or not (stopped := self.history.find(key)):
+        new = [write for write in writes if write.channel in (INTERRUPT, ERROR)]
+        if not (writes and (new or self._declared_stops()) and (stopped := self.history.find(key))):
             return
-        info = CommitInfo(WRITES, *key, run=stopped.run)
+        still_open = self._open_stops(key)
+        beside = [] if stopped.ns == ROOT else self._stops_beside(stopped)
+        declared = stops.as_meta([*beside, *still_open])
+        # A task that finishes while another stays stopped changes why the run has stopped.
+        if not (new or (still_open and declared != self._declared_stops())):
+            return
+        stop = (new or still_open)[-1]
+        saved = self._stored_checkpoint(stopped)
+        sends = saved.values.get(display.SENDS)
+        sent_to = display.nodes_sent_to(codec.decode(sends) if is_opaque(sends) else sends)
+        step = display.stop_step(stop, display.node_of(stop, saved.values, sent_to))
+        if self.history.write_holders(key):
+            declared.setdefault(WAITING, "")
         extra = {"writes": [write._asdict() for write in deduplicated(writes)]}
-        step = display.stop_step(stops[-1])
-        is_paused = any(stop.channel == INTERRUPT for stop in stops)
-        declared = {WAITING: "an answer"} if is_paused else {}
         save = partial(self._with_folder(folder).save, step, extra=extra)
-        self._commit(info, [], save, declared=declared)
+        self._commit(CommitInfo(WRITES, *key, run=stopped.run), [], save, declared=declared)
         self.pending.remove([key])
+
+    def _open_stops(self, key: Key) -> list[Write]:
+        self.history.find(key)
+        committed = self.committed_reports(self.history, key)
+        return stops.still_open([*committed, *self.pending.reports(key, self.head_number)])
+
+    def _stops_beside(self, subgraph: CommitInfo) -> list[Write]:
+        """The stops of the graph's other tasks, which stand while this subgraph runs."""
+        if not self._declared_stops():
+            return []
+        node, _, task = subgraph.ns.partition("|")[0].partition(":")
+        return [
+            stop
+            for stop in self._open_stops((ROOT, subgraph.within))
+            if (stop.task != task if task else display.node_of(stop, (), []) != node)
+        ]
+
+    def _declared_stops(self) -> dict[str, str]:
+        return stops.declared_in(self.history.tip.meta) if self.history.tip else {}
 
     def _commit(
         self,

@@ -5,8 +5,6 @@ from __future__ import annotations
 import builtins
 import copy
 import logging
-import os
-import threading
 from collections.abc import (
     AsyncIterator,
     Callable,
@@ -20,7 +18,6 @@ from functools import partial, wraps
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
-from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     BaseCheckpointSaver,
@@ -33,24 +30,24 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from gitstate import AgentNotFoundError, InvalidInputError, Store, in_thread
+from gitstate import AgentNotFoundError, InvalidInputError, in_thread
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations._workdirs import Workdir, folder_of, settled
 from gitstate.integrations.langgraph import copying, pruning
+from gitstate.integrations.langgraph.backlog import Job
+from gitstate.integrations.langgraph.capturing import capture_writes
 from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.history import ROOT
 from gitstate.integrations.langgraph.pending import Key
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import Thread, config_of
+from gitstate.integrations.langgraph.thread_cache import ThreadCache
 
 if TYPE_CHECKING:  # New in LangGraph 1.2.
     from langgraph.checkpoint.base import DeltaChannelHistory
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-# The cache only saves time. Each thread in it holds its last state in memory.
-_MAX_CACHED_THREADS = 128
 
 _logger = logging.getLogger("gitstate")
 
@@ -87,14 +84,14 @@ class GitSaver(BaseCheckpointSaver[Any]):
     ) -> None:
         super().__init__(serde=serde)
         self.store = as_store(store)
-        self._threads = _Threads(self.store)
+        self._threads = ThreadCache(self.store)
         self._workdir = settled(workdir)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, (ns, id) = self._thread_of(config), _key_of(config)
 
         def read() -> CheckpointTuple | None:
-            thread.adopt_repair(Codec(self.serde))
+            thread.adopt_edits(Codec(self.serde))
             if not id:
                 return thread.load_latest(ns, Codec(self.serde))
             found = thread.locate((ns, id))
@@ -112,6 +109,9 @@ class GitSaver(BaseCheckpointSaver[Any]):
     ) -> Iterator[CheckpointTuple]:
         """Each thread's checkpoints, newest first, read one at a time."""
         settings = config.get("configurable", {}) if config else {}
+        if "thread_id" in settings:
+            thread = self._threads.get(settings["thread_id"])
+            thread.reading(partial(thread.adopt_edits, Codec(self.serde)))
         names = [settings["thread_id"]] if "thread_id" in settings else self.store.agents()
         bound = get_checkpoint_id(before) if before else None
 
@@ -131,19 +131,24 @@ class GitSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        thread, (ns, parent) = self._thread_of(config), _key_of(config)
-        metadata = get_checkpoint_metadata(config, metadata)
-        folder = folder_of(self._workdir, thread.agent.name)
-        # LangGraph has no public name for it.
-        durability = config["configurable"].get("__pregel_durability", "async")
-        if folder and durability == "async" and (ns, metadata.get("source")) == (ROOT, "input"):
-            _logger.warning(
-                "Thread %r is saved in the background, so a checkpoint may get the files of a "
-                'later step. Run the graph with durability="sync".',
-                thread.agent.name,
-            )
-        thread.put(ns, parent, checkpoint, metadata, new_versions, Codec(self.serde), folder)
-        return config_of(thread.agent.name, ns, checkpoint["id"])
+        thread = self._thread_of(config)
+        job = self._checkpoint_job(thread, config, checkpoint, metadata, new_versions)
+        thread.backlog.run(job)
+        return config_of(thread.agent.name, *job.key)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        if self._overrides("put"):
+            return await in_thread(self.put)(config, checkpoint, metadata, new_versions)
+        thread = self._thread_of(config)
+        job = self._checkpoint_job(thread, config, checkpoint, metadata, new_versions)
+        await thread.backlog.arun(job)
+        return config_of(thread.agent.name, *job.key)
 
     def put_writes(
         self,
@@ -153,8 +158,20 @@ class GitSaver(BaseCheckpointSaver[Any]):
         task_path: str = "",
     ) -> None:
         thread = self._thread_of(config)
-        folder = folder_of(self._workdir, thread.agent.name)
-        thread.put_writes(_key_of(config), writes, task_id, task_path, Codec(self.serde), folder)
+        thread.backlog.run(self._writes_job(thread, config, writes, task_id, task_path))
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        if self._overrides("put_writes"):
+            await in_thread(self.put_writes)(config, writes, task_id, task_path)
+            return
+        thread = self._thread_of(config)
+        await thread.backlog.arun(self._writes_job(thread, config, writes, task_id, task_path))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -195,7 +212,8 @@ class GitSaver(BaseCheckpointSaver[Any]):
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copies a thread as it is stored, with its forks, to one that does not exist yet."""
-        copying.copy(self._threads.get(source_thread_id), self._threads.get(target_thread_id))
+        source, target = map(self._threads.get, (source_thread_id, target_thread_id))
+        copying.copy(source, target, Codec(self.serde))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """`keep_latest` keeps each namespace's newest checkpoint, and what it is rebuilt from."""
@@ -241,8 +259,6 @@ class GitSaver(BaseCheckpointSaver[Any]):
         self.store.close()
 
     aget_tuple = _async_form(get_tuple)
-    aput = _async_form(put)
-    aput_writes = _async_form(put_writes)
     aget_delta_channel_history = _async_form(get_delta_channel_history)
     adelete_thread = _async_form(delete_thread)
     adelete_for_runs = _async_form(delete_for_runs)
@@ -280,6 +296,49 @@ class GitSaver(BaseCheckpointSaver[Any]):
     def _thread_of(self, config: RunnableConfig) -> Recorder:
         return self._threads.get(config.get("configurable", {}).get("thread_id"))
 
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(GitSaver, method)
+
+    def _checkpoint_job(
+        self,
+        thread: Recorder,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> Job:
+        codec, parent = Codec(self.serde), _key_of(config)
+        ns, metadata = parent[0], get_checkpoint_metadata(config, metadata)
+        capture = thread.capturer.capture(ns, checkpoint, metadata, new_versions, codec)
+        starts_run = (ns, metadata.get("source")) == (ROOT, "input")
+
+        def save() -> None:
+            folder = folder_of(self._workdir, thread.agent.name)
+            if folder and starts_run and _durability(config) == "async":
+                _logger.warning(
+                    "Thread %r is saved in the background, so a checkpoint may get the files of a "
+                    'later step. Run the graph with durability="sync".',
+                    thread.agent.name,
+                )
+            thread.put(parent, capture, codec, folder)
+
+        job = Job(save, (ns, checkpoint["id"]), parent)
+        # An override may go on to read what it has saved.
+        job.may_return_early = _durability(config) == "async" and not self._overrides("put")
+        return job
+
+    def _writes_job(
+        self,
+        thread: Recorder,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task: str,
+        path: str,
+    ) -> Job:
+        codec, key, name = Codec(self.serde), _key_of(config), thread.agent.name
+        captured = capture_writes(key, writes, task, path, codec)
+        return Job(lambda: thread.add_writes(captured, codec, folder_of(self._workdir, name)), key)
+
     def _if_matching(
         self, thread: Thread, key: Key, filter: Mapping[str, Any] | None
     ) -> CheckpointTuple | None:
@@ -292,37 +351,9 @@ class GitSaver(BaseCheckpointSaver[Any]):
         return thread.load(thread.history, info, codec)
 
 
-class _Threads:
-    """The threads used last. The copies that LangGraph makes of a saver share it."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.clear()
-
-    def __reduce__(self) -> tuple[type[Self], tuple[Store]]:
-        return type(self), (self._store,)
-
-    def clear(self) -> None:
-        self._mutex = threading.Lock()
-        self._recent: LRUCache[str, Recorder] = LRUCache(_MAX_CACHED_THREADS)
-        self._pid = os.getpid()
-
-    def get(self, thread_id: object) -> Recorder:
-        if thread_id is None or thread_id == "":
-            raise InvalidInputError(
-                'GitSaver needs a thread_id: pass {"configurable": {"thread_id": "some-name"}}.'
-            )
-        if self._pid != os.getpid():
-            self.clear()  # The parent's threads may have held our locks at the fork.
-        name = str(thread_id)
-        with self._mutex:
-            if name not in self._recent:
-                self._recent[name] = Recorder(self._store.agent(name))
-            return self._recent[name]
-
-    def forget(self, name: str) -> None:
-        with self._mutex:
-            self._recent.pop(name, None)
+def _durability(config: RunnableConfig) -> str:
+    """LangGraph has no public name for it."""
+    return str(config["configurable"].get("__pregel_durability", "async"))
 
 
 def _key_of(config: RunnableConfig) -> Key:

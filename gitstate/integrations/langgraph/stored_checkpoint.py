@@ -6,19 +6,12 @@ from datetime import datetime
 from operator import is_
 from typing import Any
 
-from langgraph.checkpoint.base import (
-    ChannelVersions,
-    Checkpoint,
-    CheckpointMetadata,
-)
-
-from gitstate.integrations.langgraph import delta_previews, display
+from gitstate import Record
+from gitstate.integrations.langgraph import delta_previews, display, usage
+from gitstate.integrations.langgraph.capturing import Capture
 from gitstate.integrations.langgraph.codec import Codec
-from gitstate.integrations.langgraph.compat import is_snapshot
-from gitstate.integrations.langgraph.history import CommitInfo
-from gitstate.integrations.langgraph.lists import ListEncoder
+from gitstate.integrations.langgraph.history import ROOT, CommitInfo
 from gitstate.integrations.langgraph.pending import Write
-from gitstate.integrations.langgraph.thread import PLAIN_FIELDS
 
 
 @dataclass
@@ -29,64 +22,33 @@ class StoredCheckpoint:
     values: dict[str, Any] = field(default_factory=dict)
     checkpoint: Mapping[str, Any] = field(default_factory=dict)
     snapshots: Sequence[str] = ()
-    encoders: dict[str, ListEncoder] = field(default_factory=dict)
-    loaded: dict[str, ListEncoder] = field(default_factory=dict)
-    """Encoders for the lists that the last read returned, in case a run goes on from them."""
-
-    def encoder_for(self, name: str, items: list[Any]) -> ListEncoder:
-        if name in self.loaded and self.loaded[name].has_seen(items):
-            return self.loaded[name]
-        return self.encoders.get(name) or ListEncoder()
+    metered: list[Record] = field(default_factory=list)
+    """The messages with a usage in a subgraph's delta channels, which have no previews."""
 
 
-def encode_checkpoint(
-    info: CommitInfo,
-    checkpoint: Checkpoint,
-    metadata: CheckpointMetadata,
-    new_versions: ChannelVersions,
-    parent: StoredCheckpoint,
-    codec: Codec,
+def completed(
+    info: CommitInfo, capture: Capture, parent: StoredCheckpoint, codec: Codec
 ) -> StoredCheckpoint:
-    values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
+    """A capture, with the values that it shares with its parent."""
+    metadata, versions = capture.metadata, capture.fields["channel_versions"]
     old_versions = parent.checkpoint.get("channel_versions", {})
-    snapshots = [name for name, value in values.items() if is_snapshot(name, value)]
-    rest = {
-        name: copy_dicts(value) if name in PLAIN_FIELDS else codec.encode(value)
-        for name, value in checkpoint.items()
-        if name != "channel_values"
-    }
-    saved = StoredCheckpoint(info, {}, rest, snapshots)
-    for name, value in values.items():
-        value = value[0] if name in snapshots else value
-        if type(value) is list:
-            saved.encoders[name] = parent.encoder_for(name, value)
+    values, snapshots = capture.values.copy(), capture.snapshots.copy()
+    saved = StoredCheckpoint(info, values, capture.fields, snapshots)
+    for name in capture.unchanged:
         is_stored = name in parent.values and name not in parent.info.replays
-        is_same = name not in new_versions and versions.get(name, 0) == old_versions.get(name)
-        if is_stored and is_same:
-            saved.values[name] = parent.values[name]
-        elif type(value) is list:
-            saved.values[name] = saved.encoders[name].encode(value, codec)
-        else:
-            saved.values[name] = codec.encode(value)
+        is_same = is_stored and versions[name] == old_versions.get(name)
+        values[name] = parent.values[name] if is_same else codec.encode(values[name])
     if metadata.get("source") == "fork":
         # LangGraph 1.2.0 leaves an unchanged snapshot out of a fork, since its own savers find
         # values by version. Replaying instead would apply the writes of the line left behind.
         for name in parent.snapshots:
             if name not in values and versions.get(name) == old_versions.get(name):
-                saved.values[name] = parent.values[name]
+                values[name] = parent.values[name]
                 snapshots.append(name)
     known = {*metadata.get("counters_since_delta_snapshot", ()), *parent.info.replays}
     known.update(parent.snapshots)
     info.replays = sorted(name for name in known if name in versions and name not in saved.values)
-    saved.encoders |= {k: parent.encoders[k] for k in info.replays if k in parent.encoders}
     return saved
-
-
-def copy_dicts(value: Any) -> Any:
-    """Copies nested dicts, which LangGraph goes on changing after it has handed them over."""
-    return (
-        {key: copy_dicts(item) for key, item in value.items()} if isinstance(value, dict) else value
-    )
 
 
 def add_previews(saved: StoredCheckpoint, parent: StoredCheckpoint, writes: list[Write]) -> None:
@@ -95,14 +57,28 @@ def add_previews(saved: StoredCheckpoint, parent: StoredCheckpoint, writes: list
         saved.values[name] = delta_previews.updated_preview(name, parent.values.get(name), updates)
 
 
-def step_of(saved: StoredCheckpoint, parent: StoredCheckpoint, metadata: CheckpointMetadata) -> str:
+def nodes_of(saved: StoredCheckpoint, parent: StoredCheckpoint) -> list[str]:
+    """The nodes of the step that led to it."""
     seen, seen_before = (each.checkpoint.get("versions_seen", {}) for each in (saved, parent))
     nodes = display.nodes_that_ran(seen, seen_before, saved.snapshots)
-    nodes += display.nodes_sent_to(parent.values.get(display.SENDS))
-    return display.checkpoint_step(saved.info.ns, metadata.get("source"), nodes)
+    return nodes + display.nodes_sent_to(parent.values.get(display.SENDS))
 
 
-def time_of(checkpoint: Checkpoint) -> datetime | None:
+def newly_metered(
+    saved: StoredCheckpoint, parent: StoredCheckpoint, writes: list[Write]
+) -> list[Record]:
+    """The messages with a usage that it has, and its parent had not."""
+    unseen = () if saved.info.ns == ROOT else {*saved.info.replays, *parent.info.replays}
+    written = [m for w in writes if w.channel in unseen for m in usage.metered(w.value)]
+    found = usage.without(written, parent.metered) if written else []
+    saved.metered = parent.metered + found
+    for name, value in saved.values.items():
+        if display.is_state(name) and name not in unseen:
+            found += usage.added(parent.values.get(name), value)
+    return found
+
+
+def time_of(checkpoint: Mapping[str, Any]) -> datetime | None:
     try:
         return datetime.fromisoformat(checkpoint["ts"])
     except (KeyError, TypeError, ValueError):

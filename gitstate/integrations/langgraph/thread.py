@@ -101,16 +101,21 @@ class Thread:
     def require_saved_by_graph(self) -> None:
         head = self.history.head
         if head and head.kind == FOREIGN:
+            self.require_a_thread()
             raise ConflictError(
-                f"Checkpoint @{head.number} of {self.agent.name!r} was not saved by a graph, so "
-                "the graph can't continue from it. Use another thread_id, or `gitstate restore` "
-                "the graph's last checkpoint and make the change with `graph.update_state`."
+                f"Someone saved @{head.number} to thread {self.agent.name!r} while the graph was "
+                "running, so its last step was not saved. Run the graph again: it goes on from "
+                "that change."
             )
 
     def require_a_thread(self) -> None:
         """Refuses an agent that no graph wrote, so that a delete can't remove one by mistake."""
-        if self.history.head and next(self.history.newest(ROOT), None) is None:
-            self.require_saved_by_graph()
+        head = self.history.head
+        if head and head.kind == FOREIGN and next(self.history.newest(ROOT), None) is None:
+            raise ConflictError(
+                f"Checkpoint @{head.number} of {self.agent.name!r} was not saved by a graph, so "
+                "the graph can't continue from it. Use another thread_id."
+            )
 
     def latest(self, ns: str) -> CommitInfo | None:
         self.require_saved_by_graph()
@@ -147,12 +152,16 @@ class Thread:
         memory = self.stored(("memory",), info.number) if info.ns == ROOT else {}
         return {**memory, **extra["channels"]}, extra
 
-    def committed_writes(self, history: History, key: Key) -> list[Write]:
+    def committed_reports(self, history: History, key: Key) -> list[list[Write]]:
+        """A checkpoint's writes in each commit that holds some, oldest first."""
         carried = (
             self.stored(("extra", "writes"), number) for number in history.write_holders(key)
         )
-        writes = (Write(**fields) for batch in carried for fields in batch)
-        return [write for write in writes if write.key == key]
+        batches = ([Write(**fields) for fields in batch] for batch in carried)
+        return [[write for write in batch if write.key == key] for batch in batches]
+
+    def committed_writes(self, history: History, key: Key) -> list[Write]:
+        return [write for report in self.committed_reports(history, key) for write in report]
 
     def writes(self, history: History, key: Key) -> list[Write]:
         waiting = self.pending.of(key, self.head_number)

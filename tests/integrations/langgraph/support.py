@@ -31,3 +31,11 @@ def in_run(run):
 
 def put(saver, config, **values):
     return saver.put(config, generate_checkpoint(channel_values=values), {}, {})
+
+
+class ReversingCipher:
+    def encrypt(self, plaintext):
+        return "reversed", plaintext[::-1]
+
+    def decrypt(self, name, ciphertext):
+        return ciphertext[::-1]

@@ -59,11 +59,12 @@ def test_the_tool_runs_once_it_is_approved(store, saver, agent, schema, declares
     graph = bot(saver, schema, lambda: "refunded", inner if "subgraph" in situation else approval)
     orphans = [ToolMessage("?", tool_call_id="x", id="x")] * ("repair" in situation)
     say(graph, "refund", *orphans)
-    assert agent.head.meta.get("waiting") == ("an answer" if declares else None)
+    assert agent.head.meta.get("waiting") == ("refund?" if declares else None)
     for expected in (bool(orphans), False):
         assert json.loads(command(store, "repair", "t", "--ready", "--json"))["changed"] == expected
         assert graph.get_state(THREAD).interrupts
-    assert "waits for an answer" in command(store, "check", "t", "--ready")
+    awaited = "refund?" if declares else "an answer"
+    assert awaited in command(store, "check", "t", "--ready")
     assert graph.invoke(Command(resume="yes"), THREAD)["messages"][-1].content == "refunded"
     assert agent.check(ready=True).findings == ()
 

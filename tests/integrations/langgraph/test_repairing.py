@@ -4,9 +4,6 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.types import Command
 
-from gitstate.errors import (
-    ConflictError,
-)
 from gitstate.integrations.langgraph import GitSaver
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, ask, chain, question
@@ -56,15 +53,6 @@ def test_a_subgraph_resumes_in_place_after_a_repair(saver, agent):
     assert agent.repair().checkpoint
     assert "__interrupt__" not in graph.invoke(Command(resume="yes"), THREAD)
     assert ran == [1]
-
-
-@pytest.mark.parametrize("memory", [["log"], {"other": 1}])
-def test_a_save_that_is_only_named_repair_is_refused(saver, agent, memory):
-    graph = graphs.abc(saver)
-    graph.invoke({"log": []}, THREAD)
-    agent.save("repair", memory)
-    with pytest.raises(ConflictError, match="not saved by a graph"):
-        graph.get_state(THREAD)
 
 
 def test_deleting_a_run_takes_its_repair_too(saver, agent):

@@ -143,13 +143,12 @@ def test_the_latest_checkpoint_is_found_without_reading_the_history(saver, monke
     assert len(read) < 65
 
 
-def test_an_async_save_leaves_the_loop_free_and_is_whole_when_cancelled(saver, monkeypatch):
-    started, release, original = threading.Event(), threading.Event(), saver.serde.dumps_typed
+def test_an_async_save_leaves_the_loop_free_and_is_whole_when_cancelled(store):
+    started, release = threading.Event(), threading.Event()
 
-    def slowly(value):
+    def slowly(save):
         started.set()
         assert release.wait(60)
-        return original(value)
 
     async def cancel():
         checkpoint = generate_checkpoint(channel_values={"x": 1})
@@ -160,7 +159,7 @@ def test_an_async_save_leaves_the_loop_free_and_is_whole_when_cancelled(saver, m
         with pytest.raises(asyncio.CancelledError):
             await saving
 
-    monkeypatch.setattr(saver.serde, "dumps_typed", slowly)
+    saver = GitSaver(Store(store.path, pre_save=[slowly]))
     asyncio.run(cancel())
     assert saver.get(THREAD)["channel_values"] == {"x": 1}
 

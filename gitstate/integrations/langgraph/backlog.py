@@ -1,0 +1,126 @@
+"""The saves that wait for one thread's disk, and when their callers may return.
+
+LangGraph hands over a checkpoint only once the call for the one before has returned, and goes on
+changing its values until then. So a call for a checkpoint returns as soon as a task reports writes
+from that checkpoint. That task's call waits for both, and a run waits for all its calls.
+"""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+
+from gitstate.integrations.langgraph.pending import Key
+
+
+class Job:
+    """The save of a checkpoint, which has a `parent`, or of the writes of one of its tasks."""
+
+    def __init__(self, save: Callable[[], None], key: Key, parent: Key | None = None) -> None:
+        self.save: Callable[[], None] = partial(copy_context().run, save)
+        self.key, self.parent = key, parent
+        self.may_return_early = self.is_finished = False
+        self.error: BaseException | None = None
+        self.answer: Future[None] = Future()
+
+
+class Backlog:
+    """Runs jobs in order, on the thread that comes first. It keeps no thread of its own."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._is_working = False
+        self._checkpoints: list[Job] = []
+        """Those that are not saved yet."""
+        self._writes: list[Job] = []
+        """Those whose callers still wait."""
+        self._queue: deque[Job] = deque()
+        self._lost: dict[Key, BaseException] = {}
+        """The checkpoints that failed after their call had returned. Their children fail too."""
+
+    def run(self, job: Job) -> None:
+        if self._add(job) and not (job.may_return_early and _started_thread(self._work)):
+            self._work()
+        job.answer.result()
+
+    async def arun(self, job: Job) -> None:
+        """Like `in_thread`, it waits for the save even when it is cancelled."""
+        if self._add(job):
+            asyncio.get_running_loop().run_in_executor(None, self._work)
+        answer = asyncio.wrap_future(job.answer)
+        try:
+            await asyncio.shield(answer)
+        except asyncio.CancelledError:
+            while not answer.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([answer])
+            answer.exception()  # Retrieved, so that asyncio does not log it.
+            raise
+
+    def _add(self, job: Job) -> bool:
+        """Whether the caller must start `_work`. One that only waits in a pool doesn't count."""
+        with self._mutex:
+            self._queue.append(job)
+            (self._checkpoints if job.parent else self._writes).append(job)
+            self._answer()
+            return not self._is_working
+
+    def _work(self) -> None:
+        with self._mutex:
+            if self._is_working or not self._queue:
+                return
+            self._is_working, job = True, self._queue.popleft()
+        while True:
+            try:
+                if job.parent in self._lost:
+                    raise self._lost.pop(job.parent)
+                job.save()
+            except BaseException as error:
+                job.error = error
+            with self._mutex:
+                self._finish(job)
+                if not self._queue:
+                    self._is_working = False
+                    return
+                job = self._queue.popleft()
+
+    def _finish(self, job: Job) -> None:
+        job.is_finished = True
+        if job.parent:
+            self._checkpoints.remove(job)
+            if not job.answer.done():
+                _reply(job)
+            elif job.error:
+                self._lost[job.key] = job.error
+                for writes in self._writes:
+                    writes.error = job.error if writes.key == job.key else writes.error
+        self._answer()
+
+    def _answer(self) -> None:
+        unsaved = {job.key: job for job in self._checkpoints}
+        for writes in self._writes.copy():
+            if checkpoint := unsaved.get(writes.key):
+                if checkpoint.may_return_early and not checkpoint.answer.done():
+                    checkpoint.answer.set_result(None)
+            elif writes.is_finished:
+                self._writes.remove(writes)
+                _reply(writes)
+
+
+def _started_thread(work: Callable[[], None]) -> bool:
+    try:
+        threading.Thread(target=work, name="gitstate-saver").start()
+    except RuntimeError:  # Python is exiting, or has too many threads.
+        return False
+    return True
+
+
+def _reply(job: Job) -> None:
+    if job.error:
+        job.answer.set_exception(job.error)
+    else:
+        job.answer.set_result(None)

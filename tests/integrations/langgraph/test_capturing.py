@@ -1,0 +1,174 @@
+"""A checkpoint holds the values that it had when it was handed over, however slow the disk is."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.channels import Topic
+from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
+
+from gitstate import SaveRefusedError, Store
+from gitstate.integrations.langgraph import GitSaver
+from gitstate.integrations.langgraph.backlog import Backlog
+from tests.integrations.langgraph import graphs
+from tests.integrations.langgraph.graphs import THREAD, Driver, chain, question, say
+from tests.integrations.langgraph.support import steps
+
+BOTH = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+
+
+class Live(TypedDict):
+    log: Annotated[list, Topic(str, accumulate=True)]
+
+
+@pytest.fixture
+def disk():
+    """Saves wait until it is set."""
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+@pytest.fixture
+def slow_saver(store, disk):
+    return GitSaver(Store(store.path, durable=False, pre_save=[lambda save: disk.wait(60)]))
+
+
+@pytest.fixture
+def handed_over(monkeypatch):
+    """Waits until the saver has been given so many checkpoints, or so many tasks' writes."""
+    jobs, changed, add = [], threading.Condition(), Backlog._add
+
+    def noting(self, job):
+        with changed:
+            jobs.append(job)
+            changed.notify_all()
+            return add(self, job)
+
+    def wait(checkpoints, writes=0):
+        def is_reached():
+            count = sum(bool(job.parent) for job in jobs)
+            return count >= checkpoints and len(jobs) - count >= writes
+
+        with changed:
+            assert changed.wait_for(is_reached, 30)
+
+    monkeypatch.setattr(Backlog, "_add", noting)
+    return wait
+
+
+@BOTH
+def test_what_changes_while_a_save_waits_is_not_in_it(slow_saver, disk, handed_over, is_async):
+    values = {"log": [AIMessage("a", id="1")], "plan": {"steps": ["one"]}, "seen": {"x"}}
+    versions, written = dict.fromkeys(values, 1), {"notes": ["w"]}
+    checkpoint = generate_checkpoint(channel_values=values, channel_versions=versions)
+    config, call = generate_config("t", checkpoint_id=checkpoint["id"]), Driver(is_async).call
+    with ThreadPoolExecutor() as pool:
+        calls = [pool.submit(call, slow_saver, "put", THREAD, checkpoint, {}, versions)]
+        handed_over(1)
+        calls.append(pool.submit(call, slow_saver, "put_writes", config, [("x", written)], "1"))
+        handed_over(1, 1)
+        values["log"][0].content = "later"
+        for changed in values["log"], values["plan"]["steps"], written["notes"]:
+            changed.append("later")
+        values["seen"].add("later")
+        assert not calls[1].done()
+        disk.set()
+    assert [each.exception() for each in calls] == [None, None]
+    found = slow_saver.get_tuple(THREAD)
+    assert found.checkpoint["channel_values"] == {
+        "log": [AIMessage("a", id="1")],
+        "plan": {"steps": ["one"]},
+        "seen": {"x"},
+    }
+    assert found.pending_writes == [("1", "x", {"notes": ["w"]})]
+
+
+@BOTH
+def test_a_run_that_is_steps_ahead_of_the_disk_has_a_true_history(
+    slow_saver, agent, disk, handed_over, is_async
+):
+    def node(name, checkpoints):
+        def run(state):
+            handed_over(checkpoints)
+            if name == "c":
+                assert agent.head is None
+                disk.set()
+            return {"log": name}
+
+        return run
+
+    graph = chain(slow_saver, Live, a=node("a", 2), b=node("b", 3), c=node("c", 4))
+    Driver(is_async).call(graph, "invoke", {"log": "0"}, {**THREAD, "max_concurrency": 16})
+    assert steps(agent) == ["__input__", "__start__", "a", "b", "c"]
+    history = ["".join(each.values.get("log", [])) for each in graph.get_state_history(THREAD)]
+    assert history == ["0abc", "0ab", "0a", "0", ""]
+
+
+@BOTH
+def test_a_save_that_fails_late_fails_the_run_and_leaves_no_gap(
+    store, agent, disk, handed_over, is_async
+):
+    def refuse(save):
+        disk.wait(60)
+        if save.checkpoint.step == "a":
+            raise SaveRefusedError("Not a.")
+
+    def last(state):
+        handed_over(4)
+        disk.set()
+
+    saver = GitSaver(Store(store.path, durable=False, pre_save=[refuse]))
+    graph = chain(saver, a=say("a"), b=say("b"), c=last)
+    with pytest.raises(SaveRefusedError, match="Not a"):
+        Driver(is_async).call(graph, "invoke", {"log": []}, {**THREAD, "max_concurrency": 16})
+    assert steps(agent) == ["__input__", "__start__"]
+    assert graphs.abc(GitSaver(store)).invoke(None, THREAD) == {"log": ["a", "b", "c"]}
+
+
+def test_a_step_serializes_only_what_it_added(saver, monkeypatch):
+    sizes, dumps, graph = [], saver.serde.dumps_typed, graphs.chat(saver)
+
+    def counting(value):
+        found = dumps(value)
+        sizes[-1] += len(found[1])
+        return found
+
+    monkeypatch.setattr(saver.serde, "dumps_typed", counting)
+    for n in range(12):
+        sizes.append(0)
+        graph.invoke(question(n), THREAD)
+    assert sizes[-1] < 1.1 * sizes[1]
+
+
+def test_an_async_save_goes_through_a_subclasss_put(store):
+    class Watched(GitSaver):
+        def put(self, config, checkpoint, metadata, new_versions):
+            saved = super().put(config, checkpoint, metadata, new_versions)
+            found.append(bool(self.get_tuple(saved)))
+            return saved
+
+    found = []
+    asyncio.run(graphs.abc(Watched(store)).ainvoke({"log": []}, THREAD))
+    assert found == [True] * 5
+
+
+def test_more_runs_at_once_than_the_saver_caches_threads(saver, monkeypatch):
+    monkeypatch.setattr("gitstate.integrations.langgraph.thread_cache._MAX_THREADS", 4)
+    saver.close()
+    graph = graphs.chat(saver)
+    configs = [{"configurable": {"thread_id": f"t{n}"}} for n in range(24)]
+
+    async def serve():
+        runs = (graph.ainvoke(question(n), config) for n, config in enumerate(configs))
+        return await asyncio.gather(*runs)
+
+    results = asyncio.run(serve())
+    graph.checkpointer = GitSaver(saver.store.path)
+    for config, result in zip(configs, results, strict=True):
+        states = list(graph.get_state_history(config))
+        assert states[0].values == result
+        assert [len(state.values["messages"]) for state in states] == [4, 3, 2, 1, 0]
