@@ -15,6 +15,7 @@ from gitstate.errors import GitStateError
 COMMANDS = {
     "Store": {
         "save": ("states", "Save a JSON file, or standard input, as a checkpoint."),
+        "edit": ("edit", "Change one value, as a checkpoint."),
         "import": ("states", "Turn a run that already happened into checkpoints."),
         "agents": ("agents", "List the agents in the store."),
         "log": ("log", "List an agent's checkpoints, newest first."),

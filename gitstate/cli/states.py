@@ -82,6 +82,7 @@ def save_command(
       echo '{"budget": 9}' | gitstate save researcher pay --meta '{"tokens": 812}'
       gitstate save coder edit state.json --workdir work
     """
+    from gitstate.cli.edit import as_thread_memory
     from gitstate.importing import files
 
     agent = _agent_to_write(name, workdir)
@@ -99,6 +100,7 @@ def save_command(
     try:
         with output.progress("Saving"):
             memory = OMITTED if may_omit and not text.text else text.value()
+            memory = as_thread_memory(agent, memory)
             checkpoint = agent.save(
                 step, memory, decided, meta=notes, validate=validate_path or validate
             )

@@ -16,7 +16,8 @@ WAITING = "waiting"
 INPUT = "gitstate.input"
 """True where the checkpoint holds input that the next step adds to the memory."""
 
-_WAITING_STEP, _INPUT_STEP, _REPAIR_STEPS = "__interrupt__", "__input__", ("repair", "__repair__")
+_WAITING_STEP, _INPUT_STEP = "__interrupt__", "__input__"
+_REPAIR_STEPS = ("repair", "__repair__", "edit", "__edit__")
 
 
 def waits_for(view: ReadView, commit: Commit) -> str:
