@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import click
 
@@ -15,7 +16,9 @@ from gitstate.cli.options import (
     complete_agent,
     complete_ref,
     full_option,
+    ignore_order_option,
     json_option,
+    tolerance_option,
 )
 from gitstate.cli.output import (
     ANSWER_IS_NO,
@@ -45,6 +48,8 @@ from gitstate.cli.workdirs import folder_type
     multiple=True,
     help="Leave out a path (* is any key), or one key at any depth. May be repeated.",
 )
+@ignore_order_option
+@tolerance_option
 @click.option(
     "--against",
     metavar="AGENT",
@@ -67,6 +72,8 @@ def diff_command(
     b: str | None,
     path: str | None,
     ignore: tuple[str, ...],
+    ignore_order: bool,
+    tolerance: float | None,
     against: str | None,
     first: bool,
     workdir: str | None,
@@ -83,6 +90,7 @@ def diff_command(
       gitstate diff researcher plan execute
       gitstate diff researcher "@12" --path memory.messages
       gitstate diff monday --against tuesday --first --ignore id --ignore timestamp
+      gitstate diff monday --against tuesday --ignore-order --tolerance 0.01
       gitstate diff coder --workdir work
     """
     if first and (against is None or a is not None):
@@ -100,9 +108,11 @@ def diff_command(
             page(_lines(heading, changes, stat, full))
         return
     other = agent if against is None else open_run(against)
+    options: dict[str, Any] = {"path": path, "ignore": ignore}
+    options |= {"ignore_order": ignore_order, "tolerance": tolerance}
     if first:
         with progress("Comparing the runs"):
-            divergence = agent.divergence(other, path=path, ignore=ignore)
+            divergence = agent.divergence(other, **options)
         if as_json:
             say_json(_divergence_json(divergence, full))
         else:
@@ -116,10 +126,10 @@ def diff_command(
     with progress("Comparing"):
         if against is None and b is None:
             old = next(islice(agent.log(new), 1, None), None)
-            changes = agent.diff(new, path=path, ignore=ignore)
+            changes = agent.diff(new, **options)
         else:
             old = agent.checkpoint(a)
-            changes = agent.diff(old, new, against=other, path=path, ignore=ignore)
+            changes = agent.diff(old, new, against=other, **options)
     if as_json:
         say_json([change_json(change, full) for change in changes])
         return

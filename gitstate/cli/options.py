@@ -77,3 +77,21 @@ def _matching(names: list[str], start: str) -> list[str]:
         return found
     # Unlike zsh and fish, bash puts a completion on the command line as it is.
     return [shlex.quote(name) for name in found]
+
+
+def _checked_tolerance(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < float("inf"):
+        raise click.BadParameter("give the most by which two numbers may differ: 0 or more.")
+    return value
+
+
+ignore_order_option = click.option(
+    "--ignore-order", is_flag=True, help="Overlook the order of a list's items and a dict's keys."
+)
+tolerance_option = click.option(
+    "--tolerance",
+    type=float,
+    metavar="NUMBER",
+    callback=_checked_tolerance,
+    help="Numbers that are at most this far apart count as equal.",
+)

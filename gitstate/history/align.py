@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 Match = tuple[int, int]
 Tokens = Sequence[Hashable]
@@ -12,6 +13,16 @@ _SEARCH_STEPS_PER_ITEM = 50
 def align(old: Tokens, new: Tokens) -> list[Match]:
     """Positions of equal items, increasing on both sides: as many as can be found quickly."""
     return _match_ends(old, new, _align_middle)
+
+
+def align_unhashed(old: Sequence[Any], new: Sequence[Any]) -> list[Match]:
+    """`align` for items that have only `==`, such as numbers that are equal when close."""
+
+    def match_middle(left: Tokens, right: Tokens) -> list[Match]:
+        in_place = [(at, at) for at in range(min(len(left), len(right))) if left[at] == right[at]]
+        return max(in_place, _myers(left, right) or [], key=len)
+
+    return _match_ends(old, new, match_middle)
 
 
 def anchors(old: Tokens, new: Tokens) -> list[Match]:

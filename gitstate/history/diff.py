@@ -1,7 +1,10 @@
 """The structural diff of two states. It reads only the pieces that differ."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from gitstate._util.objects import Source, TreeEntry
 from gitstate._util.paths import format_path, step_matches
@@ -11,15 +14,21 @@ from gitstate.encoding.deserializing import keep_record
 from gitstate.encoding.limits import MAX_DEPTH, malformed
 from gitstate.encoding.scalars import TAG
 from gitstate.errors import NotFoundError
-from gitstate.history.align import longest_increasing, match_occurrences
+from gitstate.history.align import gaps, longest_increasing, match_occurrences
 from gitstate.history.changes import Change, Diff
-from gitstate.history.nested_dicts import differing_paths, is_small_dict
 from gitstate.history.shallow_diff import (
+    ListDiff,
     are_equal,
     children_by_key,
     differing_children,
     differing_items,
 )
+from gitstate.history.similarity import pair_similar
+
+if TYPE_CHECKING:
+    from decimal import Decimal
+
+    from gitstate.history.noise import Noise
 
 
 class _Pair(NamedTuple):
@@ -38,6 +47,7 @@ def diff_parts(
     *,
     path: Keys = (),
     ignore: Sequence[Keys] = (),
+    noise: Noise | None = None,
 ) -> Diff:
     """The changes between two states, each given as the entries of its parts by name.
 
@@ -51,7 +61,18 @@ def diff_parts(
     else:
         names = sorted(olds | news, key=lambda name: name != MEMORY)
         pairs = [_Pair((name,), olds.get(name), news.get(name)) for name in names]
-    return Diff(_changes(pairs, ignore))
+    return Diff(_changes(pairs, ignore, noise))
+
+
+def noise_of(
+    ignore_order: bool, tolerance: float | Decimal | None, ignore: Sequence[Keys] = ()
+) -> Noise | None:
+    """What a comparison with these options overlooks. None for an exact one."""
+    if not ignore_order and tolerance is None:
+        return None
+    from gitstate.history.noise import Noise  # deepdiff takes long to import.
+
+    return Noise(ignore_order, tolerance, partial(is_ignored, patterns=ignore) if ignore else None)
 
 
 def is_ignored(path: Keys, patterns: Sequence[Keys]) -> bool:
@@ -83,7 +104,7 @@ def _follow(steps: Keys, parts: Mapping[str, LazyValue]) -> tuple[Keys, LazyValu
     return path, value
 
 
-def _changes(pairs: list[_Pair], ignore: Sequence[Keys]) -> Iterator[Change]:
+def _changes(pairs: list[_Pair], ignore: Sequence[Keys], noise: Noise | None) -> Iterator[Change]:
     # A stack of our own, since states may be nested deeper than Python likes to recurse.
     stack: list[Iterator[Change | _Pair]] = [iter(pairs)]
     while stack:
@@ -97,10 +118,12 @@ def _changes(pairs: list[_Pair], ignore: Sequence[Keys]) -> Iterator[Change]:
         elif isinstance(found, Change):
             yield found
         else:
-            stack.append(_compare(*found))
+            stack.append(_compare(*found, noise))
 
 
-def _compare(path: Keys, old: LazyValue | None, new: LazyValue | None) -> Iterator[Change | _Pair]:
+def _compare(
+    path: Keys, old: LazyValue | None, new: LazyValue | None, noise: Noise | None
+) -> Iterator[Change | _Pair]:
     if old is None or new is None:
         yield from _one_sided(path, old, new)
     elif are_equal(old, new):
@@ -113,18 +136,13 @@ def _compare(path: Keys, old: LazyValue | None, new: LazyValue | None) -> Iterat
         before, after = (side.value(unknown=keep_record) for side in (old, new))
         yield Change("change", path, before, after)
     elif old.shape != new.shape or old.shape not in ("list", "dict") or _is_enum(old):
-        yield Change("change", path, old.value(), new.value())
+        if not (noise and old.shape == new.shape == "scalar" and noise.hides(old, new, path)):
+            yield Change("change", path, old.value(), new.value())
     elif old.shape == "list":
-        yield from _compare_lists(path, old, new)
-    elif (
-        len(path) > 1
-        and is_small_dict(old)
-        and is_small_dict(new)
-        and (paths := differing_paths(old, new)) is not None
-    ):
-        yield from (_Pair(path + inner, before, after) for inner, before, after in paths)
+        found = _items_beyond(noise, path, old, new) if noise else differing_items(old, new)
+        yield from _list_changes(path, found)
     else:
-        yield from _compare_dicts(path, old, new)
+        yield from _compare_dicts(path, old, new, ordered=not (noise and noise.ignore_order))
 
 
 def _one_sided(
@@ -140,8 +158,31 @@ def _one_sided(
         yield Change("add", path, None, loaded) if new else Change("remove", path, loaded)
 
 
-def _compare_lists(path: Keys, old: LazyValue, new: LazyValue) -> Iterator[Change | _Pair]:
-    found = differing_items(old, new)
+def _items_beyond(noise: Noise, path: Keys, old: LazyValue, new: LazyValue) -> ListDiff:
+    """`differing_items`, where items that differ only by noise are equal."""
+    olds, news = old.children(), new.children()
+    ordered = not (noise.ignore_order or old.is_set)
+    equal = noise.match_in_order(olds, news, path) if ordered else []
+    hunks = [
+        (olds[before.start : before.stop], news[after.start : after.stop])
+        for before, after in gaps(equal, len(olds), len(news))
+    ]
+    removed, added = ([child for hunk in hunks for child in hunk[side]] for side in (0, 1))
+    moved = {j: i for i, j in noise.match(removed, added, path)}
+    origins = set(moved.values())
+    rest = [
+        ([c for c in before if c[0] not in origins], [c for c in after if c[0] not in moved])
+        for before, after in hunks
+    ]
+    edited = {
+        after[j][0]: before[i][0]
+        for before, after in ([] if old.is_set else rest)
+        for i, j in pair_similar([v for _, v in before], [v for _, v in after], ordered=ordered)
+    }
+    return ListDiff(hunks if ordered else rest, removed, added, moved, edited)
+
+
+def _list_changes(path: Keys, found: ListDiff) -> Iterator[Change | _Pair]:
     removed, kept = dict(found.removed), {*found.moved.values(), *found.edited.values()}
     for olds, news in found.hunks:
         for index, value in olds:
@@ -155,9 +196,11 @@ def _compare_lists(path: Keys, old: LazyValue, new: LazyValue) -> Iterator[Chang
                 yield _Pair((*path, index), removed.get(found.edited.get(index)), value)
 
 
-def _compare_dicts(path: Keys, old: LazyValue, new: LazyValue) -> Iterator[Change | _Pair]:
+def _compare_dicts(
+    path: Keys, old: LazyValue, new: LazyValue, ordered: bool
+) -> Iterator[Change | _Pair]:
     olds, news = children_by_key(old, new)
-    if [key for key in olds if key in news] != [key for key in news if key in olds]:
+    if ordered and [key for key in olds if key in news] != [key for key in news if key in olds]:
         yield from _moved_keys(path, old, new)
     for key, before, after in differing_children(olds | news, olds, news):
         yield _Pair((*path, key), before, after)

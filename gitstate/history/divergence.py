@@ -1,9 +1,11 @@
 """The first step at which two runs differ."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cachetools import FIFOCache
 
@@ -19,6 +21,9 @@ from gitstate.history.files import Side, diff_files
 from gitstate.history.steps import diff_commits
 from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.objectstore import ObjectStore
+
+if TYPE_CHECKING:
+    from gitstate.history.noise import Noise
 
 MAX_CACHE_ENTRIES = 20_000
 
@@ -44,15 +49,17 @@ _Run = tuple[ObjectStore, CommitIndex]
 
 
 def first_divergence(
-    ours: Handle, theirs: Handle, path: Keys, ignore: list[Keys]
+    ours: Handle, theirs: Handle, path: Keys, ignore: list[Keys], noise: Noise | None
 ) -> Divergence | None:
     def with_run(handle: Handle, use: Callable[[_Run], Divergence | None]) -> Divergence | None:
         return handle.read(lambda repo, view: use((view.objects, repo.commit_index(view))))
 
-    return with_run(ours, lambda a: with_run(theirs, lambda b: _compare(a, b, path, ignore)))
+    return with_run(ours, lambda a: with_run(theirs, lambda b: _compare(a, b, path, ignore, noise)))
 
 
-def _compare(ours: _Run, theirs: _Run, path: Keys, ignore: list[Keys]) -> Divergence | None:
+def _compare(
+    ours: _Run, theirs: _Run, path: Keys, ignore: list[Keys], noise: Noise | None
+) -> Divergence | None:
     """Compares first with first, second with second, and so on: runs may differ, then agree."""
     digests = _Digests(ignore)
     for position in range(max(len(ours[1]), len(theirs[1]))):
@@ -71,7 +78,9 @@ def _compare(ours: _Run, theirs: _Run, path: Keys, ignore: list[Keys]) -> Diverg
             if not is_file_path(keys)
         ):
             continue
-        if diff := diff_commits(ours[0], old, new, new_source=theirs[0], path=path, ignore=ignore):
+        if diff := diff_commits(
+            ours[0], old, new, new_source=theirs[0], path=path, ignore=ignore, noise=noise
+        ):
             return Divergence(position, describe(old), describe(new), diff)
     return None
 

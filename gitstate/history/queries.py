@@ -15,6 +15,7 @@ from gitstate.core.parts import MEMORY, StatePath
 from gitstate.encoding.deserializing import Unknown
 from gitstate.history import log, steps
 from gitstate.history.changes import Diff
+from gitstate.history.diff import noise_of
 from gitstate.history.log import LogEntry, LogFilters
 from gitstate.repo import lookup
 from gitstate.repo.commits import Commit
@@ -100,16 +101,22 @@ class AgentQueries:
         against: AgentQueries | str | None = None,
         path: StatePath | None = None,
         ignore: str | Sequence[StatePath] = (),
+        ignore_order: bool = False,
+        tolerance: float | None = None,
     ) -> Diff:
         """What changed from `a` to `b`; with one ref, in that step; with none, in the last.
 
         With `against`, `b` is a checkpoint of that agent; it defaults to `a`, and `a` to the
         newest. `ignore` leaves out paths, with `*` for any key, or a single key at any depth.
+        `ignore_order` overlooks the order of items and keys. Numbers that are at most
+        `tolerance` apart count as equal.
         """
         other = None if against is None else self._handle_of(against)
         keys = reading.keys_of(path, self._handle, other)
         ignored = steps.ignored_paths(ignore, self._handle, other)
-        return steps.diff(self._handle, a, b, other, keys, ignored)
+        return steps.diff(
+            self._handle, a, b, other, keys, ignored, noise_of(ignore_order, tolerance, ignored)
+        )
 
     def divergence(
         self,
@@ -117,13 +124,15 @@ class AgentQueries:
         *,
         path: StatePath | None = None,
         ignore: str | Sequence[StatePath] = (),
+        ignore_order: bool = False,
+        tolerance: float | None = None,
     ) -> Divergence | None:
         """The first step at which the states of two runs differ; None if they never do."""
         from gitstate.history.divergence import first_divergence
 
         both = self._handle, self._handle_of(other)
         keys, ignored = reading.keys_of(path, *both), steps.ignored_paths(ignore, *both)
-        return first_divergence(*both, keys, ignored)
+        return first_divergence(*both, keys, ignored, noise_of(ignore_order, tolerance, ignored))
 
     def blame(self, path: StatePath, ref: Ref | None = None) -> list[Revision]:
         """Each checkpoint up to `ref` that changed the value at `path`, newest first."""

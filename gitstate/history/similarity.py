@@ -15,11 +15,18 @@ _MAX_SHARING = 8
 _MAX_CANDIDATES = 3
 
 
-def pair_similar(old: Sequence[LazyValue], new: Sequence[LazyValue]) -> list[Match]:
-    """Positions of the items to compare with each other, increasing on both sides."""
+def pair_similar(
+    old: Sequence[LazyValue], new: Sequence[LazyValue], *, ordered: bool = True
+) -> list[Match]:
+    """Positions of the items to compare with each other; if `ordered`, rising on both sides."""
     if not old or not new:
         return []
-    matches = [] if len(old) == len(new) == 1 else _best_matches(old, new)
+    if len(old) == len(new) == 1:
+        return [(0, 0)]
+    matches = _best_matches(old, new)
+    if not ordered:
+        return matches
+    matches = longest_increasing(matches)
     # Where a gap has as many old items as new, pair them by position, however different.
     for olds, news in gaps(matches.copy(), len(old), len(new)):
         if len(olds) == len(news):
@@ -54,7 +61,7 @@ def _best_matches(old: Sequence[LazyValue], new: Sequence[LazyValue]) -> list[Ma
         if i not in partners and j not in taken:
             partners[i] = j
             taken.add(j)
-    return longest_increasing(sorted(partners.items()))
+    return sorted(partners.items())
 
 
 def _same_id(old: LazyValue, new: LazyValue) -> bool:

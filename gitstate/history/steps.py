@@ -1,7 +1,10 @@
 """What changed between two checkpoints, or in one step."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from gitstate._util.objects import Source
 from gitstate._util.paths import is_file_path, step_matches
@@ -26,6 +29,9 @@ from gitstate.history.files import Side, diff_files, require_either
 from gitstate.repo.commits import Commit
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.repository import ReadView, Repository
+
+if TYPE_CHECKING:
+    from gitstate.history.noise import Noise
 
 
 def ignored_paths(
@@ -74,6 +80,7 @@ def diff(
     other: Handle | None,
     path: Keys,
     ignore: list[Keys],
+    noise: Noise | None,
 ) -> Diff:
     """See `Agent.diff`."""
 
@@ -81,14 +88,16 @@ def diff(
         if other is None:
             new = find(repository, view, a if b is None else b)
             old = parent_of(view, new) if a is None or b is None else find(repository, view, a)
-            return diff_commits(view.objects, old, new, path=path, ignore=ignore)
+            return diff_commits(view.objects, old, new, path=path, ignore=ignore, noise=noise)
         return other.read(partial(read_other, view.objects, find(repository, view, a)))
 
     def read_other(
         source: ObjectStore, old: Commit, repository: Repository, view: ReadView
     ) -> Diff:
         new = find(repository, view, a if b is None else b)
-        return diff_commits(source, old, new, new_source=view.objects, path=path, ignore=ignore)
+        return diff_commits(
+            source, old, new, new_source=view.objects, path=path, ignore=ignore, noise=noise
+        )
 
     return handle.read(read)
 
@@ -101,6 +110,7 @@ def diff_commits(
     new_source: ObjectStore | None = None,
     path: Keys = (),
     ignore: Sequence[Keys] = (),
+    noise: Noise | None = None,
 ) -> Diff:
     new_source = new_source or source
     sides = Side.of(source, old), Side.of(new_source, new)
@@ -110,5 +120,7 @@ def diff_commits(
         return Diff(files)
     read = parts_of if path and path[0] not in STATE_PARTS else state_parts_of
     old_parts, new_parts = read(source, old), read(new_source, new)
-    values = diff_parts(old_parts, new_parts, source, new_source, path=path, ignore=ignore)
+    values = diff_parts(
+        old_parts, new_parts, source, new_source, path=path, ignore=ignore, noise=noise
+    )
     return Diff([*values, *files])
