@@ -23,7 +23,7 @@ from gitstate.core.side_log import SideLog
 from gitstate.core.verifying import VerifyReport
 from gitstate.encoding.deserializing import Unknown
 from gitstate.errors import ConflictError
-from gitstate.history.queries import AgentQueries
+from gitstate.history.queries import AgentQueries, handle_of
 from gitstate.repo.repository import ReadView, Repository
 
 P = ParamSpec("P")
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from gitstate.redaction.reports import PurgeReport
     from gitstate.remotes.reports import PullReport, PushReport
     from gitstate.transcripts import HistoryReport
+    from gitstate.viewer import Page
 
     StoreT = typing_extensions.TypeVar("StoreT", bound=Location, default=Any)
 else:
@@ -174,6 +175,12 @@ class Agent(AgentQueries, Generic[StoreT]):
             return rollback.check(view, commit, path, format=format, ready=ready, model=model)
 
         return self._handle.read(read)
+
+    def view(self, *, check_every_step: bool = False) -> Page:
+        """The whole run as one HTML page: a `str` to write to a file, which a notebook shows."""
+        from gitstate.viewer import build_page
+
+        return build_page(self, check_every_step=check_every_step)
 
     def recover(self, path: StatePath | None = None) -> State:
         """Restores the newest checkpoint whose conversation is healthy, if that is not HEAD."""
@@ -386,8 +393,3 @@ class Agent(AgentQueries, Generic[StoreT]):
     aeffects = in_thread(effects)
     aresolve_effect = in_thread(resolve_effect)
     aforget_effect = in_thread(forget_effect)
-
-
-def handle_of(agent: Agent) -> Handle:
-    """The core's handle, for the parts of gitstate that work below `Agent`. Not public."""
-    return agent._handle

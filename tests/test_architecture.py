@@ -14,12 +14,12 @@ from tests.support import ROOT
 
 # A package may import those on lower rows. On its own row it may import only those to its right.
 LAYERS = [
-    ["__main__", "cli", "viewer"],
+    ["__main__", "cli"],
     ["integrations"],
     ["__init__"],
     ["sessions", "dropin", "importing"],
     ["store", "agent"],
-    ["remotes", "redaction"],
+    ["viewer", "remotes", "redaction"],
     ["history"],
     ["core"],
     ["transcripts", "encoding", "workdir", "repo"],

@@ -191,3 +191,8 @@ class AgentQueries:
         if isinstance(other, AgentQueries):
             return other._handle
         return Handle(self._handle.location, other)
+
+
+def handle_of(agent: AgentQueries) -> Handle:
+    """The core's handle, for the parts of gitstate that work below `Agent`. Not public."""
+    return agent._handle

@@ -8,7 +8,7 @@ from typing import Any
 from gitstate.transcripts import formats
 from gitstate.transcripts.formats import VOCABULARY, hosts
 from gitstate.transcripts.formats.base import Format
-from gitstate.transcripts.formats.langchain import MIRRORED_CALLS, is_shorthand
+from gitstate.transcripts.formats.langchain import MIRRORED_CALLS, PROVIDER_FIELDS, is_shorthand
 from gitstate.transcripts.messages import MessageInfo, ToolBlock, read_tool_block
 from gitstate.transcripts.model import Kind
 from gitstate.transcripts.values import Fields, fields, first_value, items, text
@@ -80,18 +80,20 @@ def _message(format: Format, value: Any) -> Shown:
     message, body = format.read(value), _unwrapped(format, value)
     outside = format.content_outside_parts(message, body)
     is_result = any(part.kind == Kind.RESULT for part in message.parts)
-    parts = [] if is_result else list(_content(outside))
+    parts = [] if is_result else list(_blocks(outside))
     for part in message.parts:
         if part.kind in Kind.CALLS:
             parts.append(_call(read_tool_block(_unwrapped(format, part.block)), part.id))
         elif part.kind in Kind.RESULTS:
             parts.append(_result(read_tool_block(_unwrapped(format, part.block)), part.id))
         elif part.block is value and "content" in body:
-            parts += _content(body["content"]) if outside is None else ()
+            parts += _blocks(body["content"]) if outside is None else ()
         elif outside is None or part.block is value:
-            parts += _content(part.block)
+            parts += _blocks(part.block)
     if not parts and body.get("type") == Kind.REASONING:
         parts += _content(value)
+    if not parts:  # A framework may keep a refusal among the provider's own fields.
+        parts += _content(first_value(fields(body.get(PROVIDER_FIELDS)), VOCABULARY.refusals))
     shown = {"role": message.role or text(body.get("role")), "parts": parts}
     if error := format.stop_error(body):
         shown["stopped"] = error
@@ -113,6 +115,31 @@ def _result(result: ToolBlock, id: str) -> Shown:
     return {"kind": "result", "id": id, "name": name, "text": output, "failed": result.failed}
 
 
+def _blocks(content: Any) -> Iterator[Shown]:
+    for block in content if isinstance(content, list | tuple) else [content]:
+        yield from _hosted(fields(block)) or _content([block])
+
+
+def _hosted(block: Fields) -> list[Shown]:
+    """A call that the provider ran itself, its result or both. No rule pairs these."""
+    tool = read_tool_block(block)
+    if call := fields(first_value(block, VOCABULARY.hosted_call_keys)):
+        return [_call(read_tool_block(call)._replace(name="code"), "")]
+    if result := fields(first_value(block, VOCABULARY.hosted_result_keys)):
+        return [_result(read_tool_block(result)._replace(name="code"), "")]
+    name = tool.name or tool.type.removesuffix("_output").removesuffix("_call")
+    tool = tool._replace(name=name)
+    if tool.type.endswith((*VOCABULARY.result_types, "_output")):
+        return [_result(tool, tool.id)]
+    if not tool.type.endswith(VOCABULARY.call_types) or tool.type in MIRRORED_CALLS:
+        return []
+    output = tool.output or first_value(block, VOCABULARY.hosted_outputs)
+    if output is None and block.keys().isdisjoint(VOCABULARY.call_ids):
+        output = block.get("status")  # No result can follow: the provider keeps it to itself.
+    results = [] if output is None else [_result(tool._replace(output=output), tool.id)]
+    return [_call(tool, tool.id), *results]
+
+
 def _content(content: Any) -> Iterator[Shown]:
     for block in content if isinstance(content, list | tuple) else [content]:
         found = fields(block)
@@ -127,6 +154,8 @@ def _content(content: Any) -> Iterator[Shown]:
             yield {"kind": "thought", "text": "\n\n".join(shown["text"] for shown in blocks)}
         elif isinstance(found.get("text"), str):
             yield from _content(found["text"])
+        elif kind in VOCABULARY.refusals and text(found.get(kind)):
+            yield {"kind": "text", "text": found[kind]}
         elif media := next((key for key in VOCABULARY.media if key == kind or found.get(key)), ""):
             yield {"kind": "data", "text": f"[{media}]"}
         else:

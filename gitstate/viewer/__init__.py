@@ -5,6 +5,6 @@ to a list of messages (`conversations`) that are already read by `transcripts` a
 (`faults`). So the scripts in `web/` know nothing of storage, or of any provider's format.
 """
 
-from gitstate.viewer.page import build_page
+from gitstate.viewer.page import Page, build_page
 
-__all__ = ["build_page"]
+__all__ = ["Page", "build_page"]

@@ -2,22 +2,44 @@
 
 import gzip
 import hashlib
+import html
 import json
 import re
 from base64 import b64encode
 from importlib.resources import files
 
-from gitstate.agent import Agent
+from gitstate.history.queries import AgentQueries
 from gitstate.viewer.run import Progress, read_run
 
 _STYLES = ("theme.css", "layout.css", "timeline.css", "values.css", "conversation.css")
+_ESCAPES = {"html": "&#x%x;", "css": "\\%x ", "js": "\\u%04x"}
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async )?(?:function\*?|const|class) (\w+))", re.MULTILINE)
 
 
+class Page(str):
+    """The HTML of a page. A notebook shows it in a frame."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"<HTML page of {len(self):,} characters>"
+
+    def _repr_html_(self) -> str:
+        # Without `allow-same-origin`, the frame can't reach the notebook or its kernel.
+        return (
+            '<iframe sandbox="allow-scripts" allow="clipboard-write" title="gitstate" '
+            'style="width: 100%; height: 640px; border: 1px solid #8884; box-sizing: border-box" '
+            f'srcdoc="{html.escape(self)}"></iframe>'
+        )
+
+
 def build_page(
-    agent: Agent, *, check_every_step: bool = False, progress: Progress = lambda detail: None
-) -> str:
+    agent: AgentQueries,
+    *,
+    check_every_step: bool = False,
+    progress: Progress = lambda detail: None,
+) -> Page:
     """The HTML of a page that shows every checkpoint of the agent."""
     run = json.dumps(read_run(agent, check_every_step, progress), separators=(",", ":"))
     progress("writing the page")
@@ -35,7 +57,7 @@ def build_page(
         "run": f'<script id="run" type="application/octet-stream">{data}</script>',
         "script": f'<script type="module">{script}</script>',
     }
-    return re.sub(r"<!-- (\w+) -->", lambda slot: slots[slot[1]], _read("page.html"))
+    return Page(re.sub(r"<!-- (\w+) -->", lambda slot: slots[slot[1]], _read("page.html")))
 
 
 def _linked(name: str, done: set[str]) -> str:
@@ -54,7 +76,10 @@ def _linked(name: str, done: set[str]) -> str:
 
 
 def _read(name: str) -> str:
-    return (files("gitstate.viewer") / "web" / name).read_text(encoding="utf-8")
+    """A web file in ASCII, so that a page survives whichever encoding it is written in."""
+    source = (files("gitstate.viewer") / "web" / name).read_text(encoding="utf-8")
+    escape = _ESCAPES[name.rpartition(".")[2]]
+    return re.sub(r"[^\0-\x7f]", lambda found: escape % ord(found[0]), source)
 
 
 def _digest(source: str) -> str:

@@ -8,12 +8,14 @@ from typing import Any
 
 from gitstate import encoding
 from gitstate._util.shell import quote_posix, quote_powershell
-from gitstate.agent import Agent, handle_of
+from gitstate.core import events
 from gitstate.core.checkpoint import describe
 from gitstate.core.effects import Effect
+from gitstate.core.handle import Handle
 from gitstate.core.parts import FILES, MEMORY, parts_of
 from gitstate.encoding.deserializing import parse, reporting_damage
 from gitstate.history.effects import EffectsByStep
+from gitstate.history.queries import AgentQueries, handle_of
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
 from gitstate.transcripts import Finding
@@ -30,8 +32,9 @@ _Read = tuple[dict[str, encoding.LazyValue], Tracked | None]
 _SNAPSHOT_KEYS = {"bytes", "sha256", "mode", "text"}
 
 
-def read_run(agent: Agent, check_every_step: bool, progress: Progress) -> dict[str, Any]:
-    steps, head, conversations = handle_of(agent).read(partial(_read_steps, progress))
+def read_run(agent: AgentQueries, check_every_step: bool, progress: Progress) -> dict[str, Any]:
+    handle = handle_of(agent)
+    steps, head, conversations = handle.read(partial(_read_steps, progress))
     parents = {step["parent"] for step in steps}
     tips = {
         step["conversation"] for at, step in enumerate(steps) if at not in parents or at == head
@@ -43,7 +46,7 @@ def read_run(agent: Agent, check_every_step: bool, progress: Progress) -> dict[s
         "argument": {"posix": quote_posix(agent.name), "windows": quote_powershell(agent.name)},
         "head": head,
         "steps": steps,
-        "restores": _restores(agent),
+        "restores": _restores(handle),
         "records": [record.shown for record in conversations.records],
         **_versions(conversations, verdicts),
     }
@@ -131,12 +134,12 @@ def _measures(meta: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, float
                 yield f"{prefix}{key}", number
 
 
-def _restores(agent: Agent) -> list[dict[str, Any]]:
+def _restores(handle: Handle) -> list[dict[str, Any]]:
     restores: list[dict[str, Any]] = []
-    for event in agent.store.events():
-        if event.agent == agent.name and event.kind == "delete":
+    for event in events.read(handle.location.path):
+        if event.agent == handle.name and event.kind == "delete":
             restores.clear()  # They belonged to an earlier agent with this name.
-        elif event.agent == agent.name and event.kind == "restore":
+        elif event.agent == handle.name and event.kind == "restore":
             time, left = event.time.timestamp() * 1000, event.details.get("left")
             restores.append({"time": time, "from": left, "to": event.checkpoint})
     return restores

@@ -237,3 +237,29 @@ def test_the_viewer_leaves_examples_for_the_list_that_check_finds(agent, key):
     assert run["versions"][run["steps"][-1]["conversation"]]["path"] == f"memory.{key}"
     assert [finding["code"] for finding in run["findings"]] == ["orphan-result"]
     assert [finding.code for finding in agent.check().findings] == ["orphan-result"]
+
+
+def test_hosted_calls_and_refusals_are_read_and_not_dumped(agent, view):
+    search = {"type": "web_search_call", "id": "w", "status": "completed", "action": {"q": "Oslo"}}
+    files = {"type": "file_search_call", "id": "f", "results": [{"text": "hit"}]}
+    remote = {"type": "mcp_call", "id": "m", "name": "ask", "arguments": "{}", "error": "down"}
+    refusal = {"type": "refusal", "refusal": "I won't."}
+    code = [{"executableCode": {"code": "print(1)"}}, {"codeExecutionResult": {"output": "1"}}]
+    refused = {"type": "ai", "content": "", "additional_kwargs": {"refusal": "I won't."}}
+    for messages in (
+        [said("user", "Go."), search, search | files, remote | {"status": "failed"}],
+        [said("user", "Go."), said("assistant", [refusal])],
+        [said("user", "Go."), {"role": "assistant", "refusal": "I won't."}],
+        [{"type": "human", "content": "Go."}, {"type": "ai", "content": [search]}, refused],
+        [{"role": "user", "parts": [{"text": "Go."}]}, {"role": "model", "parts": code}],
+    ):
+        agent.save("turn", {"messages": messages})
+    page, searched = view(agent), ["web_search", "w", "Oslo", "completed"]
+    assert read_at(page, addresses(agent), READ_EXCHANGES) == [
+        [searched, ["file_search", "f", "Oslo", "hit"], ["ask", "m", None, "down"]],
+        *([], []),
+        [searched],
+        [["code", "", "print(1)", "1"]],
+    ]
+    read = '(view, text) => [...view.querySelectorAll(".assistant .prose, .data")].map(text)'
+    assert read_at(page, addresses(agent), read) == [[], *[["I won't."]] * 3, []]

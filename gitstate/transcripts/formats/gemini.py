@@ -72,6 +72,8 @@ class Gemini(Format):
         content=("parts",),
         call_keys=tuple(_RESPONSE_OF),
         result_keys=tuple(_RESPONSE_OF.values()),
+        hosted_call_keys=("executableCode", "executable_code"),
+        hosted_result_keys=("codeExecutionResult", "code_execution_result"),
         media=("inlineData", "inline_data"),
         usage=("usage_metadata", "usageMetadata"),
         input_tokens=("promptTokenCount",),

@@ -30,6 +30,7 @@ _ROLES = {
     "remove": "",
 }
 MIRRORED_CALLS = ("tool_use", "tool_call", "function_call")  # copies among a reply's content
+PROVIDER_FIELDS = "additional_kwargs"
 _CALL_BLOCKS = (*MIRRORED_CALLS, "invalid_tool_call")
 
 
@@ -165,7 +166,7 @@ class LangChain(OpenAIChat):
                 call.flaw = call_flaw(call.block, call.id, "args")
         calls += [Part(Kind.CALL, c, _call_id(c)) for c in items(body.get("invalid_tool_calls"))]
         # The loader falls back on the provider's own copy only where it has no other.
-        raw = () if calls else items(fields(body.get("additional_kwargs")).get("tool_calls"))
+        raw = () if calls else items(fields(body.get(PROVIDER_FIELDS)).get("tool_calls"))
         known = {call.id for call in calls}
         for call in (*raw, *filter(_is_call, items(body["content"]))):
             if _call_id(call) not in known:
@@ -190,10 +191,10 @@ class LangChain(OpenAIChat):
             gone = {id(p.block) for p in message.parts if p.kind is Kind.SIGNED and p.dropped}
             blocks = [block for block in body["content"] if id(block) not in gone]
             changes["content"] = self._mirror(message, blocks, all_are_calls=False)
-        extra = fields(body.get("additional_kwargs"))
+        extra = fields(body.get(PROVIDER_FIELDS))
         if items(extra.get("tool_calls")):
             calls = self._mirror(message, extra["tool_calls"], all_are_calls=True)
-            changes["additional_kwargs"] = edited(extra, tool_calls=calls)
+            changes[PROVIDER_FIELDS] = edited(extra, tool_calls=calls)
         return _with(message.value, **changes)
 
     def _calls_by_id(self, message: Message) -> defaultdict[str, deque[Part]]:

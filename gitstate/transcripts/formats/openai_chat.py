@@ -80,7 +80,7 @@ def function_flaw(function: Any, id: str) -> Flaw | None:
 def chat_content(body: Fields) -> list[Any]:
     """A message's reasoning and text, as blocks."""
     thinking = body.get("reasoning_content")
-    content = (body["content"] or body.get("refusal")) if "content" in body else None
+    content = body.get("content") or body.get("refusal")
     blocks = list(content) if isinstance(content, list | tuple) else [content]
     return [{"type": "thinking", "thinking": thinking}, *blocks] if thinking else blocks
 
@@ -109,6 +109,7 @@ class OpenAIChat(Format):
         call_lists=("tool_calls",),
         call_details=("function", "custom"),
         call_ids=("tool_call_ids", "tool_call_id"),
+        refusals=("refusal",),
         input_tokens=("prompt_tokens",),
         gross_input_tokens=("prompt_tokens",),
         output_tokens=("completion_tokens",),

@@ -76,8 +76,9 @@ class OpenAIResponses(Format):
     vocabulary = Vocabulary(
         call_types=("_call",),
         result_types=("_call_output",),
-        inputs=("action", "operation", "code"),
+        inputs=("action", "operation", "code", "queries", "revised_prompt"),
         outputs=("tools",),
+        hosted_outputs=("results", "outputs", "error"),
         media=("input_image", "input_audio", "input_file"),
     )
     unpaired_words = _HostedWords()

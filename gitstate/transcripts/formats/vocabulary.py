@@ -23,12 +23,16 @@ class Vocabulary(NamedTuple):
     server_call_types: Names = ()  # calls that the provider runs, and that name no step
     result_types: Names = ()
     result_keys: Names = ()
+    hosted_call_keys: Names = ()  # as `call_keys`, for a tool that the provider runs
+    hosted_result_keys: Names = ()
+    hosted_outputs: Names = ()  # where such a call holds its own result, besides `outputs`
     call_ids: Names = ()
     tool_names: Names = ()
     inputs: Names = ()
     outputs: Names = ()
     error_flags: Names = ()
     thinking_types: Names = ()
+    refusals: Names = ()  # the key of the words with which a model declined
     media: Names = ()  # the type or key of a block that is not text
     events: Pairs = ()  # the type of a host's own record that has text, and the role to show
     usage_holders: Names = ()  # a key for an object that holds the usage
