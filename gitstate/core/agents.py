@@ -44,6 +44,7 @@ def delete(handle: Handle, everywhere: Callable[[], None] | None = None) -> None
     location, store = handle.location, Disk(str(handle.location.path))
 
     def erase() -> None:
+        handle.guard()
         if everywhere:
             everywhere()
             events.erase(location.path, handle.name)

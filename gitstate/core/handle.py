@@ -22,6 +22,10 @@ from gitstate.repo.repository import ReadView, Repository
 T = TypeVar("T")
 
 
+def _allow() -> None:
+    pass
+
+
 class Handle:
     """Cheap to make, and holds no file open. Each `Agent` object has its own."""
 
@@ -31,6 +35,8 @@ class Handle:
         self.workdir = workdir
         """The absolute path of the folder that each save takes in."""
         self.has_used_workdir = False
+        self.guard: Callable[[], None] = _allow
+        """Runs under the write lock before a prune, purge or delete, and may raise to refuse."""
         self._seen: list[tuple[int, datetime] | None] = []
         """Checkpoints as number and time, since a prune may change their commit ids."""
         self.seen_sizes: Mapping[str, int] = {}

@@ -73,6 +73,7 @@ def prune(
     forced = {ref for ref in drop_refs if force and type(ref) is int}
 
     def choose(view: ReadView, main: list[Commit], others: list[Commit]) -> set[bytes]:
+        handle.guard()
         kept = main
         if thins_main:
             kept = main[: keep_last or 1] + [c for c in main if cutoff and c.time >= cutoff]
@@ -95,12 +96,16 @@ def gc(handle: Handle) -> PruneReport:
 def _run(
     handle: Handle, choose: pruning.Chooser, *, dry_run: bool = False, thorough: bool = False
 ) -> PruneReport:
+    from gitstate.core.labels import carried
+
     def numbers(commits: list[Commit]) -> tuple[int, ...]:
         return tuple(sorted(commit.number for commit in commits))
 
     head, timeout = handle.checkpoint(), handle.location.lock_timeout
     with handle.explaining("prune"):
-        done = pruning.prune(handle.repository, choose, timeout, dry_run=dry_run, thorough=thorough)
+        done = pruning.prune(
+            handle.repository, choose, carried, timeout, dry_run=dry_run, thorough=thorough
+        )
     report = PruneReport(
         numbers(done.kept),
         numbers(done.dropped),

@@ -47,7 +47,9 @@ class CommitScrubber:
 
     def _scrubbed(self, old: Commit) -> Commit:
         meta, in_meta = self.values.json(old.meta)
+        labels, in_labels = self.values.json(old.labels)
         left, sizes = [("meta", *path) for path in in_meta], dict(old.sizes)
+        left += [("meta", *path[2:]) for path in in_labels]
         parts, new = self.values.source.read_folder(old.tree), {}
         for name, entry in parts.items():
             self._text.require_gone(name.encode())
@@ -65,7 +67,8 @@ class CommitScrubber:
         for path in left:
             self.left.setdefault(path, []).append(old.number)
         tree = old.tree if new == parts else self._batch.add_folder(new).id
-        return old._replace(tree=tree, step=self._text.redact(old.step), meta=meta, sizes=sizes)
+        step = self._text.redact(old.step)
+        return old._replace(tree=tree, step=step, meta=meta, sizes=sizes, labels=labels)
 
     def _describing(self, meta: bytes, memory: TreeEntry) -> bytes:
         """A snapshot's meta with the length and hash of its purged content. Any other as it is."""

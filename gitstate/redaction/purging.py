@@ -108,6 +108,7 @@ class _Purge:
             side_log.lock_all(repository.disk, timeout) as logs,
             writer.writing(repository, timeout) as view,
         ):
+            handle.guard()
             compaction.require_valid_packs(repository)
             plan = self._plan(view, logs)
             # The history goes last: until then, a pull that was killed can find the text again.
@@ -185,7 +186,8 @@ class _Plan:
         self._new = relinked(batch, commits, self.versions)
         for id, commit in self._new.items():
             raw = (batch.objects.get(commit.id) or view.objects.read(id))[1]
-            self._text.require_gone(raw.replace(commit.meta, b""))  # The meta has been checked.
+            # The meta and the labels have been checked.
+            self._text.require_gone(raw.replace(commit.labels, b"").replace(commit.meta, b""))
         self._require_not_held({id for id, commit in self._new.items() if commit.id != id})
 
     def add_side_logs(self, files: list[str]) -> None:

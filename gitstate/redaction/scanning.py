@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from gitstate import encoding
 from gitstate._util.objects import TreeEntry
-from gitstate.core import side_log
+from gitstate.core import labels, side_log
 from gitstate.core.files import Files
 from gitstate.core.parts import FILES, PARTS, SKIPPED, Keys, parts_of
 from gitstate.encoding import raw_text
@@ -44,6 +44,7 @@ class Scanner:
     def pieces(self, commit: Commit) -> Iterator[Piece]:
         yield as_bytes(commit.step), 0
         yield from _in_json(commit.meta)
+        yield from _in_json(commit.labels) if commit.labels else ()
         stack = [(b"", FOLDER, commit.tree)]
         while stack:
             path, mode, id = stack.pop()
@@ -138,7 +139,8 @@ def leaves(objects: ObjectStore, commit: Commit) -> Iterator[tuple[Keys, str]]:
     parts = parts_of(objects, commit, (*PARTS, SKIPPED))
     root = {part: encoding.decode(entry, objects, plain=True) for part, entry in parts.items()}
     root |= {"meta": encoding.loads(commit.meta or b"{}", plain=True), "step": commit.step}
-    stack: list[tuple[Keys, Any]] = [((), root)]
+    stack: list[tuple[Keys, Any]] = [(("meta",), each) for each in labels.kept(commit).values()]
+    stack.append(((), root))
     while stack:
         path, value = stack.pop()
         if isinstance(value, bytes):

@@ -175,7 +175,9 @@ class Comparison:
     def purged_texts_here(self) -> dict[str, str]:
         """The texts that the remote has purged and this copy holds, by their line in the record."""
         ours, theirs, clean = self.ours, self.theirs, set(self.theirs.fingerprints.values())
-        commits = [c for id, c in ours.by_id.items() if ours.fingerprints[id] not in clean]
+        commits = [
+            c for id, c in ours.by_id.items() if c.labels or ours.fingerprints[id] not in clean
+        ]
         repository, purges = self.local.repository, theirs.purges - ours.purges
         effects = (entry for _, entry in self.local.ledger.entries())
         return scanning.find_purged(purges, ours.view.objects, commits, repository.disk, effects)

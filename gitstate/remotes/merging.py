@@ -7,6 +7,7 @@ checkpoint of either side, less those that either side's record says were remove
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from gitstate.core import labels
 from gitstate.core.retention import with_needs
 from gitstate.repo import branches, removals
 from gitstate.repo.commits import Commit, fingerprint, position, write_commit
@@ -171,11 +172,13 @@ def _relinked(batch: Batch, ours: Side, theirs: Side, kept: set[str]) -> dict[st
         best = max(
             holders, key=lambda s: (ahead[s], s.version(s.commits[uid]).uid, s.fingerprint_of(uid))
         )
+        ranked = sorted((ahead[side], side.version(side.commits[uid]).labels) for side in holders)
         candidates = [written[parent] for parent in parents[uid] if parent in written]
         commit = best.version(best.commits[uid])._replace(
             parent=max(candidates, key=lambda c: (c.number, c.id)).id if candidates else None,
             highest=max(each.highest for each in stored),
             version=version,
+            labels=labels.united([each for _, each in ranked]),
         )
         same = [each for each in stored if each[1:] == commit[1:]]
         written[uid] = same[0] if same else write_commit(batch, commit)

@@ -341,7 +341,9 @@ class _Merger:
     def _purge_theirs(self, quarantine: Quarantine, objects: FetchedObjects) -> None:
         """In the quarantine, so that the text never reaches this copy."""
         ours, theirs = self.both.ours, self.both.theirs
-        commits = {c.id: c for uid, c in theirs.commits.items() if uid not in ours.commits}
+        commits = {
+            c.id: c for uid, c in theirs.commits.items() if c.labels or uid not in ours.commits
+        }
         with self._fetched.reading():
             for text in scanning.find_purged(
                 self.both.unheard_purges, objects, commits.values()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from gitstate.core import agents
+from gitstate.core import agents, labels
 from gitstate.core.checkpoint import describe
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location
@@ -281,7 +281,12 @@ def _plan(local: Local, held: _Held, listing: Listing, batch: Batch) -> _Plan:
         prints = before.fingerprints.union(map(fingerprint, new)) if new else before.fingerprints
     else:
         commits = {fingerprint(commit): commit for commit in view.commits().values()}
-        new = [commit for key, commit in commits.items() if key not in before.fingerprints]
+        new = [
+            commit
+            for key, commit in commits.items()
+            if key not in before.fingerprints
+            or max(labels.kept(commit), default=0) > before.highest
+        ]
         prints = frozenset(commits)
 
     tags = {} if prefix else _tags(view, before, listing, only_grew, new)

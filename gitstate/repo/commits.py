@@ -42,6 +42,8 @@ class Commit(NamedTuple):
     """The format. All of an agent's commits have the same."""
     uid: str = ""
     """Its name in the record of removals, where that is not worked out from its content."""
+    labels: bytes = b""
+    """The labels of pruned checkpoints, kept here to outlive them. One line of JSON, or nothing."""
 
 
 def write_commit(batch: Batch, commit: Commit) -> Commit:
@@ -60,6 +62,7 @@ def write_commit(batch: Batch, commit: Commit) -> Commit:
         + (f"Meta: {commit.meta.decode()}\n" if commit.meta else "")
         + (f"Highest: {commit.highest}\n" if commit.highest > commit.number else "")
         + (f"Uid: {commit.uid}\n" if commit.uid else "")
+        + (f"Labels: {commit.labels.decode()}\n" if commit.labels else "")
         + f"Format: {commit.version}\n"
     )
     return Commit(batch.add(COMMIT, text.encode()), *commit[1:])
@@ -90,6 +93,7 @@ def parse_commit(id: bytes, data: bytes) -> Commit:
             highest,
             version,
             uid.decode() if _UID.fullmatch(uid := trailers.get(b"Uid", b"")) else "",
+            trailers.get(b"Labels", b""),
         )
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
         raise NotACheckpointError(

@@ -15,6 +15,9 @@ MAX_COMMITS_TO_CACHE = 32  # The next prune, if it comes soon, starts by reading
 Chooser = Callable[[ReadView, list[Commit], list[Commit]], Collection[bytes]]
 """Takes the commits on `main` (newest first) and the abandoned ones; returns the ids to keep."""
 
+Relabel = Callable[[ReadView, list[Commit], list[Commit], Collection[bytes]], Mapping[bytes, bytes]]
+"""Takes the same, and the ids to keep; returns the new `labels` of some of those, by id."""
+
 
 class Rewritten(NamedTuple):
     commits: dict[bytes, Commit]
@@ -35,6 +38,7 @@ class PruneResult(NamedTuple):
 def prune(
     repository: Repository,
     choose: Chooser,
+    relabel: Relabel,
     timeout: float,
     *,
     dry_run: bool = False,
@@ -42,9 +46,11 @@ def prune(
 ) -> PruneResult:
     """Drops the checkpoints that `choose` does not keep. `thorough` also recompresses all packs."""
     if dry_run:
-        return repository.reading(lambda view: _prune(repository, view, choose, True, False))
+        return repository.reading(
+            lambda view: _prune(repository, view, choose, relabel, True, False)
+        )
     with writer.writing(repository, timeout) as view:
-        return _prune(repository, view, choose, False, thorough)
+        return _prune(repository, view, choose, relabel, False, thorough)
 
 
 def reparent(
@@ -54,6 +60,7 @@ def reparent(
     tips: Mapping[str, bytes],
     highest: int,
     version: int = 1,
+    labels: Mapping[bytes, bytes] | None = None,
 ) -> Rewritten:
     """Puts each kept commit on its nearest kept ancestor, and names the resulting branches.
 
@@ -67,7 +74,9 @@ def reparent(
         nearest[old.id] = nearest[old.parent]
         if old.id in keep:
             commit = old._replace(parent=nearest[old.parent], version=version)
-            if commit.parent != old.parent or version != old.version:
+            if labels and old.id in labels:
+                commit = commit._replace(labels=labels[old.id])
+            if commit != old:
                 commit = write_commit(batch, commit)
             nearest[old.id], new[commit.id] = commit.id, commit
     main = nearest[tips.get(MAIN)]
@@ -97,13 +106,19 @@ def _record_highest(
 
 
 def _prune(
-    repository: Repository, view: ReadView, choose: Chooser, dry_run: bool, thorough: bool
+    repository: Repository,
+    view: ReadView,
+    choose: Chooser,
+    relabel: Relabel,
+    dry_run: bool,
+    thorough: bool,
 ) -> PruneResult:
     if not view.main:
         raise repository.missing()
     objects, commits = view.objects, view.commits()
     history = list(ancestry_in(commits, view.main))
-    keep = {view.main, *choose(view, history, list(commits.values())[len(history) :])}
+    off_main = list(commits.values())[len(history) :]
+    keep = {view.main, *choose(view, history, off_main)}
     old_refs = view.branches | branches.tags_of(history)
     on_disk, foreign = branches.partition_refs(repository.disk, view, old_refs)
     compaction.require_valid_packs(repository)
@@ -117,7 +132,8 @@ def _prune(
     )
 
     batch = Batch()
-    new = reparent(batch, commits, keep, view.branches, view.highest)
+    labels = relabel(view, history, off_main, keep)
+    new = reparent(batch, commits, keep, view.branches, view.highest, labels=labels)
     new_history = list(ancestry_in(new.commits, new.branches[MAIN]))
     new_refs = new.branches | branches.tags_of(new_history)
 
