@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from gitstate.history.blame import Origin as Origin, Revision as Revision
     from gitstate.history.changes import Change as Change, Diff as Diff
     from gitstate.history.divergence import Divergence as Divergence
+    from gitstate.history.grep import Hit as Hit
     from gitstate.history.log import LogEntry as LogEntry
     from gitstate.history.predicates import (
         bad_if_contains as bad_if_contains,
@@ -92,6 +93,7 @@ _MODULES = {
     "history.blame": "Origin Revision",
     "history.changes": "Change Diff",
     "history.divergence": "Divergence",
+    "history.grep": "Hit",
     "history.log": "LogEntry",
     "history.predicates": "bad_if_contains bad_if_corrupt bad_if_larger bad_if_lost good_if",
     "importing": "ImportReport import_run",

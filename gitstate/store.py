@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from gitstate._util.files import explaining_failures
@@ -19,6 +20,7 @@ from gitstate.errors import GitStateError, InvalidInputError
 
 if TYPE_CHECKING:
     from gitstate.core.summaries import AgentInfo
+    from gitstate.history.grep import Hit
     from gitstate.remotes.reports import PullReport, PushReport
 
 
@@ -67,7 +69,34 @@ class Store(Location):
         from gitstate.core import selecting
 
         selector = selecting.Selector.of(match, where, status, since, idle, ever)
-        return selecting.find(self, selector, limit, on_error)
+        limit, on_error = selecting.checked_limit(limit), selecting.checked_handler(on_error)
+        return islice(selecting.find(self, selector, on_error), limit)
+
+    def grep(
+        self,
+        text: str,
+        match: str | re.Pattern[str] | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+        status: str | None = None,
+        since: timedelta | datetime | str | None = None,
+        idle: timedelta | datetime | str | None = None,
+        ever: bool = False,
+        limit: int | None = None,
+        on_error: Callable[[str, GitStateError], object] | None = None,
+    ) -> "Iterator[Hit]":
+        """Where the text first entered each agent that `find` gives, though it may have left since.
+
+        States, files, subgraphs, errors and questions count, on any branch. `limit` counts hits.
+        """
+        from gitstate.core import selecting
+        from gitstate.history import grep, search
+
+        wanted = search.SearchText(text)
+        selector = selecting.Selector.of(match, where, status, since, idle, ever)
+        limit, on_error = selecting.checked_limit(limit), selecting.checked_handler(on_error)
+        names = (info.name for info in selecting.find(self, selector, on_error))
+        return islice(grep.hits(self, wanted, names, on_error), limit)
 
     def delete(self, name: str, *, everywhere: bool = False) -> None:
         """Removes an agent and all its checkpoints. This can't be undone.

@@ -19,7 +19,7 @@ This page is made from the commands' `--help` by `python -m tests.reference`.
 Every command takes `--dir FOLDER`, before or after its name, to choose the store. AGENT is an
 agent's name or a [session file](sessions.md), and REF is any [ref](guide.md#name-a-checkpoint).
 Results go to standard output, and everything else to standard error. What destroys data asks first
-on a terminal.
+on a terminal. [Selectors](reference/selectors.md) such as `--all` stand in for AGENT.
 
 | Exit status | Meaning |
 |---|---|

@@ -17,7 +17,8 @@ COMMANDS = {
         "save": ("states", "Save a JSON file, or standard input, as a checkpoint."),
         "edit": ("edit", "Change one value, as a checkpoint."),
         "import": ("states", "Turn a run that already happened into checkpoints."),
-        "agents": ("agents", "List the agents in the store."),
+        "agents": ("finding", "List the agents in the store, or those that match."),
+        "grep": ("finding", "Find the agents in which a text ever appeared."),
         "log": ("log", "List an agent's checkpoints, newest first."),
         "show": ("states", "Print the state at a checkpoint."),
         "restore": ("states", "Go back to a checkpoint. Nothing is lost."),
@@ -50,7 +51,7 @@ COMMANDS = {
     "Remotes": {
         "push": ("remotes", "Send an agent to a git remote."),
         "pull": ("remotes", "Bring an agent from a git remote."),
-        "purge": ("remotes", "Rewrite a secret out of every checkpoint."),
+        "purge": ("purging", "Rewrite a secret out of every checkpoint."),
     },
 }
 _MODULES = {name: module for group in COMMANDS.values() for name, (module, _) in group.items()}

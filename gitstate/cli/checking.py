@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import click
 
@@ -34,6 +34,7 @@ from gitstate.cli.output import (
     say,
     say_json,
 )
+from gitstate.cli.selection import Selection, selector_options
 from gitstate.cli.sessions import note_how_to_resume, undo_command
 from gitstate.cli.targets import (
     chosen_name,
@@ -49,6 +50,9 @@ from gitstate.errors import CorruptedSessionError, GitStateError, NotFoundError
 from gitstate.sessions import SessionManager, SessionRepair, remedies
 from gitstate.sessions.manager import file_of
 from gitstate.transcripts import FORMATS, Finding, HistoryReport, RepairChange, check_bytes
+
+if TYPE_CHECKING:
+    from gitstate.core.selecting import Selector
 
 _MAX_SHOWN = 50
 _MAX_DIFF_LINES = 200
@@ -89,24 +93,31 @@ class _Result(NamedTuple):
 @command("check")
 @click.argument("names", metavar="[FILE]...", nargs=-1)
 @last_option
+@selector_options
 @_format_option
 @_model_option
 @click.option("--ready", is_flag=True, help="Ask whether it can be sent now, with no call pending.")
 @messages_path_option
 @json_option
-def check_command(names: tuple[str, ...], last: bool, as_json: bool, **asked: Any) -> None:
+def check_command(
+    names: tuple[str, ...], last: bool, selector: "Selector | None", as_json: bool, **asked: Any
+) -> None:
     """Find what is broken in a conversation.
 
     FILE is a session file, a list of messages or a request body. It may also be a folder, a
     session's id, an agent of the store, or - for standard input. The exit status is 1 if any is
-    broken or is not a conversation.
+    broken or is not a conversation. Selectors choose agents of the store, and pass over those
+    that have no conversation.
 
     \b
-    Example:
+    Examples:
       gitstate check --last
+      gitstate check --since 1d
     """
+    if selector:
+        _check_selected(Selection(selector, names or last or None), _CheckOptions(**asked), as_json)
     if bool(names) == last:
-        raise click.UsageError("Give files, folders, session ids or agents, or --last.")
+        raise click.UsageError("Give files, folders, session ids or agents, or --last or --all.")
     options, status = _CheckOptions(**asked), 0
     for given in names or [chosen_name(None, last)]:
         for name in _conversation_files(given) or [given]:
@@ -267,11 +278,42 @@ def _check(name: str, options: _CheckOptions) -> _Result:
         return _Result(name, check_bytes(data, **options.asked))
     target = open_target(name)
     if not isinstance(target, SessionManager):
-        report = target.check(path=options.path, **options.asked)
-        return _Result(name, report, _agent_fix(target, name, report, options))
+        return _check_agent(target, name, options)
     if os.path.isdir(name):
         raise NotFoundError(f"There is no .json or .jsonl file in {name}. Name the files instead.")
     return _check_file(target, name if os.path.lexists(name) else str(target.path), options)
+
+
+def _check_selected(selection: Selection, options: _CheckOptions, as_json: bool) -> NoReturn:
+    def check(agent: Agent) -> _Result | None:
+        with suppress(NotFoundError), collector_paused():
+            result = _check_agent(agent, agent.name, options)
+            return result if result.report.recognised else None
+        return None
+
+    checked = selection.choose().each("Checking", check)
+    results = list(filter(None, checked.values()))
+    broken = [result for result in results if not result.report.ok]
+    if as_json:
+        for name, error in selection.failed.items():
+            results.append(
+                _Result(name, HistoryReport(None, (Finding("unreadable", "error", error),)))
+            )
+        for result in results:
+            _say_result_json(result)
+    else:
+        for result in broken:
+            _say_result(result)
+        without = len(checked) - len(results)
+        rest = f", {without:,} with no conversation" if without else ""
+        verdicts = f"{len(results) - len(broken):,} healthy, {len(broken):,} broken{rest}"
+        say(f"Checked {plural(len(checked), 'agent')}: {verdicts}.")
+    selection.finish(ANSWER_IS_NO if broken else 0)
+
+
+def _check_agent(agent: Agent, name: str, options: _CheckOptions) -> _Result:
+    report = agent.check(path=options.path, **options.asked)
+    return _Result(name, report, _agent_fix(agent, name, report, options))
 
 
 def _check_file(session: SessionManager, name: str, options: _CheckOptions) -> _Result:

@@ -1,33 +1,27 @@
-"""Working across machines: push, pull and purge."""
+"""Working across machines: push and pull."""
 
 import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
 import click
 
-from gitstate import Agent, PullReport, PurgeReport, PushReport, Secret, Store
-from gitstate.agent import handle_of
+from gitstate import Agent, PullReport, PushReport, Secret, Store
 from gitstate.cli import output
 from gitstate.cli.hints import agent_command
 from gitstate.cli.options import (
-    agent_argument,
     command,
     complete_agent,
     json_option,
     open_store,
-    yes_option,
 )
-from gitstate.cli.output import ANSWER_IS_NO, checkpoint_json, label, plural, safe, say, say_json
+from gitstate.cli.output import checkpoint_json, label, plural, safe, say, say_json
 from gitstate.cli.targets import open_agent, open_session_store
-from gitstate.core.effects import require_agent
 from gitstate.encoding import to_json
 from gitstate.errors import SecretsFoundError
-from gitstate.redaction.reports import LeftValue, shown
 from gitstate.remotes.address import may_hold_password
 
 
@@ -96,51 +90,6 @@ def pull_command(as_json: bool, **options: Any) -> None:
     _report(done, as_json, _say_pulled)
 
 
-@command("purge", context_settings={"allow_extra_args": True})
-@agent_argument
-@click.option("--dry-run", is_flag=True, help="Say where the text is, and change nothing.")
-@yes_option
-@json_option
-def purge_command(name: str, dry_run: bool, yes: bool, as_json: bool) -> None:
-    """Rewrite a secret out of every checkpoint, step name, meta and event, for good.
-
-    The text is asked for, or read from standard input, so that it stays out of the shell's
-    history. The key must still be rotated. The exit status is 1 if the text has to stay
-    somewhere, such as in a pickle.
-
-    \b
-    Example:
-      cat leaked-key.txt | gitstate purge researcher
-    """
-    if click.get_current_context().args:
-        raise click.UsageError("Give the text at the prompt or on standard input, not here.")
-    agent = open_agent(name)
-    require_agent(handle_of(agent))
-    if sys.stdin.isatty():
-        text = click.prompt("Text to purge (not shown)", hide_input=True, err=True)
-    else:
-        text = sys.stdin.buffer.read().decode(errors="surrogateescape").strip("\r\n")
-    if sys.stdin.isatty() and not (dry_run or yes):
-        with _progress() as progress:
-            found = agent.purge(text, dry_run=True, progress=progress)
-        _say_purged(agent, found, output.note)
-        output.confirm("Purge it? This can't be undone.", yes=False)
-    with _progress() as progress:
-        report = agent.purge(text, dry_run=dry_run, progress=progress)
-    if as_json:
-        say_json(asdict(report) | {"left_values": list(map(_path_json, report.left_values))})
-    else:
-        _say_purged(agent, report, say)
-    if (report.checkpoints or report.effects) and not dry_run:
-        output.note(
-            "Rotate the key all the same. Forks still have it. "
-            f"`{agent_command('push', agent.name)}` takes it off a remote, and off other copies "
-            "when they pull, but a host may keep the old objects."
-        )
-    if report.left_in or report.left_values:
-        sys.exit(ANSWER_IS_NO)
-
-
 def _transfer(
     verb: str, name: str | None, url: str | None, everything: bool, sessions: bool, **options: Any
 ) -> Any:
@@ -203,7 +152,7 @@ def _report_json(report: PushReport | PullReport) -> dict[str, Any]:
     }
 
 
-def _path_json(find: Secret | LeftValue) -> dict[str, Any]:
+def _path_json(find: Secret) -> dict[str, Any]:
     return vars(find) | {"path": to_json(list(find.path))}
 
 
@@ -244,38 +193,3 @@ def _counts(new: int, report: PushReport | PullReport) -> str:
     dropped = f", {report.dropped:,} dropped" if report.dropped else ""
     effects = f", {plural(report.effects, 'effect')}" if report.effects else ""
     return plural(new, "new checkpoint") + dropped + effects
-
-
-def _say_purged(agent: Agent, report: PurgeReport, write: Callable[[str], None]) -> None:
-    held = plural(len(report.checkpoints), "checkpoint")
-    if report.checkpoints and report.dry_run:
-        write(f"That text is in {held} of {safe(agent.name)}, from @{report.checkpoints[0]}.")
-    elif report.checkpoints:
-        write(f"Replaced it with {report.replacement} in {held} of {safe(agent.name)}.")
-    elif not any(left.checkpoints for left in report.left_values):
-        write(f"No checkpoint of {safe(agent.name)} holds that text.")
-    elsewhere = report.events or report.records or report.left_in or report.left_values
-    if not (report.checkpoints or report.effects or elsewhere):
-        write("Nothing was found to purge. The text must match exactly, with its case and spaces.")
-    verb = "Would remove" if report.dry_run else "Removed"
-    if report.records:
-        write(f"{verb} it from {plural(report.records, 'record')} of the agent's side logs.")
-    if report.effects:
-        write(f"{verb} it from {plural(report.effects, 'effect')}, which still can't run again.")
-    if report.events:
-        write(f"{verb} it from {plural(report.events, 'place')} in the store's events and logs.")
-    if report.damaged_files:
-        write(f"{verb} {plural(report.damaged_files, 'damaged file')}, which can't be searched.")
-    for file in report.left_in:
-        write(f"It is still in {safe(str(agent.path / file))}. Edit or delete that file.")
-    for left in report.left_values:
-        where, numbers = safe(shown(left.path)), left.checkpoints
-        if len(numbers) > 1:
-            where += f" of {len(numbers):,} checkpoints, from @{numbers[0]} to @{numbers[-1]}"
-        elif numbers:
-            where += f" of @{numbers[0]}"
-        write(f"It stays in {where}, which a replacement would break.")
-    if any(left.path[0] == "effects" for left in report.left_values):
-        write("Give an effect another result with `gitstate effects --resolve`, and purge again.")
-    if any(left.path[0] != "effects" for left in report.left_values):
-        write("Save the agent without those values, and prune the checkpoints that hold them.")

@@ -3,7 +3,9 @@
 import logging
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from fnmatch import translate
@@ -29,12 +31,14 @@ from gitstate.core.summaries import (
     Reading,
     Summary,
 )
-from gitstate.errors import GitStateError, InvalidInputError, UnsupportedFormatError
+from gitstate.errors import GitStateError, InvalidInputError, NotFoundError, UnsupportedFormatError
 from gitstate.repo import layout, signs
 from gitstate.repo.disk import Disk
 
 OnError = Callable[[str, GitStateError], object]
 """Is given the name of each agent that can't be judged, and why."""
+
+_MAX_READ_FOR_A_HINT = 1000
 
 _logger = logging.getLogger("gitstate")
 
@@ -107,7 +111,9 @@ class Selector:
         past = self.status if self.ever else None
         return summaries.read(Handle(location, name), root, history=self.needs_history, past=past)
 
-    def chooses(self, reading: Reading | None) -> bool:
+    def chooses(self, location: Location, name: str) -> bool:
+        """By what the repository holds now."""
+        reading = self.read(location, name)
         if (verdict := self.judge(reading.summary) if reading else False) is None:
             raise _encrypted()
         return verdict
@@ -116,22 +122,65 @@ class Selector:
 def find(
     location: Location,
     selector: Selector,
-    limit: int | None = None,
-    on_error: OnError | None = None,
+    on_error: OnError,
     progress: Progress | None = None,
 ) -> Iterator[AgentInfo]:
     """Chooses now, and reads each agent that was chosen when it is asked for."""
+    with explaining_failures(f"list the agents in {location.path}"):
+        search = _Search(location, selector, on_error)
+        chosen = search.choose(progress or (lambda _: None))
+    return filter(None, map(search.confirm, chosen))
+
+
+def named(location: Location, selector: Selector) -> list[str]:
+    """The names that it allows, sorted. No agent is opened, so some may have no checkpoint."""
+    with explaining_failures(f"list the agents in {location.path}"):
+        return list(filter(selector.allows, layout.agent_names(str(location.path))))
+
+
+def checked_limit(limit: int | None) -> int | None:
     if limit is not None and not (type(limit) is int and limit >= 0):
         raise InvalidInputError(f"limit is {limit!r}. Give how many agents to find, as in 20.")
+    return limit and min(limit, sys.maxsize)
+
+
+def checked_handler(on_error: OnError | None) -> OnError:
+    """By default it warns once: a store of encrypted threads would otherwise warn of each."""
     if on_error is not None and not callable(on_error):
         raise InvalidInputError(
             f"on_error is {on_error!r}. Give a function of a name and an error."
         )
-    with explaining_failures(f"list the agents in {location.path}"):
-        search = _Search(location, selector, on_error or _warning_once())
-        chosen = search.choose(progress or (lambda _: None))
-    found = filter(None, map(search.confirm, chosen))
-    return found if limit is None else islice(found, min(limit, len(chosen)))
+    levels = iter([logging.WARNING])
+
+    def warn(name: str, error: GitStateError) -> None:
+        level = next(levels, logging.INFO)
+        _logger.log(level, "%r was left out, and others may be: %s", name, error)
+
+    return on_error or warn
+
+
+def require_known_keys(location: Location, selector: Selector) -> None:
+    """Raises if no agent in the store has one of the labels that it asks about."""
+    for key in selector.where:
+        if not next(find(location, Selector(where={key: None}), lambda *_: None), None):
+            raise NotFoundError(f"No agent has the label {key!r}. {_hint(location, key)}")
+
+
+def _hint(location: Location, key: str) -> str:
+    from difflib import get_close_matches
+
+    known: dict[str, str] = {}
+    # The catalog has only digests, so the keys come from the agents that were written last.
+    for info in islice(find(location, Selector(), lambda *_: None), _MAX_READ_FOR_A_HINT):
+        with suppress(GitStateError):
+            known |= {each.lower(): each for each in info.labels}
+        if get_close_matches(key.lower(), known, n=1, cutoff=0.8):
+            break
+    if close := get_close_matches(key.lower(), known, n=1, cutoff=0.5):
+        return f"Did you mean {known[close[0]]!r}?"
+    if known:
+        return f"Some that they have: {', '.join(map(repr, sorted(known.values())[:8]))}."
+    return "A label is a key of a checkpoint's meta, or of a LangGraph config's metadata."
 
 
 class _Search:
@@ -227,12 +276,4 @@ def _encrypted() -> GitStateError:
     return UnsupportedFormatError(
         "Its labels are encrypted, so it may or may not match. Choose it by its name, or filter "
         "with the saver's `list`, which has the key."
-    )
-
-
-def _warning_once() -> OnError:
-    """A store of encrypted threads would otherwise warn of each."""
-    levels = iter([logging.WARNING])
-    return lambda name, error: _logger.log(
-        next(levels, logging.INFO), "%r was left out, and others may be: %s", name, error
     )

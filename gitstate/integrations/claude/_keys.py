@@ -1,5 +1,6 @@
 """The SDK's session keys as agent names: `claude/PROJECT/SESSION`, then `/SUBPATH` if any."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
@@ -33,9 +34,13 @@ def transcript_name(key: Mapping[str, Any]) -> str:
     return f"{session}/{subpath}"
 
 
-def session_id(below_project: str) -> str | None:
-    """The id in what follows a project's name, unless that names a subpath."""
-    return None if "/" in below_project else unquote(below_project)
+def main_transcripts(project_key: object) -> re.Pattern[str]:
+    """Matches the names of a project's sessions, and not of their subpaths."""
+    return re.compile(f"{re.escape(project_name(project_key))}/[^/]*")
+
+
+def session_id(session_name: str) -> str:
+    return unquote(session_name.rpartition("/")[2])
 
 
 def _escaped(part: object, field: str) -> str:

@@ -16,7 +16,7 @@ from claude_agent_sdk import (
     SessionSummaryEntry,
 )
 
-from gitstate import Agent, AgentNotFoundError, Checkpoint, InvalidInputError
+from gitstate import Agent, AgentNotFoundError, Checkpoint, GitStateError, InvalidInputError
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations._workdirs import WithFolder, Workdir, folder_of, settled
 from gitstate.integrations.claude import _keys
@@ -132,8 +132,11 @@ class GitSessionStore:
         return [other.removeprefix(f"{name}/") for other in self.store.agents(f"{name}/")]
 
     def _sessions(self, project_key: str) -> Iterator[tuple[SessionKey, Checkpoint]]:
-        for rest in self._below(_keys.project_name(project_key)):
-            if (session_id := _keys.session_id(rest)) is not None:
-                key: SessionKey = {"project_key": project_key, "session_id": session_id}
-                if head := self._agent(key).head:
-                    yield key, head
+        """Most recently written first. No subagent's transcript is opened."""
+        for info in self.store.find(_keys.main_transcripts(project_key), on_error=_fail):
+            yield {"project_key": project_key, "session_id": _keys.session_id(info.name)}, info.head
+
+
+def _fail(name: str, error: GitStateError) -> None:
+    """A session that is left out would look deleted."""
+    raise error
