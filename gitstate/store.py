@@ -55,6 +55,7 @@ class Store(Location):
         since: timedelta | datetime | str | None = None,
         idle: timedelta | datetime | str | None = None,
         ever: bool = False,
+        order: str = "written",
         limit: int | None = None,
         on_error: Callable[[str, GitStateError], object] | None = None,
     ) -> "Iterator[AgentInfo]":
@@ -63,12 +64,13 @@ class Store(Location):
         `match` is a glob or a compiled pattern for the whole name. `where` gives labels a value,
         or a list of values. `status` is "ok", "error" or "waiting". With `ever`, these two also
         match what any checkpoint had. `since` and `idle` take an age, such as "30d", or a time.
+        `order="checkpoint_id"` gives only LangGraph's threads, the greatest such id first.
         An agent that is damaged, or whose labels are needed and encrypted, is left out: `on_error`
         is given its name and the reason, and by default a warning is logged.
         """
         from gitstate.core import selecting
 
-        selector = selecting.Selector.of(match, where, status, since, idle, ever)
+        selector = selecting.Selector.of(match, where, status, since, idle, ever, order)
         limit, on_error = selecting.checked_limit(limit), selecting.checked_handler(on_error)
         return islice(selecting.find(self, selector, on_error), limit)
 

@@ -131,13 +131,20 @@ def import_command(
     input): each entry becomes a checkpoint, under memory.messages. Or it is a folder of
     <agent_id>_<step>.json files, or a session's id. Importing it again adds only what is new.
 
+    If PATH is the file of LangGraph's SqliteSaver, AGENT is a thread's id or a glob of them.
+
     \b
     Examples:
       gitstate import researcher session.jsonl
       gitstate import fixer run.traj --key history
+      gitstate import '*' checkpoints.sqlite
     """
+    from gitstate.cli import threads
     from gitstate.importing import import_run
 
+    if threads.is_database(path):
+        threads.import_threads(name, path, (key, agent_id) != (None, None), as_json)
+        return
     agent = _agent_to_write(name)
     with output.progress("Importing") as show:
         report = import_run(

@@ -54,6 +54,8 @@ class Selector:
     since: int | None = None
     idle: int | None = None
     ever: bool = False
+    by_checkpoint_id: bool = False
+    """Whether to choose only LangGraph's threads, in LangGraph's order."""
 
     @classmethod
     def of(
@@ -64,6 +66,7 @@ class Selector:
         since: timedelta | datetime | str | None = None,
         idle: timedelta | datetime | str | None = None,
         ever: bool = False,
+        order: str = "written",
     ) -> "Selector":
         """From the arguments of `Store.find`."""
         pattern = re.compile(translate(match)) if isinstance(match, str) else match
@@ -71,7 +74,10 @@ class Selector:
             raise InvalidInputError(f"match is {match!r}. Give a pattern such as 'support/*'.")
         if status is not None and status not in STATUSES:
             raise InvalidInputError(f"status is {status!r}. Give 'ok', 'error' or 'waiting'.")
-        return cls(pattern, _wanted(where), status, _cutoff(since), _cutoff(idle), bool(ever))
+        if order not in ("written", "checkpoint_id"):
+            raise InvalidInputError(f"order is {order!r}. Give 'written' or 'checkpoint_id'.")
+        times = _cutoff(since), _cutoff(idle)
+        return cls(pattern, _wanted(where), status, *times, bool(ever), order != "written")
 
     @property
     def is_by_name(self) -> bool:
@@ -80,13 +86,15 @@ class Selector:
 
     @property
     def needs_history(self) -> bool:
-        return bool(self.where or (self.ever and self.status))
+        return bool(self.where or (self.ever and self.status) or self.by_checkpoint_id)
 
     def allows(self, name: str) -> bool:
         return self.match is None or self.match.fullmatch(name) is not None
 
     def judge(self, summary: Summary) -> bool | None:
         """None if that depends on a label which can't be read."""
+        if self.by_checkpoint_id and not summary.checkpoint_id:
+            return False
         if self.since is not None and summary.written < self.since:
             return False
         if self.idle is not None and summary.written >= self.idle:
@@ -207,13 +215,16 @@ class _Search:
                     continue
                 self._fresh[folder], summary = reading, reading.summary
             if verdict := selector.judge(summary):
-                chosen.append((-summary.written, folder))
+                chosen.append((summary, folder))
             elif verdict is None and (name := self._name(folder)):
                 self._on_error(name, _encrypted())
         if outdated or rows or any(reading.sign for reading in self._fresh.values()):
             gone: catalog.Changes = dict.fromkeys([*outdated, *rows])
             catalog.update(store, lambda: gone | self._current_rows())
-        return [folder for _, folder in sorted(chosen)]
+        chosen.sort(key=lambda pair: (-pair[0].written, pair[1]))
+        if selector.by_checkpoint_id:
+            chosen.sort(key=lambda pair: pair[0].checkpoint_id, reverse=True)
+        return [folder for _, folder in chosen]
 
     def confirm(self, folder: str) -> AgentInfo | None:
         """What is shown comes from the repository, where it may have changed since the choice."""

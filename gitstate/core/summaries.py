@@ -10,7 +10,7 @@ from functools import cached_property
 from hashlib import blake2s
 from typing import Literal, NamedTuple
 
-from gitstate.core import labels, stops
+from gitstate.core import graphs, labels, stops
 from gitstate.core.checkpoint import Checkpoint, describe
 from gitstate.core.handle import Handle
 from gitstate.core.labels import Label, Labels
@@ -27,7 +27,7 @@ EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 # The kinds of term. A label's are followed by its key, and by its value as text.
 HAS_KEY, HAS_LABEL, HAD_LABEL, HAD_STATUS, IS_ENCRYPTED, IS_READ = "KLHSER"
 
-_FIELDS = struct.Struct(">QQqB")  # The sign's offsets, `written` and the status.
+_FIELDS = struct.Struct(">QQqBI")  # The sign's offsets, `written`, the status and the id's length.
 _DIGEST_BYTES = 8
 _LATEST = (datetime.max.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
 
@@ -61,6 +61,8 @@ class Summary(NamedTuple):
     """A digest for each thing that is true of the history. Empty if that has not been read."""
     salt: bytes
     """The sign's value. It is not stored, so once the agent changes no guess can be confirmed."""
+    checkpoint_id: bytes
+    """The greatest that LangGraph has given. Empty for other agents, or if `terms` is."""
 
     def has(self, *term: str) -> bool:
         return _digest(self.salt, term) in self.terms
@@ -75,8 +77,9 @@ class Reading(NamedTuple):
         """The catalog's row. None for an agent with no sign, which is read every time."""
         if not self.sign:
             return None
-        written, status, terms, salt = self.summary
-        body = _FIELDS.pack(self.sign.start, self.sign.end, written, STATUSES.index(status)) + terms
+        written, status, terms, salt, id = self.summary
+        numbers = self.sign.start, self.sign.end, written, STATUSES.index(status), len(id)
+        body = _FIELDS.pack(*numbers) + id + terms
         return body + _seal(salt, body)
 
 
@@ -85,11 +88,12 @@ def unpacked(row: bytes, root: str) -> Summary | None:
     body, seal = row[:-_DIGEST_BYTES], row[-_DIGEST_BYTES:]
     if len(body) < _FIELDS.size:
         return None
-    start, end, written, status = _FIELDS.unpack_from(body)
+    start, end, written, status, length = _FIELDS.unpack_from(body)
     salt = signs.read(root, start, end)
     if not salt or _seal(salt, body) != seal or status >= len(STATUSES):
         return None
-    return Summary(written, STATUSES[status], body[_FIELDS.size :], salt)
+    rest = body[_FIELDS.size :]
+    return Summary(written, STATUSES[status], rest[length:], salt, rest[:length])
 
 
 def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -> Reading | None:
@@ -116,7 +120,8 @@ def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -
         if found:
             vars(info)["labels"] = found.values
         digests = b"".join(sorted(_digest(salt, term) for term in terms))
-        return Reading(info, Summary(written, status, digests, salt), sign)
+        id = _greatest_id(view) if history else b""
+        return Reading(info, Summary(written, status, digests, salt, id), sign)
 
     repository = Repository(root, handle.name)
     with handle.explaining("read"):
@@ -125,6 +130,11 @@ def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -
 
 def _labels(view: ReadView) -> Labels:
     return Labels(view.objects, view.commits().values())
+
+
+def _greatest_id(view: ReadView) -> bytes:
+    places = filter(None, map(graphs.place_of, view.commits().values()))
+    return max((str(place.id) for place in places), default="").encode(errors="surrogatepass")
 
 
 def _terms(found: Labels) -> set[tuple[str, ...]]:

@@ -14,6 +14,7 @@ FEATURES = (
     "checking",
     "sessions",
     "graphs",
+    "serving",
     "hooking",
     "pushing",
     "purging",

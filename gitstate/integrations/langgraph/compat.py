@@ -13,7 +13,7 @@ writes_sort_key: Callable[[str, str, int], Any] = getattr(
     base, "writes_sort_key", lambda path, task, index: (path, task, index)
 )
 
-_SNAPSHOT_EXTENSION = 7
+SNAPSHOT_EXTENSION = 7
 
 
 def _snapshot_class() -> Any:
@@ -21,7 +21,7 @@ def _snapshot_class() -> Any:
 
     Its name is private, so it is found by its MessagePack code, which stored data keeps fixed.
     """
-    packed = ormsgpack.packb(ormsgpack.Ext(_SNAPSHOT_EXTENSION, ormsgpack.packb("probe")))
+    packed = ormsgpack.packb(ormsgpack.Ext(SNAPSHOT_EXTENSION, ormsgpack.packb("probe")))
     try:
         found = JsonPlusSerializer().loads_typed(("msgpack", packed))
     except ValueError:

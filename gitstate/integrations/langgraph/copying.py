@@ -10,12 +10,12 @@ from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver
+from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, PendingWrite
 
 from gitstate import Agent, ConflictError
 from gitstate.integrations.langgraph.codec import Codec
-from gitstate.integrations.langgraph.history import FOREIGN, NEEDS, CommitInfo
-from gitstate.integrations.langgraph.pending import Write
+from gitstate.integrations.langgraph.history import FOREIGN, NEEDS, ROOT, CommitInfo
+from gitstate.integrations.langgraph.pending import Key, Write
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import config_of
 
@@ -104,8 +104,7 @@ def transfer(
     name, count = target.agent.name, 0
     present = target.reading(lambda: {info.key for info in target.history.checkpoints()})
     # The checkpoint saved last is the thread's state, so importing an older one would rewind it.
-    commits = target.agent.log(all=True) if target.agent.head else ()
-    newest = max((CommitInfo.read(commit).id for commit in commits), default="")
+    newest = target.greatest_id()
     wanted = [key for key in keys if key in present or key[1] > newest]
     if left_out := len(keys) - len(wanted):
         _logger.warning(
@@ -116,11 +115,15 @@ def transfer(
         )
     if all(id < newest for _, id in wanted):
         return 0  # The target has moved on, and the source's writes would change it.
+    # A task's writes follow the checkpoints of its subgraph, as they did in the run.
+    held: list[tuple[Key, list[PendingWrite]]] = []
     for ns, id in sorted(wanted, key=lambda key: key[1]):
         found = source.get_tuple(config_of(source_id, ns, id))
         if found is None:
             continue
-        config, writes = config_of(name, ns, id), found.pending_writes or []
+        while held and not _is_inside(ns, held[-1][0][0]):
+            _put_writes(saver, name, *held.pop())
+        writes = found.pending_writes or []
         if (ns, id) not in present:
             parent = found.parent_config["configurable"] if found.parent_config else {}
             before = config_of(name, ns, parent.get("checkpoint_id", ""))
@@ -130,13 +133,25 @@ def transfer(
             count += 1
         elif not writes or len(writes) <= _count_writes(target, (ns, id)):
             continue
-        # A saver returns writes in order, but without their paths. Positions serve as paths.
-        tasks = {task: index for index, task in enumerate(dict.fromkeys(w[0] for w in writes))}
-        for task, group in groupby(sorted(writes, key=lambda w: tasks[w[0]]), lambda w: w[0]):
-            pairs = [(channel, value) for _, channel, value in group]
-            pairs.sort(key=lambda pair: pair[0] in WRITES_IDX_MAP)
-            saver.put_writes(config, pairs, task, f"{tasks[task]:010}")
+        held.append(((ns, id), writes))
+    while held:
+        _put_writes(saver, name, *held.pop())
     return count
+
+
+def _is_inside(ns: str, outer: str) -> bool:
+    return ns != outer and (outer == ROOT or ns.startswith(f"{outer}|"))
+
+
+def _put_writes(
+    saver: BaseCheckpointSaver[Any], name: str, key: Key, writes: list[PendingWrite]
+) -> None:
+    # A saver returns writes in order, but without their paths. Positions serve as paths.
+    tasks = {task: index for index, task in enumerate(dict.fromkeys(w[0] for w in writes))}
+    for task, group in groupby(sorted(writes, key=lambda w: tasks[w[0]]), lambda w: w[0]):
+        pairs = [(channel, value) for _, channel, value in group]
+        pairs.sort(key=lambda pair: pair[0] in WRITES_IDX_MAP)
+        saver.put_writes(config_of(name, *key), pairs, task, f"{tasks[task]:010}")
 
 
 def _count_writes(thread: Recorder, key: tuple[str, str]) -> int:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -93,13 +94,22 @@ class Recorder(Thread):
             self._retrying(lambda: self._put(*parent, capture, codec, folder))
             self._retrying(lambda: self._commit_if_stopped(key, codec, folder))
 
-    def add_writes(self, writes: list[Write], codec: Codec, folder: str | None = None) -> None:
+    def add_writes(
+        self,
+        writes: list[Write],
+        codec: Codec,
+        folder: str | None = None,
+        *,
+        keeps_date: bool = False,
+    ) -> None:
+        """With `keeps_date`, an interrupt or an error is dated like the commit before it."""
         if not writes:
             return
         with self.writing():
             self.require_saved_by_graph()
             self.pending.add(writes, self.head_number, self.highest_number() if folder else None)
-            self._retrying(lambda: self._commit_if_stopped(writes[0].key, codec, folder))
+            time = self.history.tip.time if keeps_date and self.history.tip else None
+            self._retrying(lambda: self._commit_if_stopped(writes[0].key, codec, folder, time))
 
     def link(self, tips: list[int], *, empty: bool = False) -> None:
         """Commits a link to these branch tips, so that `History` still finds them.
@@ -267,7 +277,9 @@ class Recorder(Thread):
             found += [each for value in saved.values.values() for each in usage.metered(value)]
         return found
 
-    def _commit_if_stopped(self, key: Key, codec: Codec, folder: str | None) -> None:
+    def _commit_if_stopped(
+        self, key: Key, codec: Codec, folder: str | None, time: datetime | None = None
+    ) -> None:
         """Commits an interrupt or an error at once, since no checkpoint may ever follow it."""
         writes = self.pending.of(key, self.head_number)
         new = [write for write in writes if write.channel in (INTERRUPT, ERROR)]
@@ -287,7 +299,7 @@ class Recorder(Thread):
         if self.history.write_holders(key):
             declared.setdefault(WAITING, "")
         extra = {"writes": [write._asdict() for write in deduplicated(writes)]}
-        save = partial(self._with_folder(folder).save, step, extra=extra)
+        save = partial(self._with_folder(folder).save, step, extra=extra, time=time)
         self._commit(CommitInfo(WRITES, *key, run=stopped.run), [], save, declared=declared)
         self.pending.remove([key])
 

@@ -30,10 +30,10 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from gitstate import AgentNotFoundError, InvalidInputError, in_thread
+from gitstate import AgentNotFoundError, GitStateError, InvalidInputError, in_thread
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations._workdirs import Workdir, folder_of, settled
-from gitstate.integrations.langgraph import copying, pruning
+from gitstate.integrations.langgraph import copying, listing, pruning
 from gitstate.integrations.langgraph.backlog import Job
 from gitstate.integrations.langgraph.capturing import capture_writes
 from gitstate.integrations.langgraph.codec import Codec
@@ -75,6 +75,8 @@ class GitSaver(BaseCheckpointSaver[Any]):
     that folder. Run the graph with `durability="sync"`, or a node may start before it is taken.
     """
 
+    _is_importing = False
+
     def __init__(
         self,
         store: StoreOrPath = None,
@@ -107,19 +109,18 @@ class GitSaver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Each thread's checkpoints, newest first, read one at a time."""
+        """The checkpoints of one thread or of all, newest first, read one at a time."""
         settings = config.get("configurable", {}) if config else {}
-        if "thread_id" in settings:
-            thread = self._threads.get(settings["thread_id"])
-            thread.reading(partial(thread.adopt_edits, Codec(self.serde)))
-        names = [settings["thread_id"]] if "thread_id" in settings else self.store.agents()
+        wanted_ns, wanted_id = settings.get("checkpoint_ns"), settings.get("checkpoint_id")
         bound = get_checkpoint_id(before) if before else None
 
         def matches() -> Iterator[CheckpointTuple]:
-            for thread in map(self._threads.get, names):
-                keys = _keys(thread, settings.get("checkpoint_ns"), settings.get("checkpoint_id"))
-                for key in (key for key in keys if not bound or key[1] < bound):
-                    if found := thread.reading(partial(self._if_matching, thread, key, filter)):
+            for name, (ns, id) in self._listed(settings):
+                is_wanted = wanted_ns in (None, ns) and (not wanted_id or wanted_id == id)
+                if is_wanted and (not bound or id < bound):
+                    thread = self._threads.get(name)
+                    read = partial(self._if_matching, thread, (ns, id), filter)
+                    if found := thread.reading(read):
                         yield found
 
         yield from islice(matches(), None if limit is None else max(limit, 0))
@@ -206,9 +207,14 @@ class GitSaver(BaseCheckpointSaver[Any]):
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Removes the runs' checkpoints, except those that a `DeltaChannel` still replays."""
-        if runs := set(_ids(run_ids, "run_ids")) - {""}:
-            for name in self.store.agents():
-                pruning.delete_runs(self._threads.get(name), runs)
+        runs, unread = set(_ids(run_ids, "run_ids")) - {""}, dict[str, GitStateError]()
+        if runs:
+            for found in self.store.find(
+                where={"run_id": runs}, ever=True, on_error=unread.__setitem__
+            ):
+                pruning.delete_runs(self._threads.get(found.name), runs)
+        if unread:  # It may hold one of the runs.
+            raise next(iter(unread.values()))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copies a thread as it is stored, with its forks, to one that does not exist yet."""
@@ -246,7 +252,8 @@ class GitSaver(BaseCheckpointSaver[Any]):
             for found in source.list(config):
                 name = found.config["configurable"]["thread_id"]
                 keys.setdefault(name, []).append(_key_of(found.config))
-        importer = copy.copy(self) if self._workdir else self
+        importer = copy.copy(self)
+        importer._is_importing = True
         importer._workdir = None  # What the folder holds today is not what it held then.
         return {
             name: copying.transfer(source, name, found, importer, self._threads.get(name))
@@ -296,6 +303,14 @@ class GitSaver(BaseCheckpointSaver[Any]):
     def _thread_of(self, config: RunnableConfig) -> Recorder:
         return self._threads.get(config.get("configurable", {}).get("thread_id"))
 
+    def _listed(self, settings: Mapping[str, Any]) -> Iterable[tuple[str, Key]]:
+        codec = Codec(self.serde)
+        if "thread_id" in settings:
+            thread = self._threads.get(settings["thread_id"])
+            return ((thread.agent.name, key) for key in listing.keys_of(thread, codec))
+        found = self.store.find(order="checkpoint_id")
+        return listing.merged((self._threads.get(each.name) for each in found), codec)
+
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(GitSaver, method)
 
@@ -324,7 +339,8 @@ class GitSaver(BaseCheckpointSaver[Any]):
 
         job = Job(save, (ns, checkpoint["id"]), parent)
         # An override may go on to read what it has saved.
-        job.may_return_early = _durability(config) == "async" and not self._overrides("put")
+        must_wait = self._is_importing or self._overrides("put")
+        job.may_return_early = _durability(config) == "async" and not must_wait
         return job
 
     def _writes_job(
@@ -337,7 +353,12 @@ class GitSaver(BaseCheckpointSaver[Any]):
     ) -> Job:
         codec, key, name = Codec(self.serde), _key_of(config), thread.agent.name
         captured = capture_writes(key, writes, task, path, codec)
-        return Job(lambda: thread.add_writes(captured, codec, folder_of(self._workdir, name)), key)
+
+        def save() -> None:
+            folder = folder_of(self._workdir, name)
+            thread.add_writes(captured, codec, folder, keeps_date=self._is_importing)
+
+        return Job(save, key)
 
     def _if_matching(
         self, thread: Thread, key: Key, filter: Mapping[str, Any] | None
@@ -358,12 +379,6 @@ def _durability(config: RunnableConfig) -> str:
 
 def _key_of(config: RunnableConfig) -> Key:
     return config["configurable"].get("checkpoint_ns") or ROOT, str(get_checkpoint_id(config) or "")
-
-
-def _keys(thread: Thread, ns: str | None, id: str | None) -> list[Key]:
-    infos = thread.reading(lambda: thread.history.checkpoints())
-    keys = [info.key for info in infos if ns in (None, info.ns) and (not id or id == info.id)]
-    return sorted(keys, key=lambda key: key[1], reverse=True)
 
 
 def _ids(ids: Iterable[object], name: str) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -20,6 +21,7 @@ from gitstate import (
     ConflictError,
     NotFoundError,
     PrunedError,
+    SideLog,
     State,
 )
 from gitstate.integrations.langgraph.codec import Codec
@@ -55,9 +57,16 @@ class Thread:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self._mutex = threading.RLock()
-        self._log = agent.side_log("langgraph")
-        self.pending = Pending(self._log)
         self.history = History(agent, None)
+
+    # These two wait for their first use, since an event loop may be making this object.
+    @cached_property
+    def _log(self) -> SideLog:
+        return self.agent.side_log("langgraph")
+
+    @cached_property
+    def pending(self) -> Pending:
+        return Pending(self._log)
 
     @property
     def head_number(self) -> int:
@@ -94,6 +103,11 @@ class Thread:
         if not (self.history.head and self._was_restored()):
             return self.head_number
         return next(iter(self.agent.log(all=True))).number
+
+    def greatest_id(self) -> str:
+        """Of all its checkpoints, even those that a restore has undone."""
+        commits = self.agent.log(all=True) if self.agent.head else ()
+        return max((CommitInfo.read(commit).id for commit in commits), default="")
 
     def forget(self) -> None:
         self.history = History(self.agent, None)

@@ -5,13 +5,15 @@ import threading
 from typing import Self
 from weakref import WeakValueDictionary
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from gitstate import InvalidInputError, Store
 from gitstate.integrations.langgraph.recording import Recorder
 
 # The cache only saves time. Each thread in it holds its last state in memory.
 _MAX_THREADS = 128
+# Runs that take turns would push each other out just before their next step, so more may stay.
+_MAX_BUSY_THREADS, _BUSY_SECONDS = 1024, 10
 
 
 class ThreadCache:
@@ -32,15 +34,17 @@ class ThreadCache:
         name = str(thread_id)
         with self._mutex:
             thread = self._alive.get(name) or Recorder(self._store.agent(name))
-            self._alive[name] = self._recent[name] = thread
+            self._alive[name] = self._recent[name] = self._busy[name] = thread
             return thread
 
     def forget(self, name: str) -> None:
         with self._mutex:
             self._recent.pop(name, None)
+            self._busy.pop(name, None)
 
     def clear(self) -> None:
         self._recent = LRUCache[str, Recorder](_MAX_THREADS)
+        self._busy: TTLCache[str, Recorder] = TTLCache(_MAX_BUSY_THREADS, _BUSY_SECONDS)
 
     def _start(self) -> None:
         self._mutex = threading.Lock()

@@ -157,7 +157,8 @@ def test_an_async_save_goes_through_a_subclasss_put(store):
 
 
 def test_more_runs_at_once_than_the_saver_caches_threads(saver, monkeypatch):
-    monkeypatch.setattr("gitstate.integrations.langgraph.thread_cache._MAX_THREADS", 4)
+    for limit in "_MAX_THREADS", "_MAX_BUSY_THREADS":
+        monkeypatch.setattr(f"gitstate.integrations.langgraph.thread_cache.{limit}", 4)
     saver.close()
     graph = graphs.chat(saver)
     configs = [{"configurable": {"thread_id": f"t{n}"}} for n in range(24)]
