@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from gitstate.history.changes import Change as Change, Diff as Diff
     from gitstate.history.divergence import Divergence as Divergence
     from gitstate.history.grep import Hit as Hit
+    from gitstate.core.stops import Stop as Stop
     from gitstate.history.log import LogEntry as LogEntry
     from gitstate.history.predicates import (
         bad_if_contains as bad_if_contains,
@@ -94,6 +95,7 @@ _MODULES = {
     "history.changes": "Change Diff",
     "history.divergence": "Divergence",
     "history.grep": "Hit",
+    "core.stops": "Stop",
     "history.log": "LogEntry",
     "history.predicates": "bad_if_contains bad_if_corrupt bad_if_larger bad_if_lost good_if",
     "importing": "ImportReport import_run",

@@ -10,7 +10,7 @@ import click
 from gitstate import Agent, BisectResult, Checkpoint
 from gitstate.cli import output
 from gitstate.cli.bisect_run import good_if_succeeds
-from gitstate.cli.changes import change_json, diff_lines
+from gitstate.cli.changes import change_json, detail_lines, details_json
 from gitstate.cli.hints import agent_command, ref_of
 from gitstate.cli.options import (
     agent_argument,
@@ -147,6 +147,8 @@ def _result_json(found: BisectResult, full: bool) -> dict[str, Any]:
             for t in found.turns
         ],
         "diff": None if found.diff is None else [change_json(c, full) for c in found.diff],
+        "details": None if found.diff is None else details_json(found.diff, full),
+        "first_seen": output.checkpoint_json(found.first_seen),
     }
 
 
@@ -154,13 +156,17 @@ def _report(
     agent: Agent, name: str, found: BisectResult, *, scan: bool, full: bool
 ) -> Iterator[str]:
     yield from _verdict(found, scan)
+    if found.first_seen:
+        entry = next(agent.log_entries(found.first_seen))
+        how = "It came from" if found.first_bad else "But outside the state, the text is in"
+        yield f"{how} {label(entry.checkpoint)}: {output.safe(entry.description)}"
     if found.turns:
         yield f"\n{plural(len(found.turns), 'turn')}:"
         for turn in found.turns:
             yield f"  {paint(turn.to.ljust(4), _COLOURS[turn.to])} from {label(turn.after)}"
     if found.diff is not None:
         yield ""
-        yield from diff_lines(found.diff, full=full) if found.diff else ["The states are equal."]
+        yield from list(detail_lines(found.diff, full=full)) or ["The states are equal."]
     if not scan and (found.first_bad or found.last_good):
         hint = "A run can go bad and recover, and bisect sees only one turn: --scan finds them all."
         yield "\n" + paint(hint, dim=True)

@@ -2,18 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import click
 
-from gitstate import Agent, Checkpoint, Origin, Revision
+from gitstate import Agent, Origin, Revision
 from gitstate._util.paths import format_path, is_file_path
 from gitstate.agent import handle_of
 from gitstate.cli import output
-from gitstate.cli.changes import diff_lines, path_json
-from gitstate.cli.columns import cut, padded, width
+from gitstate.cli.changes import diff_lines, guess_lines, path_json
+from gitstate.cli.columns import cut_middle, padded, width
 from gitstate.cli.file_changes import content_json
-from gitstate.cli.options import agent_argument, command, complete_ref, full_option, json_option
+from gitstate.cli.options import (
+    agent_argument,
+    command,
+    complete_ref,
+    details_option,
+    full_option,
+    json_option,
+)
 from gitstate.cli.output import paint, safe, say_json
 from gitstate.cli.targets import open_run
 from gitstate.cli.values import as_text, block, fits, inline, preview, text_line
@@ -30,9 +38,10 @@ _MAX_STEP_WIDTH, _SHORT_VALUE, _ENTRY_WIDTH = 28, 40, 80
 @click.argument("ref", required=False, shell_complete=complete_ref)
 @click.option("--changes", is_flag=True, help="List the changes of a dict, a list or a file too.")
 @full_option
+@details_option
 @json_option
 def blame_command(
-    name: str, path: str, ref: str | None, changes: bool, full: bool, as_json: bool
+    name: str, path: str, ref: str | None, changes: bool, full: bool, details: bool, as_json: bool
 ) -> None:
     """List each checkpoint up to REF that changed PATH, newest first, with old and new.
 
@@ -47,21 +56,22 @@ def blame_command(
     """
     agent = open_run(name)
     keys = keys_of(path, handle_of(agent))
-    tip = agent.checkpoint(ref)
+    tip = None if ref is None else agent.checkpoint(ref)
+    details = details or not as_json
     origins: list[Origin] = []
     with output.progress("Reading the history"):
         if not changes:
             with suppress(NotFoundError, InvalidInputError):  # There are no entries to show.
-                origins = agent.blame_entries(keys, tip)
-        revisions = [] if origins else agent.blame(keys, tip)
+                origins = agent.blame_entries(keys, tip, details=details)
+        revisions = [] if origins else agent.blame(keys, tip, details=details)
     if as_json and origins:
         say_json(list(map(_origin_json, origins)))
     elif as_json:
         _say_revisions(revisions, full)
     else:
-        output.page(
-            _origin_lines(origins, full) if origins else _revision_lines(agent, revisions, full)
-        )
+        lines = _origin_lines(origins, full) if origins else _revision_lines(agent, revisions, full)
+        found: Sequence[Origin | Revision] = origins or revisions
+        output.page(chain(lines, guess_lines(each.path for each in found if each.is_guess)))
 
 
 def _say_revisions(revisions: list[Revision], full: bool) -> None:
@@ -81,6 +91,7 @@ def _origin_json(origin: Origin) -> dict[str, Any]:
         **path_json(origin.path),
         "value": content_json(origin.value, True) if origin.line else to_json(origin.value),
         **({"line": origin.line} if origin.line else {}),
+        **_details_json(origin),
     }
 
 
@@ -92,11 +103,16 @@ def _revision_json(revision: Revision, full: bool) -> dict[str, Any]:
         "op": revision.op,
         "old": content_json(revision.old, full) if is_file else to_json(revision.old),
         "new": content_json(revision.new, full) if is_file else to_json(revision.new),
+        **_details_json(revision),
     }
 
 
+def _details_json(found: Origin | Revision) -> dict[str, Any]:
+    return {"via": output.checkpoint_json(found.via), "is_guess": found.is_guess}
+
+
 def _origin_lines(origins: list[Origin], full: bool) -> Iterator[str]:
-    for origin, start in zip(origins, _row_prefixes([o.checkpoint for o in origins]), strict=True):
+    for origin, start in zip(origins, _row_prefixes(origins), strict=True):
         if origin.line:
             number = paint(str(origin.line).rjust(len(str(len(origins)))), "cyan")
             line = as_text(origin.value).removesuffix("\n").removesuffix("\r")
@@ -111,11 +127,11 @@ def _origin_lines(origins: list[Origin], full: bool) -> Iterator[str]:
 
 
 def _revision_lines(agent: Agent, revisions: list[Revision], full: bool) -> Iterator[str]:
-    starts = _row_prefixes([revision.checkpoint for revision in revisions])
+    starts = _row_prefixes(revisions)
     for revision, start in zip(revisions, starts, strict=True):
         if not _fits_one_line(revision):
             yield start.rstrip()
-            changes = agent.diff(revision.checkpoint, path=revision.path)
+            changes = agent.diff(revision.checkpoint, path=revision.path).details
             yield from (f"    {line}" for line in diff_lines(changes, full=full))
         else:
             old = "(absent)" if revision.op == "add" else inline(revision.old)
@@ -130,12 +146,14 @@ def _fits_one_line(revision: Revision) -> bool:
     return revision.op != "change" or inline(revision.old) != inline(revision.new)
 
 
-def _row_prefixes(checkpoints: Sequence[Checkpoint]) -> Iterator[str]:
+def _row_prefixes(rows: Sequence[Origin | Revision]) -> Iterator[str]:
     """The columns that name each checkpoint."""
-    steps = [cut(safe(checkpoint.step), _MAX_STEP_WIDTH) for checkpoint in checkpoints]
+    checkpoints = [row.checkpoint for row in rows]
+    steps = [cut_middle(safe(checkpoint.step), _MAX_STEP_WIDTH) for checkpoint in checkpoints]
     step_width = max(map(width, steps))
     number_width = len(str(max(checkpoint.number for checkpoint in checkpoints)))
-    for checkpoint, step in zip(checkpoints, steps, strict=True):
+    for row, checkpoint, step in zip(rows, checkpoints, steps, strict=True):
         number = paint(f"@{checkpoint.number:<{number_width}}", "yellow")
         time = paint(output.human_time(checkpoint.time), dim=True)
-        yield f"{number}  {paint(padded(step, step_width), bold=True)}  {time}  "
+        via = f"(via {output.label(row.via)})  " if row.via else ""
+        yield f"{number}  {paint(padded(step, step_width), bold=True)}  {time}  {via}"

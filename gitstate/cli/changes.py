@@ -1,17 +1,26 @@
 """A diff as lines for a terminal, or as JSON."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from gitstate import Change
+from gitstate import Change, Diff
 from gitstate._util.paths import format_path, is_file_path
 from gitstate.cli.columns import padded, width
 from gitstate.cli.file_changes import file_json, file_lines, heading
-from gitstate.cli.output import paint, plural
+from gitstate.cli.output import paint, plural, safe
+from gitstate.cli.stops import stop_json, stop_lines
 from gitstate.cli.text_diff import text_diff
-from gitstate.cli.values import LINE_WIDTH, as_text, block, cut_note, fits, inline, preview
+from gitstate.cli.values import (
+    LINE_WIDTH,
+    as_text,
+    block,
+    cut_note,
+    fits,
+    inline,
+    preview,
+)
 from gitstate.core.parts import FILES, MEMORY
 from gitstate.encoding import to_json
 from gitstate.history.files import FileChange
@@ -38,6 +47,31 @@ def change_json(change: Change, full: bool = False) -> dict[str, Any]:
         **values,
         "from_path": None if change.from_path is None else _keys_json(change.from_path),
     }
+
+
+def details_json(diff: Diff, full: bool = False) -> dict[str, Any]:
+    changes = [
+        change_json(change, full) | {"subgraph": change.subgraph, "is_guess": change.is_guess}
+        for change in diff.details
+    ]
+    return {"changes": changes, "stops": list(map(stop_json, diff.stops))}
+
+
+def detail_lines(diff: Diff, *, full: bool = False, stat: bool = False) -> Iterator[str]:
+    """A diff for people: why the run stopped, its changes, and those of each subgraph."""
+    for stop in diff.stops:
+        yield from stop_lines(stop, full=full)
+    for subgraph, group in groupby(diff.details, lambda change: change.subgraph):
+        changes = list(group)
+        if subgraph:
+            yield paint(f"In the subgraph {safe(':'.join(subgraph))}:", "cyan")
+        yield from stat_lines(changes) if stat else diff_lines(changes, full=full)
+    yield from guess_lines(change.path for change in diff.details if change.is_guess)
+
+
+def guess_lines(paths: Iterable[tuple[Any, ...]]) -> Iterator[str]:
+    for name in dict.fromkeys(format_path(path[:2]) for path in paths):
+        yield paint(f"({name} is a guess: a DeltaChannel's reducer is not stored)", dim=True)
 
 
 def path_json(path: tuple[Any, ...]) -> dict[str, Any]:

@@ -19,6 +19,14 @@ def padded(text: str, cells: int) -> str:
     return text + " " * (cells - width(text))
 
 
+def cut_middle(text: str, cells: int) -> str:
+    """For a step's name, whose end says as much as its start."""
+    if 2 * len(text) <= cells or width(text) <= cells:
+        return text
+    start = cut(text, cells // 2)
+    return start + cut(text[::-1], cells - width(start) + 1)[-2::-1]
+
+
 def cut(text: str, cells: int) -> str:
     if 2 * len(text) <= cells or width(text) <= cells:
         return text

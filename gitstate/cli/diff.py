@@ -9,12 +9,13 @@ import click
 from gitstate import Agent, Checkpoint, Diff, Divergence
 from gitstate._util.paths import file_path, format_path
 from gitstate.agent import handle_of
-from gitstate.cli.changes import change_count, change_json, diff_lines, stat_lines
+from gitstate.cli.changes import change_count, change_json, detail_lines, details_json
 from gitstate.cli.options import (
     agent_argument,
     command,
     complete_agent,
     complete_ref,
+    details_option,
     full_option,
     ignore_order_option,
     json_option,
@@ -65,6 +66,7 @@ from gitstate.cli.workdirs import folder_type
 )
 @click.option("--stat", is_flag=True, help="Count the changes under each key.")
 @full_option
+@details_option
 @json_option
 def diff_command(
     name: str,
@@ -79,6 +81,7 @@ def diff_command(
     workdir: str | None,
     stat: bool,
     full: bool,
+    details: bool,
     as_json: bool,
 ) -> None:
     """Show what changed from checkpoint A to B.
@@ -102,7 +105,7 @@ def diff_command(
         saved = agent.checkpoint(a)
         changes = _unsaved(agent.store.agent(agent.name, workdir=workdir), saved, path, ignore)
         if as_json:
-            say_json([change_json(change, full) for change in changes])
+            say_json(_json(changes, full, details))
         else:
             heading = f"{label(saved)} → {safe(workdir)}: {change_count(changes)}"
             page(_lines(heading, changes, stat, full))
@@ -114,7 +117,7 @@ def diff_command(
         with progress("Comparing the runs"):
             divergence = agent.divergence(other, **options)
         if as_json:
-            say_json(_divergence_json(divergence, full))
+            say_json(_divergence_json(divergence, full, details))
         else:
             heading = _divergence_heading(agent, other, divergence)
             page(_lines(heading, divergence.diff if divergence else None, stat, full))
@@ -131,12 +134,12 @@ def diff_command(
             old = agent.checkpoint(a)
             changes = agent.diff(old, new, against=other, **options)
     if as_json:
-        say_json([change_json(change, full) for change in changes])
+        say_json(_json(changes, full, details))
         return
     sides = [label(old) if old else "(nothing)", label(new)]
     if against is not None:
         sides = [f"{safe(agent.name)} {sides[0]}", f"{safe(other.name)} {sides[1]}"]
-    page(_lines(f"{' → '.join(sides)}: {change_count(changes)}", changes, stat, full))
+    page(_lines(f"{' → '.join(sides)}: {change_count(changes.details)}", changes, stat, full))
 
 
 def _unsaved(agent: Agent, saved: Checkpoint, path: str | None, ignore: tuple[str, ...]) -> Diff:
@@ -152,8 +155,12 @@ def _unsaved(agent: Agent, saved: Checkpoint, path: str | None, ignore: tuple[st
 
 def _lines(heading: str, changes: Diff | None, stat: bool, full: bool) -> Iterator[str]:
     yield heading
-    if changes:
-        yield from stat_lines(changes) if stat else diff_lines(changes, full=full)
+    if changes is not None:
+        yield from detail_lines(changes, full=full, stat=stat)
+
+
+def _json(changes: Diff, full: bool, details: bool) -> object:
+    return details_json(changes, full) if details else [change_json(c, full) for c in changes]
 
 
 def _divergence_heading(agent: Agent, other: Agent, found: Divergence | None) -> str:
@@ -168,15 +175,17 @@ def _divergence_heading(agent: Agent, other: Agent, found: Divergence | None) ->
         start = f"The runs agree for {plural(found.shared, 'checkpoint')}, and then part."
     if not found.diff:
         return f"{start}\n{sides[0]}; {sides[1]}"
-    return f"{start}\n{' → '.join(sides)}: {change_count(found.diff)}"
+    return f"{start}\n{' → '.join(sides)}: {change_count(found.diff.details)}"
 
 
-def _divergence_json(found: Divergence | None, full: bool) -> dict[str, object] | None:
+def _divergence_json(
+    found: Divergence | None, full: bool, details: bool
+) -> dict[str, object] | None:
     if found is None:
         return None
     return {
         "shared": found.shared,
         "checkpoint": checkpoint_json(found.checkpoint),
         "other": checkpoint_json(found.other),
-        "diff": [change_json(change, full) for change in found.diff],
+        "diff": _json(found.diff, full, details),
     }

@@ -3,23 +3,30 @@
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from dataclasses import replace
+from functools import cache
+from itertools import chain, groupby, islice
 from typing import Any
 
 import click
 
 from gitstate import LogEntry
 from gitstate.cli import output
-from gitstate.cli.columns import cut, padded, width
+from gitstate.cli.columns import cut, cut_middle, padded, width
 from gitstate.cli.effects import effect_json, in_log
 from gitstate.cli.graph import Graph
 from gitstate.cli.options import agent_argument, command, complete_ref, json_option
 from gitstate.cli.output import note, paint, safe, say_json
+from gitstate.cli.stops import STOP_COLOURS, stop_json
 from gitstate.cli.targets import open_run
+from gitstate.history.log import NO_CHANGE
+from gitstate.repo.names import escape
 
 # The columns are fitted to this many rows, so that the first page need not wait for the rest.
 _FIRST_ROWS = 48
 _MAX_STEP_WIDTH, _MIN_SUMMARY_WIDTH = 28, 30
+# LangChain names a middleware's nodes after its class and these hooks.
+_MIDDLEWARE_HOOKS = (".before_agent", ".before_model", ".after_model", ".after_agent")
 
 
 @command("log")
@@ -27,7 +34,9 @@ _MAX_STEP_WIDTH, _MIN_SUMMARY_WIDTH = 28, 30
 @click.argument("ref", required=False, shell_complete=complete_ref)
 @click.option("-n", "--limit", type=click.IntRange(0, sys.maxsize), metavar="N", help="At most N.")
 @click.option(
-    "--grep", metavar="TEXT", help="Only where TEXT entered or left the state or its files."
+    "--grep",
+    metavar="TEXT",
+    help="Only where TEXT entered or left the state, its files, a subgraph or an error.",
 )
 @click.option(
     "--step",
@@ -43,7 +52,9 @@ _MAX_STEP_WIDTH, _MIN_SUMMARY_WIDTH = 28, 30
 def log_command(
     name: str, ref: str | None, limit: int | None, all_branches: bool, as_json: bool, **filters: Any
 ) -> None:
-    """List an agent's checkpoints up to REF, newest first, with what each step changed.
+    """List an agent's checkpoints up to REF, newest first, with what each step did.
+
+    On a terminal, middleware steps in a row that changed nothing share one line.
 
     \b
     Examples:
@@ -54,19 +65,24 @@ def log_command(
     """
     agent = open_run(name)
     is_filtered = any(value is not None for value in filters.values())
-    entries = islice(agent.log_entries(ref, all=all_branches, **filters), limit)
+    entries = agent.log_entries(ref, all=all_branches, limit=limit, **filters)
     with output.progress("Reading the history"):
         first = list(islice(entries, None if as_json else _FIRST_ROWS))
     if as_json:
-        say_json(list(map(_entry_json, first)))
+        newest = cache(lambda step: agent.checkpoint(step).commit if agent.has(step) else None)
+        say_json([_entry_json(entry, newest(entry.checkpoint.step)) for entry in first])
     elif first:
         graph = Graph() if all_branches and not is_filtered else None
-        output.page(_rows(first, chain(first, entries), graph))
+        rows: Iterable[LogEntry] = chain(first, entries)
+        if sys.stdout.isatty() and not (is_filtered or all_branches):
+            rows = _folded(rows)
+        output.page(_rows(first, rows, graph))
     elif is_filtered:
         note("No checkpoint matches.")
 
 
-def _entry_json(entry: LogEntry) -> dict[str, Any]:
+def _entry_json(entry: LogEntry, tagged: str | None) -> dict[str, Any]:
+    """`tagged` is the commit that the tag of the entry's step is on."""
     return {
         **(output.checkpoint_json(entry.checkpoint) or {}),
         "parent": entry.parent.number if entry.parent else None,
@@ -75,7 +91,31 @@ def _entry_json(entry: LogEntry) -> dict[str, Any]:
         "grep": entry.grep,
         "files": list(entry.files),
         "effects": list(map(effect_json, entry.effects)),
+        "description": entry.description,
+        "stops": list(map(stop_json, entry.stops)),
+        "subgraph": entry.subgraph,
+        "tag": escape(entry.checkpoint.step) if entry.checkpoint.commit == tagged else None,
     }
+
+
+def _folded(entries: Iterable[LogEntry]) -> Iterator[LogEntry]:
+    for is_idle, group in groupby(entries, _is_idle_middleware):
+        if not is_idle:
+            yield from group
+            continue
+        newest, *earlier = group
+        if earlier:
+            step = f"({len(earlier) + 1} middleware steps)"
+            said = f"{NO_CHANGE} from @{earlier[-1].checkpoint.number} on"
+            newest = replace(
+                newest, checkpoint=replace(newest.checkpoint, step=step), description=said
+            )
+        yield newest
+
+
+def _is_idle_middleware(entry: LogEntry) -> bool:
+    is_idle = entry.description == NO_CHANGE and not entry.effects
+    return is_idle and entry.checkpoint.step.endswith(_MIDDLEWARE_HOOKS)
 
 
 def _rows(first: list[LogEntry], entries: Iterable[LogEntry], graph: Graph | None) -> Iterator[str]:
@@ -103,9 +143,10 @@ def _rows(first: list[LogEntry], entries: Iterable[LogEntry], graph: Graph | Non
         room = max(columns - width(click.unstyle(start)), _MIN_SUMMARY_WIDTH)
         indent = lanes.replace("●", "│").replace("○", "│") + " " * (number_width + 2)
         yield from (indent + line for line in in_log([e for e in entry.effects if e.number]))
-        yield start + cut(safe(entry.summary), room)
+        said, kinds = cut(safe(entry.description), room), [stop.kind for stop in entry.stops]
+        yield start + (paint(said, STOP_COLOURS[min(kinds)]) if kinds else said)
         yield from (indent + line for line in in_log([e for e in entry.effects if not e.number]))
 
 
 def _step(entry: LogEntry) -> str:
-    return cut(safe(entry.checkpoint.step), _MAX_STEP_WIDTH)
+    return cut_middle(safe(entry.checkpoint.step), _MAX_STEP_WIDTH)

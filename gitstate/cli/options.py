@@ -18,6 +18,11 @@ _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmg])(i?))?b?")
 _MAX_COMPLETIONS = 2000
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+details_option = click.option(
+    "--details",
+    is_flag=True,
+    help="With --json: add what the text shows of errors, subgraphs and DeltaChannels.",
+)
 full_option = click.option("--full", is_flag=True, help="Don't cut long values short.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change, and make none.")
 messages_path_option = click.option(

@@ -180,6 +180,7 @@ def import_command(
     metavar="DIR",
     help="Instead, write its files into this new or empty folder.",
 )
+@click.option("--chat", is_flag=True, help="Print the conversation for reading.")
 @json_option
 def show_command(
     name: str,
@@ -187,6 +188,7 @@ def show_command(
     path: str | None,
     file: str | None,
     folder: str | None,
+    chat: bool,
     as_json: bool,
 ) -> None:
     """Print the memory at REF, by default the newest checkpoint. It moves nothing.
@@ -198,9 +200,12 @@ def show_command(
     Examples:
       gitstate show researcher plan
       gitstate show researcher "@12" --path 'messages[-1]'
+      gitstate show researcher --chat
       gitstate show researcher --json -o state.json
       gitstate show coder plan --files as-planned
     """
+    if chat and (as_json or folder is not None):
+        raise click.UsageError("--chat is for reading. Leave out --json and --files.")
     if folder is not None:
         if path is not None or file is not None:
             raise click.UsageError("--files writes a folder. Leave out --path and --output.")
@@ -216,7 +221,12 @@ def show_command(
         safer = agent_command("restore", name, ref_of(agent, checkpoint))
         raise InvalidInputError(f"That would overwrite the session unsaved. Use `{safer}`.")
     with output.progress("Reading"):
-        if path is not None:
+        if chat:
+            from gitstate.cli.chat import chat_lines  # Loads every format, which is slow.
+
+            lines = chat_lines(agent, checkpoint, path)
+            data = click.unstyle("\n".join([*lines, ""])).encode() if file else b""
+        elif path is not None:
             keys = keys_of(path, handle_of(agent))
             value = agent.get(keys, checkpoint)
             if is_file_path(keys) and isinstance(value, bytes) and as_json:
@@ -234,6 +244,8 @@ def show_command(
     if file is not None:
         output.write_file(file, data)
         note(f"Wrote {label(checkpoint)} to {safe(file)} ({output.human_size(len(data))}).")
+    elif chat:
+        output.page(lines)
     elif sys.stdout.isatty():
         if not as_json:
             note(_heading(agent, checkpoint))

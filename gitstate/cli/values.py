@@ -28,8 +28,11 @@ def inline(value: Any, max_length: int = LINE_WIDTH) -> str:
 
 
 def preview(value: Any, max_length: int = LINE_WIDTH) -> str:
-    """Like `inline`, but a long message shows its text in place of its ids and times."""
-    gist = gist_of(value) if isinstance(value, dict) and not fits(value, max_length) else None
+    """Like `inline`, but a long message shows its calls or its text in place of its ids and times."""
+    from gitstate.transcripts.excerpts import calls_in  # `gitstate save` imports this module.
+
+    is_long = isinstance(value, dict) and not fits(value, max_length)
+    gist = (", ".join(calls_in(value)) or gist_of(value)) if is_long else None
     return shorten(f"{{…}} {safe(gist)}", max_length) if gist else inline(value, max_length)
 
 
@@ -57,15 +60,19 @@ def text_line(line: str, *, full: bool) -> str:
     return safe(line if full else shorten(line, _MAX_LINE_LENGTH), multiline=True)
 
 
+def text_lines(text: str, *, full: bool) -> Iterator[str]:
+    lines = text.removesuffix("\n").split("\n")
+    for line in lines if full else lines[:_MAX_TEXT_LINES]:
+        yield text_line(line, full=full)
+    if not full and len(lines) > _MAX_TEXT_LINES:
+        yield cut_note(plural(len(lines) - _MAX_TEXT_LINES, "more line"))
+
+
 def _outline(value: Any, full: bool) -> Iterator[str]:
     if fits(value):
         yield inline(value)
     elif isinstance(value, str | bytes):
-        lines = as_text(value).removesuffix("\n").split("\n")
-        for line in lines if full else lines[:_MAX_TEXT_LINES]:
-            yield text_line(line, full=full)
-        if not full and len(lines) > _MAX_TEXT_LINES:
-            yield cut_note(plural(len(lines) - _MAX_TEXT_LINES, "more line"))
+        yield from text_lines(as_text(value), full=full)
     elif isinstance(value, Record):
         yield f"{safe(value.name)}:"
         yield from (f"  {line}" for line in _outline(value.fields, full))

@@ -16,7 +16,7 @@ from gitstate.encoding.scalars import Tagged
 Child = tuple[Any, LazyValue]
 
 _OVERWRITE, _REMOVE_ALL = "__overwrite__", "__remove_all__"
-_PREVIEW_KEYS = ["snapshot", "updates"]
+PREVIEW_KEYS = ["snapshot", "updates"]
 _ROLES = ("human", "user", "ai", "assistant", "system", "developer", "tool")
 
 
@@ -26,6 +26,8 @@ class Assembled(LazyValue):
     id = None
     start = 0
     is_large_item = False
+    is_guess = False
+    """Whether another reducer might well have given another value."""
     by_id: dict[object, LazyValue] | None = None
     """For a replayed list, its items by their ids, so that the next step need not read them."""
 
@@ -100,22 +102,27 @@ def replayed(
     if shapes == {"dict"} and channel != "messages" and not any(u.class_name for u in updates):
         return _merged_dicts(base, updates)
     if base.shape == "list" if base else shapes == {"list"} or channel == "messages":
-        return _merged_lists(base, updates)
+        return _merged_lists(channel, base, updates)
     snapshot = base or Assembled.of_items([])
     return Assembled.of_fields({"snapshot": snapshot, "updates": Assembled.of_items(updates)})
 
 
 def by_key(channel: str, shown: LazyValue | None) -> LazyValue | None:
     """A channel as a thread's memory has it, with any updates that it only lists applied."""
-    return replayed(channel, shown, []) if shown and _preview_parts(shown) else shown
+    found = replayed(channel, shown, []) if shown and _preview_parts(shown) else None
+    return shown if found is None or _preview_parts(found) else found
+
+
+def is_guess(value: LazyValue | None) -> bool:
+    return isinstance(value, Assembled) and value.is_guess
 
 
 def _preview_parts(value: LazyValue) -> tuple[LazyValue, list[LazyValue]] | None:
     """The last snapshot and the updates since, if that is how the saver shows this channel."""
-    if value.shape != "dict" or len(value.pieces()) > len(_PREVIEW_KEYS):
+    if value.shape != "dict" or len(value.pieces()) > len(PREVIEW_KEYS):
         return None
     fields = dict(value.children())
-    if list(fields) != _PREVIEW_KEYS or fields["updates"].shape != "list":
+    if list(fields) != PREVIEW_KEYS or fields["updates"].shape != "list":
         return None
     return fields["snapshot"], [update for _, update in fields["updates"].children()]
 
@@ -135,10 +142,12 @@ def _merged_dicts(base: LazyValue | None, updates: Sequence[LazyValue]) -> LazyV
             merged[value.key_fingerprint] = key, value
             if not value.is_large and value.data is None:
                 del merged[value.key_fingerprint]
-    return Assembled("dict", list(merged.values()))
+    found = Assembled("dict", list(merged.values()))
+    found.is_guess = True
+    return found
 
 
-def _merged_lists(base: LazyValue | None, updates: Sequence[LazyValue]) -> LazyValue:
+def _merged_lists(channel: str, base: LazyValue | None, updates: Sequence[LazyValue]) -> LazyValue:
     if isinstance(base, Assembled) and base.by_id:
         merged = base.by_id.copy()
     else:
@@ -157,7 +166,7 @@ def _merged_lists(base: LazyValue | None, updates: Sequence[LazyValue]) -> LazyV
             else:
                 merged.pop(id, None)
     found = Assembled.of_items(list(merged.values()))
-    found.by_id = merged
+    found.by_id, found.is_guess = merged, channel != "messages"
     return found
 
 

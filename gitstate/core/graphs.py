@@ -46,6 +46,11 @@ class Place(NamedTuple):
         return tuple(part.partition(":")[0] for part in self.ns.split("|") if part)
 
     @property
+    def is_root(self) -> bool:
+        """Whether it is a checkpoint of the graph itself."""
+        return self.kind == CHECKPOINT and not self.ns
+
+    @property
     def has_earlier_news(self) -> bool:
         """For a root checkpoint, whether earlier commits may tell of the tasks that it starts.
 
@@ -121,9 +126,7 @@ def is_ciphertext(value: LazyValue) -> bool:
 def config_metadata(source: ObjectStore, tip: Commit) -> Metadata:
     """That of the thread's newest checkpoint up to `tip`, less what LangGraph adds for itself."""
     for commit, place in thread_commits(source, tip):
-        if place[:2] == (CHECKPOINT, "") and (
-            found := value_at(source, commit, (EXTRA, "metadata"))
-        ):
+        if place.is_root and (found := value_at(source, commit, (EXTRA, "metadata"))):
             if is_ciphertext(found):
                 return Metadata({}, is_encrypted=True)
             own = ("source", "step", "parents", "writes", "counters_since_delta_snapshot")
@@ -162,15 +165,17 @@ class Subgraphs:
     def running(self, tip: Commit) -> list[Commit]:
         """The newest step of each subgraph that the thread is inside at `tip`, oldest first."""
         newest: dict[str, Commit] = {}
-        root = None
-        for commit, place in thread_commits(self.source, tip):
-            if place.kind == CHECKPOINT and not place.ns:
-                root = root or place.id
-                if place.id != root or not place.has_earlier_news:
-                    break
-            elif place.kind == CHECKPOINT and root in (None, place.within):
-                newest.setdefault(place.ns, commit)
-        return sorted(newest.values(), key=lambda commit: commit.number)
+        for commit, place in _steps_inside(self.source, tip):
+            newest.setdefault(place.ns, commit)
+        return list(newest.values())[::-1]
+
+    def steps_behind(self, commit: Commit) -> list[Commit]:
+        """The steps of the subgraphs whose results this root checkpoint took in, newest first."""
+        place = place_of(commit)
+        if not (place and place.is_root and place.parent and commit.parent):
+            return []
+        before = self.source.commit(commit.parent)
+        return [step for step, _ in _steps_inside(self.source, before, place.parent)]
 
     def _channels(self, commit: Commit, previous: Commit | None) -> dict[str, LazyValue]:
         stored = value_at(self.source, commit, (EXTRA, "channels"))
@@ -198,6 +203,23 @@ class Subgraphs:
             if each.id == previous.id:
                 break
         return sorted(found.values(), key=lambda write: write[:3])
+
+
+def _steps_inside(
+    source: ObjectStore, tip: Commit, root: str = ""
+) -> Iterator[tuple[Commit, Place]]:
+    """The subgraphs' steps that run from a root checkpoint, by default the newest."""
+    for commit, place in thread_commits(source, tip):
+        if place.is_root:
+            root = root or place.id
+            if place.id != root or not place.has_earlier_news:
+                return
+        elif place.kind == CHECKPOINT and root in ("", place.within):
+            yield commit, place
+
+
+def is_thread(source: ObjectStore, tip: Commit) -> bool:
+    return next(thread_commits(source, tip), None) is not None
 
 
 def is_subgraph_step(commit: Commit) -> bool:

@@ -16,7 +16,9 @@ from gitstate.repo.objectstore import ObjectStore
 
 Kind = Literal["error", "waiting"]
 
+ENCRYPTED = "(encrypted)"
 _KINDS: dict[str, Kind] = {"__error__": "error", "__interrupt__": "waiting"}
+_RESUME = "__resume__"
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,17 @@ class Stop:
         """The subgraph and the node, as in a step's name."""
         return ":".join(filter(None, (*self.subgraph, self.node)))
 
+    @property
+    def is_cancellation(self) -> bool:
+        """LangGraph cancels the tasks beside one that fails, and records that as their error."""
+        return self.kind == "error" and self.text.startswith("CancelledError")
+
+    @property
+    def heading(self) -> str:
+        return f"{self.kind} in {self.where}" if self.where else self.kind
+
     def __str__(self) -> str:
-        place = f" in {self.where}" if self.where else ""
-        return f"{self.kind}{place}: {self.text or '(encrypted)'}"
+        return f"{self.heading}: {self.text or ENCRYPTED}"
 
 
 def stops(source: ObjectStore, commit: Commit) -> tuple[Stop, ...]:
@@ -60,15 +70,26 @@ def open_stops(source: ObjectStore, tip: Commit) -> tuple[Stop, ...]:
     One that rose out of a subgraph is given once, at the node where it began.
     """
     found = list(_declared(tip)) if graphs.place_of(tip) is None else []
-    if next(graphs.thread_commits(source, tip), None):
+    if graphs.is_thread(source, tip):
         found += _open_in_thread(source, tip)
     elif not found:
         declaring = pauses.declaring_wait(source, tip)
         found += [s for s in _declared(declaring) if s.kind == "waiting"] if declaring else []
     innermost = [stop for stop in found if not any(_rose_from(stop, other) for other in found)]
-    # LangGraph cancels the tasks beside one that fails.
-    causes = [s for s in innermost if not s.text.startswith("CancelledError(")] or innermost
+    causes = [s for s in innermost if not s.is_cancellation] or innermost
     return tuple(sorted(dict.fromkeys(causes), key=lambda stop: stop.kind))
+
+
+def answer_at(source: ObjectStore, commit: Commit, parent: Commit | None) -> str:
+    """What a graph was resumed with, if this is its first step since. Else empty text."""
+    place, before = graphs.place_of(commit), parent and graphs.place_of(parent)
+    if not (place and before and before.kind == WRITES):
+        return ""
+    start = place.id if place.kind == WRITES else place.parent
+    given = [w for w in graphs.writes_in(source, commit, place.ns, start) if w.channel == _RESUME]
+    # A task has a list of all its answers so far.
+    answers = [write.value.child(-1) for write in given if write.path]
+    return _question_text(last[1].value(plain=True)) if answers and (last := answers[-1]) else ""
 
 
 def _declared(commit: Commit) -> tuple[Stop, ...]:

@@ -46,6 +46,8 @@ class Judge:
     """Given the branch's commits, oldest first, finds the position at which the search begins."""
     shortcut: Callable[[], Shortcut] | None = None
     """Called once a search. Its result answers as the predicate does, without loading states."""
+    trace: Callable[[ObjectStore, Commit, int, bool], Commit | None] | None = None
+    """Finds `BisectResult.first_seen`, from the last commit, the lowest number, and if it is bad."""
 
     def __call__(self, state: State) -> object:
         return self.predicate(state)
@@ -76,6 +78,8 @@ class BisectResult:
     """Checkpoints just before `first_bad` that could not be judged: any may be the real first."""
     turns: tuple[Turn, ...] = ()
     """From a scan, every turn between good and bad."""
+    first_seen: Checkpoint | None = None
+    """For `bad_if_contains`: a subgraph's step or an error that had the text before any state."""
 
     def __repr__(self) -> str:
         where = f" at @{bad.number} {bad.step!r}" if (bad := self.first_bad) else ""
@@ -188,6 +192,13 @@ class _Bisection:
                 return None
             return diff_commits(view.objects, self._commit(view, good), self._commit(view, bad))
 
+        def first_seen(view: ReadView) -> Checkpoint | None:
+            if not (trace := self._predicate.trace):
+                return None
+            last = self._commit(view, positions[-1] if bad is None else bad)
+            found = trace(view.objects, last, self._branch.number(positions[0]), bad is not None)
+            return describe(found) if found else None
+
         return BisectResult(
             outcome,
             None if bad is None else self._checkpoints[bad],
@@ -196,6 +207,7 @@ class _Bisection:
             len(self._verdicts),
             skipped,
             turns,
+            self._repository.reading(first_seen),
         )
 
     def _first_judged(self, positions: Iterable[int]) -> int | None:

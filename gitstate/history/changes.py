@@ -5,12 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
-from gitstate._util.paths import format_path
+from gitstate._util.paths import format_path, is_file_path
+from gitstate.core.stops import ENCRYPTED, Stop
 
 MAX_SHOWN_CHANGES = 20
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 60
 _brief.maxlevel = 3
+_roomy = reprlib.Repr()
+_roomy.maxstring = _roomy.maxother = 400
+_roomy.maxdict = _roomy.maxlist = 12
+_roomy.maxlevel = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +34,10 @@ class Change:
     old: Any = None
     new: Any = None
     from_path: tuple[Any, ...] | None = None
+    subgraph: tuple[str, ...] = ()
+    """In `Diff.details`: the nodes that lead to the subgraph whose state `memory` stands for."""
+    is_guess: bool = False
+    """In `Diff.details`: it rests on a guess at a `DeltaChannel`'s reducer."""
 
     def __str__(self) -> str:
         path = format_path(self.path)
@@ -47,10 +56,20 @@ class Change:
 class Diff(Sequence[Change]):
     """The changes between two states, in the order of the state. False when there are none."""
 
-    __slots__ = ("_changes",)
+    __slots__ = ("_changes", "details", "stops")
 
-    def __init__(self, changes: Iterable[Change] = ()) -> None:
+    def __init__(
+        self,
+        changes: Iterable[Change] = (),
+        *,
+        details: Iterable[Change] | None = None,
+        stops: Iterable[Stop] = (),
+    ) -> None:
         self._changes = tuple(changes)
+        self.details = self._changes if details is None else tuple(details)
+        """The changes as people read them: in a LangGraph thread by key, and with subgraphs'."""
+        self.stops = tuple(stops)
+        """The errors and the questions that the second state has stopped at, and the first not."""
 
     @overload
     def __getitem__(self, index: int) -> Change: ...
@@ -73,17 +92,42 @@ class Diff(Sequence[Change]):
         return NotImplemented
 
     def __repr__(self) -> str:
-        if not self:
-            return "<Diff: no changes>"
-        lines = [f"<Diff: {len(self)} change{'s' * (len(self) != 1)}"]
-        lines += map(str, self._changes[:MAX_SHOWN_CHANGES])
-        if len(self) > MAX_SHOWN_CHANGES:
-            lines.append(f"... and {len(self) - MAX_SHOWN_CHANGES} more")
+        count = len(self.details)
+        lines = [f"<Diff: {count or 'no'} change{'s' * (count != 1)}", *map(str, self.stops)]
+        lines += (f"{change}{_notes(change)}" for change in self.details[:MAX_SHOWN_CHANGES])
+        if count > MAX_SHOWN_CHANGES:
+            lines.append(f"... and {count - MAX_SHOWN_CHANGES} more")
         return "\n  ".join(lines) + ">"
 
+    def _repr_html_(self) -> str:
+        from gitstate.history.notebook import MAX_ROWS, table
 
-def _show(value: Any) -> str:
+        rows = [[stop.kind, stop.where, "", stop.text or ENCRYPTED] for stop in self.stops]
+        rows += (
+            [change.op, format_path(change.path) + _notes(change), *_sides(change)]
+            for change in self.details[:MAX_ROWS]
+        )
+        more = len(self.details) - MAX_ROWS
+        note = f"… and {more:,} more." if more > 0 else "" if self.details else "No changes."
+        return table(["", "Path", "Old", "New"], rows, note)
+
+
+def _notes(change: Change) -> str:
+    place = f" (in {':'.join(change.subgraph)})" if change.subgraph else ""
+    return place + " (guessed)" * change.is_guess
+
+
+def _sides(change: Change) -> list[str]:
+    if change.op == "move":
+        return [f"at {format_path(change.from_path or ())}", ""]
+    if is_file_path(change.path):  # Its contents are in the store, and may be large.
+        return ["", ""]
+    old = "" if change.op == "add" else _show(change.old, _roomy)
+    return [old, "" if change.op == "remove" else _show(change.new, _roomy)]
+
+
+def _show(value: Any, form: reprlib.Repr = _brief) -> str:
     try:
-        return _brief.repr(value)
+        return form.repr(value)
     except ValueError:
         return "<an integer too long to print>"

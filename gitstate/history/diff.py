@@ -56,6 +56,17 @@ def diff_parts(
     """
     olds = {name: LazyValue.of(entry, old_source) for name, entry in old.items()}
     news = {name: LazyValue.of(entry, new_source) for name, entry in new.items()}
+    return diff_values(olds, news, path, ignore, noise)
+
+
+def diff_values(
+    olds: dict[str, LazyValue],
+    news: dict[str, LazyValue],
+    path: Keys,
+    ignore: Sequence[Keys],
+    noise: Noise | None,
+) -> Diff:
+    """`diff_parts`, for parts that are already open."""
     if path:
         pairs = [_narrow(path, olds, news)]
     else:

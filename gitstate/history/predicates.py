@@ -9,6 +9,7 @@ from gitstate.core.parts import MEMORY, STATE_PARTS, StatePath, full_path
 from gitstate.errors import BisectError, InvalidInputError, NotFoundError
 from gitstate.history.bisect import SKIP, Judge, Predicate, Shortcut
 from gitstate.history.search import Search, SearchText
+from gitstate.history.tracing import Tracer
 from gitstate.repo.commits import Commit
 from gitstate.repo.objectstore import ObjectStore
 
@@ -38,8 +39,9 @@ def good_if(expression: str) -> Predicate:
 
 
 def bad_if_contains(text: str) -> Predicate:
-    """Bad where the text is in the state, as `log(grep=text)` finds it."""
-    return _text_judge(SearchText(text), is_good=False)
+    """Bad where the text is in the state, as `log(grep=text)` finds it there."""
+    wanted = SearchText(text)
+    return replace(_text_judge(wanted, is_good=False), trace=Tracer(wanted).first_outside)
 
 
 def bad_if_lost(text: str) -> Predicate:
@@ -53,7 +55,7 @@ def bad_if_lost(text: str) -> Predicate:
                 return position
         raise NotFoundError(
             f"No checkpoint on this line holds {text!r}, so it was never lost. Check the spelling "
-            "and the case."
+            "and the case. `gitstate log --grep` looks in subgraphs and errors too."
         )
 
     return replace(_text_judge(wanted, is_good=True), start=start)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -16,7 +17,7 @@ from gitstate.encoding.deserializing import Unknown
 from gitstate.history import log, steps
 from gitstate.history.changes import Diff
 from gitstate.history.diff import noise_of
-from gitstate.history.log import LogEntry, LogFilters
+from gitstate.history.log import Log, LogEntry, LogFilters
 from gitstate.repo import lookup
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
@@ -78,19 +79,19 @@ class AgentQueries:
 
     def log(
         self, ref: Ref | None = None, *, all: bool = False, **filters: Unpack[LogFilters]
-    ) -> Iterator[Checkpoint]:
+    ) -> Log[Checkpoint]:
         """The checkpoints on `main`, or up to `ref`, newest first. `all` adds abandoned branches.
 
         `step` keeps those of one name, in which `*` is any text; `since` and `until` take a time
         or an age such as "2h"; `path` keeps those that changed it; and `grep` those where the
-        text entered or left the state, or the value at `path`.
+        text entered or left the run, or the value at `path`. `limit` is the most to list.
         """
         return log.checkpoints(self._handle, ref, all, filters)
 
     def log_entries(
         self, ref: Ref | None = None, *, all: bool = False, **filters: Unpack[LogFilters]
-    ) -> Iterator[LogEntry]:
-        """`log`, with what each step changed in a few words."""
+    ) -> Log[LogEntry]:
+        """`log`, with what each step did in a few words."""
         return log.entries(self._handle, ref, all, filters)
 
     def diff(
@@ -134,21 +135,30 @@ class AgentQueries:
         keys, ignored = reading.keys_of(path, *both), steps.ignored_paths(ignore, *both)
         return first_divergence(*both, keys, ignored, noise_of(ignore_order, tolerance, ignored))
 
-    def blame(self, path: StatePath, ref: Ref | None = None) -> list[Revision]:
-        """Each checkpoint up to `ref` that changed the value at `path`, newest first."""
+    def blame(
+        self, path: StatePath, ref: Ref | None = None, *, details: bool = False
+    ) -> list[Revision]:
+        """Each checkpoint up to `ref` that changed the value at `path`, newest first.
+
+        `details` reads a LangGraph thread as its nodes saw it: a `DeltaChannel` by key, and at a
+        subgraph's step that subgraph's state. It also names the subgraph's step behind a value.
+        """
         from gitstate.history.blame import revisions
 
-        return revisions(self._handle, reading.keys_of(path, self._handle) or (MEMORY,), ref)
+        keys = reading.keys_of(path, self._handle) or (MEMORY,)
+        return revisions(self._handle, keys, ref, details)
 
-    def blame_entries(self, path: StatePath, ref: Ref | None = None) -> list[Origin]:
+    def blame_entries(
+        self, path: StatePath, ref: Ref | None = None, *, details: bool = False
+    ) -> list[Origin]:
         """Each entry of a dict or a list, or line of a file, with the step that last wrote it.
 
-        An item that only shifted or moved keeps its writer.
+        An item that only shifted or moved keeps its writer. `details` is as in `blame`.
         """
         from gitstate.history.blame import origins
 
         keys = reading.keys_of(path, self._handle) or (MEMORY,)
-        return self._handle.read(lambda repository, view: origins(repository, view, keys, ref))
+        return self._handle.read(partial(origins, path=keys, ref=ref, details=details))
 
     def bisect(
         self,

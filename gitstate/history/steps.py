@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gitstate._util.objects import Source
 from gitstate._util.paths import is_file_path, step_matches
 from gitstate.core import reading
 from gitstate.core.checkpoint import Ref, find
@@ -20,9 +19,9 @@ from gitstate.core.parts import (
     parts_of,
     path_keys,
     state_parts_of,
-    value_at,
 )
-from gitstate.encoding import LazyValue
+from gitstate.errors import NotFoundError
+from gitstate.history import details
 from gitstate.history.changes import Diff
 from gitstate.history.diff import diff_parts
 from gitstate.history.files import Side, diff_files, require_either
@@ -48,25 +47,6 @@ def ignored_paths(
         and not is_file_path(keys)
         and not any(step_matches(keys[0], part) for part in PARTS)
     ]
-
-
-class PathReader:
-    """Reads a path before and after a step. Walking backwards, each value is read only once."""
-
-    def __init__(self, keys: Keys) -> None:
-        self._keys = keys
-        self._last: tuple[bytes | None, Source | None, LazyValue | None] = (None, None, None)
-
-    def before_and_after(
-        self, source: Source, commit: Commit, parent: Commit | None
-    ) -> list[LazyValue | None]:
-        """The value before the step, and after it."""
-        id, read_from, new = self._last
-        if id != commit.id or read_from is not source:
-            new = value_at(source, commit, self._keys)
-        old = value_at(source, parent, self._keys)
-        self._last = (commit.parent, source, old)
-        return [old, new]
 
 
 def parent_of(view: ReadView, commit: Commit) -> Commit | None:
@@ -120,7 +100,15 @@ def diff_commits(
         return Diff(files)
     read = parts_of if path and path[0] not in STATE_PARTS else state_parts_of
     old_parts, new_parts = read(source, old), read(new_source, new)
-    values = diff_parts(
-        old_parts, new_parts, source, new_source, path=path, ignore=ignore, noise=noise
+    sources, options = (source, new_source), (path, ignore, noise)
+    in_detail = details.of_threads(sources, old, new, *options)
+    try:
+        values = diff_parts(old_parts, new_parts, *sources, path=path, ignore=ignore, noise=noise)
+    except NotFoundError:
+        if not in_detail.has_path:
+            raise
+        values = Diff()
+    changes = [*values, *files]
+    return Diff(
+        changes, details=in_detail.added_to(changes), stops=details.new_stops(sources, old, new)
     )
-    return Diff([*values, *files])

@@ -1,6 +1,6 @@
 """A step's change in a few words. It reads no more of the state than the summary needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -8,6 +8,7 @@ import orjson
 
 from gitstate._util.objects import Source
 from gitstate._util.paths import format_path, is_file_path
+from gitstate.core.delta_channels import is_guess
 from gitstate.core.parts import MEMORY, STATE_PARTS, Keys, value_at
 from gitstate.encoding import LazyValue
 from gitstate.history.files import FileChange
@@ -15,32 +16,60 @@ from gitstate.history.shallow_diff import are_equal, differing_items, differing_
 from gitstate.repo.commits import Commit
 
 _MAX_PHRASES, _MAX_DEPTH, _MAX_FILES = 4, 4, 3
-_MAX_VALUE_LENGTH, _MAX_GIST_LENGTH = 24, 80
+_MAX_VALUE_LENGTH, _MAX_GIST_LENGTH, _MAX_ROW_LENGTH = 24, 80, 200
+
+Pair = tuple[Keys, LazyValue | None, LazyValue | None]
+"""A path, and what was there before and after."""
 
 
-def summarize(
-    source: Source, old: Commit | None, new: Commit, path: Keys, files: Sequence[FileChange]
-) -> str:
-    phrases: list[str] = []
-    gists: dict[str, str] = {}
-    for keys in [path] if path else [(part,) for part in STATE_PARTS]:
-        if is_file_path(keys):
-            continue
-        before, after = value_at(source, old, keys), value_at(source, new, keys)
-        phrases += islice(_phrases(keys, before, after, gists), _MAX_PHRASES + 1)
-    # The phrase that quotes an item goes last, where a narrow terminal cuts only the quotation.
-    quoting = [f"{phrase}: {gist}" for phrase, gist in gists.items()]
-    phrases = [phrase for phrase in phrases if phrase not in gists]
-    if len(phrases) + len(quoting) > _MAX_PHRASES:
-        phrases[_MAX_PHRASES - len(quoting) :] = ["…"]
-    named = [f"{format_path(change.path)} {change.verb}" for change in files[:_MAX_FILES]]
-    if more := len(files) - len(named):
-        named.append(f"{more:,} more file{'s' * (more != 1)}")
-    return ", ".join(named + phrases + quoting) or "no change"
+class Summary:
+    """The phrases for some pairs of values, and for some files."""
+
+    def __init__(self, pairs: Iterable[Pair], files: Sequence[FileChange] = ()) -> None:
+        self._phrases: list[str] = []
+        self._last_items: dict[str, LazyValue] = {}
+        self._loaded: dict[str, Any] = {}
+        for pair in pairs:
+            self._phrases += islice(_phrases(*pair, self._last_items), _MAX_PHRASES + 1)
+        self._named = [f"{format_path(each.path)} {each.verb}" for each in files[:_MAX_FILES]]
+        if more := len(files) - len(self._named):
+            self._named.append(f"{more:,} more file{'s' * (more != 1)}")
+
+    def text(self, *, calls: bool = False) -> str:
+        """Empty if nothing changed. With `calls`, a message that calls tools is shown as those."""
+        # The phrase that quotes an item goes last, where a narrow terminal cuts only the quotation.
+        quotations = ((phrase, self._quoting(phrase, calls)) for phrase in self._last_items)
+        quoting = dict(islice((pair for pair in quotations if pair[1]), 1))
+        phrases = [phrase for phrase in self._phrases if phrase not in quoting]
+        if len(phrases) + len(quoting) > _MAX_PHRASES:
+            phrases[_MAX_PHRASES - len(quoting) :] = ["…"]
+        return ", ".join([*self._named, *phrases, *quoting.values()])
+
+    def _quoting(self, phrase: str, calls: bool) -> str:
+        from gitstate.transcripts.excerpts import calls_in  # A save imports this module too.
+
+        if phrase not in self._loaded:
+            self._loaded[phrase] = self._last_items[phrase].value(plain=True)
+        if calls and (made := ", ".join(calls_in(self._loaded[phrase]))):
+            made = one_row(made)
+            return made if phrase.endswith(" +1") else f"{phrase}: {made}"
+        gist = gist_of(self._loaded[phrase])
+        return f"{phrase}: {gist}" if gist else ""
+
+
+def stored_pairs(source: Source, old: Commit | None, new: Commit, path: Keys) -> list[Pair]:
+    """What two checkpoints hold at the path, or else in each part of their states."""
+    paths = [] if is_file_path(path) else [path] if path else [(part,) for part in STATE_PARTS]
+    return [(keys, value_at(source, old, keys), value_at(source, new, keys)) for keys in paths]
+
+
+def one_row(text: str, max_length: int = _MAX_ROW_LENGTH) -> str:
+    words = " ".join(text[: 16 * max_length].split())
+    return words if len(words) <= max_length else words[: max_length - 1] + "…"
 
 
 def _phrases(
-    path: Keys, old: LazyValue | None, new: LazyValue | None, gists: dict[str, str]
+    path: Keys, old: LazyValue | None, new: LazyValue | None, last_items: dict[str, LazyValue]
 ) -> Iterator[str]:
     if are_equal(old, new):
         return
@@ -50,16 +79,18 @@ def _phrases(
         yield f"{name} removed"
     elif shape == "list":
         counts, last = _list_change(old, new)
-        if last and not gists and (gist := gist_of(last.value(plain=True))):
-            gists[f"{name} {counts}"] = gist
+        if last:
+            last_items[f"{name} {counts}"] = last
         if counts:
             yield f"{name} {counts}"
         elif old or len(path) > 1:
             yield f"{name} {'changed' if old else 'added'}"
     elif shape == "dict" and len(path) < (_MAX_DEPTH if old else 2):
         pairs = differing_keys(old, new)
+        mark = " (guessed)" * (is_guess(old) or is_guess(new))
         for key, before, after in pairs:
-            yield from _phrases((*path, key), before, after, gists)
+            inner = _phrases((*path, key), before, after, {} if mark else last_items)
+            yield from (phrase + mark for phrase in inner)
         if old and not pairs:
             yield f"{name} {'reordered' if old.tags == new.tags else 'changed'}"
     elif (shown := _short(new)) and (was := _short(old) if old else ""):
@@ -126,6 +157,6 @@ def gist_of(item: Any) -> str | None:
     from gitstate.transcripts.excerpts import excerpts  # A save imports this module too.
 
     for text in excerpts(item):
-        if words := " ".join(text[: 16 * _MAX_GIST_LENGTH].split()):
-            return words if len(words) <= _MAX_GIST_LENGTH else words[: _MAX_GIST_LENGTH - 1] + "…"
+        if words := one_row(text, _MAX_GIST_LENGTH):
+            return words
     return None

@@ -64,6 +64,20 @@ class Tracer:
                 return self._hit_outside(source, commit)
         return None
 
+    def first_outside(
+        self, source: ObjectStore, last: Commit, lowest: int, is_in_last: bool
+    ) -> Commit | None:
+        """A thread's first subgraph's step or stop to have the text, from number `lowest` on.
+
+        If the text came into the state at `last`, only the steps behind that one are asked.
+        """
+        if is_in_last:
+            commits = self._subgraphs_in(source).steps_behind(last)
+        else:
+            commits = [commit for commit, _ in graphs.thread_commits(source, last)]
+        asked = (commit for commit in reversed(commits) if commit.number >= lowest)
+        return next((c for c in asked if self.move_outside(source, c, last) == "entered"), None)
+
     def _hit_outside(self, source: ObjectStore, commit: Commit) -> Hit:
         place, state = graphs.place_of(commit), self._subgraphs_in(source).state(commit)
         path = (MEMORY, *self._search.keys_in(source, state)) if state else ()

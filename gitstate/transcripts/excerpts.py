@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 _MAX_ITEMS_SEARCHED = 16
@@ -11,13 +12,52 @@ _USUAL_KEYS = (
     *("command", "cmd", "query", "path", "file_path", "tool_calls", "function", "input"),
     *("arguments", "args", "summary", "thinking"),
 )
+_HOLDER_KEYS = ("message", "payload", "data", "content", "parts")
+_CALL_KEYS = ("tool_calls", "function", "function_call", "functionCall", "toolUse")
+_NAME_KEYS, _ARGUMENT_KEYS = ("name", "toolName", "tool_name"), ("args", "arguments", "input")
+_MAX_ARGUMENT_LENGTH = 60
 
 
-def call_text(name: str, arguments: Any) -> str:
+def calls_in(item: Any) -> list[str]:
+    """The tool calls that a message makes, each as `call_text` gives it, with long values cut.
+
+    It goes by the usual keys, since the formats are slow to import.
+    """
+    found, stack = [], [(item, False)]
+    while stack:
+        value, is_listed = stack.pop()
+        if isinstance(value, list | tuple):
+            stack += [(each, is_listed) for each in reversed(value[:_MAX_ITEMS_SEARCHED])]
+        elif isinstance(value, dict):
+            name = next((value[key] for key in _NAME_KEYS if key in value), None)
+            given = [value[key] for key in _ARGUMENT_KEYS if key in value]
+            kind = str(value.get("type", value.get("part_kind"))).lower()
+            if isinstance(name, str) and given and (is_listed or kind.endswith(("call", "use"))):
+                found.append(call_text(name, _parsed(given[0]), _MAX_ARGUMENT_LENGTH))
+            # LangChain repeats the calls among its content.
+            elif inner := [key for key in _CALL_KEYS if value.get(key)]:
+                stack.append((value[inner[0]], True))
+            else:
+                stack += [(value[key], False) for key in _HOLDER_KEYS if key in value]
+    return found
+
+
+def call_text(name: str, arguments: Any, max_length: int | None = None) -> str:
     """A tool call as it would be written in code: `refund(amount=5000)`."""
+
+    def written(value: Any) -> str:
+        text = one_line(value)
+        return text if max_length is None or len(text) <= max_length else text[:max_length] + "…"
+
     if not isinstance(arguments, dict):
-        return f"{name}({'' if arguments in (None, '') else one_line(arguments)})"
-    return f"{name}({', '.join(f'{key}={one_line(value)}' for key, value in arguments.items())})"
+        return f"{name}({'' if arguments in (None, '') else written(arguments)})"
+    return f"{name}({', '.join(f'{key}={written(value)}' for key, value in arguments.items())})"
+
+
+def _parsed(arguments: Any) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(arguments) if isinstance(arguments, str) else arguments
+    return arguments
 
 
 def one_line(value: Any) -> str:
