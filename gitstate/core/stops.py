@@ -87,9 +87,12 @@ def answer_at(source: ObjectStore, commit: Commit, parent: Commit | None) -> str
         return ""
     start = place.id if place.kind == WRITES else place.parent
     given = [w for w in graphs.writes_in(source, commit, place.ns, start) if w.channel == _RESUME]
-    # A task has a list of all its answers so far.
-    answers = [write.value.child(-1) for write in given if write.path]
-    return _question_text(last[1].value(plain=True)) if answers and (last := answers[-1]) else ""
+    # A task has a list of all its answers so far. The write with no path is the caller's own.
+    answers = [last[1] for write in given if write.path and (last := write.value.child(-1))]
+    answers = answers or [write.value for write in given if not (write.path or before.ns)]
+    if not answers or graphs.is_ciphertext(answers[-1]):
+        return ""
+    return _question_text(answers[-1].value(plain=True))
 
 
 def _declared(commit: Commit) -> tuple[Stop, ...]:
