@@ -9,7 +9,7 @@ from gitstate.core import catalog, events
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location, cache_of, clear_cache
 from gitstate.errors import GitStateError, InvalidInputError
-from gitstate.repo import compaction, layout, quarantine, writer
+from gitstate.repo import compaction, layout, loose, quarantine, writer
 from gitstate.repo.disk import Disk
 from gitstate.repo.repository import Repository
 
@@ -83,4 +83,4 @@ def _pack(repository: Repository) -> None:
             if view.generation == repository.recovered and view.main_file == view.main:
                 if compaction.is_worthwhile(journal) and not journal.is_torn:
                     compaction.compact(repository)
-                compaction.remove_leftovers(repository)
+                loose.remove_empty_folders(repository.disk)

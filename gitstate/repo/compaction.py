@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from gitstate.errors import CorruptedStoreError, UnsupportedFormatError
-from gitstate.repo import journal, loose, packing, packs, refs
-from gitstate.repo.disk import Disk
+from gitstate.repo import journal, layout, loose, packing, packs, refs
 from gitstate.repo.gitobjects import COMMIT
 from gitstate.repo.journal import Journal
 from gitstate.repo.repository import Repository
@@ -25,7 +24,6 @@ MIN_RECORDS_TO_PACK = 4
 MIN_BYTES_TO_PACK = 512 << 10
 
 MAX_RECORDS_TO_CARRY = 16
-MAX_SPARES = 32
 
 
 def is_due(log: Journal) -> bool:
@@ -51,7 +49,8 @@ def compact(repository: Repository) -> None:
     packing.pack_new_objects(disk, objects, repository.objects.packs())
     packing.merge_small_packs(disk, repository.objects.packs(rescan=True))
     _empty_journal(repository)
-    disk.duplicates += map(loose.name, objects)
+    for id in objects:
+        disk.remove(loose.name(id))
 
 
 def raise_journal(repository: Repository, version: int) -> None:
@@ -118,13 +117,11 @@ def collect(
     repository.objects.packs(rescan=True)
     unwanted = (log.objects.keys() | repository.unreachable) - carried.keys()
     repository.unreachable = set()
-    expects_another, repository.has_pruned = carries and repository.has_pruned, True
-    if expects_another:
-        _retire_loose(disk, unwanted)
-    else:
-        for id in unwanted:
-            disk.remove(loose.name(id))
-        remove_leftovers(repository)
+    for id in unwanted:
+        disk.remove(loose.name(id))
+    disk.remove_tree(layout.SPARES)
+    if not carries:
+        loose.remove_empty_folders(disk)
 
 
 def sync_new_packs(repository: Repository, *, always: bool = False) -> None:
@@ -148,24 +145,6 @@ def require_valid_packs(repository: Repository) -> None:
                 f"{repository.disk.path(pack.data_file)} or its index is damaged, so nothing was "
                 "removed. Run `gitstate verify --fix` first."
             )
-
-
-def remove_leftovers(repository: Repository) -> None:
-    """Removes the files that were kept for reuse, and empty object folders."""
-    repository.disk.remove_spares()
-    for folder in loose.folders(repository.disk):
-        repository.disk.remove_folder_if_empty(folder)
-
-
-def _retire_loose(disk: Disk, ids: set[bytes]) -> None:
-    """Keeps a few of the files, erased, for the next save and prune to write into."""
-    if disk.duplicates or not disk.spares_are_erased:
-        disk.remove_spares()
-    for id in ids:
-        if len(disk.spares) < MAX_SPARES:
-            disk.retire(loose.name(id), erase=True)
-        else:
-            disk.remove(loose.name(id))
 
 
 def _empty_journal(repository: Repository) -> None:

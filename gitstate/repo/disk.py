@@ -7,7 +7,6 @@ replace any file between two calls.
 import os
 import stat
 import sys
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -18,7 +17,6 @@ _SAFE_FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O
 
 TEMPORARY = "gitstate/tmp"
 DAMAGED = "gitstate/damaged"
-SPARES = "gitstate/spares"
 _NEW_FOLDER = "tmp-folder"
 
 
@@ -43,11 +41,6 @@ class Disk:
         self.root = root
         self._prefix = os.path.join(root, "")
         self._shared = shared
-        self.spares: deque[str] = deque()
-        """Files that this process retired, oldest first."""
-        self.spares_are_erased = False
-        self.duplicates: deque[str] = deque()
-        """Loose objects that are now packed too. Their files may be reused or removed."""
         self.durable_packs: set[str] = set()
         """The packs whose folder entries this process knows to be synced."""
 
@@ -204,60 +197,6 @@ class Disk:
             # Stock git makes its objects read-only, which there forbids removal.
             os.chmod(self._prefix + name, stat.S_IWRITE)
             os.unlink(self._prefix + name)
-
-    def retire(self, name: str, *, erase: bool = False) -> None:
-        """Removes a file, keeping its inode for `reuse`.
-
-        Some file systems (ext4 with no journal) make each new file slower by every recent removal.
-        """
-        spare = f"{SPARES}/{os.urandom(8).hex()}"
-        self.spares_are_erased &= erase
-        with suppress(FileNotFoundError):
-            self.move(name, spare)
-            if not erase or self._refill(spare, None):
-                self.spares.append(spare)
-
-    def reuse(self, name: str, data: bytes) -> bool:
-        """Writes a file into a retired one, if there is one."""
-        while self.spares:
-            if self._refill(spare := self.spares.popleft(), data):
-                self.move(spare, name)
-                return True
-        return False
-
-    def reuse_duplicate(self, name: str, data: bytes) -> bool:
-        """Like `reuse`, with one rename fewer, but readers may see the file half written."""
-        if not self.duplicates:
-            return False
-        try:
-            self.move(self.duplicates.popleft(), name)
-        except FileNotFoundError:
-            self.duplicates.clear()  # Another writer, or `git gc`, has tidied up.
-            return False
-        return self._refill(name, data)
-
-    def remove_spares(self) -> None:
-        while self.duplicates:
-            self.remove(self.duplicates.popleft())
-        self.spares.clear()
-        self.remove_tree(SPARES)
-        self.spares_are_erased = True
-
-    def _refill(self, name: str, data: bytes | None) -> bool:
-        """Overwrites a file, with zeros if `data` is None. Removes it instead if hard-linked."""
-        with suppress(FileNotFoundError, PermissionError):
-            descriptor = self.open(name, os.O_WRONLY)
-            try:
-                status = os.fstat(descriptor)
-                if status.st_nlink == 1:  # A local `git clone` links to our files.
-                    write_all(descriptor, data or bytes(status.st_size))
-                    if data and status.st_size > len(data):
-                        os.ftruncate(descriptor, len(data))
-                    return True
-            finally:
-                os.close(descriptor)
-        self.remove(name)
-        return False
 
     def remove_tree(self, name: str) -> None:
         try:

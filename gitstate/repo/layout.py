@@ -14,6 +14,8 @@ from gitstate.repo.lock import locked
 
 LOCK = "gitstate/lock"
 STAT_CACHE = "gitstate/stat-cache"
+SPARES = "gitstate/spares"
+"""Where the first release kept old files, to write into again. They may hold removed data."""
 SUFFIX = ".git"
 
 HEAD = b"ref: refs/heads/main\n"

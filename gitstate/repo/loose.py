@@ -21,8 +21,6 @@ def name(id: bytes) -> str:
 def write(disk: Disk, id: bytes, kind: int, data: bytes) -> None:
     # Neither compressed nor synced: the file lives until compaction, and the journal restores it.
     content = gitobjects.uncompressed_zlib(header(kind, data) + data)
-    if disk.reuse_duplicate(name(id), content) or disk.reuse(name(id), content):
-        return
     if disk.shared:
         disk.publish(name(id), content)  # A new file is closed to the group for a moment.
     else:
@@ -45,6 +43,11 @@ def read(disk: Disk, id: bytes) -> GitObject | None:
 
 def folders(disk: Disk) -> list[str]:
     return [f"objects/{folder}" for folder in disk.names("objects") if _FOLDER.fullmatch(folder)]
+
+
+def remove_empty_folders(disk: Disk) -> None:
+    for folder in folders(disk):
+        disk.remove_folder_if_empty(folder)
 
 
 def ids(disk: Disk) -> set[bytes]:

@@ -126,8 +126,7 @@ def clean_up_packs(repository: Repository) -> bool:
     disk = repository.disk
     disk.remove(TEMPORARY)
     disk.remove(packing.TEMPORARY_PACK)
-    disk.duplicates.clear()  # Another writer may have needed one again; the sweep takes the rest.
-    disk.remove_spares()
+    disk.remove_tree(layout.SPARES)
     with_data, with_index = packs.stems(disk, ".pack"), packs.stems(disk, ".idx")
     reindexed = [packing.reindex(disk, packs.Pack(disk, stem)) for stem in with_data - with_index]
     packing.remove_packs(disk, with_index - with_data)

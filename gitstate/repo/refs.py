@@ -114,12 +114,8 @@ def packed_is_valid(disk: Disk) -> bool:
     return _PACKED_FILE.fullmatch(disk.read(PACKED) or b"") is not None
 
 
-def write(disk: Disk, changes: Changes, *, are_synced: bool = False) -> None:
-    """Updates the refs, `main` last, so that a current `main` proves the rest were written.
-
-    A power cut can bring back a reused file's old content. So a file is reused only if the change
-    is synced in the journal, and never for `main`, where it would look like another program's move.
-    """
+def write(disk: Disk, changes: Changes) -> None:
+    """Updates the refs, `main` last, so that a current `main` proves the rest were written."""
     others = {name: id for name, id in changes.items() if name != MAIN}
     if len(others) > MAX_LOOSE_CHANGES:
         pack(disk, {name: id for name, id in changes.items() if name != MAIN or id is None})
@@ -131,7 +127,7 @@ def write(disk: Disk, changes: Changes, *, are_synced: bool = False) -> None:
             pack(disk, dict.fromkeys(deleted))
         for name, id in others.items():
             try:
-                _write_loose(disk, name, id, may_reuse=are_synced)
+                _write_loose(disk, name, id)
             except OSError:
                 if not disk.is_folder(name):
                     raise
@@ -149,7 +145,7 @@ def pack(disk: Disk, changes: Changes, *, afresh: bool = False) -> None:
     disk.publish(PACKED, _spliced(old, changes), sync=True)
     for name, id in changes.items():
         if (name != MAIN or id is None) and name not in folders:
-            disk.retire(name)
+            disk.remove(name)
     if main := changes.get(MAIN):
         _write_loose(disk, MAIN, main)
         disk.sync_file(MAIN)
@@ -180,7 +176,7 @@ def _find_packed(packed: bytes, name: str) -> bytes | None:
     return None if end < 40 else _parse(packed[end - 40 : end])
 
 
-def _write_loose(disk: Disk, name: str, id: bytes | None, *, may_reuse: bool = False) -> None:
+def _write_loose(disk: Disk, name: str, id: bytes | None) -> None:
     if id is None:
         disk.remove(name)
         return
@@ -188,7 +184,7 @@ def _write_loose(disk: Disk, name: str, id: bytes | None, *, may_reuse: bool = F
     if disk.size(name) == len(content):
         # A rename over an existing file makes ext4 flush it, at the cost of a whole save.
         disk.overwrite(name, 0, content)
-    elif not (may_reuse and disk.reuse(name, content)):
+    else:
         disk.publish(name, content)
 
 

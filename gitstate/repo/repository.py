@@ -63,7 +63,6 @@ class Repository:
         """Guards the journal's copy in memory. It is not the write lock."""
         self.writing_thread: int | None = None
         """The thread of this process that holds the write lock."""
-        self.has_pruned = False
         self.forget()
 
     def forget(self) -> None:
@@ -78,8 +77,6 @@ class Repository:
             """Where the journal ended after this process's last finished write."""
             self.unreachable: set[bytes] = set()
             """Valid loose objects that are in no pack and not in the journal."""
-            self.disk.spares.clear()
-            self.disk.duplicates.clear()
             self.journal = Journal()
             self.objects = ObjectStore(self.disk, self.journal.objects)
             self.resumed_tip: tuple[bytes, Mapping[str, bytes]] | None = None

@@ -110,7 +110,7 @@ def commit(
     try:
         for id, (kind, data) in new.items():
             loose.write(disk, id, kind, data)
-        refs.write(disk, changes, are_synced=sync)
+        refs.write(disk, changes)
         repository.written_to = log.end
         # Compact after a restore. If its record were damaged later, recovery would take the
         # older ref for a lagging one and undo the restore.

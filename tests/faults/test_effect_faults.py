@@ -176,7 +176,7 @@ def test_rot_in_any_file(form, tmp_path, sample, monkeypatch):
     faults = [
         (path.relative_to(start), content)
         for path in files
-        if path.parent.name not in ("hooks", "spares")
+        if path.parent.name != "hooks"
         for content in spoiled(path.read_bytes(), random.Random(1))
     ]
 

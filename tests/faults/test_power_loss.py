@@ -90,9 +90,9 @@ def test_the_simulation_notices_a_sync_that_is_taken_out(name, unsynced, tmp_pat
             recording.check(recording.moments[-1], seed)
 
 
-def test_a_lost_save_leaves_no_tag_with_a_retired_files_value(tmp_path):
+def test_a_lost_save_leaves_no_tag(tmp_path):
     agent = open_agent(tmp_path, durable=False)
-    for number in range(4):  # The last one compacts, and so retires the tags' files.
+    for number in range(4):
         agent.save(f"step-{number}", number)
 
     def lose_writes(name, path, arguments, proceed):

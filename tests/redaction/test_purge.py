@@ -15,8 +15,7 @@ from typing import Annotated
 import pytest
 
 from gitstate import ConflictError, InvalidInputError, SessionManager, Store
-from gitstate.agent import handle_of
-from gitstate.repo import compaction, rewriting
+from gitstate.repo import rewriting
 from tests.remotes.support import (
     across_a_cut,
     assert_same,
@@ -217,12 +216,11 @@ def test_a_purge_reaches_the_saves_that_carried_the_text_forward(
         assert not any(text[-9:].encode() in every_byte(folder) for text in (secret, other))
 
 
-def test_retired_files_and_logs_are_purged(here):
+def test_the_first_releases_spare_files_and_logs_are_purged(here):
     for number in range(6):
         here.save("a", [number, SECRET])
-    with handle_of(here).writing("fold") as (repository, _):
-        compaction.compact(repository)
-    assert any((here.path / "gitstate/spares").iterdir())
+    (here.path / "gitstate/spares").mkdir()
+    (here.path / "gitstate/spares/0123").write_text(SECRET)
     (here.store.path / "logs").mkdir()
     for name in ("push.log", "logs/revived.log"):
         (here.store.path / name).write_text(f"at {SECRET}\n")

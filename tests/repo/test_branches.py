@@ -55,7 +55,7 @@ def test_a_restore_puts_back_a_branch_that_it_did_not_change(agent, meddling):
 @pytest.mark.parametrize("way", ["retry", "revisit"])
 def test_a_restore_touches_no_more_with_more_branches(tmp_path, monkeypatch, way):
     touched = []
-    for owner, name in ((ObjectStore, "commit"), (Disk, "open"), (Disk, "retire")):
+    for owner, name in ((ObjectStore, "commit"), (Disk, "open"), (Disk, "remove")):
         original = getattr(owner, name)
 
         def counted(*arguments, real=original, **options):
