@@ -13,7 +13,7 @@ from gitstate._util.names import checked_name
 from gitstate._util.progress import Progress
 from gitstate._util.threads import in_thread
 from gitstate.agent import Agent, handle_of
-from gitstate.core import agents, events
+from gitstate.core import agents, events, packer
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location, make_folder
 from gitstate.errors import GitStateError, InvalidInputError
@@ -29,7 +29,8 @@ class Store(Location):
 
     With no `path` it is `$GITSTATE_DIR`, else the nearest `.gitstate` at or above the working
     directory, else a new one there. With `durable=False` a power cut may take the latest saves.
-    A write waits `lock_timeout` seconds for another writer. `pre_save` functions may refuse a
+    A write waits `lock_timeout` seconds for another writer. With `git_delay`, saves are quicker,
+    and stock git sees them up to that many seconds late. `pre_save` functions may refuse a
     checkpoint, and `post_save` functions hear of it.
     """
 
@@ -173,7 +174,7 @@ class Store(Location):
 
     def close(self) -> None:
         """Packs what was written, and frees memory. Optional, and the store stays usable."""
-        agents.close(self)
+        packer.close(self)
 
     def __contains__(self, name: str) -> bool:
         return agents.exists(lambda: handle_of(self.agent(name)))

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gitstate.core import packer
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
@@ -49,6 +51,14 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
     return home
+
+
+@pytest.fixture(autouse=True)
+def no_background_packing(monkeypatch):
+    """So that one test's agents are not packed in the middle of another's faults."""
+    monkeypatch.setattr(packer, "IDLE_SECONDS", 1e6)
+    yield
+    packer._timers.take(lambda key: True)
 
 
 @pytest.fixture

@@ -7,11 +7,10 @@ from functools import partial
 from gitstate._util.files import explaining_failures
 from gitstate.core import catalog, events
 from gitstate.core.handle import Handle
-from gitstate.core.location import Location, cache_of, clear_cache
+from gitstate.core.location import Location, cache_of
 from gitstate.errors import GitStateError, InvalidInputError
-from gitstate.repo import compaction, layout, loose, quarantine, writer
+from gitstate.repo import layout, quarantine
 from gitstate.repo.disk import Disk
-from gitstate.repo.repository import Repository
 
 _logger = logging.getLogger("gitstate")
 
@@ -62,25 +61,3 @@ def delete(handle: Handle, everywhere: Callable[[], None] | None = None) -> None
         events.record(location.path, "delete", None, "an agent was deleted everywhere")
     else:
         handle.record("delete", "the agent was deleted")
-
-
-def close(location: Location) -> None:
-    """Empties the cache, and packs the agents that this process wrote to."""
-    agents = cache_of(location).agents()
-    clear_cache(location)
-    for agent in agents:
-        try:
-            _pack(agent.repository)
-        except (GitStateError, OSError) as error:
-            _logger.info("%s was left unpacked: %s", agent.repository.disk.root, error)
-
-
-def _pack(repository: Repository) -> None:
-    # It never waits for the lock: whoever holds it will pack in time.
-    if repository.recovered and repository.exists():
-        with writer.exclusive(repository, timeout=0):
-            view, journal = repository.view(), repository.journal
-            if view.generation == repository.recovered and view.main_file == view.main:
-                if compaction.is_worthwhile(journal) and not journal.is_torn:
-                    compaction.compact(repository)
-                loose.remove_empty_folders(repository.disk)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from gitstate import encoding
 from gitstate._util.names import checked_name
 from gitstate._util.times import parse_time
+from gitstate.core import packer
 from gitstate.core.handle import Handle
 from gitstate.errors import ConflictError, InvalidInputError, NotFoundError, UnstorableValueError
 from gitstate.repo import callers, ledger, ledger_recovery, recovery, upgrading, writer
@@ -60,6 +61,7 @@ class Transaction:
         repository, batch = self.repository, Batch()
         view = upgrading.raise_format(repository, repository.view(), ledger.VERSION)
         tip = self.ledger.changed(batch, files).tip
+        packer.note_write(repository)
         writer.commit(repository, batch.objects, {EFFECTS: tip}, view.highest)
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from gitstate._util.files import explaining_failures
 from gitstate._util.names import checked_name
-from gitstate.core import events
+from gitstate.core import events, packer
 from gitstate.core.cache import OpenAgent
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
 from gitstate.core.deletions import Deletions, exemption
@@ -82,6 +82,7 @@ class Handle:
         with self.explaining(action):
             repository = self.repository
             with writer.writing(repository, self.location.lock_timeout) as view:
+                packer.note_write(repository)
                 yield repository, upgrading.raise_format(repository, view, 1)
 
     def create(self, fill: Callable[[Disk], None] | None = None, facts: Iterable[str] = ()) -> bool:
@@ -91,15 +92,20 @@ class Handle:
         """
         location = self.location
 
+        # It may have a deleted agent's checkpoints, from a fork or an import, and is another.
         def fill_all(disk: Disk) -> None:
             if fill:
                 fill(disk)
-            # It may have a deleted agent's checkpoints, from a fork or an import, and is another.
             earlier = Deletions(location).keys(names.escape(self.name))
             if lines := [*facts, *map(exemption, earlier)]:
                 removals.start(disk, lines)
 
-        return layout.create(make_folder(location), self.name, location.lock_timeout, fill_all)
+        if not layout.create(make_folder(location), self.name, location.lock_timeout, fill_all):
+            return False
+        repository = self.repository
+        if not (log := repository.refresh()).refs and log.generation:
+            repository.recovered = log.generation  # Nobody has left anything in it to recover.
+        return True
 
     def note_head(self, *candidates: Commit | None) -> None:
         """Remembers which checkpoint is the newest, or which ones may be, for `has_seen`."""

@@ -1,5 +1,6 @@
 """Where a store lives, and with which settings."""
 
+import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,6 +25,7 @@ class Location:
         *,
         durable: bool = True,
         lock_timeout: float = 30.0,
+        git_delay: float = 0,
         pre_save: Hook | Iterable[Hook] | None = None,
         post_save: Hook | Iterable[Hook] | None = None,
     ) -> None:
@@ -34,10 +36,15 @@ class Location:
             raise InvalidInputError(
                 f"lock_timeout is {lock_timeout!r}. Give the seconds to wait for another writer."
             )
+        if type(git_delay) not in (int, float) or not 0 <= git_delay < math.inf:
+            raise InvalidInputError(
+                f"git_delay is {git_delay!r}. Give the seconds by which stock git may lag, or 0."
+            )
         with explaining_failures("find the store"):
             self.path = Path(os.path.abspath(os.path.expanduser(path or _default_path())))
         self.durable = durable
         self.lock_timeout = lock_timeout
+        self.git_delay = git_delay
         self.pre_save, self.post_save = as_hooks(pre_save), as_hooks(post_save)
         self._open_agents = AgentCache()
 
@@ -45,7 +52,7 @@ class Location:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def __setstate__(self, settings: dict[str, Any]) -> None:
-        vars(self).update(settings, _open_agents=AgentCache())
+        vars(self).update({"git_delay": 0, **settings}, _open_agents=AgentCache())
 
 
 def cache_of(location: Location) -> AgentCache:

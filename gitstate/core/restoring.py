@@ -4,7 +4,7 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gitstate.core import deletions
+from gitstate.core import deletions, packer
 from gitstate.core.checkpoint import Ref, State, find, read_state, require_ref
 from gitstate.core.files import Files
 from gitstate.core.handle import Handle
@@ -129,6 +129,7 @@ def fork(source: Handle, ref: Ref | None, target: Handle) -> None:
         fill = partial(forking.copy_history, view.objects, tip, effects)
         return target.create(fill, [deletions.new_fork()])
 
+    packer.catch_up(source.repository)
     if not source.read(copy, action="fork"):
         raise ConflictError(
             f"There is already an agent {target.name!r}. Choose another name, or delete it first."

@@ -7,6 +7,7 @@ from typing import Any
 
 from gitstate import encoding
 from gitstate._util.times import parse_time
+from gitstate.core import packer
 from gitstate.core.checkpoint import Ref, find, require_ref
 from gitstate.core.graphs import place_of
 from gitstate.core.handle import Handle
@@ -90,7 +91,9 @@ def prune(
 
 
 def gc(handle: Handle) -> PruneReport:
-    return _run(handle, lambda view, *branches: view.commits().keys(), thorough=True)
+    report = _run(handle, lambda view, *branches: view.commits().keys(), thorough=True)
+    packer.pack(handle.repository)
+    return report
 
 
 def _run(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from gitstate import encoding
 from gitstate._util.names import checked_name
-from gitstate.core import reading, save_hooks
+from gitstate.core import packer, reading, save_hooks
 from gitstate.core.cache import OpenAgent
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find, read_state
 from gitstate.core.draft import Draft
@@ -103,7 +103,7 @@ def save(
             if handle.workdir:
                 _capture(handle, None)
             handle.create()
-        with writer.writing(repository, location.lock_timeout) as view:
+        with writer.writing(repository, location.lock_timeout, may_lag=True) as view:
             view = upgrading.raise_format(repository, view, 1)
             head, number = view.head, view.highest + 1
             _require_expected(handle, head, expect)
@@ -131,7 +131,8 @@ def save(
                     folder.discard()
                 raise
             handle.note_head(head, commit)  # If the commit is interrupted, it may be either.
-            _commit(agent, view, draft, commit, durable=location.durable)
+            delay = 0 if folder and folder.stream.needs_a_pack else location.git_delay
+            _commit(agent, view, draft, commit, location.durable, delay)
             handle.note_head(commit)
             handle.has_used_workdir = True
     if location.post_save or programs:
@@ -164,16 +165,19 @@ def _draft_on(agent: OpenAgent, view: ReadView, base: Commit | None) -> Draft:
     return Draft(view.objects, carried, encoders)
 
 
-def _commit(agent: OpenAgent, view: ReadView, draft: Draft, commit: Commit, durable: bool) -> None:
+def _commit(
+    agent: OpenAgent, view: ReadView, draft: Draft, commit: Commit, durable: bool, delay: float
+) -> None:
     repository, changes = agent.repository, dict[str, bytes | None]()
     if commit.parent and commit.parent != view.main:
         changes = branches.checkout(repository, view, view.objects.commit(commit.parent))
     # A save that also restores is always synced. After a power cut, recovery could not tell the
     # lost restore from another program moving `main`.
     sync = durable or bool(changes)
+    delay = packer.note_write(repository, 0 if changes else delay)
     changes |= {refs.tag(commit.step): commit.id, refs.MAIN: commit.id}
     agent.uids.count += 1
-    writer.commit(repository, draft.batch.objects, changes, commit.number, sync=sync)
+    writer.commit(repository, draft.batch.objects, changes, commit.number, sync=sync, delay=delay)
     repository.objects.remember(commit)
     agent.last_commit, agent.encoders = commit.id, draft.encoders
 

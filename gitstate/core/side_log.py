@@ -3,9 +3,7 @@
 Each is a line with a checksum. A line that a crash tore was never acknowledged, and is skipped.
 """
 
-import re
 import threading
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -18,9 +16,8 @@ from gitstate.errors import InvalidInputError
 from gitstate.repo import layout
 from gitstate.repo.disk import Disk
 from gitstate.repo.lock import locked
+from gitstate.repo.side_files import NAME, overwrite, parse, serialize
 
-_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
-_FILE = re.compile(rf"({_NAME.pattern}-writes)(?:-lock|-new)?")
 _MAX_ZEROS = 32 << 10
 
 
@@ -31,7 +28,7 @@ class SideLog:
     """
 
     def __init__(self, handle: Handle, name: str) -> None:
-        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        if not (isinstance(name, str) and NAME.fullmatch(name)):
             raise InvalidInputError(
                 f"{name!r} can't name a side log. Use up to 60 lower-case letters, digits and "
                 "dashes."
@@ -132,35 +129,3 @@ class SideLog:
         with explaining_failures(f"save {self._handle.name!r}"):
             yield
         self._cached, self._seen = content, content if is_known else None
-
-
-def files(disk: Disk) -> list[str]:
-    matches = map(_FILE.fullmatch, disk.names("gitstate"))
-    return sorted({f"gitstate/{match[1]}" for match in matches if match})
-
-
-@contextmanager
-def lock_all(disk: Disk, timeout: float) -> Iterator[list[str]]:
-    """Locks each of an agent's side logs, and gives their files. Take it before the write lock."""
-    found = files(disk)
-    with ExitStack() as stack:
-        if found:
-            layout.require_no_links(disk)
-        for file in found:
-            stack.enter_context(locked(disk, f"{file}-lock", timeout))
-        yield found
-
-
-def parse(content: bytes) -> list[bytes]:
-    """The JSON of each record that is intact."""
-    lines = [line.partition(b" ") for line in content.rstrip(b"\0").split(b"\n")]
-    return [text for checksum, _, text in lines if text and checksum == b"%08x" % zlib.crc32(text)]
-
-
-def serialize(texts: Iterable[bytes]) -> bytes:
-    return b"".join([b"%08x %s\n" % (zlib.crc32(text), text) for text in texts])
-
-
-def overwrite(disk: Disk, file: str, content: bytes, sync: bool = True) -> None:
-    """Replaces a log's file in one step. The caller holds its lock."""
-    disk.publish(file, content, sync=sync, temporary=f"{file}-new")

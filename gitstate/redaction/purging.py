@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from gitstate._util.progress import Progress
-from gitstate.core import catalog, events, side_log
+from gitstate.core import catalog, events
 from gitstate.core.handle import Handle
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.redaction.commits import CommitScrubber, relinked
@@ -23,6 +23,7 @@ from gitstate.repo import (
     remote_state,
     removals,
     rewriting,
+    side_files,
     writer,
 )
 from gitstate.repo.commits import Commit
@@ -95,7 +96,7 @@ class _Purge:
 
     def preview(self) -> PurgeReport:
         """Takes no lock and writes nothing, so it works on a read-only store."""
-        logs = side_log.files(self._repository.disk)
+        logs = side_files.files(self._repository.disk)
         plan = self._repository.reading(lambda view: self._plan(view, logs))
         return plan.report(sum(map(len, self._spans_in_events().values())), (), dry_run=True)
 
@@ -105,7 +106,7 @@ class _Purge:
         layout.sweep(self._store, timeout)  # The store's lock is always taken before an agent's.
         quarantine.sweep(self._store.root)
         with (
-            side_log.lock_all(repository.disk, timeout) as logs,
+            side_files.lock_all(repository.disk, timeout) as logs,
             writer.writing(repository, timeout) as view,
         ):
             handle.guard()
@@ -193,7 +194,7 @@ class _Plan:
     def add_side_logs(self, files: list[str]) -> None:
         for file in files:
             self._logs[file] = []
-            for index, old in enumerate(side_log.parse(self._repository.disk.read(file) or b"")):
+            for index, old in enumerate(side_files.parse(self._repository.disk.read(file) or b"")):
                 new, left = self._scrubber.values.json(old)
                 self._logs[file].append(new)
                 self.records += new != old
@@ -208,7 +209,7 @@ class _Plan:
     def write_side_logs(self) -> None:
         """All of them, since a torn record may hold the text too."""
         for file, records in self._logs.items():
-            side_log.overwrite(self._repository.disk, file, side_log.serialize(records))
+            side_files.overwrite(self._repository.disk, file, side_files.serialize(records))
 
     def write_history(self, fact: str | None) -> None:
         repository, view, batch, new = self._repository, self._view, self._batch, self._new

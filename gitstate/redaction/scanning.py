@@ -8,13 +8,14 @@ from cachetools import LRUCache
 
 from gitstate import encoding
 from gitstate._util.objects import TreeEntry
-from gitstate.core import labels, side_log
+from gitstate.core import labels
 from gitstate.core.files import Files
 from gitstate.core.parts import FILES, PARTS, SKIPPED, Keys, parts_of
 from gitstate.encoding import raw_text
 from gitstate.encoding.scalars import as_bytes
 from gitstate.redaction.digests import TextDigest
 from gitstate.redaction.long_values import Chunks, Ids
+from gitstate.repo import side_files
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import TREE, tree_rows
@@ -114,10 +115,10 @@ def find_purged(
     wanted = {line: digest for line in sorted(purges) if (digest := TextDigest.parse(line))}
     scanner, found = Scanner(objects, [], longest(wanted.values())), {}
     pieces = (p for c in sorted(commits, key=lambda c: c.number) for p in scanner.pieces(c))
-    logs = [agent.read(file) or b"" for file in side_log.files(agent)] if agent and wanted else []
+    logs = [agent.read(file) or b"" for file in side_files.files(agent)] if agent and wanted else []
     in_logs = chain(
         ((log, 0) for log in logs),  # For the records that are torn.
-        (piece for log in logs for record in side_log.parse(log) for piece in _in_json(record)),
+        (piece for log in logs for record in side_files.parse(log) for piece in _in_json(record)),
     )
     in_effects = (piece for entry in effects for piece in pieces_of(entry))
     for data, start in chain(pieces, in_logs, in_effects) if wanted else ():

@@ -50,7 +50,9 @@ class Local:
         if not repository.exists():
             local = cls(handle, repository, ReadView(repository.objects), None, None, prefix)
         else:
-            if repository.view().is_from_files or ledger_recovery.is_in_doubt(repository):
+            view = repository.view()
+            lags = view.main_file != view.main and repository.backlog
+            if lags or view.is_from_files or ledger_recovery.is_in_doubt(repository):
                 recover(handle, repository)
             # In this order: with a state that is newer than the view, a push would undo a pull.
             state, view = urls.recorded(repository.disk, url), repository.view()

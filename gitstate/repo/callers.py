@@ -12,7 +12,7 @@ from itertools import count
 
 from gitstate.errors import LockTimeoutError
 from gitstate.repo.disk import Disk, read_at
-from gitstate.repo.lock import HOLDER_OFFSET, locked
+from gitstate.repo.lock import HOLDER_OFFSET, NO_WAIT, locked
 
 FOLDER = "gitstate/callers"
 
@@ -27,7 +27,7 @@ def calling(disk: Disk, id: str) -> Iterator[int]:
             number = _random.randrange(1 << attempt)  # Few tries and few files, however many call.
             name = f"{FOLDER}/{number}"
             try:
-                stack.enter_context(locked(disk, name, 0))
+                stack.enter_context(locked(disk, name, NO_WAIT))
             except LockTimeoutError:
                 continue
             disk.overwrite(name, HOLDER_OFFSET, id.encode())

@@ -16,6 +16,7 @@ from gitstate.repo.disk import Disk
 from gitstate.repo.objectstore import ObjectStore
 
 FILE = "gitstate/index"
+MIN_COMMITS_TO_SAVE = 32  # Fewer are quick to walk, and are not worth a file.
 
 _HEADER = struct.Struct(">16sI")
 _MAGIC = b"gitstate index 1"
@@ -87,6 +88,9 @@ class CommitIndex:
         )
 
     def save(self, disk: Disk) -> None:
+        if len(self) < MIN_COMMITS_TO_SAVE:
+            disk.remove(FILE)
+            return
         columns = self._numbers + self._steps + self._ids
         disk.publish(FILE, _HEADER.pack(_MAGIC, zlib_ng.crc32(columns)) + columns, sync=True)
 

@@ -5,11 +5,12 @@ and only then starts a new journal. Garbage collection packs the objects to keep
 removes the old copies. So a crash leaves duplicates at worst. Callers hold the write lock.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from gitstate.errors import CorruptedStoreError, UnsupportedFormatError
 from gitstate.repo import journal, layout, loose, packing, packs, refs
+from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import COMMIT
 from gitstate.repo.journal import Journal
 from gitstate.repo.repository import Repository
@@ -41,16 +42,32 @@ def is_worthwhile(log: Journal) -> bool:
     return log.records > MIN_RECORDS_TO_PACK or log.end > MIN_BYTES_TO_PACK
 
 
-def compact(repository: Repository) -> None:
-    """Makes git's own files durable and complete, and then empties the journal."""
-    disk, objects = repository.disk, repository.journal.objects
+def is_tight(repository: Repository) -> bool:
+    """Whether nothing was written since it was last left with as few files as it can have."""
+    log = repository.journal
+    return log.records == 1 and not log.objects and not repository.disk.exists(refs.MAIN)
+
+
+def compact(repository: Repository, prepared: Callable[[Disk], object] | None = None) -> None:
+    """Makes git's own files durable and complete, and then empties the journal.
+
+    `prepared` writes the journal's objects as a pack. It comes from the packer, which expects no
+    write soon, so the repository is left with as few files as it can have.
+    """
+    disk, objects, tight = repository.disk, repository.journal.objects, prepared is not None
+    on_disk = objects.keys() - (repository.backlog.objects if repository.backlog else ())
     # Sync the journal first, or a power cut could leave the packs and refs ahead of it.
     disk.sync_file(journal.FILE)
-    packing.pack_new_objects(disk, objects, repository.objects.packs())
-    packing.merge_small_packs(disk, repository.objects.packs(rescan=True))
-    _empty_journal(repository)
-    for id in objects:
+    if prepared:
+        prepared(disk)
+    else:
+        packing.pack_new_objects(disk, objects, repository.objects.packs())
+    packing.merge_small_packs(disk, repository.objects.packs(rescan=True), tight=tight)
+    _empty_journal(repository, tight)
+    for id in on_disk:
         disk.remove(loose.name(id))
+    if tight:
+        loose.remove_empty_folders(disk)
 
 
 def raise_journal(repository: Repository, version: int) -> None:
@@ -109,7 +126,7 @@ def collect(
         )
         _switch_journal(repository, started)
     else:
-        _empty_journal(repository)
+        _empty_journal(repository, tight=thorough)
     packing.remove_derived_files(disk)
     packing.remove_packs(disk, stale - {stem})
     if not carries:
@@ -147,11 +164,11 @@ def require_valid_packs(repository: Repository) -> None:
             )
 
 
-def _empty_journal(repository: Repository) -> None:
+def _empty_journal(repository: Repository, tight: bool) -> None:
     """Packs the journal's refs, saves the commit index, and starts a journal with only the tips."""
     disk, log = repository.disk, repository.journal
     changes, kept = refs.not_packed(disk, log.refs), dict(log.refs)
-    refs.pack(disk, changes)
+    refs.pack(disk, changes, tight=tight)
     for name, id in changes.items():
         if not id or name.startswith(refs.TAGS):
             del kept[name]
@@ -165,3 +182,4 @@ def _empty_journal(repository: Repository) -> None:
 def _switch_journal(repository: Repository, started: Journal) -> None:
     log = repository.refresh(started)
     repository.recovered, repository.written_to = log.generation, log.end
+    repository.backlog = None

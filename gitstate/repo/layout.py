@@ -157,18 +157,19 @@ def create(
         store.remove_tree(_STAGING)
         store.make_folder(_STAGING)
         disk = Disk(store.path(_STAGING), shared=store.shared)
-        for needed in FOLDERS:
+        for needed in ("objects", "objects/pack", "refs", "gitstate"):
             disk.make_folder(needed)
         disk.create("HEAD", [HEAD], sync=True)
         disk.create("config", [config(disk.shared)], sync=True)
-        disk.create(".gitignore", [_IGNORE_EVERYTHING])
+        if store.read(".gitignore") != _IGNORE_EVERYTHING:
+            disk.create(".gitignore", [_IGNORE_EVERYTHING])
         disk.create(LOCK, [])
         if names.unescape(folder.removesuffix(SUFFIX)) is None:
             disk.create(_NAME, [json.dumps(list(name)).encode()], sync=True)
         journal.start(disk, {}, 0, version=1)
         if fill:
             fill(disk)
-        for made in ("objects", "refs", ""):
+        for made in ("objects", ""):
             disk.sync_folder(made)
         store.remove_folder_if_empty(folder)
         store.move(_STAGING, folder)

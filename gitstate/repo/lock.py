@@ -1,5 +1,6 @@
 """The write lock. The kernel holds it, so a killed writer leaves nothing behind."""
 
+import math
 import os
 import random
 import sys
@@ -12,6 +13,13 @@ from io import FileIO
 
 from gitstate.errors import LockTimeoutError
 from gitstate.repo.disk import Disk, read_at, write_all
+
+NO_WAIT = -math.inf
+"""As a timeout: give up at once, even if the holder is only the packer."""
+
+# Nobody asked for the packer, so it must not make a writer time out. It needs a moment to sign.
+_PACKER = "the packer of "
+_GRACE_FOR_PACKER, _GRACE = 10.0, 0.05
 
 HOLDER_OFFSET = 1  # Windows locks the first byte against readers too.
 _HOLDER_LENGTH = 160
@@ -37,8 +45,11 @@ if sys.platform != "win32":
 
 
 @contextmanager
-def locked(disk: Disk, name: str, timeout: float) -> Iterator[None]:
-    """Locks a file against other processes and other threads: each call opens it anew."""
+def locked(disk: Disk, name: str, timeout: float, *, is_packer: bool = False) -> Iterator[None]:
+    """Locks a file against other processes and other threads: each call opens it anew.
+
+    The packer leaves the file empty, so that it takes no space.
+    """
     from filelock import lock_descriptor, unlock_descriptor
 
     deadline = time.monotonic() + timeout
@@ -47,14 +58,19 @@ def locked(disk: Disk, name: str, timeout: float) -> Iterator[None]:
             _open_files.add(file)
             descriptor = file.fileno()
             while not lock_descriptor(descriptor, blocking=False):
-                if time.monotonic() >= deadline:
-                    raise _timed_out(disk, descriptor, timeout)
+                if (overdue := time.monotonic() - deadline) > _GRACE:
+                    holder = _holder(descriptor)
+                    if overdue > _GRACE_FOR_PACKER or not holder.startswith(_PACKER):
+                        raise _timed_out(disk, holder, timeout)
                 time.sleep(_jitter.uniform(0.0002, 0.004))
             try:
                 # The agent may have been deleted, and made again, while we waited.
                 if os.path.samestat(os.fstat(descriptor), os.lstat(disk.path(name))):
-                    _note_holder(descriptor)
+                    _note_holder(descriptor, _PACKER if is_packer else "")
                     yield
+                    if is_packer and not file.closed:
+                        with suppress(OSError):
+                            os.ftruncate(descriptor, 0)
                     return
             finally:
                 if not file.closed:
@@ -71,8 +87,8 @@ def _open(disk: Disk, name: str) -> int:
             return disk.open(name, os.O_RDWR)
 
 
-def _note_holder(descriptor: int) -> None:
-    holder = f"process {os.getpid()} (thread {threading.current_thread().name}) on {_HOST}"
+def _note_holder(descriptor: int, role: str) -> None:
+    holder = f"{role}process {os.getpid()} (thread {threading.current_thread().name}) on {_HOST}"
     note = holder.encode(errors="replace")[:_HOLDER_LENGTH].ljust(_HOLDER_LENGTH)
     # Only a courtesy: a full disk must not keep anyone from taking the lock.
     with suppress(OSError):
@@ -80,9 +96,12 @@ def _note_holder(descriptor: int) -> None:
         write_all(descriptor, note)
 
 
-def _timed_out(disk: Disk, descriptor: int, timeout: float) -> LockTimeoutError:
+def _holder(descriptor: int) -> str:
     note = read_at(descriptor, HOLDER_OFFSET, _HOLDER_LENGTH).decode(errors="replace").strip()
-    holder = note if note and note.isprintable() else "another process"
+    return note if note and note.isprintable() else "another process"
+
+
+def _timed_out(disk: Disk, holder: str, timeout: float) -> LockTimeoutError:
     return LockTimeoutError(
         f"{disk.root} is locked by {holder}, and still was after {timeout:g} s. Nothing was "
         "changed. Try again, stop that process, or wait longer with Store(lock_timeout=...)."

@@ -25,6 +25,7 @@ MAX_UNCOMPRESSED_BYTES = 4 << 20
 MIN_PACKS_TO_MERGE = 6
 MAX_MERGE_OBJECTS = 12_000
 MAX_MERGE_BYTES = 16 << 20
+MAX_TIGHT_BYTES = 256 << 10
 
 # Stock git's caches name objects and packs, and fail `git fsck` once those are gone.
 _DERIVED_FILES = (
@@ -60,10 +61,19 @@ def write_pack(
 
 def pack_new_objects(disk: Disk, new: Mapping[bytes, GitObject], present: Iterable[Pack]) -> None:
     """Packs objects given in the order that they were written, beside the `present` packs."""
-    commits = [id for id in reversed(list(new)) if new[id][0] == COMMIT]
     # Inflating is the largest part of a load, and a small repository has little to save.
     allowance = max(0, MAX_UNCOMPRESSED_BYTES - sum([pack.size() for pack in present]))
-    write_pack(disk, new.keys(), new.__getitem__, commits, uncompressed=allowance)
+    write_pack(disk, new.keys(), new.__getitem__, _commits_in(new), uncompressed=allowance)
+
+
+def prepare_pack(new: Mapping[bytes, GitObject]) -> Callable[[Disk], object]:
+    """Like `pack_new_objects`, all compressed. It works in memory, and returns what writes it."""
+    if not new:
+        return lambda disk: None
+    rows: list[IndexRow] = []
+    objects = _by_path(new.keys(), new.__getitem__, _commits_in(new))
+    entries = list(_entries(objects, new.__getitem__, rows, False, 0))
+    return lambda disk: _write_entries(disk, len(rows), entries, rows, packs.FOLDER)
 
 
 def publish_pack(
@@ -90,8 +100,14 @@ def copy_pack(source: Disk, path: str, target: Disk) -> None:
     _move_into_place(target, packs.FOLDER, path.rpartition("/")[2])
 
 
-def merge_small_packs(disk: Disk, present: Sequence[Pack]) -> None:
-    """Concatenates small packs. Delta offsets are relative, so nothing is recompressed."""
+def merge_small_packs(disk: Disk, present: Sequence[Pack], *, tight: bool = False) -> None:
+    """Concatenates small packs. Delta offsets are relative, so nothing is recompressed.
+
+    It waits until there are several. With `tight`, two will do in a small repository.
+    """
+    if tight and len(present) > 1 and sum([pack.size() for pack in present]) <= MAX_TIGHT_BYTES:
+        _merge(disk, present)
+        return
     if len(present) < MIN_PACKS_TO_MERGE:
         return
     chosen: list[Pack] = []
@@ -113,7 +129,7 @@ def merge_small_packs(disk: Disk, present: Sequence[Pack]) -> None:
         chosen.append(pack)
         objects, size = objects + pack.count(), size + pack.size()
     if is_worth_it():
-        _merge(disk, [pack for pack in chosen if pack.data_is_valid() and pack.index_is_valid()])
+        _merge(disk, chosen)
 
 
 def remove_packs(disk: Disk, stems: Collection[str]) -> None:
@@ -152,6 +168,10 @@ def reindex(disk: Disk, pack: Pack) -> bool:
     return True
 
 
+def _commits_in(new: Mapping[bytes, GitObject]) -> list[bytes]:
+    return [id for id in reversed(list(new)) if new[id][0] == COMMIT]
+
+
 def _merge(disk: Disk, candidates: Sequence[Pack]) -> None:
     rows: list[IndexRow] = []
     seen: set[bytes] = set()
@@ -159,6 +179,8 @@ def _merge(disk: Disk, candidates: Sequence[Pack]) -> None:
     replaced: set[str] = set()
     shift = 0
     for pack in reversed(candidates):
+        if not (pack.data_is_valid() and pack.index_is_valid()):
+            continue
         listed = pack.rows()
         ids = {row[0] for row in listed}
         if ids <= seen:

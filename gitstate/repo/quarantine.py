@@ -14,7 +14,7 @@ from gitstate.errors import LockTimeoutError
 from gitstate.repo import layout, packing, refs
 from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import GitObject
-from gitstate.repo.lock import locked
+from gitstate.repo.lock import NO_WAIT, locked
 
 _FOLDER = ".work/transfers"
 
@@ -82,7 +82,7 @@ def sweep(store: str) -> None:
         if not name.endswith(".lock"):
             path = f"{_FOLDER}/{name}"
             with suppress(LockTimeoutError, OSError):
-                with locked(disk, path + ".lock", timeout=0):
+                with locked(disk, path + ".lock", NO_WAIT):
                     disk.remove_tree(path)
                 disk.remove(path + ".lock")
 

@@ -59,7 +59,7 @@ def recover(repository: Repository, view: ReadView, *, main_was_current: bool = 
     ledger_lags = EFFECTS in log.refs and refs.read(repository.disk, EFFECTS) != log.refs[EFFECTS]
     if log.is_torn or view.main_file != view.main or ledger_lags:
         # The last writer may have failed in its sync, so start a new journal, not add to this one.
-        _logger.info("%s: finishing a write that was cut short", repository.disk.root)
+        _logger.info("%s: finishing a write that was delayed or cut short", repository.disk.root)
         _keep_unreadable_records(repository.disk, log.end)
         compaction.compact(repository)
     else:

@@ -35,6 +35,7 @@ _NESTED_TAG = re.compile(rb" refs/tags/[^/\n]*+/")
 # The rules of `git check-ref-format`.
 _NOT_A_NAME = re.compile(r"/\.|\.lock(?:/|\Z)|\.\.|\.\Z|@\{|[\0-\x20\x7f~^:?*\[\\]")
 MAX_LOOSE_CHANGES = 32
+_MAX_TIGHT_BYTES = 16 << 10
 _ERRORS = "surrogateescape"  # A user's ref name need not be UTF-8.
 
 
@@ -136,24 +137,32 @@ def write(disk: Disk, changes: Changes) -> None:
         _write_loose(disk, MAIN, changes[MAIN])
 
 
-def pack(disk: Disk, changes: Changes, *, afresh: bool = False) -> None:
-    """Durably gives the refs these values in `packed-refs`. `main` stays loose as well."""
+def pack(disk: Disk, changes: Changes, *, afresh: bool = False, tight: bool = False) -> None:
+    """Durably gives the refs these values in `packed-refs`.
+
+    `main` stays loose as well, where it is quicker to read. With `tight` it doesn't, unless the
+    refs are many, and the folders that are left empty go too.
+    """
     old = b"" if afresh else disk.read(PACKED) or b""
     folders = {name for name in changes if disk.is_folder(name)}
     if folders or _NESTED_TAG.search(old):
         changes = {**changes, **dict.fromkeys(changes.keys() & tag_folders(read_all(disk)))}
-    disk.publish(PACKED, _spliced(old, changes), sync=True)
-    for name, id in changes.items():
-        if (name != MAIN or id is None) and name not in folders:
+    disk.publish(PACKED, content := _spliced(old, changes), sync=True)
+    for name in changes:
+        if name != MAIN and name not in folders:
             disk.remove(name)
-    if main := changes.get(MAIN):
+    if (main := changes.get(MAIN)) and (not tight or len(content) > _MAX_TIGHT_BYTES):
         _write_loose(disk, MAIN, main)
         disk.sync_file(MAIN)
+    elif MAIN in changes:
+        disk.remove(MAIN)
     # A loose ref that a power cut brought back would hide the packed one. That includes an
     # abandoned branch that a killed writer had removed, and `not_packed` has left out.
-    for folder in sorted({name.rpartition("/")[0] for name in (*changes, ABANDONED)}):
+    for folder in sorted({name.rpartition("/")[0] for name in (*changes, ABANDONED, TAGS)})[::-1]:
         if disk.exists(folder):
             disk.sync_folder(folder)
+            if tight:
+                disk.remove_folder_if_empty(folder)
 
 
 def _parse(content: bytes) -> bytes:

@@ -9,6 +9,7 @@ from gitstate.repo import layout, loose, refs
 from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.commits import Commit, NotACheckpointError
 from gitstate.repo.disk import Disk
+from gitstate.repo.gitobjects import GitObject
 from gitstate.repo.journal import Journal
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.refs import MAIN
@@ -53,6 +54,17 @@ class ReadView(NamedTuple):
         return found
 
 
+class Backlog(NamedTuple):
+    """The writes of this process that the journal has, and git's own files don't yet."""
+
+    since: float
+    """When the oldest was made, by the monotonic clock."""
+    main_file: bytes | None
+    """Where they left stock git's copy of `main`."""
+    objects: dict[bytes, GitObject]
+    refs: dict[str, bytes | None]
+
+
 class Repository:
     """One process's cached state of an agent's repository. Safe to share between threads."""
 
@@ -69,12 +81,13 @@ class Repository:
         """Drops all cached state, as after a failure that may have left it half updated."""
         with self.mutex:
             self.recovered: bytes | None = None
-            """The journal's generation when git's files were last known to match it."""
+            """The journal's generation when git's files, with the backlog, last matched it."""
             self._must_reload = self.writing_thread not in (None, threading.get_ident())
             if self._must_reload:
                 return  # Another thread is writing, and would publish the emptied journal.
             self.written_to = 0
             """Where the journal ended after this process's last finished write."""
+            self.backlog: Backlog | None = None
             self.unreachable: set[bytes] = set()
             """Valid loose objects that are in no pack and not in the journal."""
             self.journal = Journal()

@@ -31,6 +31,11 @@ class ObjectStream:
         self.count = 0
         """How many objects the repository lacked."""
 
+    @property
+    def needs_a_pack(self) -> bool:
+        """Whether a pack holds some of the objects, so that the journal will not."""
+        return self._relies_on_a_pack or bool(self._rows)
+
     def add_blob(self, data: bytes) -> bytes:
         return self._add(BLOB, data)
 

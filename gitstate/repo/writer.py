@@ -2,11 +2,13 @@
 
 `writing` takes the lock and finishes whatever the last writer left. `commit` appends one journal
 record, which is the commit point, and then copies it to git's loose objects and refs. So a crash
-before the append changes nothing, and the next writer completes one after it.
+before the append changes nothing, and the next writer completes one after it. A save may leave the
+copying for later, in a backlog. To any other process that looks like a crash after the append.
 """
 
 import logging
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -14,7 +16,7 @@ from gitstate import errors
 from gitstate.repo import compaction, layout, loose, packing, recovery, refs
 from gitstate.repo.gitobjects import COMMIT, TREE, GitObject
 from gitstate.repo.lock import locked
-from gitstate.repo.repository import ReadView, Repository
+from gitstate.repo.repository import Backlog, ReadView, Repository
 
 _logger = logging.getLogger("gitstate")
 
@@ -34,13 +36,13 @@ _REFUSALS = (
 
 
 @contextmanager
-def exclusive(repository: Repository, timeout: float) -> Iterator[None]:
+def exclusive(repository: Repository, timeout: float, *, is_packer: bool = False) -> Iterator[None]:
     """Holds the write lock, without recovering. Drops the cached state if the body fails."""
     if repository.recovered is None:
         layout.require_no_links(repository.disk)
         repository.refresh()  # Refuses a newer format before anything is written.
     try:
-        with locked(repository.disk, layout.LOCK, timeout):
+        with locked(repository.disk, layout.LOCK, timeout, is_packer=is_packer):
             try:
                 repository.writing_thread = threading.get_ident()
                 yield
@@ -61,22 +63,46 @@ def exclusive(repository: Repository, timeout: float) -> Iterator[None]:
 
 
 @contextmanager
-def writing(repository: Repository, timeout: float) -> Iterator[ReadView]:
-    """Holds the write lock, with git's files matching the journal. Yields the current view."""
+def writing(repository: Repository, timeout: float, *, may_lag: bool = False) -> Iterator[ReadView]:
+    """Holds the write lock, with git's files matching the journal. Yields the current view.
+
+    With `may_lag`, this process's own backlog stays.
+    """
     with exclusive(repository, timeout):
-        view, log = repository.view(), repository.journal
-        is_recovered = repository.recovered == view.generation and not log.is_torn
-        # `main` is written last, so if it is current, every write that moved it has finished.
-        is_finished = view.main_file == view.main and log.end_without_main <= repository.written_to
-        if is_finished and log.end_of_effects > repository.written_to:  # Likewise for the ledger.
-            is_finished = refs.read(repository.disk, refs.EFFECTS) == log.refs[refs.EFFECTS]
-        has_shrunk = log.end < repository.written_to
-        if not (is_recovered and is_finished) or has_shrunk or view.is_from_files:
-            repository.recovered = None
-            was_ours = is_recovered and repository.written_to == log.end
-            recovery.recover(repository, view, main_was_current=was_ours)
+        view = recover_if_needed(repository, repository.view())
+        if repository.backlog and not may_lag:
+            catch_up(repository)
             view = repository.view()
         yield view
+
+
+def recover_if_needed(repository: Repository, view: ReadView) -> ReadView:
+    """Finishes what another writer left, if anything. The caller holds the write lock."""
+    log, backlog = repository.journal, repository.backlog
+    is_recovered = repository.recovered == view.generation and not log.is_torn
+    was_ours = is_recovered and repository.written_to == log.end
+    if backlog:
+        is_finished = was_ours and view.main_file == backlog.main_file
+    else:
+        # `main` is written last, so if it is current, every write that moved it has finished.
+        is_finished = view.main_file == view.main and log.end_without_main <= repository.written_to
+    if is_finished and log.end_of_effects > repository.written_to:  # Likewise for the ledger.
+        is_finished = refs.read(repository.disk, refs.EFFECTS) == log.refs[refs.EFFECTS]
+    has_shrunk = log.end < repository.written_to
+    if is_recovered and is_finished and not (has_shrunk or view.is_from_files):
+        return view
+    repository.recovered = repository.backlog = None
+    recovery.recover(repository, view, main_was_current=was_ours)
+    return repository.view()
+
+
+def catch_up(repository: Repository) -> None:
+    """Copies the backlog to git's loose objects and refs. The caller holds the write lock."""
+    if backlog := repository.backlog:
+        for id, (kind, data) in backlog.objects.items():
+            loose.write(repository.disk, id, kind, data)
+        refs.write(repository.disk, backlog.refs)
+        repository.backlog = None
 
 
 def commit(
@@ -86,10 +112,12 @@ def commit(
     highest: int,
     *,
     sync: bool = True,
+    delay: float = 0,
     is_upkeep: bool = False,
 ) -> OSError | None:
     """Stores the objects and moves the refs, all or nothing. Call only inside `writing`.
 
+    With a `delay` it may leave a backlog, unless that would be more than so many seconds old.
     Once the journal has the record the write is made. If copying it to git's files then fails,
     the error is returned, not raised, and the next writer finishes the work. Upkeep leaves an idle
     agent idle.
@@ -97,21 +125,27 @@ def commit(
     disk = repository.disk
     # A change to the ledger is all new objects, and a search would cost more with every pack.
     is_all_new = len(changes) == 1 and refs.EFFECTS in changes
-    new = objects if is_all_new else _not_yet_stored(repository, objects)
+    new, needs_a_pack = (objects, False) if is_all_new else _not_yet_stored(repository, objects)
     size = sum([len(data) for _, data in new.values()])
     if size > MAX_RECORD_BYTES or len(new) > MAX_RECORD_OBJECTS:
         packing.pack_new_objects(disk, new, repository.objects.packs())
         repository.objects.packs(rescan=True)
-        new = {}
+        new, needs_a_pack = {}, True
     with repository.mutex:
         log = repository.journal
         moves = {name: (log.refs.get(name), id) for name, id in changes.items()}
+        main = log.refs.get(refs.MAIN)
         log.append(disk, new, moves, highest, sync=sync, is_upkeep=is_upkeep)
+    now = time.monotonic()
+    backlog = repository.backlog = repository.backlog or Backlog(now, main, {}, {})
+    backlog.objects.update(new)
+    backlog.refs.update(changes)
+    repository.written_to = log.end
     try:
-        for id, (kind, data) in new.items():
-            loose.write(disk, id, kind, data)
-        refs.write(disk, changes)
-        repository.written_to = log.end
+        # `git repack -ad` drops a packed object that its refs don't reach, and there is no other
+        # copy of that in the journal.
+        if needs_a_pack or now >= backlog.since + delay:
+            catch_up(repository)
         # Compact after a restore. If its record were damaged later, recovery would take the
         # older ref for a lagging one and undo the restore.
         if compaction.is_due(log) or (refs.MAIN in changes and not objects):
@@ -125,8 +159,11 @@ def commit(
 
 def _not_yet_stored(
     repository: Repository, objects: Mapping[bytes, GitObject]
-) -> dict[bytes, GitObject]:
-    """The objects to write. Packed copies are verified, so saving again fixes a corrupt one."""
+) -> tuple[dict[bytes, GitObject], bool]:
+    """The objects to write, and whether a pack has any of the others.
+
+    Packed copies are verified, so saving again fixes a corrupt one.
+    """
     new: dict[bytes, GitObject] = {}
     latest, relies_on_a_pack = b"", False
     for id, (kind, data) in objects.items():
@@ -139,4 +176,4 @@ def _not_yet_stored(
             relies_on_a_pack = True
     if relies_on_a_pack:
         compaction.sync_new_packs(repository)
-    return new
+    return new, relies_on_a_pack

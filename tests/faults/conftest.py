@@ -4,6 +4,7 @@ import zlib
 import pytest
 
 from gitstate.repo import compaction, packing, refs
+from tests.faults import scenarios
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +16,11 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(refs, "MAX_LOOSE_CHANGES", 4)
 
 
+@pytest.fixture(params=[0, 3600], ids=["at-once", "delayed"])
+def git_delay(request, monkeypatch):
+    monkeypatch.setitem(scenarios.SETTINGS, "git_delay", request.param)
+
+
 @pytest.fixture
 def sample(request):
     """Picks `count` of the fault points, or with --all-faults `most`, by default all."""
@@ -23,6 +29,8 @@ def sample(request):
     def pick(points, count, most=None):
         points = list(points)
         assert points
+        if "git_delay" in request.fixturenames:  # Its two runs share the count.
+            count = (count + 1) // 2
         if request.config.getoption("--all-faults"):
             count = most or len(points)
         return sorted(generator.sample(points, min(count, len(points))))

@@ -7,7 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gitstate import ANY, Store
+from gitstate.agent import handle_of
+from gitstate.core import packer
 from tests.support import fsck, git
+
+SETTINGS = {"lock_timeout": 5}
 
 
 def memory(number, size=9000):
@@ -24,6 +28,16 @@ def saving(*numbers, size=9000):
 
 def restoring(ref):
     return [lambda agent: agent.restore(ref)]
+
+
+def catch_up(agent):
+    """What the background does when `git_delay` is over."""
+    packer.catch_up(handle_of(agent).repository)
+
+
+def pack(agent):
+    """What the background does to an idle agent."""
+    packer.pack(handle_of(agent).repository)
 
 
 def cut_short(agent):
@@ -72,6 +86,15 @@ SCENARIOS = {
     "prune": Scenario(BRANCHED, [lambda a: a.prune(2), lambda a: a.prune(abandoned=True)]),
     "prune-often": Scenario(saving(1), [*saving(2), lambda a: a.prune(1)] * 2),
     "pack": Scenario(saving(*range(1, 12), size=9), [*saving(12, 13), lambda a: a.store.close()]),
+    "idle": Scenario([*saving(1, 2), pack], [*saving(3, 4), pack, *saving(5), catch_up, pack]),
+    "saves-between": Scenario(
+        saving(1),
+        [
+            *(*saving(2), lambda agent: agent.fork(1, "forked")),
+            *(*saving(3), *restoring(2)),
+            *(*saving(4), lambda agent: agent.prune(1)),
+        ],
+    ),
     "gc": Scenario(BRANCHED, [lambda agent: agent.gc()]),
     "recovery": Scenario(saving(1, 2, 3), saving(4), cut_short),
     "first-write-to-a-clone": Scenario(BRANCHED, saving(8), become_a_clone),
@@ -82,7 +105,7 @@ SCENARIOS = {
 
 
 def open_agent(folder, **settings):
-    return Store(Path(folder, "store"), lock_timeout=5, **settings).agent("agent")
+    return Store(Path(folder, "store"), **SETTINGS | settings).agent("agent")
 
 
 def contents(folder):
@@ -112,6 +135,7 @@ class Trial:
         agent = open_agent(self._start)
         for step in self.scenario.setup:
             step(agent)
+        catch_up(agent)
         self.stages = [contents(self._start)]
         if self.scenario.meddle:
             self.scenario.meddle(agent)
@@ -139,6 +163,7 @@ def check_it_goes_on(place, agent):
         saved = agent.save("again", memory(number), [number])
         assert open_agent(place).load(saved).memory == memory(number)
     after = contents(place)
+    catch_up(agent)
     for name, (_, states, _) in before.items():
         assert states.items() <= after[name][1].items()
     for name in after:

@@ -42,6 +42,7 @@ def in_another_thread(work):
 
 
 @pytest.mark.parametrize("name", ["gc", "prune"])
+@pytest.mark.usefixtures("git_delay")
 def test_a_reader_that_fails_does_not_disturb_a_thread_that_writes(name, tmp_path, sample):
     trial = Trial(name, tmp_path)
     names = operations(trial)
@@ -225,9 +226,9 @@ def test_a_users_tags_in_a_folder_named_like_a_step_stay(tmp_path):
 def test_a_writer_whose_agent_is_deleted_under_it_is_told_so(tmp_path, monkeypatch):
     agent, locked = built(tmp_path, saving(1)), writer.locked
 
-    def deleted_first(*arguments):
+    def deleted_first(*arguments, **options):
         open_agent(tmp_path).store.delete(agent.name)
-        return locked(*arguments)
+        return locked(*arguments, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(writer, "locked", deleted_first)

@@ -87,6 +87,7 @@ class Run:
 @pytest.mark.parametrize("stays_open", [False, True])
 @pytest.mark.parametrize("name", SCENARIOS)
 @pytest.mark.slow
+@pytest.mark.usefixtures("git_delay")
 def test_a_kill(name, stays_open, tmp_path, sample):
     run = Run(name, tmp_path)
     for point in sample(run.operations(), 3):
@@ -100,6 +101,7 @@ def test_a_kill(name, stays_open, tmp_path, sample):
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EIO], ids=["full", "io-error"])
 @pytest.mark.parametrize("name", SCENARIOS)
 @pytest.mark.slow
+@pytest.mark.usefixtures("git_delay")
 def test_a_failing_disk(name, code, tmp_path, sample):
     run = Run(name, tmp_path)
     for point in sample(run.operations(), 2):
@@ -138,6 +140,7 @@ class Cuts:
 
 @pytest.mark.parametrize("name", SCENARIOS)
 @pytest.mark.slow
+@pytest.mark.usefixtures("git_delay")
 def test_a_power_cut(name, tmp_path, sample):
     cuts = Cuts(name, tmp_path)
     points = [(moment, seed) for moment in cuts.moments for seed in range(3)]

@@ -37,6 +37,7 @@ def failing(point, code, lasting):
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EIO], ids=["full", "io-error"])
 @pytest.mark.parametrize("name", SCENARIOS)
 @pytest.mark.slow
+@pytest.mark.usefixtures("git_delay")
 def test_a_failing_disk_is_named_and_outlived(name, code, lasting, tmp_path, sample):
     trial, reads = Trial(name, tmp_path), code == errno.EIO
     names = operations(trial, reads=reads)
@@ -53,6 +54,7 @@ def test_a_failing_disk_is_named_and_outlived(name, code, lasting, tmp_path, sam
         trial.check(place, acknowledged, agent)
 
 
+@pytest.mark.usefixtures("git_delay")
 def test_a_failed_sync_is_not_a_save(tmp_path):
     agent = open_agent(tmp_path)
     agent.append("first", {"messages": [1]})
@@ -103,6 +105,7 @@ def run_until_interrupted(agent, steps, point):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.usefixtures("git_delay")
 def test_an_interrupt_at_any_line_is_outlived(name, tmp_path, sample):
     trial = Trial(name, tmp_path)
     agent = open_agent(trial.fresh_copy())

@@ -41,6 +41,7 @@ def run_until_killed(place, steps, point):
 
 @pytest.mark.parametrize("name", SCENARIOS)
 @pytest.mark.slow
+@pytest.mark.usefixtures("git_delay")
 def test_a_kill_loses_nothing_acknowledged(name, tmp_path, sample):
     trial, kills = Trial(name, tmp_path), 0
     for point in sample(range(len(operations(trial))), 5):
@@ -52,6 +53,7 @@ def test_a_kill_loses_nothing_acknowledged(name, tmp_path, sample):
 
 
 @pytest.mark.parametrize("name", ["save", "restore", "prune-often"])
+@pytest.mark.usefixtures("git_delay")
 def test_a_process_that_stays_open_finishes_a_killed_writers_work(name, tmp_path, sample):
     trial = Trial(name, tmp_path)
     for point in sample(range(len(operations(trial))), 5):

@@ -8,7 +8,7 @@ import pytest
 from gitstate import GitStateError
 from tests.faults.interception import intercepting
 from tests.faults.powerloss import Recorder
-from tests.faults.scenarios import SCENARIOS, check_it_goes_on, contents, open_agent
+from tests.faults.scenarios import SCENARIOS, catch_up, check_it_goes_on, contents, open_agent
 from tests.support import git
 
 
@@ -22,6 +22,7 @@ class Recording:
         if self.scenario.meddle:
             for step in self.scenario.setup:
                 step(agent)
+            catch_up(agent)
             self.stages = [(0, contents(place))]
             self.scenario.meddle(agent)
             agent = open_agent(place, durable=durable)
@@ -56,6 +57,7 @@ def cuts(recording):
 
 @pytest.mark.parametrize("name", SCENARIOS)
 @pytest.mark.slow
+@pytest.mark.usefixtures("git_delay")
 def test_a_power_cut_loses_nothing_acknowledged(name, tmp_path, sample):
     recording = Recording(name, tmp_path)
     for moment, seed in sample(cuts(recording), 6):
@@ -63,7 +65,10 @@ def test_a_power_cut_loses_nothing_acknowledged(name, tmp_path, sample):
         check_it_goes_on(image, open_agent(image))
 
 
-@pytest.mark.parametrize("name", ["create", "save", "append", "restore", "prune-often", "pack"])
+@pytest.mark.parametrize(
+    "name", ["create", "save", "append", "restore", "prune-often", "pack", "idle"]
+)
+@pytest.mark.usefixtures("git_delay")
 def test_without_durability_only_the_latest_saves_are_lost(name, tmp_path, sample):
     recording = Recording(name, tmp_path, durable=False)
     for moment, seed in sample(cuts(recording), 6):

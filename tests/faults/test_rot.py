@@ -5,13 +5,23 @@ import shutil
 import pytest
 
 from gitstate import CorruptedStoreError, GitStateError
-from tests.faults.scenarios import check_it_goes_on, contents, memory, open_agent, restoring, saving
+from tests.faults.scenarios import (
+    catch_up,
+    check_it_goes_on,
+    contents,
+    memory,
+    open_agent,
+    pack,
+    restoring,
+    saving,
+)
 from tests.support import fsck, git
 
 ENDINGS = {
     "on-a-save": [*saving(1, 2, 3, 4, 5), *restoring(3), *saving(6, 7, 8, 9, 10, 11)],
     "on-a-restore": [*saving(1, 2, 3, 4, 5, 6), *restoring(2)],
     "packed": [*saving(1, 2, 3, 4), *restoring(3), *saving(5), lambda agent: agent.gc()],
+    "idle": [*saving(1, 2, 3), pack, *saving(4), pack],
 }
 
 
@@ -19,6 +29,7 @@ def built(folder, steps):
     agent = open_agent(folder)
     for step in steps:
         step(agent)
+    catch_up(agent)
     return agent
 
 
@@ -30,7 +41,7 @@ def flip(path, bit):
 
 
 def files_of(agent):
-    return sorted(path for path in agent.path.rglob("*") if path.is_file())
+    return sorted(path for path in agent.path.rglob("*") if path.is_file() and path.name != "lock")
 
 
 def injuries(agent):
@@ -43,6 +54,7 @@ def injuries(agent):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.slow
+@pytest.mark.usefixtures("git_delay")
 def test_rot_is_never_returned_and_a_fix_gets_going(ending, tmp_path, sample):
     original = built(tmp_path / "original", ENDINGS[ending])
     live, states, names = contents(tmp_path / "original")["agent"]
@@ -76,6 +88,21 @@ def test_rot_is_never_returned_and_a_fix_gets_going(ending, tmp_path, sample):
         fsck(agent.path)
         check_it_goes_on(place, agent)
         assert agent.head.number == max(states) + 2
+
+
+@pytest.mark.parametrize("record", range(3))
+def test_rot_in_a_delayed_record_takes_only_that_save_and_later_ones(tmp_path, record):
+    built(tmp_path, [*saving(1), pack])
+    agent, ends = open_agent(tmp_path, git_delay=3600), []
+    for step in saving(2, 3, 4):
+        step(agent)
+        ends.append(len((agent.path / "gitstate/journal").read_bytes().rstrip(b"\0")))
+    flip(agent.path / "gitstate/journal", 8 * (ends[record] - 5))
+    agent = open_agent(tmp_path)
+    assert agent.load().memory == memory(1 + record)
+    assert [problem.code for problem in agent.verify().problems] == ["journal"]
+    check_it_goes_on(tmp_path, agent)
+    assert any((agent.path / "gitstate/damaged").iterdir())
 
 
 def rot_newest_state(agent):

@@ -1,0 +1,163 @@
+"""What a process does after its writes: it lets git's files catch up, and packs idle agents.
+
+It does so in the background, at `close` and at exit. Whatever it leaves undone, the next write or
+`gc` does, so it only logs its failures.
+"""
+
+import logging
+import math
+import os
+import time
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gitstate._util.timers import Timers
+from gitstate.core.location import Location, cache_of, clear_cache
+from gitstate.errors import LockTimeoutError
+from gitstate.repo import compaction, packing, side_files, writer
+from gitstate.repo.lock import NO_WAIT
+from gitstate.repo.repository import ReadView, Repository
+
+IDLE_SECONDS = 20.0
+
+# More objects than this are quicker to pack than to write one by one and remove later.
+MAX_LOOSE_BACKLOG = 16
+
+_RETRY_SECONDS = 0.02
+_WAIT_AT_CLOSE = _PACKING_AT_EXIT = 1.0
+_HEAD_START = 0.25
+"""The share of `git_delay` that is left for the work itself."""
+
+_logger = logging.getLogger("gitstate")
+
+
+class _Job(NamedTuple):
+    root: str
+    name: str
+    known: "weakref.ref[Repository]"
+    """Weak, so that the cache's limit on memory holds."""
+    is_owed: bool
+    """Whether it is for a delayed save, and not for an idle agent."""
+
+    @classmethod
+    def of(cls, repository: Repository, *, is_owed: bool) -> "_Job":
+        return cls(repository.disk.root, repository.name, weakref.ref(repository), is_owed)
+
+    def schedule(self, seconds: float) -> bool:
+        return _timers.set((self.root, "owed" if self.is_owed else "idle"), seconds, self)
+
+    def open(self) -> Repository:
+        return self.known() or Repository(self.root, self.name)
+
+
+def note_write(repository: Repository, delay: float = 0) -> float:
+    """Call it under the write lock, before the write. Returns how long git's files may lag."""
+    if not _Job.of(repository, is_owed=False).schedule(IDLE_SECONDS):
+        return 0
+    if delay and not repository.backlog:
+        _Job.of(repository, is_owed=True).schedule(delay * (1 - _HEAD_START))
+    return delay
+
+
+def catch_up(repository: Repository) -> None:
+    if repository.backlog:
+        _tidy(repository, _never, is_owed=True, timeout=_WAIT_AT_CLOSE)
+
+
+def pack(repository: Repository) -> None:
+    """Leaves it with as few files as it can have, unless someone is writing to it."""
+    _tidy(repository, _always, is_owed=False)
+
+
+def close(location: Location) -> None:
+    """Empties the cache, and finishes the work on the agents that this process wrote to."""
+    cached = [agent.repository for agent in cache_of(location).agents()]
+    clear_cache(location)
+    jobs = _timers.take(lambda key: os.path.dirname(key[0]) == str(location.path))
+    _finish([*(_Job.of(each, is_owed=False) for each in cached if each.recovered), *jobs])
+
+
+def _finish(jobs: list[_Job], packing_seconds: float = math.inf) -> None:
+    deadline = time.monotonic() + packing_seconds
+    for job in {job.root: job for job in sorted(jobs, key=lambda job: job.is_owed)}.values():
+        should_pack = _is_worthwhile if time.monotonic() < deadline else _never
+        if job.is_owed:
+            if not _tidy(job.open(), should_pack, is_owed=True, timeout=_WAIT_AT_CLOSE):
+                job.schedule(_RETRY_SECONDS)
+        elif should_pack is not _never:
+            _tidy(job.open(), should_pack, is_owed=False)
+
+
+def _run(job: _Job) -> None:
+    should_pack = _has_large_backlog if job.is_owed else _always
+    if not _tidy(job.open(), should_pack, is_owed=job.is_owed):
+        job.schedule(_RETRY_SECONDS if job.is_owed else IDLE_SECONDS)
+
+
+def _tidy(
+    repository: Repository,
+    should_pack: Callable[[Repository], bool],
+    *,
+    is_owed: bool,
+    timeout: float = NO_WAIT,
+) -> bool:
+    """Brings git's files up to date, and perhaps packs them. False if a writer was in the way."""
+    try:
+        if not repository.exists():
+            return True
+        with repository.mutex:
+            log, packs = repository.refresh(), should_pack(repository)
+            seen, objects = log.last_record, dict(log.objects if packs else {})
+        # The slow part needs no lock. If a writer comes meanwhile, its result is thrown away.
+        prepared = packing.prepare_pack(objects)
+        with writer.exclusive(repository, timeout, is_packer=True):
+            if not _is_as_we_left_it(repository, view := repository.view(), is_owed):
+                return True
+            packs = packs and repository.journal.last_record == seen
+            if not packs or not compaction.is_tight(repository):
+                if writer.recover_if_needed(repository, view).generation != view.generation:
+                    prepared = packing.prepare_pack({})  # Recovery has packed them.
+                if packs:
+                    compaction.compact(repository, prepared)
+                writer.catch_up(repository)
+        if packs:
+            side_files.trim(repository.disk)
+    except LockTimeoutError:
+        return False
+    except Exception as error:
+        level = logging.WARNING if is_owed and repository.exists() else logging.INFO
+        _logger.log(level, "%s was left as it is: %s", repository.disk.root, error)
+    return True
+
+
+def _always(repository: Repository) -> bool:
+    return True
+
+
+def _never(repository: Repository) -> bool:
+    return False
+
+
+def _is_worthwhile(repository: Repository) -> bool:
+    return compaction.is_worthwhile(repository.journal)
+
+
+def _has_large_backlog(repository: Repository) -> bool:
+    backlog = repository.backlog
+    return backlog is not None and len(backlog.objects) > MAX_LOOSE_BACKLOG
+
+
+def _is_as_we_left_it(repository: Repository, view: ReadView, is_owed: bool) -> bool:
+    """Damage, or another program's move of `main`, is for the next write to report."""
+    log, backlog = repository.journal, repository.backlog
+    if view.is_from_files:
+        return False
+    if backlog:
+        return view.main_file == backlog.main_file
+    if is_owed and not repository.recovered:  # The backlog was forgotten with the rest.
+        return view.main_file in log.former_mains
+    return view.main_file == view.main and not log.is_torn
+
+
+_timers = Timers[tuple[str, str], _Job](_run, lambda jobs: _finish(jobs, _PACKING_AT_EXIT))
