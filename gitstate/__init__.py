@@ -45,6 +45,8 @@ if TYPE_CHECKING:
     from gitstate.history.bisect import SKIP as SKIP, BisectResult as BisectResult, Turn as Turn
     from gitstate.history.blame import Origin as Origin, Revision as Revision
     from gitstate.history.changes import Change as Change, Diff as Diff
+    from gitstate.history.compare import Comparison as Comparison
+    from gitstate.history.compare_calls import ToolCall as ToolCall
     from gitstate.history.divergence import Divergence as Divergence
     from gitstate.history.grep import Hit as Hit
     from gitstate.core.stops import Stop as Stop
@@ -56,7 +58,11 @@ if TYPE_CHECKING:
         bad_if_lost as bad_if_lost,
         good_if as good_if,
     )
-    from gitstate.importing import ImportReport as ImportReport, import_run as import_run
+    from gitstate.importing import (
+        ImportReport as ImportReport,
+        import_run as import_run,
+        import_runs as import_runs,
+    )
     from gitstate.redaction.reports import PurgeReport as PurgeReport, Secret as Secret
     from gitstate.remotes.reports import PullReport as PullReport, PushReport as PushReport
     from gitstate.repo.fsck import Problem as Problem
@@ -93,12 +99,14 @@ _MODULES = {
     "history.bisect": "SKIP BisectResult Turn",
     "history.blame": "Origin Revision",
     "history.changes": "Change Diff",
+    "history.compare": "Comparison",
+    "history.compare_calls": "ToolCall",
     "history.divergence": "Divergence",
     "history.grep": "Hit",
     "core.stops": "Stop",
     "history.log": "LogEntry",
     "history.predicates": "bad_if_contains bad_if_corrupt bad_if_larger bad_if_lost good_if",
-    "importing": "ImportReport import_run",
+    "importing": "ImportReport import_run import_runs",
     "redaction.reports": "Secret PurgeReport",
     "remotes.reports": "PullReport PushReport",
     "repo.fsck": "Problem",

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice
@@ -20,6 +20,7 @@ from gitstate.errors import GitStateError, InvalidInputError
 
 if TYPE_CHECKING:
     from gitstate.core.summaries import AgentInfo
+    from gitstate.history.compare import Comparison
     from gitstate.history.grep import Hit
     from gitstate.remotes.reports import PullReport, PushReport
 
@@ -100,6 +101,30 @@ class Store(Location):
         limit, on_error = selecting.checked_limit(limit), selecting.checked_handler(on_error)
         names = (info.name for info in selecting.find(self, selector, on_error))
         return islice(grep.hits(self, wanted, names, on_error), limit)
+
+    def compare(
+        self,
+        good: Agent[Any] | str,
+        bad: Agent[Any] | str,
+        *,
+        changed: str | None = None,
+        ignore: str | Sequence[str] = (),
+        ignore_order: bool = False,
+        tolerance: float | None = None,
+    ) -> "list[Comparison]":
+        """Aligns runs on their tool calls. Each side is an agent, a name or a glob.
+
+        Two globs are paired by what `*` matched, and the pairs are grouped by the first call that
+        differs, most common first. `changed` keeps those that differ in that label. `ignore`
+        names arguments to leave out; `ignore_order` and `tolerance` are as in `Agent.diff`.
+        """
+        from gitstate.history.compare import compare
+
+        ours, theirs = (
+            handle_of(side) if isinstance(side, Agent) else checked_name(side, "An agent's name")
+            for side in (good, bad)
+        )
+        return compare(self, self.find, ours, theirs, changed, ignore, ignore_order, tolerance)
 
     def delete(self, name: str, *, everywhere: bool = False) -> None:
         """Removes an agent and all its checkpoints. This can't be undone.

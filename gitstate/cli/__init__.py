@@ -32,6 +32,7 @@ COMMANDS = {
     },
     "Debug": {
         "diff": ("diff", "Show what changed between two checkpoints."),
+        "compare": ("compare", "Find the first tool call in which runs differ."),
         "blame": ("blame", "Show which steps changed a value."),
         "bisect": ("bisect", "Find the step where a run went wrong."),
         "view": ("view", "Write the whole run as one HTML page."),

@@ -12,6 +12,7 @@ from gitstate.agent import handle_of
 from gitstate.cli import effects, output, workdirs
 from gitstate.cli.file_changes import content_json
 from gitstate.cli.hints import agent_command, ref_of
+from gitstate.cli.importing import import_each
 from gitstate.cli.options import (
     agent_argument,
     command,
@@ -121,9 +122,22 @@ def save_command(
 @click.argument("path", type=_any_path)
 @click.option("--key", metavar="KEY", help="Where a JSON object holds the list, as in run.history.")
 @click.option("--agent-id", metavar="ID", help="Whose files to take from a folder with several.")
+@click.option("--each", is_flag=True, help="PATH holds many runs: make an agent of each.")
+@click.option(
+    "--meta",
+    metavar="FIELD",
+    multiple=True,
+    help="With --each: keep this field of a run as a label. May be repeated.",
+)
 @json_option
 def import_command(
-    name: str, path: str, key: str | None, agent_id: str | None, as_json: bool
+    name: str,
+    path: str,
+    key: str | None,
+    agent_id: str | None,
+    each: bool,
+    meta: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Turn a run that already happened into checkpoints.
 
@@ -133,18 +147,31 @@ def import_command(
 
     If PATH is the file of LangGraph's SqliteSaver, AGENT is a thread's id or a glob of them.
 
+    With --each, PATH is a file or a folder of runs, and AGENT holds fields of a run in braces.
+    {file} is its file's name, and {index} its position.
+
     \b
     Examples:
       gitstate import researcher session.jsonl
       gitstate import fixer run.traj --key history
       gitstate import '*' checkpoints.sqlite
+      gitstate import 'trial{trial}/{task_id}' results.json --each --key traj --meta reward
     """
     from gitstate.cli import threads
     from gitstate.importing import import_run
 
     if threads.is_database(path):
-        threads.import_threads(name, path, (key, agent_id) != (None, None), as_json)
+        threads.import_threads(
+            name, path, (key, agent_id, each, meta) != (None, None, False, ()), as_json
+        )
         return
+    if each:
+        if agent_id is not None:
+            raise click.UsageError("--agent-id is for one run's files. Leave it or --each out.")
+        import_each(name, _standard_input() if path == "-" else path, key, meta, as_json)
+        return
+    if meta:
+        raise click.UsageError("--meta takes a field of each of many runs. Add --each.")
     agent = _agent_to_write(name)
     with output.progress("Importing") as show:
         report = import_run(

@@ -1,17 +1,19 @@
 """Imports an existing run as checkpoints. See docs/importing.md."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
+from gitstate import encoding
 from gitstate.agent import Agent, Checkpoint
 from gitstate.errors import InvalidInputError
 from gitstate.importing import files
+from gitstate.store import Store
 
-__all__ = ["ImportReport", "import_run"]
+__all__ = ["ImportReport", "import_run", "import_runs"]
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,40 @@ def import_run(
                 raise InvalidInputError(f"{error}{files.repair_advice(source)}") from None
         else:
             entries = messages.entries_of(text := files.read_stream(source, "the input"), key)
-        added, skipped = messages.append_new(agent, entries, text.name, progress)
+        plan = messages.plan(agent, entries, text.name)
+        added, skipped = messages.append_new(plan, progress), plan.known
     return ImportReport(tuple(added), skipped)
+
+
+def import_runs(
+    store: Store,
+    name: str,
+    source: str | os.PathLike[str] | BinaryIO,
+    *,
+    key: str | None = None,
+    meta: str | Sequence[str] = (),
+    progress: Callable[[int, int], object] | None = None,
+) -> dict[str, ImportReport]:
+    """Imports each run of a file or a folder as an agent. Returns the reports by agent.
+
+    `name` holds fields of a run, as in "trial{trial}/{task_id}". `key` is where a run has its
+    messages, and the fields in `meta` become the agent's labels. All runs are checked before any
+    is written. `progress(done, total)` is called after each.
+    """
+    from gitstate.importing import messages, runs
+
+    found = runs.named_runs(name, source, key, [meta] if isinstance(meta, str) else meta)
+    plans = []
+    for agent_name, run in found.items():
+        encoding.dumps(run.meta, root="meta")
+        plans.append((messages.plan(store.agent(agent_name), run.entries, run.origin), run.meta))
+    reports = {}
+    for done, (plan, values) in enumerate(plans, 1):
+        added = messages.append_new(plan, lambda done, total: None, values)
+        reports[plan.agent.name] = ImportReport(tuple(added), plan.known)
+        if progress:
+            progress(done, len(plans))
+    return reports
 
 
 def _import_folder(

@@ -1,9 +1,10 @@
 """A transcript as checkpoints: one for each entry, under `memory["messages"]`."""
 
 import json
+import logging
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from gitstate import encoding
 from gitstate._util.paths import format_path, parse_path
@@ -16,44 +17,109 @@ Progress = Callable[[int, int], object]
 """Called with the number of checkpoints added so far, and the total."""
 
 _MAX_SEARCH_DEPTH, _MAX_KEYS_OFFERED = 4, 8
+_MAX_RECORDS_SAMPLED = 50
 _MAX_WORD_LENGTH, _MAX_TOOLS_NAMED = 48, 3
 
 
 def entries_of(source: JsonText, key: str | None) -> list[Any]:
     values = source.values()
+    runs = runs_in(values[0] if len(values) == 1 else values)
+    advice = (
+        f"There seem to be {len(runs or ()):,} runs in {source.name}. To make an agent of each, "
+        "add --each, and put a field in the name, as in 'run/{task_id}' or 'run/{index}'."
+    )
+    try:
+        entries = _entries_in(values, key, source.name)
+    except InvalidInputError as error:
+        if runs:
+            raise InvalidInputError(f"{error}\n{advice}") from None
+        raise
+    if not entries:
+        raise InvalidInputError(
+            f"The list in {source.name} is empty, so there is nothing to import."
+        )
+    if entries is runs and len(runs) > 1:  # No error: they may also be the states of one run.
+        logging.getLogger("gitstate").warning("%s", advice)
+    return entries
+
+
+def _entries_in(values: list[Any], key: str | None, name: str) -> list[Any]:
     if key is not None:
         if len(values) > 1:
             raise InvalidInputError(
-                f"There are several records in {source.name}, and each is one entry. Leave out "
+                f"There are several records in {name}, and each is one entry. Leave out "
                 "--key, which chooses a list in a single JSON object."
             )
-        return _list_at(values[0], key, source.name)
+        return list_at(values[0], key, name)
     if len(values) > 1:
         return values
     if isinstance(values[0], list):
         return values[0]
-    if source.name.lower().endswith((".jsonl", ".ndjson")) or MessageInfo(values[0]).role:
+    if name.lower().endswith((".jsonl", ".ndjson")) or MessageInfo(values[0]).role:
         return values
-    return _only_list(values[0], source.name)
+    return only_list(values[0], name)
+
+
+def runs_in(document: Any) -> list[Any] | None:
+    """The list whose items each hold a conversation, if the document is or has one."""
+    lists = [document] if isinstance(document, list) else list(_lists_in(document).values())
+    if any(are_messages(items[:_MAX_RECORDS_SAMPLED]) for items in lists):
+        return None
+    for items in lists:
+        held = [
+            [item] if isinstance(item, list) else list(_lists_in(item).values())
+            for item in items[:_MAX_RECORDS_SAMPLED]
+        ]
+        is_run = [any(map(are_messages, inner)) for inner in held]
+        # A session file has the odd record with messages in it, and others that are messages.
+        if any(is_run) and not any(MessageInfo(i).role for i in items[:_MAX_RECORDS_SAMPLED]):
+            return items
+    return None
+
+
+class Plan(NamedTuple):
+    """An import that has been checked."""
+
+    agent: Agent
+    entries: list[Any]
+    head: Checkpoint | None
+    known: int
+    """How many of the entries the agent has."""
+
+
+def plan(agent: Agent, entries: list[Any], name: str) -> Plan:
+    """Refuses what can't be stored, or is another run than the agent's. It writes nothing."""
+    encoding.dumps({"messages": entries}, root="memory")
+    head = agent.head
+    return Plan(agent, entries, head, _count_known(agent, head, entries, name) if head else 0)
 
 
 def append_new(
-    agent: Agent, entries: list[Any], name: str, progress: Progress
-) -> tuple[list[Checkpoint], int]:
-    """Returns the new checkpoints, and how many of the entries the agent already had."""
-    if not entries:
-        raise InvalidInputError(f"The list in {name} is empty, so there is nothing to import.")
-    encoding.dumps({"messages": entries}, root="memory")  # Refuses before anything is written.
-    head = agent.head
-    known = _count_known(agent, head, entries, name) if head else 0
+    plan: Plan, progress: Progress, meta: dict[str, Any] | None = None
+) -> list[Checkpoint]:
+    """Returns the new checkpoints. The last has `meta`, which may need one of its own."""
+    agent, entries, head, known = plan
     steps = list(zip(entries, step_names(entries), times(entries), strict=True))[known:]
     added: list[Checkpoint] = []
     for entry, step, time in steps:
-        meta = MessageInfo(entry).usage
-        head = agent.append(step, {"messages": [entry]}, meta=meta, time=time, expect=head or 0)
+        own = MessageInfo(entry).usage | ((meta or {}) if len(added) + 1 == len(steps) else {})
+        head = agent.append(step, {"messages": [entry]}, meta=own, time=time, expect=head or 0)
         added.append(head)
         progress(len(added), len(steps))
-    return added, known
+    if head is None:  # An evaluation records a run that crashed as one with no messages.
+        added.append(agent.save("empty", {"messages": []}, meta=meta, expect=0))
+    elif meta and not steps and not _has_meta(agent, meta):
+        added.append(agent.save("meta", meta=meta, expect=head))
+    return added
+
+
+def _has_meta(agent: Agent, meta: dict[str, Any]) -> bool:
+    newest: dict[str, Any] = {}
+    for checkpoint in agent.log():
+        newest = {**checkpoint.meta, **newest}
+        if newest.keys() >= meta.keys():
+            return _is_same({key: newest[key] for key in meta}, meta)
+    return False
 
 
 def step_names(entries: list[Any]) -> list[str]:
@@ -110,28 +176,36 @@ def _is_same(old: Any, new: Any) -> bool:
     return len({json.dumps(encoding.to_json(entry), sort_keys=True) for entry in (old, new)}) == 1
 
 
-def _list_at(document: Any, key: str, name: str) -> list[Any]:
+def value_at(document: Any, key: str) -> Any:
+    """What a key, or else a path, names. Raises `LookupError` if there is nothing."""
     found = document
+    for step in (key,) if isinstance(document, dict) and key in document else parse_path(key):
+        if not isinstance(found, dict) and not (isinstance(found, list) and type(step) is int):
+            raise LookupError(key)
+        found = found[step]
+    return found
+
+
+def list_at(document: Any, key: str, name: str) -> list[Any]:
     try:
-        for step in (key,) if isinstance(document, dict) and key in document else parse_path(key):
-            found = found[step]
-    except (LookupError, TypeError):
+        found = value_at(document, key)
+    except LookupError:
         found = None
     if not isinstance(found, list):
         raise InvalidInputError(f"There is no list at {key!r} in {name}. {_key_advice(document)}")
     return found
 
 
-def _only_list(document: Any, name: str) -> list[Any]:
+def only_list(document: Any, name: str) -> list[Any]:
     lists = _lists_in(document)
-    likely = {path: items for path, items in lists.items() if _are_messages(items)} or lists
+    likely = {path: items for path, items in lists.items() if are_messages(items)} or lists
     if len(likely) != 1:
         problem = "It is unclear which list to import from" if likely else "There is no list in"
         raise InvalidInputError(f"{problem} {name}. {_key_advice(document)}")
     return next(iter(likely.values()))
 
 
-def _are_messages(items: list[Any]) -> bool:
+def are_messages(items: list[Any]) -> bool:
     return 2 * sum(bool(MessageInfo(item).role) for item in items) > len(items)
 
 

@@ -22,6 +22,12 @@ _EVENT_ROLES = dict(VOCABULARY.events)
 _MAX_UNREADABLE_LENGTH = 2000
 
 
+class ShownCall(Shown):
+    """A call's part. It also has the arguments as values, which its JSON leaves out."""
+
+    arguments: Any
+
+
 def show_record(value: Any) -> Shown:
     """`role` and `parts` for a message; `label` for a host's own record."""
     try:
@@ -107,7 +113,9 @@ def _call(call: ToolBlock, id: str) -> Shown:
             given = parsed if isinstance(parsed := json.loads(given), dict) else given
     named = given if isinstance(given, dict) else {} if given is None else {"": given}
     arguments = [[str(name), _written(value)] for name, value in named.items()]
-    return {"kind": "call", "id": id, "name": call.name or call.type, "input": arguments}
+    shown = ShownCall(kind="call", id=id, name=call.name or call.type, input=arguments)
+    shown.arguments = given
+    return shown
 
 
 def _result(result: ToolBlock, id: str) -> Shown:

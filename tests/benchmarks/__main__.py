@@ -10,6 +10,7 @@ from tests.support import ROOT
 CORE = ("saving", "tracking", "reading", "calling", "resources", "files")
 FEATURES = (
     "questions",
+    "comparing",
     "viewing",
     "checking",
     "sessions",
