@@ -104,7 +104,8 @@ class Handle:
             return False
         repository = self.repository
         if not (log := repository.refresh()).refs and log.generation:
-            repository.recovered = log.generation  # Nobody has left anything in it to recover.
+            # Nobody has left anything in it to recover.
+            repository.recovered, repository.written_to = log.generation, log.end
         return True
 
     def note_head(self, *candidates: Commit | None) -> None:

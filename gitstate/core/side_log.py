@@ -53,9 +53,8 @@ class SideLog:
                 return
             with ExitStack() as stack:
                 with explaining_failures(f"save {handle.name!r}"):
-                    if not disk.exists(self._file):
-                        if not layout.is_repository(disk):
-                            handle.create()
+                    is_there = disk.exists(f"{self._file}-lock")
+                    if not is_there and (layout.is_repository(disk) or not handle.create()):
                         layout.require_no_links(disk)
                     timeout = handle.location.lock_timeout
                     stack.enter_context(locked(disk, f"{self._file}-lock", timeout))

@@ -21,11 +21,17 @@ _NEW_FOLDER = "tmp-folder"
 
 
 def read_at(descriptor: int, offset: int, length: int) -> bytes:
-    os.lseek(descriptor, offset, os.SEEK_SET)
-    data = os.read(descriptor, length)
-    while len(data) < length and (more := os.read(descriptor, length - len(data))):
-        data += more
+    data = more = _read_some(descriptor, offset, length)
+    while more and len(data) < length:
+        data += (more := _read_some(descriptor, offset + len(data), length - len(data)))
     return data
+
+
+def _read_some(descriptor: int, offset: int, length: int) -> bytes:
+    if sys.platform == "win32":
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.read(descriptor, length)
+    return os.pread(descriptor, length, offset)
 
 
 def write_all(descriptor: int, data: bytes) -> None:

@@ -31,7 +31,7 @@ _PREAMBLE = struct.Struct(">16sI8sI")  # magic, format version, generation, CRC
 _RECORD = struct.Struct(">III")  # length of the JSON, length of the objects, CRC
 _OBJECT = struct.Struct(">B20sI")  # kind, id, length
 _BLOCK = 4096
-MAX_PADDING = 256 << 10
+MIN_PADDING, MAX_PADDING = 32 << 10, 256 << 10
 
 _REF_NAME = re.compile(
     r"refs/(?:heads|heads/abandoned|heads/gitstate|tags|gitstate)/[a-z0-9_%+][a-z0-9_%+.-]*"
@@ -124,7 +124,7 @@ class Journal:
         needed = self.end + len(record)
         padding = 0
         if needed > self._capacity:
-            padding = min(needed // 2, MAX_PADDING)
+            padding = min(max(needed, MIN_PADDING), MAX_PADDING)
             padding += -(needed + padding) % _BLOCK
         try:
             disk.overwrite(FILE, self.end, record + bytes(padding), sync=sync)

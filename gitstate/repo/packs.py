@@ -31,7 +31,7 @@ IndexRow = tuple[bytes, int, int]
 _INDEX_MAGIC = b"\xfftOc\0\0\0\2"
 _IDS_START = 8 + 256 * 4
 _FIRST_READ_BYTES, MAX_CACHED_INDEX_BYTES = 8 << 10, 512 << 10
-_HITS_BEFORE_CACHING = 8
+_LOOKUPS_BEFORE_CACHING = 8
 MAX_READ_DEPTH = 5000
 MAX_BASE_CACHE_BYTES = 2 << 20
 _CORRUPTION_ERRORS = (ValueError, IndexError, OverflowError, struct.error, InflateError)
@@ -46,7 +46,7 @@ class Pack:
         self.data_file = f"{FOLDER}/{stem}.pack"
         self.index_file = f"{FOLDER}/{stem}.idx"
         self._index_start = b""
-        self._hits = 0
+        self._lookups = 0
         self._fanout: tuple[int, ...] = ()
         self._bases: dict[int, GitObject] = {}
         self._cached_bytes = 0
@@ -131,15 +131,18 @@ class Pack:
         first, end, count = fanout[id[0]], fanout[id[0] + 1], fanout[-1]
         if end <= first:
             return None
+        self._lookups += 1
+        if (
+            self._lookups == _LOOKUPS_BEFORE_CACHING
+            and _IDS_START + 28 * count <= MAX_CACHED_INDEX_BYTES
+        ):
+            self._index_start = self._read_index(0, _IDS_START + 28 * count)
         ids = self._read_index(_IDS_START + 20 * first, 20 * (end - first))
         start = ids.find(id)
         while start > 0 and start % 20:  # A match that straddles two ids.
             start = ids.find(id, start + 1)
         if start < 0:
             return None
-        self._hits += 1
-        if self._hits == _HITS_BEFORE_CACHING and _IDS_START + 28 * count <= MAX_CACHED_INDEX_BYTES:
-            self._index_start = self._read_index(0, _IDS_START + 28 * count)
         position = _IDS_START + 24 * count + 4 * (first + start // 20)
         (offset,) = struct.unpack(">I", self._read_index(position, 4))
         return self._full_offset(offset, count)

@@ -50,7 +50,7 @@ def intercepting(folder, handle, *, reads=False):
 
         return call
 
-    names = [*BY_PATH, *BY_DESCRIPTOR, *(["read"] if reads else [])]
+    names = [*BY_PATH, *BY_DESCRIPTOR, *(["read", "pread"] if reads else [])]
     replaced = {name: wrapped(name) for name in names if hasattr(os, name)}
     with mock.patch.multiple(os, open=opening, close=closing, **replaced):
         yield

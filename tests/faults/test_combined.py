@@ -57,7 +57,7 @@ def test_a_reader_that_fails_does_not_disturb_a_thread_that_writes(name, tmp_pat
             if threading.current_thread() is not threading.main_thread():
                 if path.endswith("journal"):
                     raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-            elif name not in ("open", "read") and next(counter) == point:
+            elif name not in ("open", "read", "pread") and next(counter) == point:
                 readers.append(in_another_thread(read))
             return proceed()
 
