@@ -83,6 +83,8 @@ def _check_files(repository: Repository, found: Findings) -> None:
     if not layout.config_is_valid(disk):
         found.report("file", "The config file is missing or damaged.")
         found.bad_files.append("config")
+    if not disk.is_folder("refs"):  # It may be empty, and some copying tools leave those out.
+        found.report("file", "The folder refs is missing, so stock git can't open the repository.")
     if not refs.packed_is_valid(disk):
         found.report("refs", "The packed-refs file is damaged.")
         found.bad_files.append(refs.PACKED)

@@ -217,6 +217,14 @@ def test_an_agent_that_is_idle_again_and_again_keeps_one_pack(agent):
     assert agent.verify().ok
 
 
+def test_a_copy_that_left_out_the_empty_folder_is_read_and_fixed(agent):
+    save(agent, 1).gc()
+    (agent.path / "refs").rmdir()
+    assert agent.load().memory == {"number": 1}
+    assert [problem.code for problem in agent.verify(fix=True).fixed] == ["file"]
+    fsck(agent.path)
+
+
 def test_gc_makes_what_the_first_release_left_as_small(store, first_release):
     first_release(
         f"import gitstate; agent = gitstate.Store({str(store.path)!r}).agent('old')\n"
