@@ -27,6 +27,8 @@ class Row(NamedTuple):
     good: ToolCall | None
     bad: ToolCall | None
     same: bool
+    arguments: tuple[str, ...] = ()
+    """As in `FirstDifference`."""
 
 
 class FirstDifference(NamedTuple):
@@ -138,7 +140,8 @@ class _Aligner:
         for i, j in sorted(matches):  # The last is that of the two ends.
             for ours, theirs in zip_longest(goods[old_start:i], bads[new_start:j]):
                 yield Row(ours, theirs, False)
-            yield Row(goods[i], bads[j], self._agree(goods[i], bads[j]))
+            both = goods[i], bads[j]
+            yield Row(*both, self._agree(*both), self._differing(*both))
             old_start, new_start = i + 1, j + 1
 
     def _differing(self, good: ToolCall, bad: ToolCall) -> tuple[str, ...]:

@@ -18,7 +18,9 @@ from gitstate.history.shallow_diff import are_equal, differing_items
 from gitstate.repo.repository import ReadView, Repository
 from gitstate.transcripts.display import Shown, ShownCall, show_record
 from gitstate.transcripts.documents import open_bytes
+from gitstate.transcripts.formats import VOCABULARY
 from gitstate.transcripts.model import Role
+from gitstate.transcripts.values import fields
 
 Hunk = tuple[list[Any], list[Any]]
 """Records that left the conversation in one place, and those that entered it there."""
@@ -196,9 +198,17 @@ class _Turns:
 def _parts(record: Any) -> Iterator[tuple[str, Shown]]:
     """Its calls, results and texts, each after the role that it has."""
     shown = show_record(record)
+    # An unknown host's record may look like a known one's, around another provider's message.
+    if isinstance(record, dict) and not _has_tools(shown):
+        inner = (record[key] for key in VOCABULARY.envelopes if "role" in fields(record.get(key)))
+        shown = next(filter(_has_tools, map(show_record, inner)), shown)
     for part in shown.get("parts", ()):
         if part["kind"] != "thought" and shown["role"] != "unreadable":
             yield str(Role.TOOL if part["kind"] == "result" else shown["role"]), part
+
+
+def _has_tools(shown: Shown) -> bool:
+    return any(part["kind"] in ("call", "result") for part in shown.get("parts", ()))
 
 
 def _identity(role: str, part: Shown) -> str:

@@ -52,11 +52,8 @@ def _pair(comparison: Comparison, is_open: bool) -> Iterator[str]:
     rows, shown = [], set[int]()
     for row in comparison.rows:
         cells = (
-            _cell(call, other if not row.same else None, mine, shown)
-            for call, other, mine in (
-                (row.good, row.bad, first and first.good),
-                (row.bad, row.good, first and first.bad),
-            )
+            _cell(row.good, row.arguments, first.good if first else None, shown),
+            _cell(row.bad, row.arguments, first.bad if first else None, shown),
         )
         rows.append(f'<div class="row{"" if row.same else " differs"}">{"".join(cells)}</div>')
     if first and comparison.shared:
@@ -70,17 +67,16 @@ def _pair(comparison: Comparison, is_open: bool) -> Iterator[str]:
 
 
 def _cell(
-    call: ToolCall | None, other: ToolCall | None, first: ToolCall | None, shown: set[int]
+    call: ToolCall | None, differing: Sequence[str], first: ToolCall | None, shown: set[int]
 ) -> str:
-    """A call after what led to it. Arguments that `other` does not have alike are marked."""
+    """A call after what led to it. Its `differing` arguments are marked."""
     if call is None:
         return '<div class="side"></div>'
     # Parallel calls have the same lines, which are shown once.
     lines = () if id(call.lines) in shown and call is not first else call.lines
     shown.add(id(call.lines))
-    theirs = _arguments(other) if other and other.tool == call.tool else None
     arguments = "".join(
-        f"<pre{' class=changed' if theirs is not None and theirs.get(name) != value else ''}>"
+        f"<pre{' class=changed' if name in differing else ''}>"
         f'<span class="label">{_text(name)}</span> {_text(value)}</pre>'
         for name, value in _arguments(call).items()
     )

@@ -97,6 +97,8 @@ def test_an_edit_counts_only_before_the_call_ran(store):
     [
         "claude-code--healthy--parallel-calls-fan-out.jsonl",
         "codex--healthy--call-never-answered.jsonl",
+        "refusals/copilot-cli--broken--missing-execution-complete.jsonl",
+        "refusals/droid--healthy--session-start-header.jsonl",
         "pi--healthy--aborted-and-errored-turns.jsonl",
     ],
 )
