@@ -1,6 +1,7 @@
 """GitSaver in a server: many runs at once, and listing the newest of many threads."""
 
 import asyncio
+import gc
 import statistics
 import time
 from itertools import count
@@ -33,6 +34,7 @@ async def serve(opening, runs):
         result = await graph.ainvoke({"messages": [HumanMessage("Go.")]}, config)
         assert len(result["messages"]) == STEPS + 1
 
+    gc.collect()
     start = time.perf_counter()
     async with opening as saver:
         graph = tool_loop(MessagesState, STEPS).compile(checkpointer=saver)

@@ -14,6 +14,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 
+from gitstate.integrations.langgraph import turns
 from gitstate.integrations.langgraph.pending import Key
 
 
@@ -50,7 +51,7 @@ class Backlog:
     async def arun(self, job: Job) -> None:
         """Like `in_thread`, it waits for the save even when it is cancelled."""
         if self._add(job):
-            asyncio.get_running_loop().run_in_executor(None, self._work)
+            turns.submit(self._work)
         answer = asyncio.wrap_future(job.answer)
         try:
             await asyncio.shield(answer)

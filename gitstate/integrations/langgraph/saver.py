@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import builtins
 import copy
 import logging
@@ -33,7 +34,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from gitstate import AgentNotFoundError, GitStateError, InvalidInputError, in_thread
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations._workdirs import Workdir, folder_of, settled
-from gitstate.integrations.langgraph import copying, listing, pruning
+from gitstate.integrations.langgraph import copying, listing, pruning, turns
 from gitstate.integrations.langgraph.backlog import Job
 from gitstate.integrations.langgraph.capturing import capture_writes
 from gitstate.integrations.langgraph.codec import Codec
@@ -100,6 +101,9 @@ class GitSaver(BaseCheckpointSaver[Any]):
             return thread.load(*found, Codec(self.serde)) if found else None
 
         return thread.reading(read)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await asyncio.wrap_future(turns.submit(partial(self.get_tuple, config)))
 
     def list(
         self,
@@ -265,7 +269,6 @@ class GitSaver(BaseCheckpointSaver[Any]):
         self._threads.clear()
         self.store.close()
 
-    aget_tuple = _async_form(get_tuple)
     aget_delta_channel_history = _async_form(get_delta_channel_history)
     adelete_thread = _async_form(delete_thread)
     adelete_for_runs = _async_form(delete_for_runs)
