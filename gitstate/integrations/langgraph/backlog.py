@@ -11,22 +11,29 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import copy_context
-from functools import partial
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
 
 from gitstate.integrations.langgraph import turns
-from gitstate.integrations.langgraph.pending import Key
+from gitstate.integrations.langgraph.pending import Key, Write
 
 
+@dataclass(eq=False)
 class Job:
     """The save of a checkpoint, which has a `parent`, or of the writes of one of its tasks."""
 
-    def __init__(self, save: Callable[[], None], key: Key, parent: Key | None = None) -> None:
-        self.save: Callable[[], None] = partial(copy_context().run, save)
-        self.key, self.parent = key, parent
-        self.may_return_early = self.is_finished = False
-        self.error: BaseException | None = None
-        self.answer: Future[None] = Future()
+    save: Callable[[list[Write]], None]
+    """It is given the writes that it is to save."""
+    key: Key
+    parent: Key | None = None
+    writes: list[Write] = field(default_factory=list)
+    may_return_early: bool = False
+    riders: list["Job"] = field(default_factory=list)
+    """The jobs whose writes go straight into this checkpoint's commit, and not to the side log."""
+    is_finished: bool = False
+    error: BaseException | None = None
+    answer: Future[None] = field(default_factory=Future)
+    context: Context = field(default_factory=copy_context)
 
 
 class Backlog:
@@ -72,25 +79,36 @@ class Backlog:
 
     def _work(self) -> None:
         with self._mutex:
-            if self._is_working or not self._queue:
-                return
-            self._is_working, job = True, self._queue.popleft()
-        while True:
+            job = None if self._is_working else self._take()
+        while job:
             try:
                 if job.parent in self._lost:
                     raise self._lost.pop(job.parent)
-                job.save()
+                job.context.run(job.save, [w for each in (job, *job.riders) for w in each.writes])
             except BaseException as error:
                 job.error = error
             with self._mutex:
                 self._finish(job)
-                if not self._queue:
-                    self._is_working = False
-                    return
-                job = self._queue.popleft()
+                job = self._take()
+
+    def _take(self) -> Job | None:
+        while self._queue:
+            job = self._queue.popleft()
+            # An error or an interrupt gets a commit of its own.
+            may_ride = job.writes and all(write.place >= 0 for write in job.writes)
+            children = (each for each in self._queue if may_ride and each.parent == job.key)
+            if not (child := next(children, None)):
+                self._is_working = True
+                return job
+            child.riders.append(job)
+        self._is_working = False
+        return None
 
     def _finish(self, job: Job) -> None:
-        job.is_finished = True
+        for each in [job] if job.error else [job, *job.riders]:
+            each.is_finished = True
+        if job.error:
+            self._queue.extendleft(reversed(job.riders))
         if job.parent:
             self._checkpoints.remove(job)
             if not job.answer.done():
@@ -98,7 +116,8 @@ class Backlog:
             elif job.error:
                 self._lost[job.key] = job.error
                 for writes in self._writes:
-                    writes.error = job.error if writes.key == job.key else writes.error
+                    if writes.key == job.key:
+                        writes.error = job.error
         self._answer()
 
     def _answer(self) -> None:

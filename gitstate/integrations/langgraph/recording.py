@@ -88,10 +88,13 @@ class Recorder(Thread):
         self._last[ns] = saved
         return found
 
-    def put(self, parent: Key, capture: Capture, codec: Codec, folder: str | None) -> None:
+    def put(
+        self, parent: Key, capture: Capture, reported: list[Write], codec: Codec, folder: str | None
+    ) -> None:
+        """`reported` are writes from the parent's tasks that are not saved yet."""
         key = parent[0], capture.fields["id"]
         with self.writing():
-            self._retrying(lambda: self._put(*parent, capture, codec, folder))
+            self._retrying(lambda: self._put(parent, capture, reported, codec, folder))
             self._retrying(lambda: self._commit_if_stopped(key, codec, folder))
 
     def add_writes(
@@ -165,9 +168,10 @@ class Recorder(Thread):
         self._commit(info, [edited.number, last.number], save, after=last, declared=declared)
 
     def _put(
-        self, ns: str, parent_id: str, capture: Capture, codec: Codec, folder: str | None
+        self, after: Key, capture: Capture, reported: list[Write], codec: Codec, folder: str | None
     ) -> None:
         self.require_saved_by_graph()
+        ns, parent_id = after
         checkpoint, metadata = capture.fields, capture.metadata
         info = CommitInfo(CHECKPOINT, ns, checkpoint["id"], parent_id)
         info.run = str(metadata.get("run_id") or "")
@@ -177,6 +181,7 @@ class Recorder(Thread):
 
         taken = self._keys_to_take(info)
         writes = [write for key in taken for write in self.pending.of(key, self.head_number)]
+        writes += reported
         # Another run on this thread may have taken them before their checkpoint was saved.
         writes += self.committed_writes(self.history, info.key)
         keys = dict.fromkeys(write.key for write in writes)
@@ -186,7 +191,7 @@ class Recorder(Thread):
         if info.replays and parent.info.number:
             needs = [parent.info.number, *history.write_holders(parent.info.key)]
         if info.replays and ns == ROOT:
-            add_previews(saved, parent, self.writes(history, (ns, parent_id)))
+            add_previews(saved, parent, deduplicated([*self.writes(history, after), *reported]))
 
         memory = {k: v for k, v in saved.values.items() if ns == ROOT and display.is_state(k)}
         extra = {

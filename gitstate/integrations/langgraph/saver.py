@@ -39,7 +39,7 @@ from gitstate.integrations.langgraph.backlog import Job
 from gitstate.integrations.langgraph.capturing import capture_writes
 from gitstate.integrations.langgraph.codec import Codec
 from gitstate.integrations.langgraph.history import ROOT
-from gitstate.integrations.langgraph.pending import Key
+from gitstate.integrations.langgraph.pending import Key, Write
 from gitstate.integrations.langgraph.recording import Recorder
 from gitstate.integrations.langgraph.thread import Thread, config_of
 from gitstate.integrations.langgraph.thread_cache import ThreadCache
@@ -330,7 +330,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
         capture = thread.capturer.capture(ns, checkpoint, metadata, new_versions, codec)
         starts_run = (ns, metadata.get("source")) == (ROOT, "input")
 
-        def save() -> None:
+        def save(writes: builtins.list[Write]) -> None:
             folder = folder_of(self._workdir, thread.agent.name)
             if folder and starts_run and _durability(config) == "async":
                 _logger.warning(
@@ -338,13 +338,11 @@ class GitSaver(BaseCheckpointSaver[Any]):
                     'later step. Run the graph with durability="sync".',
                     thread.agent.name,
                 )
-            thread.put(parent, capture, codec, folder)
+            thread.put(parent, capture, writes, codec, folder)
 
-        job = Job(save, (ns, checkpoint["id"]), parent)
         # An override may go on to read what it has saved.
-        must_wait = self._is_importing or self._overrides("put")
-        job.may_return_early = _durability(config) == "async" and not must_wait
-        return job
+        must_wait = self._is_importing or self._overrides("put") or _durability(config) != "async"
+        return Job(save, (ns, checkpoint["id"]), parent, may_return_early=not must_wait)
 
     def _writes_job(
         self,
@@ -355,13 +353,12 @@ class GitSaver(BaseCheckpointSaver[Any]):
         path: str,
     ) -> Job:
         codec, key, name = Codec(self.serde), _key_of(config), thread.agent.name
-        captured = capture_writes(key, writes, task, path, codec)
 
-        def save() -> None:
+        def save(captured: builtins.list[Write]) -> None:
             folder = folder_of(self._workdir, name)
             thread.add_writes(captured, codec, folder, keeps_date=self._is_importing)
 
-        return Job(save, key)
+        return Job(save, key, writes=capture_writes(key, writes, task, path, codec))
 
     def _if_matching(
         self, thread: Thread, key: Key, filter: Mapping[str, Any] | None

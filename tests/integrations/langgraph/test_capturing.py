@@ -106,6 +106,7 @@ def test_a_run_that_is_steps_ahead_of_the_disk_has_a_true_history(
     assert steps(agent) == ["__input__", "__start__", "a", "b", "c"]
     history = ["".join(each.values.get("log", [])) for each in graph.get_state_history(THREAD)]
     assert history == ["0abc", "0ab", "0a", "0", ""]
+    assert all(task.result for each in graph.get_state_history(THREAD) for task in each.tasks)
 
 
 @BOTH
@@ -126,7 +127,8 @@ def test_a_save_that_fails_late_fails_the_run_and_leaves_no_gap(
     with pytest.raises(SaveRefusedError, match="Not a"):
         Driver(is_async).call(graph, "invoke", {"log": []}, {**THREAD, "max_concurrency": 16})
     assert steps(agent) == ["__input__", "__start__"]
-    assert graphs.abc(GitSaver(store)).invoke(None, THREAD) == {"log": ["a", "b", "c"]}
+    graph = chain(GitSaver(store), a=say("a ran twice"), b=say("b"), c=say("c"))
+    assert graph.invoke(None, THREAD) == {"log": ["a", "b", "c"]}
 
 
 def test_a_step_serializes_only_what_it_added(saver, monkeypatch):

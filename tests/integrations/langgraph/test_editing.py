@@ -175,3 +175,22 @@ def test_deleting_a_run_takes_its_edits_too(store, saver, agent):
     agent.save("mine", {"log": ["edited"]})
     saver.delete_for_runs(["second"])
     assert next(iter(agent.log(all=True))).number == before.number
+
+
+def test_an_earlier_release_and_this_one_continue_each_others_threads(store, saver, first_release):
+    script = f"""
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
+from gitstate.integrations.langgraph import GitSaver
+builder = StateGraph(MessagesState).add_node("ask", lambda state: {{"messages": interrupt("?")}})
+graph = builder.add_edge(START, "ask").compile(checkpointer=GitSaver({str(store.path)!r}))
+graph.invoke(Command(resume="b"), {THREAD})
+graph.invoke({{"messages": "c"}}, {THREAD})
+"""
+    graph = chain(saver, graphs.MessagesState, ask=lambda _: {"messages": graphs.interrupt("?")})
+    graph.invoke({"messages": "typo"}, THREAD)
+    command(store, "edit", "t", "messages[0].content", "a")
+    assert graph.get_state(THREAD).interrupts
+    first_release(f"import sys; sys.path.remove('')\n{script}")  # Not the checkout's package.
+    messages = graph.invoke(Command(resume="d"), THREAD)["messages"]
+    assert [message.content for message in messages] == [*"abcd"]
