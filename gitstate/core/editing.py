@@ -50,8 +50,10 @@ def edit(handle: Handle, keys: Keys, change: Callable[[Any], Any]) -> Edit:
         return Edit(head, None, *seen)
     if part == MEMORY:
         require_usable_by_graph(handle, before, after)
-    # An edit ends no wait or failure, and a framework goes on with its earlier bookkeeping.
-    meta = {key: head.meta[key] for key in ("error", pauses.WAITING) if key in head.meta}
+    # An edit ends no wait or failure. A thread's are read from the graph's own commits.
+    kept = () if graph_checkpoint(handle) else ("error", pauses.WAITING)
+    meta = {key: head.meta[key] for key in kept if key in head.meta}
+    # A framework goes on with the bookkeeping of the checkpoint before.
     if EXTRA in handle.read(lambda repository, view: find(repository, view, head)).sizes:
         meta[NEEDS] = [head.number]
     options = saving.Options(meta)

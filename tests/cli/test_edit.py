@@ -101,6 +101,12 @@ def test_it_says_what_changed_and_how_to_undo_it(agent):
     assert found == {"path": "decisions[1]", "new": "stop"}
 
 
+def test_an_agent_that_waits_still_does(agent):
+    agent.save("ask", meta={"waiting": "the manager", "tokens": 3})
+    edit(agent, "budget", "10")
+    assert (agent.head.step, agent.head.meta) == ("edit", {"waiting": "the manager"})
+
+
 def test_a_write_in_between_is_a_conflict(agent, monkeypatch):
     check = editing.require_usable_by_graph
 

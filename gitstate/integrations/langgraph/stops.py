@@ -54,6 +54,10 @@ def declared_in(meta: Mapping[str, Any]) -> dict[str, str]:
 
 def _question(interrupt: Any) -> Any:
     match interrupt:
+        # LangChain's human in the loop, whose other fields repeat the calls at length.
+        case Record(fields={"value": {"action_requests": [{"name": _, "args": _}, *_] as calls}}):
+            named = (f"{c.get('name')} {_text(c.get('args'))}" for c in calls if type(c) is dict)
+            return f"approval of {', '.join(named)}"
         case Record(fields={"value": value}):
             return value
     return interrupt

@@ -70,7 +70,7 @@ def test_a_waiting_thread_takes_in_several_edits(store, saver, agent, waiting, t
     edits = ("note", "new"), ("best.score", "1"), ("mood", "rushed"), ("budget", "--remove")
     for edit in edits:
         command(store, "edit", "t", *edit)
-    assert agent.head.meta["waiting"] == "check?"
+    assert [(found.status, found.reason) for found in store.find()] == [("waiting", "check?")]
     if then == "prune":
         command(store, "prune", "t", "--keep-last", "1")
     elif then == "fork":

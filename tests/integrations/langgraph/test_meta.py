@@ -113,6 +113,12 @@ def test_a_node_that_fails_after_its_answer_waits_no_more(saver, agent):
     assert stopped(agent.head) == {"error": "ZeroDivisionError('division by zero')"}
 
 
+def test_a_request_for_approval_names_its_calls(saver, agent):
+    request = {"action_requests": [{"name": "refund", "args": {"amount": 5}, "description": "?"}]}
+    chain(saver, review=lambda state: interrupt(request)).invoke({"log": []}, THREAD)
+    assert stopped(agent.head) == {"waiting": "approval of refund {amount: 5}"}
+
+
 def test_a_stop_outlasts_a_prune_and_a_copy(saver, agent):
     graph = chain(saver, a=say("a"), check=ask("check"))
     graph.invoke({"log": []}, THREAD)
