@@ -1,14 +1,16 @@
 """The versions of a run's conversation, as edits to a list of records."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from gitstate._util.paths import format_path
 from gitstate.core import conversation
 from gitstate.core.conversation import ConversationFinder, Form, Location
-from gitstate.core.parts import MEMORY
+from gitstate.core.parts import MEMORY, Keys
 from gitstate.encoding import LazyValue
 from gitstate.transcripts.display import Shown, show_record, show_unreadable
 from gitstate.transcripts.documents import open_bytes
@@ -18,6 +20,7 @@ from gitstate.viewer.edits import Comparer, line_edits, lines_of, sequence_edits
 Splice = tuple[int, int, list[int]]
 
 _SNAPSHOT_EVERY = 64
+_MAX_LIST_DEPTH, _MAX_KEYS_SEARCHED, _MAX_VERDICTS_KEPT = 3, 64, 8192
 
 
 class StoredMessage(NamedTuple):
@@ -28,7 +31,7 @@ class StoredMessage(NamedTuple):
 
 
 class Tracked(NamedTuple):
-    """The conversation in one state, and its index in `Conversations.versions`."""
+    """A list of messages in one state, and its index in `Conversations.versions`."""
 
     location: Location
     version: int
@@ -51,20 +54,44 @@ class Conversations:
         self._comparer = comparer
         self._known: dict[tuple[Form, bytes], int] = {}
         self._finder = ConversationFinder()
+        self._holds_messages: LRUCache[Hashable, bool] = LRUCache(_MAX_VERDICTS_KEPT)
 
-    def add(self, memory: LazyValue, before: Tracked | None) -> Tracked | None:
-        """Records the conversation in a state's memory, given the one in its parent's."""
-        old = before.location if before else None
+    def add(self, memory: LazyValue, before: Sequence[Tracked]) -> list[Tracked]:
+        """Records a memory's lists of messages, given those before. The conversation is first."""
+        old = before[0].location if before else None
         new = self._at_same_path(memory, old) if old else None
         if new is None:
             new = self._finder.find(memory)
         elif new.is_guess and (found := self._finder.find(memory)) and not found.is_guess:
             new = found  # A list of examples may be saved before the conversation starts.
-        if new is None:
-            return None
-        if old and (old.path, old.form) != (new.path, new.form):
-            before = old = None
-        if old and old.value.fingerprint == new.value.fingerprint:
+        known = {tracked.location[:2]: tracked for tracked in before}
+        lists = self._message_lists(memory, ())
+        locations = {each[:2]: each for each in ([new] if new else []) + lists}
+        return [self._track(each, known.get(place)) for place, each in locations.items()]
+
+    def _message_lists(self, value: LazyValue, path: Keys) -> list[Location]:
+        """Every list of messages in a value. It looks again only at what has changed."""
+        comparer = self._comparer
+        shape = comparer.shape(value)
+        if shape == "list":
+            # A list is judged by its first item, so that one which grows is judged once.
+            first = [hash(item.fingerprint) for _, item in comparer.first_children(value, 1)]
+            if (key := (path, shape, *first)) not in self._holds_messages:
+                self._holds_messages[key] = bool(self._finder.find(value, path))
+            return [Location(path, "list", value)] if self._holds_messages[key] else []
+        if shape != "dict" or len(path) == _MAX_LIST_DEPTH:
+            return []
+        if (key := (path, hash(value.fingerprint))) in self._holds_messages:
+            return []
+        children = comparer.first_children(value, _MAX_KEYS_SEARCHED)
+        lists = [each for name, at in children for each in self._message_lists(at, (*path, name))]
+        if not lists:
+            self._holds_messages[key] = False
+        return lists
+
+    def _track(self, new: Location, before: Tracked | None) -> Tracked:
+        old = before.location if before else None
+        if before and before.location.value.fingerprint == new.value.fingerprint:
             return before
         base = before.version if before else None
         depth = 0 if base is None else self.versions[base].depth + 1
@@ -74,6 +101,14 @@ class Conversations:
         if depth % _SNAPSHOT_EVERY == 0:
             version.snapshot = self.record_ids(len(self.versions) - 1)
         return Tracked(new, len(self.versions) - 1)
+
+    def lineages(self) -> list[list[int]]:
+        """The versions, grouped by the list that they are versions of."""
+        groups: list[list[int]] = []
+        for number, version in enumerate(self.versions):
+            groups.append([] if version.base is None else groups[version.base])
+            groups[-1].append(number)
+        return [group for number, group in enumerate(groups) if group[0] == number]
 
     def record_ids(self, number: int) -> list[int]:
         version = self.versions[number]

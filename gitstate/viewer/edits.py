@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, AnyStr, Generic, NamedTuple, TypeVar
 
 from cachetools import LRUCache
@@ -37,6 +38,10 @@ class Comparer:
 
     def children(self, view: LazyValue) -> list[Child]:
         return self._children(self.pieces(view))
+
+    def first_children(self, view: LazyValue, count: int) -> list[Child]:
+        children = (child for piece in self.pieces(view) for child in self._children([piece]))
+        return list(islice(children, count))
 
     def child_edits(self, old: LazyValue | None, new: LazyValue) -> list[Hunk[Child]]:
         if old is None:
@@ -85,7 +90,7 @@ class Comparer:
         return sum(self._key_counts[piece.id] for piece in pieces)
 
     def _ids(self, view: LazyValue) -> list[Hashable]:
-        if not view.is_large:
+        if not (view.is_large and view.entry):
             return [object()]
         return self._cached(("ids", view.entry), lambda: [p.id for p in self.pieces(view)])
 

@@ -28,7 +28,7 @@ def check_versions(
     """The findings of each version that was checked. The `tips` are always checked."""
     verdicts: dict[int, Findings] = {}
     left = math.inf if every else RECORDS_TO_CHECK
-    spans: list[tuple[bool, int, int, int]] = []
+    spans: list[tuple[bool, int, int, int, int]] = []
 
     def judge(version: int) -> None:
         nonlocal left
@@ -42,22 +42,24 @@ def check_versions(
             verdicts[version] = _check_list(records)
         left -= len(records)
 
-    def queue_span(first: int, last: int) -> None:
+    def queue_span(lineage: int, first: int, last: int) -> None:
         if last - first > 1:
-            heapq.heappush(spans, (verdicts[first] == verdicts[last], first - last, first, last))
+            is_level = verdicts[lineages[lineage][first]] == verdicts[lineages[lineage][last]]
+            heapq.heappush(spans, (is_level, first - last, lineage, first, last))
 
-    count = len(conversations.versions)
-    ends = sorted({0, count - 1, *tips}) if count else []
-    for version in ends:
-        judge(version)
-    for first, last in pairwise(ends):
-        queue_span(first, last)
+    lineages = conversations.lineages()
+    for lineage, versions in enumerate(lineages):
+        ends = sorted({0, len(versions) - 1, *(at for at, v in enumerate(versions) if v in tips)})
+        for at in ends:
+            judge(versions[at])
+        for first, last in pairwise(ends):
+            queue_span(lineage, first, last)
     while spans and left > 0:
-        _, _, first, last = heapq.heappop(spans)
+        *_, lineage, first, last = heapq.heappop(spans)
         middle = (first + last) // 2
-        judge(middle)
-        queue_span(first, middle)
-        queue_span(middle, last)
+        judge(lineages[lineage][middle])
+        queue_span(lineage, first, middle)
+        queue_span(lineage, middle, last)
     return verdicts
 
 

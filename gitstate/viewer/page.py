@@ -13,6 +13,7 @@ from gitstate.viewer.run import Progress, read_run
 
 _STYLES = ("theme.css", "layout.css", "timeline.css", "values.css", "conversation.css")
 _ESCAPES = {"html": "&#x%x;", "css": "\\%x ", "js": "\\u%04x"}
+_LAYOUT = re.compile(r"^ *(//.*|/\*.*\*/)?\n|^ +", re.MULTILINE)
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async )?(?:function\*?|const|class) (\w+))", re.MULTILINE)
 
@@ -76,8 +77,9 @@ def _linked(name: str, done: set[str]) -> str:
 
 
 def _read(name: str) -> str:
-    """A web file in ASCII, so that a page survives whichever encoding it is written in."""
+    """A web file less indentation and lines of comment, in ASCII so that any encoding will do."""
     source = (files("gitstate.viewer") / "web" / name).read_text(encoding="utf-8")
+    source = _LAYOUT.sub("", source)
     escape = _ESCAPES[name.rpartition(".")[2]]
     return re.sub(r"[^\0-\x7f]", lambda found: escape % ord(found[0]), source)
 

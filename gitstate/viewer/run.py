@@ -1,9 +1,11 @@
 """Everything that the page knows about a run, as JSON data."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from gitstate import encoding
@@ -11,11 +13,13 @@ from gitstate._util.shell import quote_posix, quote_powershell
 from gitstate.core import events
 from gitstate.core.checkpoint import describe
 from gitstate.core.effects import Effect
+from gitstate.core.graphs import place_of
 from gitstate.core.handle import Handle
-from gitstate.core.parts import FILES, MEMORY, parts_of
+from gitstate.core.parts import FILES, MEMORY
 from gitstate.encoding.deserializing import parse, reporting_damage
 from gitstate.history.effects import EffectsByStep
 from gitstate.history.queries import AgentQueries, handle_of
+from gitstate.history.shallow_diff import are_equal
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
 from gitstate.transcripts import Finding
@@ -24,10 +28,11 @@ from gitstate.viewer.edits import Comparer
 from gitstate.viewer.faults import Findings, check_versions
 from gitstate.viewer.files import FileCards
 from gitstate.viewer.patches import state_patch
+from gitstate.viewer.threads import ThreadReader
 from gitstate.viewer.values import from_stored
 
 Progress = Callable[[str], None]
-_Read = tuple[dict[str, encoding.LazyValue], Tracked | None]
+_Read = tuple[dict[str, encoding.LazyValue], list[Tracked]]
 # A session file's snapshot keeps these in its `meta` for itself. They tell a reader nothing.
 _SNAPSHOT_KEYS = {"bytes", "sha256", "mode", "text"}
 
@@ -43,7 +48,13 @@ def read_run(agent: AgentQueries, check_every_step: bool, progress: Progress) ->
     return {
         "agent": agent.name,
         # The page may be opened on another system than the one that built it.
-        "argument": {"posix": quote_posix(agent.name), "windows": quote_powershell(agent.name)},
+        "commands": {
+            shell: {
+                "store": quote(_store_argument(handle.location.path)),
+                "agent": quote(agent.name),
+            }
+            for shell, quote in (("posix", quote_posix), ("windows", quote_powershell))
+        },
         "head": head,
         "steps": steps,
         "restores": _restores(handle),
@@ -52,37 +63,49 @@ def read_run(agent: AgentQueries, check_every_step: bool, progress: Progress) ->
     }
 
 
+def _store_argument(store: Path) -> str:
+    """A page is shared, so it doesn't name the user's home folder. `Store` expands the `~`."""
+    home = os.path.expanduser("~")
+    return (
+        Path("~", store.relative_to(home)).as_posix() if store.is_relative_to(home) else str(store)
+    )
+
+
 def _read_steps(
     progress: Progress, repository: Repository, view: ReadView
 ) -> tuple[list[Any], int, Conversations]:
     commits = sorted(view.commits().values(), key=lambda commit: (commit.number, commit.time))
     indexes = {commit.id: index for index, commit in enumerate(commits)}
-    children_left = Counter(commit.parent for commit in commits)
-    comparer = Comparer()
+    comparer, thread = Comparer(), ThreadReader(view, indexes)
     conversations = Conversations(comparer)
-    parent_states: dict[bytes | None, _Read] = {None: ({}, None)}
+    bases = [thread.base(commit) for commit in commits]
+    uses_left = Counter(bases)
+    states: dict[bytes | None, _Read] = {None: ({}, [])}
     steps, effects = [], EffectsByStep(repository)
-    for index, commit in enumerate(commits):
+    for index, (commit, base) in enumerate(zip(commits, bases, strict=True)):
         progress(f"checkpoint {index + 1:,} of {len(commits):,}")
-        old, before = parent_states[commit.parent]
-        entries = parts_of(view.objects, commit)
-        new = {part: encoding.LazyValue.of(entry, view.objects) for part, entry in entries.items()}
+        (old, before), known = states[base], len(conversations.records)
         with reporting_damage():
+            new = thread.state(commit)
             patch = state_patch(comparer, old, new)
-            is_same = bool(old) and old[MEMORY].entry == entries[MEMORY]
-            found = before if is_same else conversations.add(new[MEMORY], before)
-        links = {
-            "parent": indexes[commit.parent] if commit.parent else None,
-            "conversation": found.version if found else None,
-        }
-        steps.append({**_step_fields(commit), **links, "patch": patch})
+            is_same = bool(old) and are_equal(old[MEMORY], new[MEMORY])
+            lists = before if is_same else conversations.add(new[MEMORY], before)
+            usage = thread.usage(commit, (each.value for each in conversations.records[known:]))
+            step = _step_fields(commit, usage) | thread.fields(commit, new[MEMORY])
+        step["parent"] = indexes[commit.parent] if commit.parent else None
+        step["conversation"] = lists[0].version if lists else None
+        if base != commit.parent:
+            step["base"] = indexes[base] if base else None
+        if lists[1:]:
+            step["others"] = [tracked.version for tracked in lists[1:]]
         if called := effects.at(view, commit):
-            steps[-1]["effects"] = list(map(_effect_fields, called))
-        children_left[commit.parent] -= 1
-        if not children_left[commit.parent]:
-            del parent_states[commit.parent]
-        if children_left[commit.id]:
-            parent_states[commit.id] = new, found
+            step["effects"] = list(map(_effect_fields, called))
+        steps.append(step | {"patch": patch})
+        uses_left[base] -= 1
+        if not uses_left[base]:
+            del states[base]
+        if uses_left[commit.id]:
+            states[commit.id] = new, lists
     cards = FileCards()
     for commit, step in zip(commits[::-1], steps[::-1], strict=True):
         if FILES in commit.sizes:
@@ -92,14 +115,12 @@ def _read_steps(
     return steps, indexes[view.main], conversations
 
 
-def _step_fields(commit: Commit) -> dict[str, Any]:
+def _step_fields(commit: Commit, usage: Mapping[str, float]) -> dict[str, Any]:
     checkpoint = describe(commit)
     meta, stored = checkpoint.meta, parse(commit.meta) if commit.meta else None
-    if meta.keys() >= _SNAPSHOT_KEYS:
-        meta, stored = (
-            {key: value for key, value in form.items() if key not in _SNAPSHOT_KEYS}
-            for form in (meta, stored or {})
-        )
+    if hidden := _unshown_keys(commit, meta):
+        meta = {key: value for key, value in meta.items() if key not in hidden}
+        stored = parse(encoding.dumps(meta, root="meta"))
     return {
         "number": checkpoint.number,
         "name": checkpoint.step,
@@ -107,8 +128,16 @@ def _step_fields(commit: Commit) -> dict[str, Any]:
         "time": round(checkpoint.time.timestamp() * 1000, 3),
         "size": checkpoint.size,
         "meta": from_stored(stored) if stored else None,
-        "measures": list(_measures(meta, "")),
+        "measures": list(_measures({**usage, **meta}, "")),
     }
+
+
+def _unshown_keys(commit: Commit, meta: Mapping[Any, Any]) -> set[Any]:
+    """Those that gitstate keeps in `meta` for itself, and those that are shown as stops."""
+    keys = {key for key in meta if str(key).startswith("gitstate.")}
+    keys |= {key for key in ("error", "waiting") if isinstance(meta.get(key), str)}
+    keys |= {"langgraph"} if place_of(commit) else set()
+    return keys | _SNAPSHOT_KEYS if meta.keys() >= _SNAPSHOT_KEYS else keys
 
 
 def _effect_fields(effect: Effect) -> dict[str, Any]:

@@ -14,8 +14,9 @@ _FLAGS = (
 # `read` gets the view with everything unfolded, and a function that gives an element's text.
 _AT_EACH = """async (addresses) => {
   const view = document.getElementById("view");
+  const unescape = (code) => String.fromCodePoint(parseInt(code.replace(/[^\\da-f]/g, ""), 16));
   const text = (element) => [...element.childNodes].map((node) =>
-    node.classList?.contains("escape") ? JSON.parse(`"${node.textContent}"`) : node.textContent
+    node.classList?.contains("escape") ? unescape(node.textContent) : node.textContent
   ).join("");
   const results = [];
   for (const address of addresses) {

@@ -263,3 +263,16 @@ def test_hosted_calls_and_refusals_are_read_and_not_dumped(agent, view):
     ]
     read = '(view, text) => [...view.querySelectorAll(".assistant .prose, .data")].map(text)'
     assert read_at(page, addresses(agent), read) == [[], *[["I won't."]] * 3, []]
+
+
+def test_the_reader_chooses_among_lists_of_messages(agent, view):
+    memory = {"messages": [said("user", "Main")], "team": {"critic": [said("user", "Aside")]}}
+    agent.save("start", memory)
+    memory["team"]["critic"].append(result("a", "stray"))
+    agent.save("more", memory)
+    page = view(agent, "step=1")
+    assert page.inner_text(".prose") == "Main"
+    page.select_option(".verdict select", "memory.team.critic")
+    page.click("#step-1")
+    page.reload()
+    assert (page.inner_text(".prose"), page.inner_text(".verdict strong")) == ("Aside", "1 fault")

@@ -1,10 +1,13 @@
 """Finding one's way through a run, and what stored text must never do."""
 
-import shlex
+import json
+import subprocess
 
 import pytest
 
+from gitstate import Store
 from gitstate.viewer import build_page
+from gitstate.viewer.run import read_run
 from tests.support import invoke
 from tests.viewer.browser import read_at
 
@@ -87,15 +90,26 @@ def test_keys_step_and_compare_and_the_address_follows(run, view):
     assert page.inner_text("#view .hint") == "From @1 to @2: 1 change."
 
 
-def test_the_commands_to_copy_work_whatever_the_name(store, view):
-    agent = store.agent("-it's $(mine)")
-    agent.save("count", 1)
-    agent.save("@1", 2)
+def copied(page, action):
+    return page.get_by_role("button", name=action).get_attribute("title").removeprefix("Copy: ")
+
+
+def test_the_commands_to_copy_act_on_that_store_whatever_the_names(view, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "someone"))
+    monkeypatch.setenv("GITSTATE_DIR", str(tmp_path / "other"))
+    agent, namesake = (Store(at).agent("-it's $(mine)") for at in (home / "my $(x) 's", None))
+    for each in (agent, namesake):
+        each.save("count", 1, meta={"store": str(each.store.path.name)})
+        each.save("@1", 2)
     page = view(agent, "step=1")
+    assert "someone" not in json.dumps(read_run(agent, False, lambda detail: None))
     for action in ("Restore", "Fork"):
-        title = page.get_by_role("button", name=action).get_attribute("title")
-        assert invoke("--dir", store.path, *shlex.split(title)[2:]).exit_code == 0
-    assert agent.load().memory == store.agent("NEW_AGENT").load().memory == 1
+        command = copied(page, action).replace("gitstate", 'printf "%s\\n"', 1)
+        words = subprocess.check_output(["sh", "-c", command], text=True).splitlines()
+        assert invoke(*words).exit_code == 0
+        assert invoke(*words[2:]).exit_code == 3  # As where that path holds another store.
+    assert agent.load().memory == agent.store.agent("NEW_AGENT").load().memory == 1
+    assert namesake.load().memory == 2
 
 
 def test_the_commands_to_copy_are_quoted_for_powershell_on_windows(store, view):
@@ -106,8 +120,8 @@ def test_the_commands_to_copy_are_quoted_for_powershell_on_windows(store, view):
     page.evaluate("Object.defineProperty(navigator, 'platform', {value: 'Win32'})")
     page.evaluate("location.hash = 'step=1'")
     page.wait_for_selector("#step h2:has-text('one')")
-    title = page.get_by_role("button", name="Restore").get_attribute("title")
-    assert title.endswith("""gitstate restore 'it''s $mine' "@1\"""")
+    commit = agent.checkpoint(1).commit[:10]
+    assert copied(page, "Restore").endswith(f" restore 'it''s $mine' {commit}")
 
 
 def test_search_finds_where_text_entered_and_left(run, view):
@@ -179,4 +193,7 @@ def test_the_theme_follows_the_system_and_can_be_switched(run, view):
     assert page.evaluate(background) != light
     page.click("#theme")
     assert page.evaluate(background) == light
+    page.reload()
+    assert page.evaluate(background) == light
+    page.evaluate("localStorage.clear()")
     page.emulate_media(color_scheme="light")

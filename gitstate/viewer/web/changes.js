@@ -1,35 +1,42 @@
 // The tab that shows what a step changed, or what differs between two.
 
 import { align } from "./diff.js";
-import { button, clamped, el, fill, paged } from "./dom.js";
+import { button, clamped, el, fill, paged, withDifferenceMarked } from "./dom.js";
 import { filesView } from "./files.js";
 import { lastSaid, plural } from "./format.js";
+import { stopCard } from "./stops.js";
+import { lookAlike } from "./text.js";
 import { tree } from "./tree.js";
 import { pathText } from "./values.js";
 
 const WORDS = { add: "added", remove: "removed", change: "changed", move: "moved" };
+const GUESS = "The thread stores only this channel's updates. They are merged here by key.";
 const FEW = 3;
 const SHORT_TEXT = 100;
 const CONTEXT_LINES = 2;
 const CONTEXT_CHARACTERS = 120;
 
 export function changesView(element, run, { step, from }, changes, actions) {
-  const base = from ?? step.parent;
+  const base = from ?? step.base;
   const groups = grouped(changes);
   const depth = groups.length > 12 ? 0 : 4;
   const card = (group) => {
     const onKey = (path) => actions.trace(group[0].op === "remove" ? base : step, path);
     if (group.length > 1) return stretchCard(group, onKey);
     const said = [base, step].map((side) => lineReader(run, side, group[0].path));
-    return changeCard(group[0], depth, onKey, said);
+    const isGuess = [base, step].some((side) => side?.guessed?.includes(group[0].path[1]));
+    return changeCard({ ...group[0], isGuess }, depth, onKey, said);
   };
   const span = base ? `From @${base.number} to @${step.number}` : "The first checkpoint";
+  const graph = step.subgraph ? `, in the subgraph ${step.subgraph}` : "";
   const files = filesView(step, from);
   const count = changeCount(changes, step, from);
   const scope = from && files ? " besides files" : "";
   fill(
     element,
-    el("p.hint", `${span}: ${count ? plural(count, "change") : "no changes"}${scope}.`),
+    el("p.hint", `${span}${graph}: ${count ? plural(count, "change") : "no changes"}${scope}.`),
+    !from && step.answer && el("p.hint", "Resumed with ", clamped("code", step.answer)),
+    (step.stops.length ? step.stops : step.open).map(stopCard),
     paged("div.changes", groups, card, 50),
     files,
   );
@@ -43,7 +50,7 @@ export function changeCount(changes, step, from) {
 /** What each line says, if a session file is at this path. Its lines begin with ids and times. */
 function lineReader(run, step, path) {
   if (!step?.conversation?.lines || step.conversation.path !== pathText(path)) return () => "";
-  const records = run.messages(step);
+  const records = run.messages(step.conversation);
   return (line) => {
     const { role, label } = records[line];
     return [role ?? label, lastSaid([records[line]])].filter(Boolean).join(": ");
@@ -82,12 +89,13 @@ function stretchCard(group, onKey) {
   );
 }
 
-function changeCard({ op, path, old, now, from, to }, depth, onKey, said) {
+function changeCard({ op, path, old, now, from, to, isGuess }, depth, onKey, said) {
   const isOpen = (value, inner) => inner.length < path.length + depth && value.items.length <= 20;
   const side = (kind, value) =>
     value !== undefined && el(`div.side.${kind}`, tree(value, path, { isOpen, onKey }));
-  const isLongText =
-    typeof old === "string" && typeof now === "string" && old.length + now.length > 2 * SHORT_TEXT;
+  const areTexts = typeof old === "string" && typeof now === "string";
+  const isByLine =
+    areTexts && (old.length + now.length > 2 * SHORT_TEXT || (old && now && lookAlike(old, now)));
   const link = button(".path", () => onKey(path), pathText(path));
   link.title = "History of this value";
   return el(
@@ -97,9 +105,10 @@ function changeCard({ op, path, old, now, from, to }, depth, onKey, said) {
       "header",
       el(`span.op.${op}`, WORDS[op]),
       link,
+      isGuess && el("span.badge.warning", { title: GUESS }, "guessed"),
       op === "move" && el("span.count", `from position ${from} to ${to}`),
     ),
-    isLongText ? textChange(old, now, said) : el("div.sides", side("old", old), side("new", now)),
+    isByLine ? textChange(old, now, said) : el("div.sides", side("old", old), side("new", now)),
   );
 }
 
@@ -128,27 +137,16 @@ function textChange(old, now, [oldSaid, newSaid]) {
     [oldDone, newDone] = [oldDone + skipped + gone.length, newDone + skipped + come.length];
   });
   unchanged(news.length, false, true);
+  if (old && now && old.endsWith("\n") !== now.endsWith("\n")) {
+    rows.push(["skip", `The ${old.endsWith("\n") ? "new" : "old"} text has no final newline`]);
+  }
   return paged("div.lines", rows, ([kind, line, other, said]) => {
     const [selector, bare] = [`div.line.${kind}`, (text) => text.replace(/\n$/, "")];
     if (kind === "same") return el(selector, bare(line).slice(0, 4 * CONTEXT_CHARACTERS));
     if (said) return el(selector, el("span.said", said), clamped("div.raw", bare(line), 1));
     if (other === undefined) return clamped(selector, bare(line), 3);
-    return el(selector, withDifferenceMarked(bare(line), bare(other)));
+    const sides =
+      line.endsWith("\n") && other.endsWith("\n") ? [line, other].map(bare) : [line, other];
+    return el(selector, withDifferenceMarked(...sides, CONTEXT_CHARACTERS));
   });
-}
-
-function withDifferenceMarked(text, otherText) {
-  const [line, other] = [[...text], [...otherText]];
-  const limit = Math.min(line.length, other.length);
-  let [head, tail] = [0, 0];
-  while (head < limit && line[head] === other[head]) head++;
-  while (head + tail < limit && line.at(-1 - tail) === other.at(-1 - tail)) tail++;
-  const end = line.length - tail;
-  return [
-    head > CONTEXT_CHARACTERS && "…",
-    line.slice(Math.max(0, head - CONTEXT_CHARACTERS), head).join(""),
-    clamped("mark", line.slice(head, end).join("")),
-    line.slice(end, end + CONTEXT_CHARACTERS).join(""),
-    tail > CONTEXT_CHARACTERS && "…",
-  ];
 }

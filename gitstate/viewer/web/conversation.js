@@ -1,52 +1,89 @@
 // The tab that shows messages, each call beside its result and each fault where it is.
 
-import { button, clamped, el, fill, paged } from "./dom.js";
+import { button, clamped, el, fill, markMatch, paged, replaceFocus, scrollTo } from "./dom.js";
 import { oneLine, plural } from "./format.js";
 import { placed } from "./patches.js";
+import { stopCard, stopTitle, stopTone } from "./stops.js";
 
 const PAGE = 20;
+const STYLED = /(```[\s\S]*?```|`[^`\n]+`|(?<![\w)])\*\*[^\s*][^*\n]*\*\*(?!\w))/;
 const KNOWN_ROLES = ["user", "assistant", "compaction", "unreadable"];
 
-export function conversationView(element, run, { step }) {
-  const version = step.conversation;
-  if (!version) return fill(element, el("p.hint", "This checkpoint holds no conversation."));
+export function conversationView(element, run, { step, list, reveal }, _changes, actions) {
+  const lists = run.lists(step);
+  const label = lists.has(list) ? list : [...lists.keys()][0];
+  const version = lists.get(label);
+  const stops = step.open.map(stopCard);
+  if (!version) return fill(element, el("p.hint", "This checkpoint holds no conversation."), stops);
   const isOwn = version.step === step && version.base;
   const fresh = new Set(isOwn ? [...placed(version.splices)].map(([at]) => at) : []);
-  const blocks = blocksOf(run.messages(step));
+  const blocks = blocksOf(run.messages(version));
   const blockAt = placeFaults(blocks, version.findings);
-  const context = { fresh, place: (at) => (version.lines ? `line ${at + 1}` : `[${at}]`) };
+  const newErrors = new Set(version === step.conversation ? step.newErrors : []);
+  const place = (at) => (version.lines ? `line ${at + 1}` : `[${at}]`);
+  const context = { fresh, newErrors, place };
   const thread = el("div.thread");
 
-  function showAround(focus) {
-    let [start, end] = [Math.max(0, focus - PAGE), Math.min(blocks.length, focus + PAGE)];
+  /** Draws the blocks around one, and returns that one's element. */
+  function showAround(middle) {
+    let [start, end] = [Math.max(0, middle - PAGE), Math.min(blocks.length, middle + PAGE)];
     const draw = (from, to) =>
       blocks.slice(from, to).map((block, n) => drawBlock(block, blocks[from + n - 1], context));
     const showEarlier = () => {
       const [height, stop] = [element.scrollHeight - element.scrollTop, start];
       start = Math.max(0, start - 2 * PAGE);
-      earlier.after(...draw(start, stop));
+      const added = draw(start, stop);
+      earlier.after(...added);
       earlier.hidden = start === 0;
       element.scrollTop = element.scrollHeight - height;
+      return added.at(-1);
     };
     const showLater = () => {
-      later.before(...draw(end, end + 2 * PAGE));
+      const added = draw(end, end + 2 * PAGE);
+      later.before(...added);
       end += 2 * PAGE;
       later.hidden = end >= blocks.length;
+      return added[0];
     };
-    const earlier = button(".page", showEarlier, "Show earlier messages");
-    const later = button(".page", showLater, "Show later messages");
+    const earlier = button(
+      ".page",
+      () => replaceFocus(earlier, showEarlier),
+      "Show earlier messages",
+    );
+    const later = button(".page", () => replaceFocus(later, showLater), "Show later messages");
     [earlier.hidden, later.hidden] = [start === 0, end === blocks.length];
     const drawn = draw(start, end);
-    fill(thread, earlier, drawn, later);
-    const target = drawn[focus - start];
-    if (target) element.scrollTop = target.offsetTop - element.clientHeight / 3;
+    fill(thread, earlier, drawn, later, stops);
+    return drawn[middle - start] ?? thread;
   }
 
-  const last = blocks.length - 1;
-  const jump = (finding) => showAround(blockAt(finding) ?? last);
-  fill(element, verdict(version, context, jump), thread);
-  const [firstFresh] = fresh;
-  return jump(step.breaks ? step.errors.at(-1) : { at: firstFresh, ids: [] });
+  const showPlace = (finding) => showAround(blockAt(finding) ?? blocks.length - 1);
+  const jump = (finding) => scrollTo(element, showPlace(finding));
+  const source = lists.size > 1 ? chooser(element, lists, label, actions) : label;
+  fill(element, verdict(version, step.open, source, context, jump), thread);
+  if (reveal?.message) {
+    const block = showPlace(reveal.message);
+    block.classList.add("revealed");
+    return scrollTo(element, markMatch(block, reveal.pattern) ?? block);
+  }
+  const [[firstFresh], [newError]] = [fresh, newErrors];
+  const block = showPlace(newError ?? { at: stops.length ? undefined : firstFresh, ids: [] });
+  return scrollTo(
+    element,
+    (newError ? block.querySelector(".fault.new-fault") : stops[0]) ?? block,
+  );
+}
+
+function chooser(view, lists, chosen, actions) {
+  const labels = [...lists.keys()];
+  const onchange = () => {
+    actions.select({ list: labels[element.selectedIndex] });
+    view.querySelector("select").focus({ preventScroll: true });
+  };
+  const options = labels.map((label) => el("option", label));
+  const element = el("select", { "aria-label": "List of messages", onchange }, options);
+  element.selectedIndex = labels.indexOf(chosen);
+  return element;
 }
 
 /** Gives each block its findings. Returns the function that finds a finding's block. */
@@ -103,7 +140,7 @@ function blocksOf(records) {
   return blocks;
 }
 
-function verdict(version, { place }, jump) {
+function verdict(version, [stop], source, { newErrors, place }, jump) {
   const { findings, checked } = version;
   const errors = findings.filter((finding) => finding.severity === "error").length;
   const counts = [
@@ -113,26 +150,38 @@ function verdict(version, { place }, jump) {
   const words = counts.filter(Boolean).join(", ") || "No faults";
   const unchecked = checked ? `${words} at @${checked.step.number}; not` : "Not";
   const status = checked === version ? words : `${unchecked} checked at this step`;
-  const tone = errors ? "error" : findings.length || checked !== version ? "warning" : "sound";
+  const isSound = !findings.length && checked === version;
+  const tone = errors ? "error" : stop ? stopTone(stop) : isSound ? "sound" : "warning";
+  const headline = [stop && stopTitle(stop), !(stop && isSound) && status].filter(Boolean);
   const row = (finding) =>
     button(
       `.finding.${finding.severity}`,
       () => jump(finding),
+      newErrors.has(finding) && el("span.badge.error", "new"),
       el("code", finding.code),
       el("span.message", finding.message),
       finding.at !== null && el("span.place", place(finding.at)),
     );
-  const worstFirst = findings.toSorted((a, b) => a.severity.localeCompare(b.severity));
+  const worstFirst = findings.toSorted(
+    (a, b) => newErrors.has(b) - newErrors.has(a) || a.severity.localeCompare(b.severity),
+  );
   const count = plural(version.length, version.lines ? "line" : "item");
   return el(
     `div.verdict.${tone}`,
-    el("p", el("strong", status), el("span", `${version.path} · ${count}`)),
+    el("p", el("strong", headline.join(" · ")), el("span", source, ` · ${count}`)),
     findings.length > 0 && paged("div.findings", worstFirst, row, 20),
   );
 }
 
 function drawBlock(block, previous, context) {
-  const { fresh, place } = context;
+  const { fresh, newErrors, place } = context;
+  const faultNote = (finding) =>
+    el(
+      `p.fault.${finding.severity}${newErrors.has(finding) ? ".new-fault" : ""}`,
+      newErrors.has(finding) && el("span.badge.error", "new"),
+      el("code", finding.code),
+      finding.message,
+    );
   const unplaced = new Set(block.findings);
   const isFresh = block.places.some((at) => fresh.has(at)) ? ".fresh" : "";
   if (block.labels) {
@@ -162,10 +211,10 @@ function drawBlock(block, previous, context) {
 }
 
 function drawPart(part, isFaulty, context) {
-  if (part.kind === "text") return clamped("div.prose", part.text.trim(), 14, withCode);
+  if (part.kind === "text") return clamped("div.prose", part.text, 14, withCode);
   if (part.kind === "data") return clamped("pre.data", part.text);
   if (part.kind === "thought") {
-    return clamped("div.thought", part.text.trim() || "Reasoning, not readable", 3, withCode);
+    return clamped("div.thought", part.text || "Reasoning, not readable", 3, withCode);
   }
   const isCall = part.kind === "call";
   const result = isCall ? part.result : part;
@@ -188,19 +237,16 @@ function drawPart(part, isFaulty, context) {
       el("span", result?.failed ? "Failed" : "Result"),
       part.result && el("span.id", context.place(part.resultAt)),
     ),
-    result?.text ? clamped("pre", result.text.trimEnd(), 7) : el("p.absent", absence),
+    result?.text ? clamped("pre", result.text, 7) : el("p.absent", absence),
   );
   return el(isFaulty ? "div.exchange.faulty" : "div.exchange", call, outcome);
 }
 
-const faultNote = (finding) =>
-  el(`p.fault.${finding.severity}`, el("code", finding.code), finding.message);
-
-/** Code and bold text stand out. Nothing else of Markdown is read, so links stay text. */
+/** Code and bold text stand out, with their marks. Nothing else of Markdown is read. */
 function withCode(text) {
-  return text.split(/(```[\s\S]*?```|`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((run, at) => {
+  return text.split(STYLED).map((run, at) => {
     if (at % 2 === 0) return run;
     if (run.startsWith("```")) return el("code.block", run);
-    return run[0] === "`" ? el("code", run.slice(1, -1)) : el("strong", run.slice(2, -2));
+    return el(run[0] === "`" ? "code" : "strong", run);
   });
 }

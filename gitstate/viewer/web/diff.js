@@ -15,6 +15,13 @@ export function diffStates(before, after) {
   return changes;
 }
 
+/** The changes inside one value, with paths that start from it. */
+export function diffValues(old, now) {
+  const changes = [];
+  compare(old, now, [], changes);
+  return changes;
+}
+
 /**
  * Matches the equal items of two arrays. Gives the stretches between those that kept their order,
  * as arrays of old and new positions, and the old position of each that moved.

@@ -1,7 +1,17 @@
 // Makes elements. Stored text reaches the page only through here, and only as text nodes.
 
-// Control characters, lone surrogates, line separators, and marks that reorder what is shown.
-const INVISIBLE = /((?![\n\t])[\p{Cc}\p{Cs}\u2028-\u202e\u2066-\u2069])/u;
+import {
+  aroundDifference,
+  endOf,
+  escapeOf,
+  hasRightToLeft,
+  isMistakenForLeftToRight,
+  lookAlike,
+  splitAtInvisible,
+  startOf,
+} from "./text.js";
+
+const NAME_END = 13;
 
 export const byId = (id) => document.getElementById(id);
 
@@ -42,7 +52,8 @@ export function clamped(selector, text, mostLines = 12, render = (shown) => show
     .replace(/[\ud800-\udbff]$/, "");
   if (text.length - start.length < 40) return el(selector, render(text));
   const rest = `Show all ${text.length.toLocaleString("en")} characters`;
-  const more = button(".more", () => fill(element, render(text)), rest);
+  const showAll = () => replaceFocus(more, () => fill(element, render(text)));
+  const more = button(".more", showAll, rest);
   const isMidLine = text[start.length] !== "\n";
   const element = el(selector, render(start.trimEnd()), isMidLine && "…", more);
   return element;
@@ -52,18 +63,78 @@ export function clamped(selector, text, mostLines = 12, render = (shown) => show
 export function paged(selector, items, render, size = 100) {
   const element = el(selector);
   const extend = (start) => {
-    element.append(...items.slice(start, start + size).map(render));
+    const drawn = items.slice(start, start + size).map(render);
+    element.append(...drawn);
     const left = items.length - start - size;
-    if (left <= 0) return;
+    if (left <= 0) return drawn[0];
     const showMore = () => {
+      replaceFocus(more, () => extend(start + size));
       more.remove();
-      extend(start + size);
     };
     const more = button(".page", showMore, `Show more (${left.toLocaleString("en")} left)`);
     element.append(more);
+    return drawn[0];
   };
   extend(0);
   return element;
+}
+
+/** Draws what a button stood for, and gives the result the button's focus. */
+export function replaceFocus(control, draw) {
+  const hadFocus = document.activeElement === control;
+  const drawn = draw();
+  if (hadFocus) focus(drawn);
+}
+
+export function focus(element) {
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+/** Unlike `scrollIntoView`, it leaves a notebook around the page where it is. */
+export function scrollTo(scroller, target) {
+  const offset = target.getBoundingClientRect().top - scroller.getBoundingClientRect().top;
+  scroller.scrollTop += offset - scroller.clientHeight / 3;
+}
+
+/** Marks the first match of a pattern, showing all of a text if need be. Returns the mark. */
+export function markMatch(element, pattern) {
+  const nodes = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  while (nodes.nextNode()) {
+    const [found] = nodes.currentNode.data.matchAll(pattern);
+    if (!found || nodes.currentNode.parentElement.matches(".more")) continue;
+    const [range, mark] = [new Range(), el("mark")];
+    range.setStart(nodes.currentNode, found.index);
+    range.setEnd(nodes.currentNode, found.index + found[0].length);
+    range.surroundContents(mark);
+    return mark;
+  }
+  const buttons = element.querySelectorAll(".more");
+  for (const more of buttons) more.click();
+  return buttons.length ? markMatch(element, pattern) : undefined;
+}
+
+/** A text with the part marked in which it differs from another, and some context. */
+export function withDifferenceMarked(text, other, context, most = Infinity) {
+  const [before, own, after] = aroundDifference(text, other);
+  const spelt = (run, at) => (at % 2 ? escaped(run) : run);
+  const isUnseen = lookAlike(own, aroundDifference(other, text)[1]);
+  const render = (shown) => (isUnseen ? shown.split(/([^!-~])/u).map(spelt) : shown);
+  const mark = own && clamped("mark", startOf(own, most), 12, render);
+  return [endOf(before, context), mark, startOf(after, context)];
+}
+
+/** A step's name. Where there is no room it loses its middle, since names differ at both ends. */
+export function stepName(name) {
+  const end = [...name.slice(-2 * NAME_END)].slice(-NAME_END).join("");
+  if (name.length < 1.5 * end.length) return el("span.name", name);
+  const start = startOf(name.slice(0, -end.length), 300);
+  return el(
+    "span.name.long",
+    { dir: "auto", title: start + end },
+    el("span", start),
+    el("span", end),
+  );
 }
 
 function assign(element, properties) {
@@ -74,12 +145,15 @@ function assign(element, properties) {
 }
 
 function appendText(element, text) {
-  for (const [at, run] of text.split(INVISIBLE).entries()) {
-    element.append(at % 2 ? escaped(run) : run);
+  const isBidirectional = hasRightToLeft(text);
+  if (isBidirectional) element.classList.add("bidi");
+  for (const line of isBidirectional ? text.split(/(?<=\n)/) : [text]) {
+    if (isBidirectional && isMistakenForLeftToRight(line)) element.append(el("span.rtl"));
+    for (const [at, run] of splitAtInvisible(line).entries()) {
+      element.append(at % 2 ? escaped(run) : run);
+    }
   }
 }
 
-function escaped(character) {
-  const code = character.charCodeAt(0).toString(16).padStart(4, "0");
-  return el(character === "\r" ? "span.escape.return" : "span.escape", `\\u${code}`);
-}
+const escaped = (character) =>
+  el(character === "\r" ? "span.escape.return" : "span.escape", escapeOf(character));

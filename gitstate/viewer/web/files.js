@@ -24,7 +24,7 @@ export function filesView(step, from) {
 function between(first, second) {
   const steps = [];
   for (let [a, b] = [first, second]; a !== b; a = a.parent) {
-    if ((a?.depth ?? -1) < (b?.depth ?? -1)) [a, b] = [b, a];
+    if ((a?.index ?? -1) < (b?.index ?? -1)) [a, b] = [b, a];
     steps.push(a);
   }
   return steps.sort((a, b) => a.index - b.index);

@@ -1,5 +1,7 @@
 // Numbers, sizes and times in words.
 
+import { startOf } from "./text.js";
+
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const precise = new Intl.NumberFormat("en", { maximumSignificantDigits: 6 });
 
@@ -27,19 +29,20 @@ export function duration(milliseconds) {
 }
 
 export function oneLine(text, most = 120) {
-  const line = text
-    .slice(0, most * 4)
-    .replace(/\s+/g, " ")
-    .trim();
-  return line.length > most ? `${line.slice(0, most).replace(/[\ud800-\udbff]$/, "")}…` : line;
+  const line = text.slice(0, most * 4).replace(/[ \t\r\n]+/g, " ");
+  return startOf(line.replace(/^ | $/g, ""), most);
 }
 
-/** The last words or call in some messages. A tool that `title` names is not named again. */
+/** The calls in some messages, or else their last words. A tool in `title` is not named again. */
 export function lastSaid(records, title = "") {
   const parts = records.flatMap((record) => record.parts ?? []);
   const said = parts.findLast((part) => part.kind === "text" && part.text.trim());
-  const part = said ?? parts.findLast((found) => found.kind === "call") ?? parts.at(-1);
-  if (part?.kind !== "call") return oneLine(part?.text ?? "").replace(/`|\*\*/g, "");
-  const tool = title.includes(part.name) ? "" : part.name;
-  return oneLine(`${tool} ${part.input.map(([, value]) => oneLine(value)).join(" ")}`);
+  const calls = parts.slice(parts.indexOf(said) + 1).filter((part) => part.kind === "call");
+  if (!calls.length) return oneLine((said ?? parts.at(-1))?.text ?? "");
+  const argument = ([name, value]) => (name && `${name}=`) + oneLine(value, 60);
+  const written = ({ name, input }) => {
+    const given = input.map(argument).join(", ");
+    return calls.length === 1 && title.includes(name) ? given : `${name}(${given})`;
+  };
+  return oneLine(calls.map(written).join(", "));
 }

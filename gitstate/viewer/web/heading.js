@@ -1,7 +1,9 @@
 // The facts of the run and of the selected step, and what can be done from it.
 
-import { button, el, fill, paged } from "./dom.js";
+import { addressOf, hasAddress } from "./address.js";
+import { button, byId, el, fill, paged, stepName } from "./dom.js";
 import { duration, growth, moment, oneLine, plural, size } from "./format.js";
+import { stopTone, stopWord } from "./stops.js";
 import { keyText, preview } from "./values.js";
 
 export function showOverview(element, run, actions) {
@@ -12,47 +14,53 @@ export function showOverview(element, run, actions) {
     abandoned && `${abandoned.toLocaleString("en")} abandoned`,
     run.head.time - run.steps[0].time >= 1000 && duration(run.head.time - run.steps[0].time),
   ];
-  const goToFault = () => actions.select({ step: broken, tab: "conversation" });
+  const goToFault = () => actions.select({ step: broken, list: undefined, tab: "conversation" });
+  const [stop] = run.head.open;
+  const goToStop = () =>
+    actions.select({
+      step: run.head,
+      from: undefined,
+      list: undefined,
+      tab: run.head.conversation ? "conversation" : "changes",
+    });
   fill(
     element,
     el("span", facts.filter(Boolean).join(" · ")),
+    stop && button(`.badge.${stopTone(stop)}`, goToStop, stopWord(stop)),
     broken && button(".badge.error", goToFault, `first fault at @${broken.number}`),
   );
 }
 
-export function showStep(element, run, { step, from }, actions) {
+export function showStep(element, run, selection, actions) {
+  const { step, from } = selection;
   const grown = growth(step.size - (step.parent?.size ?? 0));
   const meta = (step.meta?.keys ?? []).map((key, at) => {
     const value = step.meta.items[at];
     const text = (most) => (typeof value === "string" ? oneLine : preview)(value, most);
     return el("span", { title: text(2000) }, el("span.label", keyText(key)), text(48));
   });
-  const number = `@${step.number}`;
-  // To the command, a step that is named "@12" comes before checkpoint 12.
-  const isPlain = run.find(number) === step && !run.steps.some(({ name }) => name === number);
-  // PowerShell would drop a bare @12.
-  const isWindows = navigator.platform.startsWith("Win");
-  const [agent, ref] = isWindows
-    ? [run.argument.windows, `"${number}"`]
-    : [run.argument.posix, number];
-  const target = `${run.agent.startsWith("-") ? "-- " : ""}${agent} ${isPlain ? ref : step.commit}`;
+  const { store, agent } = run.commands[navigator.platform.startsWith("Win") ? "windows" : "posix"];
+  const gitstate = `gitstate --dir ${store}`;
+  // Unlike a number, the commit's id finds nothing in another agent of the same name.
+  const target = `${run.agent.startsWith("-") ? "-- " : ""}${agent} ${step.commit}`;
   const folder = "files" in step ? "--workdir DIR " : "";
   const focused = [...element.querySelectorAll("button")].indexOf(document.activeElement);
   fill(
     element,
     el(
       "div.line",
-      el("h2", el("span.number", `@${step.number}`), el("span.name", oneLine(step.name, 300))),
+      el("h2", el("span.number", `@${step.number}`), stepName(step.name)),
       step === run.head && el("span.badge.head", "HEAD"),
       !step.isLive && el("span.badge", "abandoned"),
+      step.subgraph && el("span.badge", "subgraph"),
       el(
         "div.actions",
         from
           ? button(".action.on", () => actions.compare(), `Comparing from @${from.number} ×`)
           : button(".action", () => actions.compare(step), "Compare"),
-        copier("Link", () => location.href),
-        copier("Restore", () => `gitstate restore ${folder}${target}`),
-        copier("Fork", () => `gitstate fork ${target} NEW_AGENT`),
+        hasAddress && copier("Link", () => location.href.split("#")[0] + addressOf(run, selection)),
+        copier("Restore", () => `${gitstate} restore ${folder}${target}`),
+        copier("Fork", () => `${gitstate} fork ${target} NEW_AGENT`),
       ),
     ),
     el(
@@ -84,7 +92,9 @@ function copier(label, text) {
       fill(element, label === "Link" ? "Link copied" : "Command copied");
       setTimeout(() => fill(element, label), 1500);
     } catch {
-      prompt("Copy this:", text());
+      byId("copy").showPopover();
+      byId("copy").control.value = text();
+      byId("copy").control.select();
     }
   };
   const element = button(".action", copy, label);

@@ -3,10 +3,12 @@
 import { byId } from "./dom.js";
 
 export function listenForKeys(run, selected, actions) {
-  const go = (step) => step && actions.select({ step });
+  const go = (step) => step && actions.select({ step }, "keys");
   const stepBy = (count) => () =>
     go(run.steps[Math.max(0, Math.min(run.steps.length - 1, selected().step.index + count))]);
-  const faults = run.steps.filter((step) => step.breaks);
+  const faults = run.steps.filter(
+    (step) => step.breaks || step.stops.some(({ kind }) => kind === "error"),
+  );
   const anywhere = {
     j: stepBy(1),
     k: stepBy(-1),
@@ -32,7 +34,8 @@ export function listenForKeys(run, selected, actions) {
     End: stepBy(run.steps.length),
   };
   document.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") return actions.dismiss();
+    // The browser closes a popover itself.
+    if (event.key === "Escape") return document.querySelector(":popover-open") || actions.dismiss();
     if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) {
       return;
     }

@@ -1,5 +1,6 @@
 // Holds the selection, keeps it in the address, and has each part of the page show it.
 
+import { addressOf, createHistory, noSuchStep, readAddress } from "./address.js";
 import { changeCount, changesView } from "./changes.js";
 import { conversationView } from "./conversation.js";
 import { diffStates } from "./diff.js";
@@ -10,6 +11,7 @@ import { listenForKeys } from "./keyboard.js";
 import { createPlots } from "./plots.js";
 import { openRun } from "./run.js";
 import { stateView } from "./state.js";
+import { switchThemeWith } from "./theme.js";
 import { createTimeline } from "./timeline.js";
 
 const VIEWS = new Map([
@@ -18,28 +20,28 @@ const VIEWS = new Map([
   ["state", stateView],
 ]);
 const TYPING_MILLISECONDS = 150;
-// Browsers refuse to change the address as fast as a held key repeats.
-const ADDRESS_MILLISECONDS = 200;
 
 function start(run) {
   const hasConversation = run.steps.some((step) => step.conversation);
   const names = [...VIEWS.keys()].slice(hasConversation ? 0 : 1);
+  const remember = createHistory();
   let selection = {};
   const actions = {
-    select(change) {
+    /** The changes of one `gesture` are one step for the browser's Back. */
+    select(change, gesture) {
       if (change.tab && !names.includes(change.tab)) return;
-      selection = { ...selection, reveal: undefined, ...change };
-      show();
+      const before = addressOf(run, selection);
+      show({ ...selection, reveal: undefined, notice: undefined, ...change });
+      if (addressOf(run, selection) !== before) remember(addressOf(run, selection), gesture);
     },
     compare: (from) => actions.select(from ? { from, tab: "changes" } : { from }),
     trace: (step, path) => finder.trace(step, path),
     dismiss() {
       if (byId("finder").hidden && selection.from) actions.compare();
       finder.close();
-      byId("timeline").focus();
     },
   };
-  const finder = createFinder(byId("finder"), run, actions);
+  const finder = createFinder(byId("finder"), run, () => selection, actions);
   const showTimeline = createTimeline(byId("timeline"), run, actions);
   const showPlots = createPlots(byId("plots"), run, actions);
   const tabs = names.map((tab) => {
@@ -47,16 +49,12 @@ function start(run) {
     return el("button", properties, tab[0].toUpperCase() + tab.slice(1), el("span.tally"));
   });
 
-  const writeAddress = debounced(ADDRESS_MILLISECONDS, () => {
-    const { step, tab, from } = selection;
-    const base = from ? `&from=${run.ref(from)}` : "";
-    history.replaceState(null, "", `#step=${run.ref(step)}&tab=${tab}${base}`);
-  });
-
-  function show() {
-    const { step, from, tab } = selection;
-    const changes = diffStates(run.state(from ?? step.parent), run.state(step));
+  function show(chosen) {
+    selection = chosen;
+    const { step, from, tab, notice } = selection;
+    const changes = diffStates(run.state(from ?? step.base), run.state(step));
     const tallies = { conversation: step.errors.length, changes: changeCount(changes, step, from) };
+    fill(byId("notice"), notice);
     tabs.forEach((element, at) => {
       element.setAttribute("aria-selected", names[at] === tab);
       element.lastChild.classList.toggle("error", names[at] === "conversation");
@@ -67,23 +65,23 @@ function start(run) {
     showStep(byId("step"), run, selection, actions);
     byId("view").className = tab;
     VIEWS.get(tab)(byId("view"), run, selection, changes, actions);
-    writeAddress();
   }
 
-  function readAddress() {
-    const asked = new URLSearchParams(location.hash.slice(1));
-    const [step, from] = ["step", "from"].map((name) => run.find(asked.get(name) ?? ""));
-    const tab = names.includes(asked.get("tab")) ? asked.get("tab") : names[0];
-    actions.select({ step: step ?? run.head, from, tab });
-  }
-
+  // On the way to "@120" come "@1" and "@12", so a miss goes back to where the typing began.
+  let beforeTyping;
   byId("search").oninput = debounced(TYPING_MILLISECONDS, () => {
     const text = byId("search").value;
-    const step = text.startsWith("@") && run.find(text);
-    if (step) actions.select({ step });
-    if (text && !step) finder.search(text);
-    else finder.close();
+    const step = text.startsWith("@") && run.find(text.trim());
+    if (text && !step && !/^@\d*\s*$/.test(text)) return finder.search(text);
+    finder.hide();
+    const notice = !step && text.length > 1 ? noSuchStep(text.trim()) : undefined;
+    const target = step || (notice ? beforeTyping : undefined);
+    if (target || notice || selection.notice)
+      actions.select({ step: target ?? selection.step, notice }, "typing");
   });
+  byId("search").onfocus = () => {
+    beforeTyping = selection.step;
+  };
   byId("search").onkeydown = ({ key }) => {
     if (key !== "Enter" && key !== "ArrowDown") return;
     const isOpen = !byId("finder").hidden;
@@ -95,9 +93,10 @@ function start(run) {
   fill(byId("tabs"), tabs);
   showOverview(byId("overview"), run, actions);
   listenForKeys(run, () => selection, actions);
-  addEventListener("hashchange", readAddress);
-  readAddress();
-  byId("timeline").focus({ focusVisible: false });
+  addEventListener("hashchange", () => show(readAddress(run, names)));
+  show(readAddress(run, names));
+  // In a frame, that would take the keyboard from the notebook.
+  if (window === window.top) byId("timeline").focus({ focusVisible: false });
 }
 
 function debounced(milliseconds, act) {
@@ -108,11 +107,9 @@ function debounced(milliseconds, act) {
   };
 }
 
-byId("theme").onclick = () => {
-  const { style } = document.documentElement;
-  const prefersDark = matchMedia("(prefers-color-scheme: dark)").matches;
-  const isDark = style.colorScheme ? style.colorScheme === "dark" : prefersDark;
-  style.colorScheme = isDark ? "light" : "dark";
+switchThemeWith(byId("theme"));
+byId("details").onclick = () => {
+  byId("details").ariaPressed = document.body.classList.toggle("detailed");
 };
 
 openRun(byId("run").textContent).then(start, (error) => {

@@ -76,6 +76,9 @@ export function positionBefore(edits, position) {
 /** A step's change in a few words, such as "messages +2, budget". */
 export function summary(statePatch) {
   const describe = (name, patch, isPart) => {
+    const isFirst = isPart && patch.from === undefined;
+    if (isFirst && patch.value?.keys) return patch.value.keys.slice(0, 8).map(keyText);
+    if (isFirst && patch.value?.items?.length === 0) return [];
     if (!patch.edits) return "value" in patch || patch.text ? [name] : [];
     const entries = patch.edits.flatMap(([, , added]) => added);
     const gone = [...dropped(patch.edits)].length;

@@ -6,6 +6,7 @@ import { stepBefore } from "./timeline.js";
 
 const [WIDTH, HEIGHT, HEADROOM] = [1000, 100, 8];
 const MOST_MEASURES = 3;
+const MOST_DOTS = 40;
 
 export function createPlots(element, run, actions) {
   const everyName = new Set(run.steps.flatMap((step) => [...step.measures.keys()]));
@@ -44,7 +45,7 @@ function createPlot(run, actions) {
   const [cursor, point] = [el("div.cursor"), el("div.point")];
   const chart = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" });
   const area = el("div.chart", chart, cursor, point);
-  let [selected, show] = [];
+  let [selected, show, drag] = [];
 
   const stepUnder = (event) => {
     const { left, width } = area.getBoundingClientRect();
@@ -53,10 +54,11 @@ function createPlot(run, actions) {
   };
   area.onpointerdown = (event) => {
     area.setPointerCapture(event.pointerId);
-    actions.select({ step: stepUnder(event) });
+    drag = event;
+    actions.select({ step: stepUnder(event) }, drag);
   };
   area.onpointermove = (event) =>
-    event.buttons ? actions.select({ step: stepUnder(event) }) : show(stepUnder(event), true);
+    event.buttons ? actions.select({ step: stepUnder(event) }, drag) : show(stepUnder(event), true);
   area.onpointerleave = () => show(selected);
 
   function draw(name, measure, words, extras) {
@@ -75,7 +77,9 @@ function createPlot(run, actions) {
       while (earlier && measure(earlier) === undefined) earlier = earlier.parent;
       return `M${place(earlier ?? step)}L${place(step)}`;
     });
-    const paths = { under, abandoned: joined.join(""), line: lines.join("") };
+    const isSparse = measured.length < Math.min(MOST_DOTS, run.steps.length);
+    const dots = isSparse ? measured.map((step) => `M${place(step)}h0`).join("") : "";
+    const paths = { under, abandoned: joined.join(""), line: lines.join(""), dots };
     const drawn = Object.entries(paths).map(([kind, d]) => svg("path", { class: kind, d }));
     fill(chart, extras, drawn);
     fill(title, name);
@@ -117,7 +121,7 @@ function marks(run) {
   const rule = (step) => (step ? `M${xOf(run, step)} 0v${HEIGHT}` : "");
   const paths = {
     broken: run.steps.filter((step) => step.errors.length).map(band),
-    fault: run.steps.filter((step) => step.breaks && !step.parent?.errors.length).map(rule),
+    fault: run.steps.filter((step) => step.breaks && !step.base?.errors.length).map(rule),
     restore: run.restores.map((restore) => rule(stepBefore(run, restore))),
   };
   return Object.entries(paths).map(([kind, d]) => svg("path", { class: kind, d: d.join("") }));

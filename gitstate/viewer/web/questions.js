@@ -2,24 +2,34 @@
 // what it found there if anything, so that the caller can keep the page alive.
 
 import { dropped, placed, positionAfter, positionBefore } from "./patches.js";
+import { endOf, startOf } from "./text.js";
 import { equal, isContainer, keyText, positionOf, stepTo, valueAt } from "./values.js";
 
 const CONTEXT = 60;
 
-/** The steps at which some text entered or left the state, or which it names. */
+/** The steps at which some text entered or left the state, or whose stop or name has it. */
 export function* search(run, text) {
   const pattern = new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
   for (const step of run.steps) {
-    const tally = new Tally(pattern, text.length);
-    const [before, after] = [run.state(step.parent), run.state(step)];
+    const [stored, said, stopped] = [0, 1, 2].map(() => new Tally(pattern, text.length));
+    const [before, after] = [run.state(step.base), run.state(step)];
     step.patch.edits[0][2].slice(0, 2).forEach((patch, at) => {
-      tally.patch(before.items[at], after.items[at], patch, [patch.key]);
+      stored.patch(before.items[at], after.items[at], patch, [patch.key]);
     });
-    const sign = Math.sign(tally.net);
-    if (sign) yield { step, op: sign > 0 ? "add" : "remove", ...tally.first.get(sign) };
+    // A session file, or a call's arguments, holds what a reader sees with escapes.
+    for (const version of step.versions) if (version.step === step) said.messages(run, version);
+    for (const stop of step.stops) stopped.text(stop.text, { stop }, 1);
+    stopped.text(step.answer ?? "", {}, 1);
+    const sign = Math.sign(stored.net || said.net);
+    const found = { step, pattern, op: sign > 0 ? "add" : "remove" };
+    if (stopped.net)
+      yield { ...found, op: stopped.first.get(1).stop?.kind ?? "answer", ...stopped.first.get(1) };
+    else if (sign) yield { ...found, ...stored.first.get(sign), ...said.first.get(sign) };
     else yield step.name.search(pattern) >= 0 ? { step, op: "name" } : undefined;
   }
 }
+
+const textsOf = ({ text, name, input = [] }) => [text, name, ...input.flat()].filter(Boolean);
 
 /** Counts the matches that a patch adds, less those that it takes away. */
 class Tally {
@@ -41,8 +51,8 @@ class Tally {
       const start = Math.max(0, patch.text[0][0] - margin);
       const [lastStart, lastLength] = patch.text.at(-1);
       const tail = Math.max(0, before.length - lastStart - lastLength - margin);
-      this.text(before.slice(start, before.length - tail), path, -1);
-      this.text(after.slice(start, after.length - tail), path, 1);
+      this.text(before.slice(start, before.length - tail), { path }, -1);
+      this.text(after.slice(start, after.length - tail), { path }, 1);
     } else if (patch.edits) {
       for (const at of dropped(patch.edits)) this.item(old, at, path, -1);
       for (const [at, entry] of placed(patch.edits)) {
@@ -54,52 +64,66 @@ class Tally {
 
   item(container, at, path, sign) {
     const inner = [...path, stepTo(container, at)];
-    if (container.keys) this.text(keyText(container.keys[at]), inner, sign);
+    if (container.keys) this.text(keyText(container.keys[at]), { path: inner }, sign);
     this.value(container.items[at], inner, sign);
   }
 
   value(value, path, sign) {
     if (isContainer(value)) for (const at of value.items.keys()) this.item(value, at, path, sign);
-    else if (value !== undefined) this.text(value?.text ?? String(value), path, sign);
+    else if (value !== undefined) this.text(value?.text ?? String(value), { path }, sign);
   }
 
-  text(text, path, sign) {
+  messages(run, version) {
+    const count = (record, at, sign) => {
+      for (const part of record.parts ?? []) {
+        const message = { version, at, ids: part.id ? [part.id] : [] };
+        for (const text of textsOf(part)) this.text(text, { message }, sign);
+      }
+    };
+    const old = version.splices.some(([, gone]) => gone) ? run.messages(version.base) : [];
+    for (const [start, gone] of version.splices) {
+      for (let at = start; at < start + gone; at++) count(old[at], at, -1);
+    }
+    for (const [at, id] of placed(version.splices)) count(run.records[id], at, 1);
+  }
+
+  text(text, place, sign) {
     if (text.search(this.pattern) < 0) return;
     for (const { 0: match, index } of text.matchAll(this.pattern)) {
       this.net += sign;
       if (this.first.has(sign)) continue;
-      const end = index + match.length;
-      const start = Math.max(0, index - CONTEXT / 2);
-      const before = (start ? "…" : "") + text.slice(start, index);
-      const after = text.slice(end, end + CONTEXT) + (end + CONTEXT < text.length ? "…" : "");
-      this.first.set(sign, { path, excerpt: [before, match, after] });
+      const before = endOf(text.slice(0, index), CONTEXT / 2);
+      const after = startOf(text.slice(index + match.length), CONTEXT);
+      this.first.set(sign, { ...place, excerpt: [before, match, after] });
     }
   }
 }
 
-/** Each change to a value along the line of `start`, following list items as they shift. */
+/** Each change to a value, on every line of the run, following list items as they shift. */
 export function* history(run, start, startPath) {
-  for (const goesBack of [true, false]) {
-    let path = startPath;
-    let step = goesBack ? start : start.next;
-    for (; step && path; step = goesBack ? step.parent : step.next) {
-      const [before, after] = [run.state(step.parent), run.state(step)];
-      const other = follow(path, before, after, step.patch, goesBack);
-      const [oldPath, newPath] = goesBack ? [other, path] : [path, other];
-      const [old, now] = [oldPath && valueAt(before, oldPath), newPath && valueAt(after, newPath)];
-      const op = old === undefined ? "add" : now === undefined ? "remove" : "change";
-      const found = { step, op, path: newPath ?? oldPath, old: brief(old), now: brief(now) };
-      yield equal(old, now) ? undefined : found;
-      path = other;
-    }
+  // A walk of the tree of steps. Crossing a step goes from its state to its base's, or the reverse.
+  const crossings = [];
+  const leave = (step, path, cameFrom) => {
+    if (!step || !path) return;
+    if (step !== cameFrom) crossings.push([step, path, true]);
+    for (const next of step.successors) if (next !== cameFrom) crossings.push([next, path, false]);
+  };
+  leave(start, startPath);
+  while (crossings.length) {
+    const [step, path, goesBack] = crossings.pop();
+    const [before, after] = [run.state(step.base), run.state(step)];
+    const other = follow(path, before, after, step.patch, goesBack);
+    const paths = goesBack ? [other, path] : [path, other];
+    const [old, now] = valuesAround(run, step, paths);
+    const op = old === undefined ? "add" : now === undefined ? "remove" : "change";
+    yield equal(old, now) ? undefined : { step, op, path: paths[1] ?? paths[0], paths };
+    leave(goesBack ? step.base : step, other, step);
   }
 }
 
-/** Holding every version of a long list would take memory as steps times state. */
-const brief = (value) =>
-  value?.items?.length > 20 ? { type: value.type, text: sizeText(value) } : cut(value);
-const sizeText = (value) => `${value.items.length} ${value.keys ? "keys" : "items"}`;
-const cut = (value) => (value?.length > 2000 ? { text: `${value.length} characters` } : value);
+/** A value before and after a step. Answers hold only paths, or they would keep every version. */
+export const valuesAround = (run, step, paths) =>
+  [step.base, step].map((side, at) => paths[at] && valueAt(run.state(side), paths[at]));
 
 /** The same value's path on the other side of a step; nothing, if a list item is not there. */
 function follow(path, before, after, statePatch, goesBack) {

@@ -43,7 +43,7 @@ class Chain {
 class Run {
   #states = new Chain(
     NO_STATE,
-    (step) => step.parent,
+    (step) => step.base,
     (state, step) => apply(state, step.patch),
   );
   #conversations = new Chain(
@@ -52,26 +52,15 @@ class Run {
     (ids, version) => spliced(ids, version.splices, (added) => added),
   );
 
-  constructor({ agent, argument, head, steps, restores, records, versions, reports, findings }) {
-    Object.assign(this, { agent, argument, steps, restores, records, head: steps[head] });
+  constructor({ agent, commands, head, steps, restores, records, versions, reports, findings }) {
+    Object.assign(this, { agent, commands, steps, restores, records, head: steps[head] });
     const lists = reports.map((ids) => ids.map((id) => findings[id]));
     for (const version of versions) linkVersion(version, versions, lists);
     steps.forEach((step, index) => {
       step.index = index;
-      step.parent = steps[step.parent];
-      step.depth = step.parent ? step.parent.depth + 1 : 0;
-      step.conversation = versions[step.conversation];
-      step.measures = new Map(step.measures);
-      if (step.parent) step.parent.next = step;
-      if (step.conversation) step.conversation.step ??= step;
-      step.errors = step.conversation?.findings.filter((f) => f.severity === "error") ?? [];
-      step.breaks = hasNewError(step.errors, step.parent?.errors ?? []);
+      linkStep(step, steps, versions);
     });
-    for (let step = this.head; step; step = step.parent) {
-      step.isLive = true;
-      if (step.parent) step.parent.next = step;
-    }
-    this.head.next = undefined;
+    for (let step = this.head; step; step = step.parent) step.isLive = true;
   }
 
   /** A dict of `memory`, `decisions` and any `extra`; an empty one before the first step. */
@@ -79,14 +68,32 @@ class Run {
     return this.#states.at(step);
   }
 
-  messages(step) {
-    return this.#conversations.at(step.conversation).map((id) => this.records[id]);
+  /** The records of one version of a list of messages. */
+  messages(version) {
+    return this.#conversations.at(version).map((id) => this.records[id]);
+  }
+
+  /** The lists of messages to choose from at a step, by label, the likeliest first. */
+  lists(step) {
+    const inside = (step.inside ?? []).map((index) => this.steps[index]).reverse();
+    const lists = new Map();
+    for (const owner of new Set([...inside, step, step.outer].filter(Boolean))) {
+      for (const version of owner.versions) {
+        const label = listLabel(owner, version);
+        lists.set(lists.has(label) ? `${label} at @${owner.number}` : label, version);
+      }
+    }
+    return lists;
   }
 
   /** The step that `12`, `@12` or a commit id means. Where two share a number, the live one. */
   find(ref) {
-    const named = this.steps.filter((step) => String(step.number) === ref.replace(/^@/, ""));
-    const byCommit = () => this.steps.find((step) => step.commit === ref.slice(0, 10));
+    const bare = ref.replace(/^@/, "");
+    const named = this.steps.filter((step) => String(step.number) === bare);
+    const byCommit = () =>
+      bare.length < 7
+        ? undefined
+        : this.steps.find((step) => step.commit.startsWith(bare.slice(0, 10)));
     return named.find((step) => step.isLive) ?? named[0] ?? byCommit();
   }
 
@@ -94,6 +101,30 @@ class Run {
     return this.find(String(step.number)) === step ? String(step.number) : step.commit;
   }
 }
+
+export const listLabel = ({ subgraph }, { path }) => (subgraph ? `${subgraph}: ${path}` : path);
+
+/** A step's `base` is the last one in the same graph: its parent, unless there are subgraphs. */
+function linkStep(step, steps, versions) {
+  step.base = steps["base" in step ? step.base : step.parent];
+  step.parent = steps[step.parent];
+  step.outer = step.subgraph ? step.parent?.outer : step;
+  step.depth = step.base ? step.base.depth + 1 : 0;
+  step.successors = [];
+  step.base?.successors.push(step);
+  step.versions = [step.conversation, ...(step.others ?? [])].flatMap((at) => versions[at] ?? []);
+  [step.conversation] = step.versions;
+  for (const version of step.versions) version.step ??= step;
+  step.measures = new Map(step.measures);
+  step.stops ??= [];
+  step.open ??= step.stops;
+  step.errors = errorsOf(step.conversation);
+  const isSame = step.conversation?.findings === step.base?.conversation?.findings;
+  step.newErrors = isSame ? [] : errorsSince(step.errors, step.base?.errors ?? []);
+  step.breaks = step.newErrors.length > 0;
+}
+
+const errorsOf = (version) => version?.findings.filter((f) => f.severity === "error") ?? [];
 
 /** A version that was not checked keeps the findings of the one that it only added to. */
 function linkVersion(version, versions, lists) {
@@ -109,9 +140,13 @@ function linkVersion(version, versions, lists) {
   version.findings = lists[version.checked?.report] ?? [];
 }
 
-/** Positions shift, so a fault is known by what it says. */
-function hasNewError(errors, before) {
-  if (errors.length !== before.length) return errors.length > before.length;
-  const known = new Set(before.map((finding) => finding.message));
-  return errors.some((finding) => !known.has(finding.message));
+/** Positions shift, so a fault is known by what it says. Of two alike, one that stayed put is old. */
+function errorsSince(errors, before) {
+  let [fresh, left] = [errors, before];
+  for (const identity of [(finding) => finding, (finding) => finding.message]) {
+    const known = Map.groupBy(left, identity);
+    fresh = fresh.filter((finding) => !known.get(identity(finding))?.pop());
+    left = [...known.values()].flat();
+  }
+  return fresh;
 }

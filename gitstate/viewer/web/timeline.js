@@ -1,8 +1,9 @@
 // The list of steps, with restores and abandoned lines. Only the rows in sight exist.
 
-import { el, fill, svg } from "./dom.js";
+import { el, fill, stepName, svg } from "./dom.js";
 import { growth, lastSaid, oneLine, plural } from "./format.js";
 import { summary } from "./patches.js";
+import { stopTone, stopWord } from "./stops.js";
 
 const ROW = 44;
 const LANE = 13;
@@ -35,16 +36,22 @@ export function createTimeline(element, run, actions) {
     fill(sheet, shown, graph);
   }
 
-  element.addEventListener("scroll", draw, { passive: true });
-  new ResizeObserver(draw).observe(element);
-  return (chosen) => {
-    const top = rowOf.get(chosen.step) * ROW;
+  function bringIntoSight(step) {
+    const top = rowOf.get(step) * ROW;
     const { scrollTop, clientHeight } = element;
-    if (chosen.step !== selection.step) {
-      const nearest = Math.min(top - ROW, Math.max(scrollTop, top + 2 * ROW - clientHeight));
-      const isFar = Math.abs(nearest - scrollTop) > 2 * ROW;
-      element.scrollTop = isFar ? top - (clientHeight - ROW) / 2 : nearest;
-    }
+    const margin = clientHeight < 3 * ROW ? 0 : ROW;
+    const nearest = Math.min(top - margin, Math.max(scrollTop, top + ROW + margin - clientHeight));
+    const isFar = Math.abs(nearest - scrollTop) > 2 * ROW;
+    element.scrollTop = isFar ? top - (clientHeight - ROW) / 2 : nearest;
+  }
+
+  element.addEventListener("scroll", draw, { passive: true });
+  new ResizeObserver(() => {
+    bringIntoSight(selection.step);
+    draw();
+  }).observe(element);
+  return (chosen) => {
+    if (chosen.step !== selection.step) bringIntoSight(chosen.step);
     selection = chosen;
     element.setAttribute("aria-activedescendant", `step-${chosen.step.index}`);
     draw();
@@ -93,13 +100,17 @@ function strandPath({ lane, from, top, bottom }, first, last) {
 }
 
 function dot(step, lane, offset, isSelected) {
-  const kind = step.errors.length ? "broken" : step.isLive ? "live" : "abandoned";
+  const isBroken = step.errors.length || step.stops.some(({ kind }) => kind === "error");
+  const kind = isBroken ? "broken" : step.isLive ? "live" : "abandoned";
   const [cx, cy] = [laneX(lane), (offset + 0.5) * ROW];
   const r = isSelected || step.breaks ? 5 : 3.5;
   return svg("circle", { cx, cy, r, class: isSelected ? `${kind} selected` : kind });
 }
 
 function stepRow(run, step, selection, actions) {
+  const [stop] = step.stops;
+  const resumed = step.answer && `resumed with ${oneLine(step.answer, 60)}`;
+  const what = [resumed, stop && stopGist(step, stop), gist(run, step) || changed(step)];
   const properties = {
     id: `step-${step.index}`,
     role: "option",
@@ -109,21 +120,25 @@ function stepRow(run, step, selection, actions) {
     onclick: (event) => (event.shiftKey ? actions.compare(step) : actions.select({ step })),
   };
   return el(
-    step.isLive ? "div.row" : "div.row.abandoned",
+    `div.row${step.isLive ? "" : ".abandoned"}${step.subgraph ? ".inner" : ""}`,
     properties,
     el(
       "div.title",
       el("span.number", `@${step.number}`),
-      el("span.name", oneLine(step.name)),
+      stepName(step.name),
       step === run.head && el("span.badge.head", "HEAD"),
       step === selection.from && el("span.badge", "from"),
       step.breaks && el("span.badge.error", "fault"),
+      stop && el(`span.badge.${stopTone(stop)}`, stopWord(stop)),
       step.effects && effectsBadge(step.effects),
       el("span.growth", growth(step.size - (step.parent?.size ?? 0))),
     ),
-    el("div.gist", gist(run, step) || changed(step) || "no change"),
+    el("div.gist", what.filter(Boolean).join("; ") || "no change"),
   );
 }
+
+const stopGist = ({ name }, { where, text }) =>
+  oneLine(name.startsWith(where) ? text : `${where}: ${text}`);
 
 function changed({ patch, files }) {
   const only = files?.count === 1 && files.cards[0]?.path;
