@@ -207,10 +207,12 @@ class Pack:
 
         stream = zlib_ng.decompressobj()
         data = stream.decompress(chunk[used:], size + 1)
+        position = offset + len(chunk)
         while not stream.eof and len(data) <= size:
-            more = os.read(descriptor, min(size - len(data) + 256, 16 << 20))
+            more = read_at(descriptor, position, min(size - len(data) + 256, 16 << 20))
             if not more:
                 break
+            position += len(more)
             data += stream.decompress(more, size + 1 - len(data))
         if not stream.eof or len(data) != size:
             raise ValueError("an entry of the wrong length")
