@@ -47,7 +47,7 @@ class Judge:
     shortcut: Callable[[], Shortcut] | None = None
     """Called once a search. Its result answers as the predicate does, without loading states."""
     trace: Callable[[ObjectStore, Commit, int, bool], Commit | None] | None = None
-    """Finds `BisectResult.first_seen`, from the last commit, the lowest number, and if it is bad."""
+    """Finds `BisectResult.first_seen`, from the last commit, the lowest number and its verdict."""
 
     def __call__(self, state: State) -> object:
         return self.predicate(state)

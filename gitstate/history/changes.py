@@ -1,12 +1,13 @@
 """What a diff is made of."""
 
 import reprlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
 from gitstate._util.paths import format_path, is_file_path
 from gitstate.core.stops import ENCRYPTED, Stop
+from gitstate.errors import PrunedError
 
 MAX_SHOWN_CHANGES = 20
 _brief = reprlib.Repr()
@@ -56,20 +57,36 @@ class Change:
 class Diff(Sequence[Change]):
     """The changes between two states, in the order of the state. False when there are none."""
 
-    __slots__ = ("_changes", "details", "stops")
+    __slots__ = ("_changes", "_details", "stops")
 
     def __init__(
         self,
         changes: Iterable[Change] = (),
-        *,
-        details: Iterable[Change] | None = None,
+        details: Iterable[Change] | Callable[[], Iterable[Change]] | None = None,
         stops: Iterable[Stop] = (),
     ) -> None:
         self._changes = tuple(changes)
-        self.details = self._changes if details is None else tuple(details)
-        """The changes as people read them: in a LangGraph thread by key, and with subgraphs'."""
+        self._details = self._changes if details is None else details
         self.stops = tuple(stops)
         """The errors and the questions that the second state has stopped at, and the first not."""
+
+    @property
+    def details(self) -> tuple[Change, ...]:
+        """The changes as people read them: in a LangGraph thread by key, and with subgraphs'.
+
+        For a thread they are read from the store when first used.
+        """
+        self._details = tuple(self._details() if callable(self._details) else self._details)
+        return self._details
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Diff, (self._changes, self._shown(), self.stops)
+
+    def _shown(self) -> tuple[Change, ...]:
+        try:
+            return self.details
+        except PrunedError:
+            return self._changes
 
     @overload
     def __getitem__(self, index: int) -> Change: ...
@@ -92,9 +109,9 @@ class Diff(Sequence[Change]):
         return NotImplemented
 
     def __repr__(self) -> str:
-        count = len(self.details)
+        count = len(self._shown())
         lines = [f"<Diff: {count or 'no'} change{'s' * (count != 1)}", *map(str, self.stops)]
-        lines += (f"{change}{_notes(change)}" for change in self.details[:MAX_SHOWN_CHANGES])
+        lines += (f"{change}{_notes(change)}" for change in self._shown()[:MAX_SHOWN_CHANGES])
         if count > MAX_SHOWN_CHANGES:
             lines.append(f"... and {count - MAX_SHOWN_CHANGES} more")
         return "\n  ".join(lines) + ">"
@@ -105,10 +122,10 @@ class Diff(Sequence[Change]):
         rows = [[stop.kind, stop.where, "", stop.text or ENCRYPTED] for stop in self.stops]
         rows += (
             [change.op, format_path(change.path) + _notes(change), *_sides(change)]
-            for change in self.details[:MAX_ROWS]
+            for change in self._shown()[:MAX_ROWS]
         )
-        more = len(self.details) - MAX_ROWS
-        note = f"… and {more:,} more." if more > 0 else "" if self.details else "No changes."
+        more = len(self._shown()) - MAX_ROWS
+        note = f"… and {more:,} more." if more > 0 else "" if self._shown() else "No changes."
         return table(["", "Path", "Old", "New"], rows, note)
 
 

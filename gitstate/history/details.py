@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from gitstate.core.delta_channels import Assembled, is_guess
 from gitstate.core.graphs import Subgraphs, is_subgraph_step, place_of
@@ -26,19 +26,16 @@ Sources = tuple[ObjectStore, ObjectStore]
 """Where the old commit is stored, and the new one."""
 
 
-@dataclass
-class Details:
-    memory: list[Change] | None = None
+class Details(NamedTuple):
+    memory: list[Change] | None
     """The memory's changes by key, where that differs from how it is stored."""
-    subgraphs: list[Change] = field(default_factory=list)
-    has_path: bool = False
+    subgraphs: list[Change]
+    has_path: bool
     """Whether either of the two has the path that was asked for."""
 
-    def added_to(self, stored: list[Change]) -> list[Change] | None:
+    def added_to(self, stored: list[Change]) -> list[Change]:
         if self.memory is not None:
             stored = self.memory + [change for change in stored if change.path[0] != MEMORY]
-        elif not self.subgraphs:
-            return None
         return stored + self.subgraphs
 
 
@@ -50,16 +47,14 @@ def of_threads(
     ignore: Sequence[Keys],
     noise: Noise | None,
 ) -> Details:
-    found = Details()
-    if path[:1] not in ((), (MEMORY,)) or not (place_of(new) or (old and place_of(old))):
-        return found
+    if path[:1] not in ((), (MEMORY,)):
+        return Details(None, [], False)
 
     def compare(before: LazyValue | None, after: LazyValue | None) -> list[Change] | None:
         before = with_empty_channels(before, after)
         olds, news = ({MEMORY: side} if side else {} for side in (before, after))
         with suppress(NotFoundError):
             changes = diff_values(olds, news, path, ignore, noise)
-            found.has_path = True
             return [
                 replace(c, is_guess=any(is_guess(follow(s, c.path[1:2])) for s in (before, after)))
                 for c in changes
@@ -68,11 +63,13 @@ def of_threads(
         return None
 
     memories = memory_by_key(sources[0], old), memory_by_key(sources[1], new)
-    if any(isinstance(memory, Assembled) for memory in memories):
-        found.memory = compare(*memories)
-    for subgraph, states in _subgraph_states(sources, old, new):
-        found.subgraphs += (replace(c, subgraph=subgraph) for c in compare(*states) or ())
-    return found
+    memory = compare(*memories) if any(isinstance(m, Assembled) for m in memories) else None
+    inner = [(nodes, compare(*states)) for nodes, states in _subgraph_states(sources, old, new)]
+    return Details(
+        memory,
+        [replace(change, subgraph=nodes) for nodes, changes in inner for change in changes or ()],
+        has_path=memory is not None or any(changes is not None for _, changes in inner),
+    )
 
 
 def new_stops(sources: Sources, old: Commit | None, new: Commit) -> list[Stop]:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from gitstate._util.files import explaining_failures
 from gitstate._util.paths import is_file_path, step_matches
 from gitstate.core import reading
 from gitstate.core.checkpoint import Ref, find
+from gitstate.core.graphs import place_of
 from gitstate.core.handle import Handle
 from gitstate.core.parts import (
     MEMORY,
@@ -20,9 +22,10 @@ from gitstate.core.parts import (
     path_keys,
     state_parts_of,
 )
-from gitstate.errors import NotFoundError
-from gitstate.history import details
-from gitstate.history.changes import Diff
+from gitstate.core.stops import stops
+from gitstate.errors import CorruptedStoreError, NotFoundError, PrunedError
+from gitstate.history.changes import Change, Diff
+from gitstate.history.details import new_stops, of_threads
 from gitstate.history.diff import diff_parts
 from gitstate.history.files import Side, diff_files, require_either
 from gitstate.repo.commits import Commit
@@ -100,15 +103,26 @@ def diff_commits(
         return Diff(files)
     read = parts_of if path and path[0] not in STATE_PARTS else state_parts_of
     old_parts, new_parts = read(source, old), read(new_source, new)
-    sources, options = (source, new_source), (path, ignore, noise)
-    in_detail = details.of_threads(sources, old, new, *options)
+    sources = source, new_source
+    is_thread = place_of(new) or (old and place_of(old))
     try:
         values = diff_parts(old_parts, new_parts, *sources, path=path, ignore=ignore, noise=noise)
     except NotFoundError:
-        if not in_detail.has_path:
+        if not (is_thread and of_threads(sources, old, new, path, ignore, noise).has_path):
             raise
         values = Diff()
     changes = [*values, *files]
-    return Diff(
-        changes, details=in_detail.added_to(changes), stops=details.new_stops(sources, old, new)
-    )
+    if not is_thread:
+        return Diff(changes, stops=stops(new_source, new))
+
+    def details() -> list[Change]:
+        try:
+            with explaining_failures("read a diff's details"):
+                return of_threads(sources, old, new, path, ignore, noise).added_to(changes)
+        except CorruptedStoreError as error:
+            raise PrunedError(
+                f"Checkpoint @{new.number} can no longer be read as it was when it was compared, "
+                "as after a prune. Compare again, and if that fails run `gitstate verify`."
+            ) from error
+
+    return Diff(changes, details, new_stops(sources, old, new))

@@ -1,12 +1,14 @@
 """A thread reads like what happened, and what programs read of it stays as it is stored."""
 
 import json
+import pickle
+from contextlib import suppress
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.types import Command, interrupt
 
-from gitstate import bad_if_contains
+from gitstate import PrunedError, bad_if_contains
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import MessagesState, chain, say
 from tests.integrations.langgraph.support import command, needs_deltas
@@ -164,7 +166,11 @@ def test_a_dict_of_deltas_is_read_by_key_across_snapshots(store, saver, agent):
 def test_a_pruned_subgraph_still_reads(store, saver, agent):
     inner = chain(None, graphs.DeltaLog, a=say("a"), b=say("b"), c=fail)
     run(chain(saver, outer=inner), durability="sync")
+    earlier, copied = agent.diff("outer:b"), pickle.loads(pickle.dumps(agent.diff("outer:b")))
     agent.prune(drop=["outer:a"], force=True)
+    assert [change.new for change in copied.details] == ["b"]
+    with suppress(PrunedError):  # Unless its objects are still in memory.
+        assert earlier.details == copied.details
     assert rows(agent)[-1] == ("outer:__error__", f"error: {TIMED_OUT}")
     assert agent.diff("outer:b").stops == ()
 
