@@ -50,3 +50,13 @@ def test_packed_refs_stay_sorted_through_any_changes(tmp_path_factory, rounds):
         wanted = {name: id for name, id in (wanted | changes).items() if id}
         rows = disk.read(refs.PACKED).decode().splitlines()[1:]
         assert rows == [f"{id.hex()} {name}" for name, id in sorted(wanted.items())]
+
+
+def test_a_packed_object_larger_than_one_read_comes_back(store, tmp_path):
+    noise = random.Random(0).randbytes(40_000)
+    (folder := tmp_path / "work").mkdir()
+    (folder / "noise").write_bytes(noise)
+    agent = store.agent("coder", workdir=folder)
+    agent.save("write")
+    agent.gc()
+    assert agent.get("files:noise") == noise
