@@ -81,7 +81,12 @@ def run_page(page):
 
 
 def with_examples(pages):
-    return [page for page in pages if BLOCK.search(page.read_text(encoding="utf-8"))]
+    """The page on services makes 300 threads."""
+    return [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name == "service.md"))
+        for page in pages
+        if BLOCK.search(page.read_text(encoding="utf-8"))
+    ]
 
 
 @pytest.mark.parametrize("page", with_examples(PAGES), ids=page_name)

@@ -24,7 +24,7 @@ FILE = ".work/catalog.sqlite"
 
 _FOLDER, _LOCK, _IGNORE = ".work", ".work/catalog-lock", ".work/.gitignore"
 _SIDE_FILES = [FILE + ending for ending in ("-journal", "-wal", "-shm")]
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = "CREATE TABLE agents (key BLOB PRIMARY KEY, summary BLOB NOT NULL) WITHOUT ROWID"
 _SECONDS_TO_WAIT = 2.0
 

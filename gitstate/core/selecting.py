@@ -243,7 +243,7 @@ class _Search:
 
     def _is_current(self, folder: str, reading: Reading) -> bool:
         sign = reading.sign
-        return bool(sign and signs.read(self._store.path(folder), *sign[:2]) == sign.value)
+        return bool(sign and signs.read(self._store.path(folder), *sign[:-1]) == sign.value)
 
     def _name(self, folder: str) -> str | None:
         return layout.name_at(self._store.root, folder)

@@ -27,7 +27,7 @@ EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 # The kinds of term. A label's are followed by its key, and by its value as text.
 HAS_KEY, HAS_LABEL, HAD_LABEL, HAD_STATUS, IS_ENCRYPTED, IS_READ = "KLHSER"
 
-_FIELDS = struct.Struct(">QQqBI")  # The sign's offsets, `written`, the status and the id's length.
+_FIELDS = struct.Struct(">QQ?qBI")  # How to read the sign, `written`, the status, the id's length.
 _DIGEST_BYTES = 8
 _LATEST = (datetime.max.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
 
@@ -78,7 +78,7 @@ class Reading(NamedTuple):
         if not self.sign:
             return None
         written, status, terms, salt, id = self.summary
-        numbers = self.sign.start, self.sign.end, written, STATUSES.index(status), len(id)
+        numbers = *self.sign[:-1], written, STATUSES.index(status), len(id)
         body = _FIELDS.pack(*numbers) + id + terms
         return body + _seal(salt, body)
 
@@ -88,8 +88,8 @@ def unpacked(row: bytes, root: str) -> Summary | None:
     body, seal = row[:-_DIGEST_BYTES], row[-_DIGEST_BYTES:]
     if len(body) < _FIELDS.size:
         return None
-    start, end, written, status, length = _FIELDS.unpack_from(body)
-    salt = signs.read(root, start, end)
+    start, end, has_mtime, written, status, length = _FIELDS.unpack_from(body)
+    salt = signs.read(root, start, end, has_mtime)
     if not salt or _seal(salt, body) != seal or status >= len(STATUSES):
         return None
     rest = body[_FIELDS.size :]
@@ -105,7 +105,7 @@ def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -
     def summarise(view: ReadView) -> Reading | None:
         if not (head := view.head):
             return None
-        sign, written = signs.of_view(repository, view), _written(repository, view, head)
+        sign, written = signs.of_view(repository, view, main), _written(repository, view, head)
         salt, terms, found = sign.value if sign else b"", set[tuple[str, ...]](), None
         current = stops.open_stops(view.objects, head)
         status: Status = current[0].kind if current else "ok"
@@ -125,6 +125,7 @@ def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -
 
     repository = Repository(root, handle.name)
     with handle.explaining("read"):
+        main = signs.of_main(root)
         return repository.reading(summarise)
 
 

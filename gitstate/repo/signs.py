@@ -10,10 +10,11 @@ import sys
 from typing import NamedTuple
 
 from gitstate.repo import journal, refs
-from gitstate.repo.disk import Disk, read_at
+from gitstate.repo.disk import read_at
 from gitstate.repo.repository import ReadView, Repository
 
 _HEADER_BYTES = 12
+_MAX_BYTES_AT_ONCE = 8192
 _FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
 
 
@@ -21,43 +22,53 @@ class Sign(NamedTuple):
     start: int
     end: int
     """The offsets of the journal's last record."""
+    has_mtime: bool
+    """Whether the journal's mtime is part of it, since that stands in for a recorded time."""
     value: bytes
-    """What `read` gives for these offsets until the agent changes."""
+    """What `read` gives for the fields above, until the agent changes."""
 
 
-def of_view(repository: Repository, view: ReadView) -> Sign | None:
-    """None unless the journal alone gave the view. No other thread may use the repository."""
+def of_view(repository: Repository, view: ReadView, main: bytes) -> Sign | None:
+    """None unless the journal alone gave the view. No other thread may use the repository.
+
+    `main` is what `of_main` gave before the view was taken.
+    """
     log = repository.journal
     if view.is_from_files or log.is_torn:
         return None
-    start, header = log.last_record
-    main = (view.main_file or b"").hex().encode()
-    return Sign(start, log.end, b"%s %d %s" % (header, log.modified, main))
+    (start, header), has_mtime = log.last_record, log.written == log.modified
+    return Sign(start, log.end, has_mtime, b"%s %d %s" % (header, log.modified * has_mtime, main))
 
 
-def read(root: str, start: int, end: int) -> bytes:
+def read(root: str, start: int, end: int, has_mtime: bool) -> bytes:
     """The sign's value now. It is empty after a write, and where the files can't be read."""
     try:
         descriptor = os.open(f"{root}/{journal.FILE}", _FLAGS)
         try:
-            if any(_read(descriptor, _HEADER_BYTES, end)):
-                return b""
-            header = _read(descriptor, _HEADER_BYTES, start)
-            modified = os.fstat(descriptor).st_mtime_ns // 1000
+            if 0 < end - start < _MAX_BYTES_AT_ONCE:
+                data = _read(descriptor, end - start + _HEADER_BYTES, start)
+                header, after = data[:_HEADER_BYTES], data[end - start :]
+            else:
+                header, after = (_read(descriptor, _HEADER_BYTES, at) for at in (start, end))
+            modified = os.fstat(descriptor).st_mtime_ns // 1000 if has_mtime else 0
         finally:
             os.close(descriptor)
-        return b"%s %d %s" % (header, modified, _main(root))
+        return b"" if any(after) else b"%s %d %s" % (header, modified, of_main(root))
     except (OSError, OverflowError):
         return b""
 
 
-def _main(root: str) -> bytes:
+def of_main(root: str) -> bytes:
+    """The loose ref's content, or else which file `packed-refs` is: git only ever replaces that."""
     try:
-        descriptor = os.open(f"{root}/{refs.MAIN}", _FLAGS)
+        if not os.access(loose := f"{root}/{refs.MAIN}", os.F_OK):
+            packed = os.stat(f"{root}/{refs.PACKED}")
+            return b"%d %d %d" % (packed.st_ino, packed.st_size, packed.st_mtime_ns)
+        descriptor = os.open(loose, _FLAGS)
     except FileNotFoundError:
-        return (refs.read(Disk(root), refs.MAIN) or b"").hex().encode()
+        return b""
     try:
-        return os.read(descriptor, 64).removesuffix(b"\n")
+        return os.read(descriptor, 64)
     finally:
         os.close(descriptor)
 

@@ -19,6 +19,7 @@ FEATURES = (
     "hooking",
     "pushing",
     "purging",
+    "catalog",
 )
 
 if __name__ == "__main__":

@@ -194,6 +194,15 @@ def test_use_ends_idleness(store, tmp_path, action):
     assert names(store, idle=cutoff) == []
 
 
+def test_a_save_that_git_has_yet_to_see_is_found(tmp_path):
+    with Store(tmp_path, git_delay=60) as store:
+        store.agent("a").save("s", {})
+        assert names(Store(tmp_path), status="error") == []
+        store.agent("a").save("s", {}, meta={"error": "now"})
+        assert names(Store(tmp_path), status="error", idle=(cutoff := moment())) == ["a"]
+    assert names(store, status="error", idle=cutoff) == ["a"]
+
+
 def test_an_earlier_releases_agent_is_as_idle_as_its_files(store, first_release):
     save = f"import gitstate; gitstate.Store({str(store.path)!r}).agent('a').save('s', {{}}, %s)"
     first_release(save % "meta={'customer_id': 7}")
