@@ -28,7 +28,7 @@ def inline(value: Any, max_length: int = LINE_WIDTH) -> str:
 
 
 def preview(value: Any, max_length: int = LINE_WIDTH) -> str:
-    """Like `inline`, but a long message shows its calls or its text in place of its ids and times."""
+    """Like `inline`, but a long message shows its calls or its text, and not its ids and times."""
     from gitstate.transcripts.excerpts import calls_in  # `gitstate save` imports this module.
 
     is_long = isinstance(value, dict) and not fits(value, max_length)
