@@ -2,6 +2,7 @@
 
 import random
 import sqlite3
+import time
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from typing import Annotated, TypedDict
@@ -11,13 +12,15 @@ from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 
+from gitstate import Store
+from gitstate.core import packer
 from gitstate.integrations.langgraph import GitSaver
 from tests.benchmarks.measuring import (
     ROUNDS,
     alternated,
     disk_usage,
-    faster,
     megabytes,
+    relative,
     row,
     scratch,
 )
@@ -59,6 +62,10 @@ def sqlite(folder):
         yield SqliteSaver(connection)
 
 
+def delayed(folder):
+    return GitSaver(Store(folder, git_delay=1.0))
+
+
 def compare(what, schema, steps, threads=1, rounds=ROUNDS):
     builder, disk = tool_loop(schema, steps), {}
 
@@ -74,10 +81,12 @@ def compare(what, schema, steps, threads=1, rounds=ROUNDS):
         disk[opening] = folder
 
     with scratch() as root:
-        openings = (lambda folder: nullcontext(), GitSaver, sqlite)
-        bare, ours, peer = alternated(*(partial(run, root, it) for it in openings), rounds=rounds)
+        openings = (lambda folder: nullcontext(), GitSaver, delayed, sqlite)
+        runs = (partial(run, root, opening) for opening in openings)
+        bare, ours, later, peer = alternated(*runs, rounds=rounds)
         our_disk, peer_disk = disk_usage(disk[GitSaver]), disk_usage(disk[sqlite])
-    faster(f"{what}: time added", ours - bare, peer - bare, "SqliteSaver")
+    relative(f"{what}: time added", ours - bare, peer - bare, "SqliteSaver")
+    relative("The same with `git_delay`", later - bare, peer - bare, "SqliteSaver")
     ratio = peer_disk / our_disk
     row(
         f"{what}: disk",
@@ -87,7 +96,18 @@ def compare(what, schema, steps, threads=1, rounds=ROUNDS):
     )
 
 
+def idle_thread():
+    with scratch() as root, GitSaver(root) as saver:
+        graph = tool_loop(MessagesState, 4).compile(checkpointer=saver)
+        graph.invoke({"messages": [HumanMessage("Go.")]}, {"configurable": {"thread_id": "t"}})
+        time.sleep(packer.IDLE_SECONDS + 2)
+        path = saver.store.agent("t").path
+        size, inodes = disk_usage(path), 1 + len(list(path.rglob("*")))
+    row("An idle thread of 4 steps, store still open", f"{size / 1e3:.0f} KB, {inodes} inodes")
+
+
 def main(rounds=ROUNDS):
     compare("LangGraph, 500 steps", MessagesState, 500, 1, rounds)
     compare("LangGraph, 500 steps, DeltaChannel", DeltaState, 500, 1, rounds)
     compare("LangGraph, 200 threads of 4 steps", MessagesState, 4, 200, rounds)
+    idle_thread()

@@ -9,6 +9,7 @@ import statistics
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import orjson
 from langgraph.checkpoint.base import empty_checkpoint
@@ -31,17 +32,21 @@ from tests.support import DATA
 
 
 @contextmanager
-def by_save(folder):
-    with Store(folder) as store:
+def by_save(folder, git_delay=0):
+    with Store(folder, git_delay=git_delay) as store:
         agent = store.agent("agent")
         yield lambda step, state, new: agent.save(step, state)
 
 
 @contextmanager
-def by_append(folder):
-    with Store(folder) as store:
+def by_append(folder, git_delay=0):
+    with Store(folder, git_delay=git_delay) as store:
         agent = store.agent("agent")
         yield lambda step, state, new: agent.append(step, {"messages": new})
+
+
+def delayed(saver):
+    return partial(saver, git_delay=1.0)
 
 
 @contextmanager
@@ -118,12 +123,20 @@ def spread(run):
 
 
 def growing_run():
-    saved, appended, sqlite, files = compare(
-        workloads.growing, by_save, by_append, by_sqlite, by_files
+    saved, appended, saved_later, appended_later, sqlite, files = compare(
+        workloads.growing,
+        by_save,
+        by_append,
+        delayed(by_save),
+        delayed(by_append),
+        by_sqlite,
+        by_files,
     )
     faster("`save`, growing run", saved.total, sqlite.total, "SqliteSaver")
     faster("`save`, growing run", saved.total, files.total, "JSON files")
+    faster("The same with `git_delay`", saved_later.total, sqlite.total, "SqliteSaver")
     faster("`append`, growing run", appended.total, sqlite.total, "SqliteSaver")
+    faster("The same with `git_delay`", appended_later.total, sqlite.total, "SqliteSaver")
     first, last = (
         statistics.median(part) for part in (appended.steps[:100], appended.steps[-100:])
     )
@@ -149,8 +162,11 @@ def disk():
 
 
 def small_state():
-    ours, sqlite, files = compare(workloads.small, by_save, by_sqlite, by_files)
+    ours, later, sqlite, files = compare(
+        workloads.small, by_save, delayed(by_save), by_sqlite, by_files
+    )
     relative("`save`, 5 KB state, 1,000 steps", ours.total, sqlite.total, "SqliteSaver")
+    relative("The same with `git_delay`", later.total, sqlite.total, "SqliteSaver")
     faster("`save`, 5 KB state, 1,000 steps", ours.total, files.total, "JSON files")
 
 
