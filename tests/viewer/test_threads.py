@@ -86,6 +86,7 @@ def test_a_subgraph_has_its_own_changes_and_conversation(store, agent, view, dur
     assert changes == [[["add", "memory.messages[2]"]]]
     page.fill("#search", "90 days")
     assert answers(page) == [(f"@{number}", "entered"), (f"@{agent.head.number}", "entered")]
+    assert page.locator(".where").first.inner_text() == "research: memory.messages[2]"
 
 
 def test_usage_is_plotted_once_though_meta_lacks_it(store, agent, view, monkeypatch):

@@ -116,12 +116,13 @@ function viewOf({ step, op, path, message, pattern, stop }, tab) {
 function match({ step, path, message, stop, excerpt }) {
   if (!excerpt) return null;
   const [before, text, after] = excerpt.map((run) => run.replace(/[ \t\r\n]+/g, " "));
-  const line = message?.version.lines && `line ${message.at + 1}`;
-  const place =
-    line || (path ? pathText(path) : message && `${message.version.path}[${message.at}]`);
+  const place = message ? messagePlace(message) : path && pathText(path);
   const where = stop ? stopTitle(stop) : place && listLabel(step, { path: place });
   return [where && el("span.where", where), el("span.excerpt", before, el("mark", text), after)];
 }
+
+const messagePlace = ({ version, at }) =>
+  version.lines ? `line ${at + 1}` : `${version.path}[${at}]`;
 
 /** The first part of a value that a step changed, before and after. */
 function transition(before, after) {
