@@ -50,13 +50,13 @@ class Place(NamedTuple):
         """Whether it is a checkpoint of the graph itself."""
         return self.kind == CHECKPOINT and not self.ns
 
-    @property
-    def has_earlier_news(self) -> bool:
-        """For a root checkpoint, whether earlier commits may tell of the tasks that it starts.
+    def has_earlier_news(self, root: str) -> bool:
+        """For a commit of the graph itself, whether earlier ones may tell of `root`'s tasks.
 
-        A subgraph's steps can be saved before it, and a repair or an edit saves it again.
+        A subgraph's steps can be saved several checkpoints ahead of the one that starts it, and a
+        repair or an edit saves a checkpoint again.
         """
-        return bool(self.ahead) or ["", self.id] in self.carries
+        return self.ahead >= root or (self.id == root and ["", root] in self.carries)
 
 
 class Write(NamedTuple):
@@ -212,7 +212,7 @@ def _steps_inside(
     for commit, place in thread_commits(source, tip):
         if place.is_root:
             root = root or place.id
-            if place.id != root or not place.has_earlier_news:
+            if not place.has_earlier_news(root):
                 return
         elif place.kind == CHECKPOINT and root in ("", place.within):
             yield commit, place

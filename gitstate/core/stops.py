@@ -106,12 +106,18 @@ def _open_in_thread(source: ObjectStore, tip: Commit) -> Iterator[Stop]:
     newest: dict[str, str] = {}  # Each namespace's checkpoint.
     heard_from: set[str] = set()  # Tasks, of which only the last report counts.
     running: set[str] = set()  # Subgraphs that have gone on, and whose earlier stops are over.
+    is_behind = False
     for commit, place in graphs.thread_commits(source, tip):
         if place.kind not in (CHECKPOINT, WRITES):
             continue
-        if newest.setdefault(place.ns, place.id) != place.id:
-            if not place.ns:
+        is_newest = newest.setdefault(place.ns, place.id) == place.id
+        if not place.ns and (place.is_root or not is_newest):
+            if not place.has_earlier_news(newest[""]):
                 return
+            is_behind = not is_newest
+        # Among earlier checkpoints, only the subgraph of a task that has stopped counts.
+        elif not is_newest or (is_behind and not any(task in place.ns for task in heard_from)):
+            continue
         elif place.kind == WRITES:
             writes = list(graphs.writes_in(source, commit, place.ns, place.id))
             # A copy from another saver has all of a task's reports in one commit.
@@ -121,10 +127,8 @@ def _open_in_thread(source: ObjectStore, tip: Commit) -> Iterator[Stop]:
                 if not (is_over or (write.channel == "__interrupt__" and write.task in ended)):
                     yield from _stops_in(source, commit, place, write)
             heard_from.update(write.task for write in writes)
-        elif place.ns:
+        else:
             running.add(place.ns)
-        elif not place.has_earlier_news:
-            return
 
 
 def _rose_from(stop: Stop, other: Stop) -> bool:

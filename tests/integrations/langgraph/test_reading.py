@@ -1,6 +1,7 @@
 """What is read from a thread's commits without LangGraph agrees with what the graph says."""
 
 from contextlib import suppress
+from copy import deepcopy
 from typing import Annotated, TypedDict
 
 import pytest
@@ -178,3 +179,24 @@ def test_a_search_finds_what_a_subgraph_forgot(saver, agent):
     given = {"messages": [AIMessage("never call me", id="1")]}
     run(chain(saver, call=lambda state: inner.invoke(given) and None))
     assert grepped(agent, "never call") == [("call:__start__", "entered"), ("call:compact", "left")]
+
+
+def test_a_subgraph_that_was_saved_ahead_of_its_graph_is_still_found(saver, agent):
+    """With async durability, a graph's checkpoints may be saved several steps late."""
+    held, put = [], saver.put
+
+    class Lagging(GitSaver):
+        def put(self, config, checkpoint, metadata, versions):
+            if config["configurable"]["checkpoint_ns"] or metadata["source"] == "input":
+                return put(config, checkpoint, metadata, versions)
+            held.append((config, deepcopy(checkpoint), metadata, versions))
+            return {"configurable": {**config["configurable"], "checkpoint_id": checkpoint["id"]}}
+
+    inner = chain(None, fetch=say("a page"), check=ask("check"))
+    run(chain(Lagging(agent.store), a=say("a"), b=say("b"), outer=inner), durability="sync")
+    for arguments in held:
+        put(*arguments)
+    assert [found.step for found in agent.log(limit=3)] == ["outer:__interrupt__", "b", "a"]
+    assert still_open(agent) == ["waiting in outer:check: check?"]
+    running = at_head(agent, lambda source, tip: Subgraphs(source).running(tip))
+    assert [commit.step for commit in running] == ["outer:fetch"]
