@@ -107,7 +107,8 @@ def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -
             return None
         sign, written = signs.of_view(repository, view, main), _written(repository, view, head)
         salt, terms, found = sign.value if sign else b"", set[tuple[str, ...]](), None
-        current = stops.open_stops(view.objects, head)
+        declared = () if graphs.place_of(head) else stops.stops(view.objects, head)
+        current = declared or stops.open_stops(view.objects, head)
         status: Status = current[0].kind if current else "ok"
         reason, at = _reason(current), head.number if current else None
         if history:
