@@ -1,7 +1,8 @@
-"""Async forms of blocking calls."""
+"""Running blocking calls in other threads."""
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
@@ -19,6 +20,26 @@ def require_blocking(function: object, caller: str) -> None:
             f"{caller} takes a plain function, not {function!r}. Pass one that is not async, "
             "without calling it."
         )
+
+
+def for_each(function: Callable[[T], None], items: list[T], threads: int) -> None:
+    """Shares the calls between this thread and more, if they can be had."""
+
+    def work() -> None:
+        for item in shared:
+            function(item)
+
+    shared, started = iter(items), []
+    with suppress(RuntimeError):
+        for _ in range(threads - 1):
+            (thread := threading.Thread(target=work)).start()
+            started.append(thread)
+    try:
+        work()
+    finally:
+        items.clear()  # After an interrupt, the others stop too.
+        for thread in started:
+            thread.join()
 
 
 def in_thread(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:

@@ -14,6 +14,10 @@ K = TypeVar("K", bound=tuple[str, ...])
 J = TypeVar("J")
 
 
+# A signal handler that waits for the thread may have interrupted what the thread waits for.
+_MAX_SECONDS_TO_STOP = 10.0
+
+
 class Timers(Generic[K, J]):
     """Calls `run` on each job when it is due, and `finish` on those that are left at exit.
 
@@ -53,12 +57,9 @@ class Timers(Generic[K, J]):
         self._has_exit_hook = self._has_ended = False
 
     def _start(self) -> bool:
+        if self._jobs and not self._has_exit_hook:
+            self._add_exit_hook()
         if self._jobs and not (self._thread or self._pauses or self._has_ended):
-            if not self._has_exit_hook:
-                self._has_exit_hook = True
-                atexit.register(self._end)
-                if util := sys.modules.get("multiprocessing.util"):  # Its children skip `atexit`.
-                    util.Finalize(None, self._end, exitpriority=0)
             thread = threading.Thread(target=self._work, name="gitstate", daemon=True)
             try:
                 thread.start()
@@ -66,6 +67,15 @@ class Timers(Generic[K, J]):
                 return False
             self._thread = thread
         return not self._has_ended
+
+    def _add_exit_hook(self) -> None:
+        self._has_exit_hook = True
+        atexit.register(self._end)
+        if util := sys.modules.get("multiprocessing.util"):  # Its children skip `atexit`.
+            util.Finalize(None, self._end, exitpriority=0)
+        # In another exit hook, it is too late for ours.
+        main = threading.main_thread()
+        self._has_ended = threading.current_thread() is main and not main.is_alive()
 
     def _work(self) -> None:
         while (job := self._wait_for_a_job()) is not None:
@@ -100,7 +110,7 @@ class Timers(Generic[K, J]):
             self._changed.notify()
             thread = self._thread
         if thread and thread is not threading.current_thread():
-            thread.join()
+            thread.join(_MAX_SECONDS_TO_STOP)
 
     def _resume(self) -> None:
         with self._changed:

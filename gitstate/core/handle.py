@@ -103,7 +103,8 @@ class Handle:
         if not layout.create(make_folder(location), self.name, location.lock_timeout, fill_all):
             return False
         repository = self.repository
-        if not (log := repository.refresh()).refs and log.generation:
+        repository.forget()  # What it knows is of an agent that was deleted.
+        if not (log := repository.refresh()).refs and log.generation and not repository.backlog:
             # Nobody has left anything in it to recover.
             repository.recovered, repository.written_to = log.generation, log.end
         return True

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gitstate._util.threads import for_each
 from gitstate._util.timers import Timers
 from gitstate.core.location import Location, cache_of, clear_cache
 from gitstate.errors import LockTimeoutError
@@ -26,6 +27,7 @@ MAX_LOOSE_BACKLOG = 16
 
 _RETRY_SECONDS = 0.02
 _WAIT_AT_CLOSE = _PACKING_AT_EXIT = 1.0
+_MAX_THREADS_AT_CLOSE = 4  # Packing a small agent is mostly waiting for the disk.
 _HEAD_START = 0.25
 """The share of `git_delay` that is left for the work itself."""
 
@@ -75,18 +77,22 @@ def close(location: Location) -> None:
     cached = [agent.repository for agent in cache_of(location).agents()]
     clear_cache(location)
     jobs = _timers.take(lambda key: os.path.dirname(key[0]) == str(location.path))
-    _finish([*(_Job.of(each, is_owed=False) for each in cached if each.recovered), *jobs])
+    jobs += [_Job.of(each, is_owed=False) for each in cached if each.recovered]
+    _finish(jobs, threads=min(len(jobs) // 8, _MAX_THREADS_AT_CLOSE))
 
 
-def _finish(jobs: list[_Job], packing_seconds: float = math.inf) -> None:
-    deadline = time.monotonic() + packing_seconds
-    for job in {job.root: job for job in sorted(jobs, key=lambda job: job.is_owed)}.values():
+def _finish(jobs: list[_Job], packing_seconds: float = math.inf, threads: int = 1) -> None:
+    def finish(job: _Job) -> None:
         should_pack = _is_worthwhile if time.monotonic() < deadline else _never
         if job.is_owed:
             if not _tidy(job.open(), should_pack, is_owed=True, timeout=_WAIT_AT_CLOSE):
                 job.schedule(_RETRY_SECONDS)
         elif should_pack is not _never:
             _tidy(job.open(), should_pack, is_owed=False)
+
+    deadline = time.monotonic() + packing_seconds
+    each = {job.root: job for job in sorted(jobs, key=lambda job: job.is_owed)}
+    for_each(finish, list(each.values()), threads)
 
 
 def _run(job: _Job) -> None:
@@ -105,10 +111,16 @@ def _tidy(
     """Brings git's files up to date, and perhaps packs them. False if a writer was in the way."""
     try:
         if not repository.exists():
+            repository.forget()
             return True
-        with repository.mutex:
-            log, packs = repository.refresh(), should_pack(repository)
-            seen, objects = log.last_record, dict(log.objects if packs else {})
+        packs, seen, objects = False, None, {}
+        # A signal handler may have called us in the middle of a write.
+        if repository.writing_thread is None:
+            with repository.mutex:
+                log, packs = repository.refresh(), should_pack(repository)
+                seen, objects = log.last_record, dict(log.objects if packs else {})
+        elif should_pack is _always:
+            return False
         # The slow part needs no lock. If a writer comes meanwhile, its result is thrown away.
         prepared = packing.prepare_pack(objects)
         with writer.exclusive(repository, timeout, is_packer=True):

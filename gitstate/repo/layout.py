@@ -159,8 +159,8 @@ def create(
         disk = Disk(store.path(_STAGING), shared=store.shared)
         for needed in ("objects", "objects/pack", "refs", "gitstate"):
             disk.make_folder(needed)
-        disk.create("HEAD", [HEAD], sync=True)
-        disk.create("config", [config(disk.shared)], sync=True)
+        disk.create("HEAD", [HEAD])
+        disk.create("config", [config(disk.shared)])
         if store.read(".gitignore") != _IGNORE_EVERYTHING:
             disk.create(".gitignore", [_IGNORE_EVERYTHING])
         disk.create(LOCK, [])
@@ -169,6 +169,8 @@ def create(
         journal.start(disk, {}, 0, version=1)
         if fill:
             fill(disk)
+        for file in ("HEAD", "config"):  # Last, when one sync may already have covered them.
+            disk.sync_file(file)
         for made in ("objects", ""):
             disk.sync_folder(made)
         store.remove_folder_if_empty(folder)

@@ -92,8 +92,11 @@ def _note_holder(descriptor: int, role: str) -> None:
     note = holder.encode(errors="replace")[:_HOLDER_LENGTH].ljust(_HOLDER_LENGTH)
     # Only a courtesy: a full disk must not keep anyone from taking the lock.
     with suppress(OSError):
-        os.lseek(descriptor, HOLDER_OFFSET, os.SEEK_SET)
-        write_all(descriptor, note)
+        if sys.platform == "win32":
+            os.lseek(descriptor, HOLDER_OFFSET, os.SEEK_SET)
+            write_all(descriptor, note)
+        else:
+            os.pwrite(descriptor, note, HOLDER_OFFSET)
 
 
 def _holder(descriptor: int) -> str:

@@ -214,6 +214,8 @@ class Repository:
             }
         main = self.complete_checkpoint(view.main_file, known)
         is_new = main and main.id not in known and (is_torn or main.number > view.highest)
+        if main and not is_torn and self._passes_over_delayed_saves(view, main):
+            is_new = False
         if not (is_new or abandoned):
             return None
         tips = [self.objects.commit(tip) for tip in abandoned.values()] + ([main] if main else [])
@@ -223,6 +225,13 @@ class Repository:
             highest=max(view.highest, highest_of(tips)),
             is_from_files=True,
         )
+
+    def _passes_over_delayed_saves(self, view: ReadView, pushed: Commit) -> bool:
+        """Whether stock git took a push that it would have refused, had its files not lagged."""
+        tip = view.main
+        if not tip or tip not in self.journal.objects or self.disk.exists(loose.name(tip)):
+            return False
+        return all(commit.id != tip for commit in self.objects.ancestry(pushed.id))
 
     def complete_checkpoint(self, id: bytes | None, known: set[bytes]) -> Commit | None:
         """The commit, if it and all that it adds to the `known` commits can be read."""

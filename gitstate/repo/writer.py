@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from gitstate import errors
-from gitstate.repo import compaction, layout, loose, packing, recovery, refs
+from gitstate.repo import compaction, journal, layout, loose, packing, recovery, refs
 from gitstate.repo.gitobjects import COMMIT, TREE, GitObject
 from gitstate.repo.lock import locked
 from gitstate.repo.repository import Backlog, ReadView, Repository
@@ -101,6 +101,8 @@ def catch_up(repository: Repository) -> None:
     if backlog := repository.backlog:
         for id, (kind, data) in backlog.objects.items():
             loose.write(repository.disk, id, kind, data)
+        if len(backlog.refs) > refs.MAX_LOOSE_CHANGES:  # They will be synced, and must not lead.
+            repository.disk.sync_file(journal.FILE)
         refs.write(repository.disk, backlog.refs)
         repository.backlog = None
 

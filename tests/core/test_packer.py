@@ -15,7 +15,8 @@ import pytest
 from gitstate import ANY, ConflictError, InvalidInputError, Store
 from gitstate.agent import handle_of
 from gitstate.core import packer
-from gitstate.repo import compaction, packing
+from gitstate.repo import compaction, disk, packing
+from tests.remotes.support import every_byte
 from tests.support import fsck, git, import_or_skip, run_git
 
 NEVER = 3600
@@ -272,6 +273,49 @@ def test_the_packer_does_not_revive_a_deleted_agent(delayed, caplog):
     assert not caplog.records
 
 
+def test_a_backlog_does_not_outlive_a_delete_by_another_process(delayed):
+    delayed.save("erased", {"card": "a secret"})
+    Store(delayed.store.path).delete("agent")
+    save(delayed, 1).store.close()
+    assert git(delayed.path, "tag") == "step-1"
+    assert b"a secret" not in every_byte(delayed.store.path)
+
+
+def test_a_push_by_stock_git_does_not_take_delayed_saves_off_main(delayed, tmp_path):
+    save(delayed, 1).store.close()
+    git(".", "clone", "--quiet", "--bare", delayed.path, tmp_path / "other/agent.git")
+    other = save(Store(tmp_path / "other").agent("agent"), 12, 13, 14)
+    save(delayed, 2, 3)
+    git(other.path, "push", "--quiet", delayed.path, "main")
+    with pytest.raises(ConflictError, match="moved `main`"):
+        save(delayed, 4)
+    assert [each.step for each in delayed.log()] == ["step-3", "step-2", "step-1"]
+    assert "step-14" in [each.step for each in delayed.log(all=True)]
+
+
+def test_a_close_in_the_middle_of_a_save_leaves_it_whole(tmp_path, monkeypatch):
+    agent, flush = save(Store(tmp_path, git_delay=0.01).agent("agent"), 1), disk.flush
+    monkeypatch.setattr(packer, "_WAIT_AT_CLOSE", 0)
+
+    def as_a_signal_handler_would(*arguments, **options):
+        if threading.current_thread() is threading.main_thread():
+            monkeypatch.setattr(disk, "flush", flush)
+            time.sleep(0.05)
+            agent.store.close()
+        flush(*arguments, **options)
+
+    monkeypatch.setattr(disk, "flush", as_a_signal_handler_would)
+    save(agent, 2, 3).store.close()
+    assert [each.number for each in Store(tmp_path).agent("agent").log()] == [3, 2, 1]
+    assert agent.verify().ok
+
+
+def test_close_packs_every_one_of_many_agents(store):
+    agents = [save(store.agent(f"agent-{n}"), 1, 2, 3, 4) for n in range(12)]
+    store.close()
+    assert all(map(is_packed, agents))
+
+
 ENDING = """
 import atexit, multiprocessing, os, signal, sys
 from gitstate import Store
@@ -281,6 +325,9 @@ def save(*numbers):
 if sys.argv[2] == "in an exit handler":
     atexit.register(save, 7)
 agent = Store(sys.argv[1], git_delay=3600).agent("agent")
+if sys.argv[2] == "only in an exit handler":
+    atexit.register(save, *range(1, 7))
+    sys.exit()
 if sys.argv[2] == "in a child":
     save(1)
     child = multiprocessing.get_context("fork").Process(target=save, args=range(2, 7))
@@ -292,7 +339,9 @@ if sys.argv[2] == "killed":
 
 
 @needs_fork
-@pytest.mark.parametrize("how", ["normally", "in an exit handler", "in a child", "killed"])
+@pytest.mark.parametrize(
+    "how", ["normally", "in an exit handler", "only in an exit handler", "in a child", "killed"]
+)
 def test_a_process_ends_without_waiting_and_git_has_its_saves(delayed, how):
     assert python(ENDING, delayed.store.path, how) == (-signal.SIGKILL if how == "killed" else 0)
     if how == "killed":

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from gitstate import GitStateError
+from gitstate.repo import compaction
 from tests.faults.interception import intercepting
 from tests.faults.powerloss import Recorder
 from tests.faults.scenarios import SCENARIOS, catch_up, check_it_goes_on, contents, open_agent
@@ -93,6 +94,19 @@ def test_the_simulation_notices_a_sync_that_is_taken_out(name, unsynced, tmp_pat
     with pytest.raises((AssertionError, GitStateError)):
         for seed in range(40):
             recording.check(recording.moments[-1], seed)
+
+
+def test_tags_that_catch_up_are_not_synced_before_their_saves(tmp_path, monkeypatch):
+    monkeypatch.setattr(compaction, "MAX_JOURNAL_RECORDS", 20)
+    (place := tmp_path / "live").mkdir()
+    agent, recorder = open_agent(place, durable=False, git_delay=3600), Recorder(place)
+    with intercepting(place, recorder):
+        for number in range(6):
+            agent.save(f"step-{number}", number)
+        catch_up(agent)
+    for seed in range(6):
+        recorder.write_image(image := tmp_path / f"{seed}", recorder.moment, random.Random(seed))
+        check_it_goes_on(image, open_agent(image))
 
 
 def test_a_lost_save_leaves_no_tag(tmp_path):

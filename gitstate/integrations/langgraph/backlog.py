@@ -40,8 +40,9 @@ class Backlog:
     """Runs jobs in order, on the thread that comes first. It keeps no thread of its own."""
 
     def __init__(self) -> None:
-        self._mutex = threading.Lock()
-        self._is_working = False
+        self._mutex = threading.Condition()
+        self._worker: int | None = None
+        """The thread that is running jobs."""
         self._checkpoints: list[Job] = []
         """Those that are not saved yet."""
         self._writes: list[Job] = []
@@ -69,27 +70,54 @@ class Backlog:
             answer.exception()  # Retrieved, so that asyncio does not log it.
             raise
 
+    def settle(self) -> None:
+        """Waits for the checkpoints whose calls have returned, so that a read finds them."""
+        with self._mutex:
+            early = [job for job in self._checkpoints if job.answer.done()]
+        if early and self._worker != threading.get_ident():
+            self._work()
+            with self._mutex:
+                self._mutex.wait_for(lambda: early[-1] not in self._checkpoints)
+
     def _add(self, job: Job) -> bool:
         """Whether the caller must start `_work`. One that only waits in a pool doesn't count."""
         with self._mutex:
             self._queue.append(job)
             (self._checkpoints if job.parent else self._writes).append(job)
             self._answer()
-            return not self._is_working
+            return self._worker is None
 
     def _work(self) -> None:
-        with self._mutex:
-            job = None if self._is_working else self._take()
-        while job:
-            try:
-                if job.parent in self._lost:
-                    raise self._lost.pop(job.parent)
-                job.context.run(job.save, [w for each in (job, *job.riders) for w in each.writes])
-            except BaseException as error:
-                job.error = error
+        try:
             with self._mutex:
-                self._finish(job)
-                job = self._take()
+                job = None if self._worker else self._take()
+            while job:
+                self._save(job)
+                with self._mutex:
+                    self._finish(job)
+                    job = self._take()
+        except BaseException as interrupt:
+            if self._worker == threading.get_ident():
+                self._give_up(interrupt)
+            raise
+
+    def _save(self, job: Job) -> None:
+        try:
+            if job.parent in self._lost:
+                raise self._lost.pop(job.parent)
+            job.context.run(job.save, [w for each in (job, *job.riders) for w in each.writes])
+        except BaseException as error:
+            job.error = error
+
+    def _give_up(self, error: BaseException) -> None:
+        """Fails every job, so that no caller waits for a worker that has gone."""
+        with self._mutex:
+            for job in (*self._checkpoints, *self._writes):
+                if not job.answer.done():
+                    job.answer.set_exception(error)
+            self._checkpoints, self._writes, self._queue = [], [], deque()
+            self._worker = None
+            self._mutex.notify_all()
 
     def _take(self) -> Job | None:
         while self._queue:
@@ -98,10 +126,10 @@ class Backlog:
             may_ride = job.writes and all(write.place >= 0 for write in job.writes)
             children = (each for each in self._queue if may_ride and each.parent == job.key)
             if not (child := next(children, None)):
-                self._is_working = True
+                self._worker = threading.get_ident()
                 return job
             child.riders.append(job)
-        self._is_working = False
+        self._worker = None
         return None
 
     def _finish(self, job: Job) -> None:
@@ -111,6 +139,7 @@ class Backlog:
             self._queue.extendleft(reversed(job.riders))
         if job.parent:
             self._checkpoints.remove(job)
+            self._mutex.notify_all()
             if not job.answer.done():
                 _reply(job)
             elif job.error:

@@ -62,7 +62,10 @@ def _spelt_out(shorthand: Any) -> Any:
 
 def _merged(before: list[Any], messages: list[Record]) -> list[Any]:
     merged = before.copy()
-    ids = [_id_of(message) for message in before]
+    try:
+        ids = [message.fields["id"] for message in before]  # Quicker, and nearly always enough.
+    except (AttributeError, LookupError, TypeError):
+        ids = [_id_of(message) for message in before]
     for message in messages:
         id, is_removal = _id_of(message), message.fields["type"] == "remove"
         if is_removal and id == _REMOVE_ALL:

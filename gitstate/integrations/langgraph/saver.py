@@ -100,6 +100,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
             found = thread.locate((ns, id))
             return thread.load(*found, Codec(self.serde)) if found else None
 
+        thread.backlog.settle()
         return thread.reading(read)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -190,6 +191,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
                 return thread.replay(thread.history, latest, channels, Codec(self.serde))
             return {channel: {"writes": []} for channel in channels}
 
+        thread.backlog.settle()
         return thread.reading(read)
 
     def get_next_version(self, current: str | float | None, channel: None) -> str | float:
@@ -247,6 +249,10 @@ class GitSaver(BaseCheckpointSaver[Any]):
         `aimport_threads`.
         """
         wanted: Iterable[RunnableConfig | None] = [None]
+        if thread_ids is None and isinstance(source, GitSaver):
+            # Its `list` would pass over a damaged thread.
+            found_there = source.store.find(order="checkpoint_id", on_error=_raise)
+            thread_ids = [each.name for each in found_there]
         if thread_ids is not None:
             wanted = [{"configurable": {"thread_id": id}} for id in _ids(thread_ids, "thread_ids")]
         keys: dict[str, builtins.list[Key]] = {}
@@ -310,6 +316,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
         codec = Codec(self.serde)
         if "thread_id" in settings:
             thread = self._threads.get(settings["thread_id"])
+            thread.backlog.settle()
             return ((thread.agent.name, key) for key in listing.keys_of(thread, codec))
         found = self.store.find(order="checkpoint_id")
         return listing.merged((self._threads.get(each.name) for each in found), codec)
@@ -370,6 +377,10 @@ class GitSaver(BaseCheckpointSaver[Any]):
         if any(metadata.get(name) != value for name, value in (filter or {}).items()):
             return None
         return thread.load(thread.history, info, codec)
+
+
+def _raise(name: str, error: GitStateError) -> None:
+    raise error
 
 
 def _durability(config: RunnableConfig) -> str:

@@ -2,12 +2,15 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
+from unittest.mock import Mock
 
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.channels import Topic
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
 
 from gitstate import SaveRefusedError, Store
@@ -129,6 +132,31 @@ def test_a_save_that_fails_late_fails_the_run_and_leaves_no_gap(
     assert steps(agent) == ["__input__", "__start__"]
     graph = chain(GitSaver(store), a=say("a ran twice"), b=say("b"), c=say("c"))
     assert graph.invoke(None, THREAD) == {"log": ["a", "b", "c"]}
+
+
+def test_a_read_finds_a_checkpoint_whose_call_has_returned(saver, monkeypatch):
+    put, found = saver.put, []
+
+    class Wrapper(BaseCheckpointSaver):
+        get_tuple, put_writes = saver.get_tuple, saver.put_writes
+
+        def put(self, *arguments):
+            found.append(saver.get_tuple(config := put(*arguments)))
+            return config
+
+    save = Backlog._save
+    monkeypatch.setattr(Backlog, "_save", lambda *arguments: time.sleep(0.02) or save(*arguments))
+    chain(Wrapper(), a=say("a"), b=say("b"), c=say("c")).invoke({"log": []}, THREAD)
+    assert len(found) == 5
+    assert all(found)
+
+
+def test_an_interrupt_between_two_saves_blocks_no_later_one(saver, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Backlog, "_finish", Mock(side_effect=KeyboardInterrupt))
+        saver.put_writes(generate_config("t", checkpoint_id="1"), [("x", 1)], "1")
+    config = saver.put(THREAD, generate_checkpoint(), {}, {})
+    assert saver.get_tuple(config)
 
 
 def test_a_step_serializes_only_what_it_added(saver, monkeypatch):

@@ -14,6 +14,7 @@ from langgraph.types import Command
 
 from gitstate.errors import (
     ConflictError,
+    CorruptedStoreError,
 )
 from gitstate.integrations.langgraph import GitSaver
 from tests.integrations.langgraph import graphs
@@ -94,6 +95,14 @@ def test_importing_again_does_not_move_a_thread(saver, agent, change, caplog):
     assert saver.import_threads(old) == {"t": 0}
     assert graph.get_state(THREAD) == state
     assert "were not imported" in caplog.text
+
+
+def test_a_damaged_thread_is_not_left_out_of_an_import_in_silence(saver, agent, tmp_path):
+    busy_thread(saver)
+    agent.gc()
+    next(agent.path.glob("objects/pack/*.pack")).write_bytes(b"")
+    with pytest.raises(CorruptedStoreError):
+        GitSaver(tmp_path / "new").import_threads(GitSaver(saver.store.path))
 
 
 def test_threads_come_over_from_an_async_saver(saver, tmp_path):
