@@ -67,20 +67,22 @@ def read(store: Path) -> Iterator[Event]:
     """Oldest first. A line that a crash tore is skipped."""
     for name in FILES:
         with suppress(FileNotFoundError), open(store / name, "rb") as lines:
-            for line in lines:
-                try:
-                    fields = json.loads(line)
-                    event = Event(
-                        datetime.fromisoformat(fields["time"]).astimezone(UTC),
-                        str(fields["kind"]),
-                        fields["agent"],
-                        str(fields["cause"]),
-                        fields["checkpoint"],
-                        dict(fields["details"]),
-                    )
-                except (ValueError, TypeError, KeyError):
-                    continue
-                yield event
+            yield from filter(None, map(_parse, lines))
+
+
+def _parse(line: bytes) -> Event | None:
+    try:
+        fields = json.loads(line)
+        return Event(
+            datetime.fromisoformat(fields["time"]).astimezone(UTC),
+            str(fields["kind"]),
+            fields["agent"],
+            str(fields["cause"]),
+            fields["checkpoint"],
+            dict(fields["details"]),
+        )
+    except (ValueError, TypeError, KeyError):
+        return None
 
 
 def log_files(store: Disk) -> list[str]:
@@ -92,32 +94,52 @@ def log_files(store: Disk) -> list[str]:
 
 def erase(store: Path, agent: str) -> None:
     """Blanks an agent's events and the log lines that name it, and removes what it printed."""
-    disk = Disk(str(store))
-    printed = {e.details.get("log") for e in read(store) if e.agent == agent and e.kind == "revive"}
-    mention, sure_mention = _mentions(agent)
+    disk, printed = Disk(str(store)), list[object]()
+    spellings = _spellings(agent) | {names.escape(agent).encode()}
     own_event = b'"agent": %s, "cause": ' % json.dumps(agent).encode()
-    for file in log_files(disk):
+    for file in log_files(disk):  # The events come first.
         if disk.path(file) in printed:
             disk.remove(file)
             continue
-        old = disk.read(file) or b""
-        lines = old.split(b"\n")
-        for index, line in enumerate(lines):
+        if not (lines := _lines_with(disk.read(file) or b"", spellings)):
+            continue
+        mention, sure_mention = _mentions(agent)
+        changed = {}
+        for offset, line in lines.items():
+            if own_event in line and (event := _parse(line)) and event.kind == "revive":
+                printed.append(event.details.get("log"))
             if own_event in line or (file not in FILES and mention.search(line)):
-                lines[index] = b" " * len(line)
+                changed[offset] = b" " * len(line)
             else:
                 start, key, rest = line.partition(b'"cause": ')
-                lines[index] = start + key + sure_mention.sub(lambda m: b"*" * len(m[0]), rest)
+                if (masked := sure_mention.sub(lambda m: b"*" * len(m[0]), rest)) != rest:
+                    changed[offset] = start + key + masked
         # In place and at the same length, so that no concurrent append is lost.
-        if (new := b"\n".join(lines)) != old:
-            disk.overwrite(file, 0, new, sync=True)
+        for count, (offset, line) in enumerate(changed.items(), 1):
+            disk.overwrite(file, offset, line, sync=count == len(changed))
+
+
+def _lines_with(content: bytes, texts: set[bytes]) -> dict[int, bytes]:
+    """By offset. The others are never split or parsed, since a bulk delete comes for each agent."""
+    lines = {}
+    for text in texts:
+        end = 0
+        while (found := content.find(text, end)) >= 0:
+            start = content.rfind(b"\n", 0, found) + 1
+            end = content.find(b"\n", found) + 1 or len(content)
+            lines[start] = content[start:end].removesuffix(b"\n")
+    return lines
+
+
+def _spellings(agent: str) -> set[bytes]:
+    plain = {agent, repr(agent)[1:-1]}
+    texts = plain | {json.dumps(text)[1:-1] for text in plain}
+    return {text.encode(errors="backslashreplace") for text in texts}
 
 
 def _mentions(agent: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     """Patterns for the agent's name or folder: anywhere, and where it can't be an ordinary word."""
-    plain = {agent, repr(agent)[1:-1]}
-    spellings = plain | {json.dumps(text)[1:-1] for text in plain}
-    name = b"|".join(re.escape(text.encode(errors="backslashreplace")) for text in spellings)
+    name = b"|".join(map(re.escape, _spellings(agent)))
     folder = rb"(?<=[/\\])%s(?=\.git\b)" % re.escape(names.escape(agent).encode())
     word = rb"(?:(?<![\w@./-])|(?<=\\[nt]))(?:%s)(?![\w@/-]|\.(?!git\b)\w)" % name
     quoted = rb"(?<=')%s(?=')|(?<=\")%s(?=\"[^:])" % (name, name)
