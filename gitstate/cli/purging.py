@@ -91,9 +91,11 @@ def _purge_selected(selection: Selection, dry_run: bool, yes: bool, as_json: boo
         output.confirm(f"That text is in {holders}. Purge it? This can't be undone.", yes=False)
     # Those that seem clean too, since that finishes a purge which was cut short.
     reports = selection.each("Purging", lambda agent: agent.purge(text, dry_run=dry_run))
+    selection.each("Checking", _require_searchable)
     for name in list(selection.skipped):
         with suppress(GitStateError):
-            if not _holds_it(selection.store.agent(name).purge(text, dry_run=True)):
+            _require_searchable(agent := selection.store.agent(name))
+            if not _holds_it(agent.purge(text, dry_run=True)):
                 del selection.skipped[name]
     held = {name: report for name, report in reports.items() if _holds_it(report)}
     if as_json:
@@ -112,6 +114,12 @@ def _purge_selected(selection: Selection, dry_run: bool, yes: bool, as_json: boo
         )
     stays = selection.skipped or any(r.left_in or r.left_values for r in held.values())
     selection.finish(ANSWER_IS_NO if stays else 0)
+
+
+def _require_searchable(agent: Agent) -> None:
+    from gitstate.history.grep import require_searchable
+
+    handle_of(agent).read(lambda _, view: require_searchable(view), may_be_missing=True)
 
 
 def _read_text() -> str:

@@ -46,14 +46,32 @@ def _read_labels(
         key, equals, value = pair.partition("=")
         if not (key and equals):
             raise click.BadParameter(f"{pair!r} is not KEY=VALUE. Give such as customer_id=7.")
+        if not value:  # As from a shell variable that was never set.
+            raise click.BadParameter(f"{pair!r} has no value. Give such as {key}=7.")
         if wanted.setdefault(key, value) != value:
             raise click.BadParameter(f"{key!r} has two values. Run the command once for each.")
     return wanted or None
 
 
+def _filter_option(
+    flag: str, read: Callable[..., object] | None = None, **settings: Any
+) -> Callable[[Any], Any]:
+    """Click would keep only the last of two values, and so choose more agents than were meant."""
+
+    def only(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> object:
+        if len(given) > 1:
+            raise click.BadParameter("it was given twice. Give it once.")
+        if "" in given:
+            raise click.BadParameter("it is empty. Give it a value.")
+        value = given[0] if given else None
+        return read(context, parameter, value) if read else value
+
+    return click.option(flag, multiple=True, callback=only, **settings)
+
+
 _OPTIONS = [
     click.option("--all", "everything", is_flag=True, help="Every agent in the store."),
-    click.option("--match", metavar="GLOB", help="Those with such a name, as in 'support/*'."),
+    _filter_option("--match", metavar="GLOB", help="Those with such a name, as in 'support/*'."),
     click.option(
         "--where",
         metavar="KEY=VALUE",
@@ -61,12 +79,12 @@ _OPTIONS = [
         callback=_read_labels,
         help="Those with this label. May be repeated.",
     ),
-    click.option(
+    _filter_option(
         "--status", type=click.Choice(["ok", "error", "waiting"]), help="Those with this status."
     ),
     click.option("--ever", is_flag=True, help="Let --where and --status match the past too."),
-    click.option("--since", metavar="AGE", callback=read_age, help="Those written since then."),
-    click.option("--idle", metavar="AGE", callback=read_age, help="Those not written since then."),
+    _filter_option("--since", read_age, metavar="AGE", help="Those written since then."),
+    _filter_option("--idle", read_age, metavar="AGE", help="Those not written since then."),
 ]
 
 
@@ -154,7 +172,7 @@ class Selection:
         """For a command that destroys. Each agent is judged now, and again under its lock."""
         from gitstate.core import sparing
 
-        reasons = self.each("Checking", lambda agent: sparing.reason(handle_of(agent)))
+        reasons = self.each("Checking", lambda each: sparing.reason(handle_of(each), self.selector))
         self.skipped |= {name: reason for name, reason in reasons.items() if reason}
         self._is_guarded = True
         return self

@@ -14,6 +14,7 @@ from gitstate.core import graphs, labels, stops
 from gitstate.core.checkpoint import Checkpoint, describe
 from gitstate.core.handle import Handle
 from gitstate.core.labels import Label, Labels
+from gitstate.errors import CorruptedStoreError
 from gitstate.repo import journal, refs, signs
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
@@ -104,6 +105,11 @@ def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -
 
     def summarise(view: ReadView) -> Reading | None:
         if not (head := view.head):
+            if history and repository.journal.is_torn and not view.generation:
+                raise CorruptedStoreError(
+                    f"The journal of {root} is damaged, and git has no checkpoint, so its labels "
+                    "can't be read. To be rid of what it holds, delete it by its name."
+                )
             return None
         sign, written = signs.of_view(repository, view, main), _written(repository, view, head)
         salt, terms, found = sign.value if sign else b"", set[tuple[str, ...]](), None

@@ -40,8 +40,7 @@ def hits(
             commit, path, subgraph, stop = min(found, key=lambda hit: hit.commit.number)
             kind = stop.kind if stop else None
             return Hit(repository.name, describe(commit), path, subgraph, kind)
-        if graphs.config_metadata(view.objects, tips[0]).is_encrypted:
-            raise UnsupportedFormatError("It is encrypted, so it can't be searched.")
+        require_searchable(view)
         return None
 
     for name in names:
@@ -54,3 +53,9 @@ def hits(
             continue
         if hit:
             yield hit
+
+
+def require_searchable(view: ReadView) -> None:
+    """That a text was not found in an encrypted thread says nothing."""
+    if view.head and graphs.config_metadata(view.objects, view.head).is_encrypted:
+        raise UnsupportedFormatError("It is encrypted, so it can't be searched.")

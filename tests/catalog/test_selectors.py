@@ -1,14 +1,18 @@
 """The commands that take selectors in place of an agent."""
 
 import json
+import shutil
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
+from unittest.mock import Mock
 
 import click
 import pytest
 
 from gitstate import Store
 from gitstate.cli import output
+from gitstate.core import events
 from tests.support import git, invoke, needs_git
 
 SECRET = "hunter2-hunter2"
@@ -101,6 +105,12 @@ def test_grep(store):
         "delete --ever --yes",
         "delete --where customer_id --yes",
         "delete --where a=1 --where a=2 --yes",
+        "delete --where customer_id= --yes",
+        "delete --match= --yes",
+        "delete --match a --match * --yes",
+        "delete --status error --status ok --yes",
+        "delete --idle 30d --idle 0s --yes",
+        "delete --since 0s --since 1d --yes",
         "delete --idle 30 --yes",
         "delete --status failed --yes",
         "delete --all",
@@ -199,6 +209,42 @@ def test_a_damaged_agent_is_named_at_the_end(store, command, selector):
     if "--yes" in command:
         store.delete("a")
         assert intact(store) == []
+
+
+def test_an_erasure_names_an_agent_whose_only_copy_is_a_damaged_journal(store, tmp_path):
+    with Store(tmp_path / "live", git_delay=60) as live:
+        live.agent("d").save("first", {"key": SECRET}, meta={"customer_id": 7})
+        killed = shutil.copytree(live.agent("d").path, store.path / "d.git")
+    with open(killed / "gitstate/journal", "r+b") as journal:
+        journal.write(b"rot")
+    assert "Left out d: " in run("delete", "--where", "customer_id=7", "--yes", status=3).stderr
+    run("delete", "d", "--yes")
+    assert not killed.exists()
+
+
+def test_only_recent_side_records_spare_an_idle_agent(store):
+    store.agent("a").side_log("tasks").append("old")
+    time.sleep(0.03)
+    cutoff = datetime.now(UTC).isoformat()
+    time.sleep(0.03)
+    for name in "bc":
+        store.agent(name).side_log("tasks").append("new")
+    store.agent("c").side_log("tasks").clear()
+    assert "Skipped b: It is not idle" in run("delete", "--idle", cutoff, "--yes").stderr
+    assert store.agents() == ["b"]
+
+
+def test_an_erasure_parses_no_event_of_another_agent(store, monkeypatch):
+    for number in range(20):
+        events.record(store.path, "prune", f"other-{number}", "dropped 1")
+    events.record(store.path, "prune", "cust-7", "dropped 1")
+    events.record(store.path, "fork", "other", "from cust-7 and not cust-70")
+    with monkeypatch.context() as patch:
+        patch.setattr(events.json, "loads", loads := Mock(wraps=json.loads))
+        events.erase(store.path, "cust-7")
+    assert loads.call_count == 1
+    causes = [event.cause for event in events.read(store.path)]
+    assert causes == ["dropped 1"] * 20 + ["from ****** and not cust-70"]
 
 
 def test_verify_names_the_damaged(store):

@@ -1,10 +1,12 @@
 """A thread's status and labels, as selectors see them."""
 
+import time
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from gitstate.integrations.langgraph import GitSaver
 from tests.integrations.langgraph import graphs
@@ -62,14 +64,33 @@ def test_encrypted_labels_are_named_and_never_copied(store):
     assert (result.exit_code, store.agents()) == (3, ["t"])
     assert "Left out t: Its labels are encrypted" in result.stderr
     assert invoke("--dir", store.path, "grep", "secret").exit_code == 3
+    result = invoke("--dir", store.path, "purge", "--all", "--yes", input="a long secret")
+    assert (result.exit_code, "Left out t: It is encrypted" in result.stderr) == (3, True)
     store.agent("t").prune(1)
     files = [path for path in store.path.rglob("*") if path.is_file()]
     assert not any(b"cust-7" in path.read_bytes() for path in files)
 
 
+def test_a_thread_that_was_resumed_is_not_idle_though_it_has_no_new_checkpoint(store, saver):
+    def approved(state):
+        interrupt("Refund?")
+        results.append(invoke("--dir", store.path, "delete", "--idle", cutoff, "--yes"))
+
+    graph, results = chain(saver, before=say("a"), approved=approved), []
+    graph.invoke({"log": []}, LABELLED)
+    time.sleep(0.03)
+    cutoff = datetime.now(UTC).isoformat()
+    time.sleep(0.03)
+    graph.invoke(Command(resume="yes"), LABELLED, durability="sync")
+    assert results[0].stdout == "Deleted 0 agents.\n"
+    assert store.agent("t").has("before")
+
+
 def test_a_thread_of_the_first_release(store, first_release):
     first_release(f"""
+import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from langgraph.graph import START, StateGraph
 from gitstate.integrations.langgraph import GitSaver
 
