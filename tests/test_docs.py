@@ -90,7 +90,10 @@ def with_examples(pages):
 
 
 @pytest.mark.parametrize("page", with_examples(PAGES), ids=page_name)
-def test_examples_run(page, home):
+def test_examples_run(page, home, tmp_path_factory, monkeypatch):
+    if sys.dont_write_bytecode:  # Each command would otherwise compile all that it imports.
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
     write_broken_session(home)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     script = f"import tests.test_docs as docs; docs.run_page({str(page)!r})"
