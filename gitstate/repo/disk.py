@@ -17,6 +17,7 @@ _SAFE_FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O
 
 TEMPORARY = "gitstate/tmp"
 DAMAGED = "gitstate/damaged"
+_SMALL_FILE = 32 << 10
 _NEW_FOLDER = "tmp-folder"
 
 
@@ -107,8 +108,9 @@ class Disk:
         except (FileNotFoundError, NotADirectoryError):
             return None
         try:
-            size = os.fstat(descriptor).st_size
-            return read_at(descriptor, 0, size) if size else b""
+            if len(start := os.read(descriptor, _SMALL_FILE)) < _SMALL_FILE:
+                return start
+            return read_at(descriptor, 0, os.fstat(descriptor).st_size)
         finally:
             os.close(descriptor)
 

@@ -65,7 +65,7 @@ class Journal:
         self.is_torn = False
         """Whether bytes follow the last record: a write under way or cut short, or damage."""
         self.modified = 0
-        """The file's mtime when it was last read, in microseconds."""
+        """The file's mtime when records were last read from it, in microseconds."""
         self._written = 0
         self._capacity = 0
         self._crc = crc
@@ -92,18 +92,24 @@ class Journal:
         except (FileNotFoundError, NotADirectoryError):
             return Journal()
         try:
-            status = os.fstat(descriptor)
-            size, self.modified = status.st_size, status.st_mtime_ns // 1000
             # Each CRC covers the generation and all earlier records, so one header identifies all.
-            fits = self.generation and size >= self.end
-            if not fits or read_at(descriptor, self._last_start, _RECORD.size) != self._last_header:
-                parsed = _parse(read_at(descriptor, 0, size) if size else b"")
-                parsed.modified = self.modified
-                return parsed
-            self._capacity = size
-            if self.is_torn or any(read_at(descriptor, self.end, _RECORD.size)):
-                self._read_records(read_at(descriptor, self.end, size - self.end))
-            return self
+            is_same = (
+                self.generation
+                and read_at(descriptor, self._last_start, _RECORD.size) == self._last_header
+                and (size := os.lseek(descriptor, 0, os.SEEK_END)) >= self.end
+            )
+            if is_same and not (self.is_torn or any(read_at(descriptor, self.end, _RECORD.size))):
+                # No `stat`: Linux would then change the mtime, and the next sync writes that too.
+                self._capacity = size
+                return self
+            status = os.fstat(descriptor)
+            if is_same:
+                found, self._capacity = self, status.st_size
+                self._read_records(read_at(descriptor, self.end, max(0, status.st_size - self.end)))
+            else:
+                found = _parse(read_at(descriptor, 0, status.st_size) if status.st_size else b"")
+            found.modified = status.st_mtime_ns // 1000
+            return found
         finally:
             os.close(descriptor)
 

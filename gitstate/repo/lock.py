@@ -4,7 +4,6 @@ import math
 import os
 import random
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Iterator
@@ -88,15 +87,14 @@ def _open(disk: Disk, name: str) -> int:
 
 
 def _note_holder(descriptor: int, role: str) -> None:
-    holder = f"{role}process {os.getpid()} (thread {threading.current_thread().name}) on {_HOST}"
+    holder = f"{role}process {os.getpid()} on {_HOST}"
     note = holder.encode(errors="replace")[:_HOLDER_LENGTH].ljust(_HOLDER_LENGTH)
     # Only a courtesy: a full disk must not keep anyone from taking the lock.
     with suppress(OSError):
-        if sys.platform == "win32":
+        # A needless write would give the save's sync one more block to write.
+        if read_at(descriptor, HOLDER_OFFSET, _HOLDER_LENGTH) != note:
             os.lseek(descriptor, HOLDER_OFFSET, os.SEEK_SET)
             write_all(descriptor, note)
-        else:
-            os.pwrite(descriptor, note, HOLDER_OFFSET)
 
 
 def _holder(descriptor: int) -> str:
