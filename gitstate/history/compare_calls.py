@@ -4,13 +4,14 @@ The newest state would not do: a summariser or a sliding window drops calls from
 """
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gitstate.core.checkpoint import Checkpoint, describe, find
 from gitstate.core.conversation import ConversationFinder, Location, as_message, parse_line
+from gitstate.core.graphs import Place, Subgraphs, place_of
 from gitstate.core.parts import MEMORY, value_at
 from gitstate.encoding import LazyValue
 from gitstate.history.align import align, gaps
@@ -71,14 +72,48 @@ class Run(NamedTuple):
 
 def read_run(repository: Repository, view: ReadView) -> Run:
     head, index = find(repository, view, None), repository.commit_index(view)
-    records, turns = _Records(), _Turns()
+    subgraphs = Subgraphs(view.objects)
+    # By the namespace of a subgraph. The run's own is "".
+    records, turns = defaultdict[str, _Records](_Records), defaultdict[str, _Turns](_Turns)
+    own, own_count_at, started = turns[""], dict[str, int](), list[tuple[Place, int, int]]()
     for position in range(len(index)):
         commit = view.objects.commit(index.id(position))
+        place = place_of(commit)
         if memory := value_at(view.objects, commit, (MEMORY,)):
-            for hunk in records.changes(memory):
-                turns.add(*hunk, describe(commit))
-    end = ToolCall(None, None, describe(head), tuple(turns.lines))
-    return Run(turns.turns, end, records.were_found)
+            for hunk in records[""].changes(memory):
+                own.add(*hunk, describe(commit))
+        if place and place.is_root:
+            own_count_at[place.id] = len(own.turns)
+        elif place and (state := subgraphs.state(commit)):
+            inner = turns[place.ns]
+            known = len(inner.turns)
+            for hunk in records[place.ns].changes(state):
+                inner.add(*hunk, describe(commit))
+            started += [(place, at, len(own.turns)) for at in range(known, len(inner.turns))]
+    # Steps are saved in no fixed order, so a sub-agent's turns go after the turn that started it.
+    inside = defaultdict(list)
+    for place, at, own_count in sorted(started, key=lambda s: _rank(s[0], turns[s[0].ns])):
+        if calls := _calls_only_in(turns, place.ns, at):
+            inside[own_count_at.get(place.within, own_count)].append(calls)
+    merged = inside[0] + [t for n, turn in enumerate(own.turns, 1) for t in (turn, *inside[n])]
+    end = ToolCall(None, None, describe(head), tuple(own.lines))
+    return Run(merged, end, any(each.were_found for each in records.values()))
+
+
+def _rank(place: Place, turns: "_Turns") -> tuple[Any, ...]:
+    """Orders sub-agents that ran at once by their task, since their ids differ in every run."""
+    return place.within, place.subgraph, turns.turns[0][0].told, place.ns
+
+
+def _calls_only_in(turns: dict[str, "_Turns"], ns: str, at: int) -> list[ToolCall]:
+    """A subgraph may be given its graph's messages, and may hand its own back."""
+    parts = ns.split("|")
+    outer = [turns[name] for n in range(len(parts)) if (name := "|".join(parts[:n])) in turns]
+    return [
+        call
+        for position, call in enumerate(turns[ns].turns[at])
+        if not any(turns[ns].keys[at, position] in each.known for each in outer)
+    ]
 
 
 class _Records:
@@ -146,6 +181,9 @@ class _Turns:
     def __init__(self) -> None:
         self.turns: list[list[ToolCall]] = []
         self.lines: list[Line] = []
+        self.keys: dict[tuple[int, int], str] = {}
+        """What tells a call in another conversation, by its turn and its position in that."""
+        self.known: set[str] = set()
         self._unanswered: dict[str, int] = {}
         """The position of each call in the last turn, by its id."""
         self._is_open = False
@@ -187,6 +225,9 @@ class _Turns:
             self.turns.append([])
         if part["id"]:
             self._unanswered[part["id"]] = len(self.turns[-1])
+        key = f"{part['name']} {_identity('', part)}"
+        self.keys[len(self.turns) - 1, len(self.turns[-1])] = key
+        self.known.add(key)
         self.turns[-1].append(ToolCall(part["name"], arguments, checkpoint, lines))
 
     def _add_line(self, line: Line) -> None:

@@ -183,6 +183,42 @@ def test_a_graph_whose_summariser_drops_the_call(store):
     assert tools(found) == ["find"] * 3
 
 
+@pytest.mark.parametrize("durability", ["sync", "async"])
+@pytest.mark.parametrize("shares_messages", [False, True])
+def test_a_sub_agents_calls_count_once_and_in_order(store, durability, shares_messages):
+    import_or_skip("langgraph")
+    from langchain_core.messages import AIMessage, ToolMessage
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    from gitstate.integrations.langgraph import GitSaver
+
+    def calling(name, query=lambda config: "same"):
+        def node(state, config):
+            call = {"id": f"c{next(ids)}", "name": name, "args": {"q": query(config)}}
+            result = ToolMessage("ok", tool_call_id=call["id"])
+            return {"messages": [AIMessage("", tool_calls=[call]), result]}
+
+        return name, node
+
+    def graph_of(*nodes, **options):
+        builder = StateGraph(MessagesState).add_sequence(nodes)
+        return builder.add_edge(START, nodes[0][0]).compile(**options)
+
+    def delegate(state):
+        inner.invoke({"messages": [("user", "Look it up.")]})
+
+    inner = graph_of(calling("list"), calling("kb", lambda config: config["configurable"]["q"]))
+    middle = "research", inner if shares_messages else delegate
+    graph = graph_of(calling("plan"), middle, calling("reply"), checkpointer=GitSaver(store))
+    for thread in ("good", "bad"):
+        config = {"configurable": {"thread_id": thread, "q": thread}}
+        graph.invoke({"messages": [("user", "help")]}, config, durability=durability)
+    [found] = store.compare("good", "bad")
+    assert tools(found) == ["plan", "list", "kb", "reply"]
+    assert (found.shared, found.first.bad.arguments) == (2, {"q": "bad"})
+    assert found.first.bad.checkpoint.step == ("research" if shares_messages else "research:kb")
+
+
 @pytest.fixture
 def trials(store):
     for task, (call, reward) in enumerate([(B, 0), (C, 0), (C, 0.5), (A, 1)], 8):
