@@ -56,11 +56,12 @@ def import_run(
             raise InvalidInputError("--agent-id is for a folder of per-step files. Leave it out.")
         if isinstance(source, str | os.PathLike):
             try:
-                entries = messages.entries_of(text := files.read_file(source), key)
+                entries = messages.entries_of(text := files.read_file(source), key, agent.name)
             except files.UnreadableError as error:
                 raise InvalidInputError(f"{error}{files.repair_advice(source)}") from None
         else:
-            entries = messages.entries_of(text := files.read_stream(source, "the input"), key)
+            text = files.read_stream(source, "the input")
+            entries = messages.entries_of(text, key, agent.name)
         plan = messages.plan(agent, entries, text.name)
         added, skipped = messages.append_new(plan, progress), plan.known
     return ImportReport(tuple(added), skipped)

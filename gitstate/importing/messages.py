@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ _MAX_RECORDS_SAMPLED = 50
 _MAX_WORD_LENGTH, _MAX_TOOLS_NAMED = 48, 3
 
 
-def entries_of(source: JsonText, key: str | None) -> list[Any]:
+def entries_of(source: JsonText, key: str | None, agent_name: str) -> list[Any]:
     values = source.values()
     runs = runs_in(values[0] if len(values) == 1 else values)
     advice = (
@@ -38,9 +39,19 @@ def entries_of(source: JsonText, key: str | None) -> list[Any]:
         raise InvalidInputError(
             f"The list in {source.name} is empty, so there is nothing to import."
         )
+    if runs and (field := _field_in(agent_name, runs[0])):
+        raise InvalidInputError(
+            f"The name {agent_name!r} has the field {field!r} of the runs in {source.name}. "
+            "Nothing was imported. To make an agent of each run, add --each."
+        )
     if entries is runs and len(runs) > 1:  # No error: they may also be the states of one run.
         logging.getLogger("gitstate").warning("%s", advice)
     return entries
+
+
+def _field_in(name: str, run: Any) -> str | None:
+    fields = ["file", "index", *(run if isinstance(run, dict) else ())]
+    return next((f for f in fields if re.search(rf"\{{{re.escape(f)}[}}:.\[]", name)), None)
 
 
 def _entries_in(values: list[Any], key: str | None, name: str) -> list[Any]:

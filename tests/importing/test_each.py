@@ -88,6 +88,16 @@ def test_without_each_it_is_suggested(store, tmp_path, lines, options, status):
     assert (done.exit_code, "add --each" in done.stderr) == (status, True)
 
 
+@pytest.mark.parametrize(
+    ("name", "status"), [(NAME, 3), ("r/{index}", 3), ("{task_id:03}", 3), ("{5f3a}", 0)]
+)
+def test_a_name_with_a_field_needs_each(store, tmp_path, name, status):
+    file = write(tmp_path / "r.json", [run(0, 1), run(0, 2)])
+    done = invoke("--dir", store.path, "import", name, file)
+    assert (done.exit_code, "add --each" in done.stderr) == (status, True)
+    assert store.agents() == ([] if status else [name])
+
+
 def test_one_run_is_not_many(store, tmp_path):
     file = write(tmp_path / "r.json", run(0, 1)["traj"])
     assert "Leave out --each" in invoke("--dir", store.path, "import", "x", file, "--each").stderr
