@@ -10,12 +10,14 @@ import click
 from gitstate import Agent, Comparison, ToolCall
 from gitstate.cli import output
 from gitstate.cli.options import (
+    check_page_file,
     command,
     complete_agent,
     full_option,
     ignore_order_option,
     json_option,
     open_store,
+    page_option,
     tolerance_option,
 )
 from gitstate.cli.output import label, paint, plural, safe, shorten
@@ -38,13 +40,8 @@ _MAX_TEXT_LENGTH, _MAX_VALUE_LENGTH, _MAX_LINES_TOLD = 200, 80, 3
 )
 @ignore_order_option
 @tolerance_option
-@click.option(
-    "--output",
-    "-o",
-    "file",
-    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
-    metavar="FILE",
-    help="Also write a page with the runs side by side. - writes only that, to standard output.",
+@page_option(
+    "Also write a page with the runs side by side. - writes only that, to standard output."
 )
 @full_option
 @json_option
@@ -61,13 +58,8 @@ def compare_command(
       gitstate compare monday tuesday
       gitstate compare 'trial0/*' 'trial1/*' --changed reward -o runs.html
     """
-    if file == "":
-        raise click.BadParameter("it is empty. Give the page's file.", param_hint="--output")
-    if file == "-" and as_json:
-        raise click.UsageError("The page and --json can't share standard output. Give -o a file.")
     sides = _side(good), _side(bad)
-    if file and os.path.realpath(file) in (s.name for s in sides if isinstance(s, Agent)):
-        raise click.BadParameter("that is the session file. Name another.", param_hint="--output")
+    check_page_file(file, as_json, *(side.name for side in sides if isinstance(side, Agent)))
     with output.progress("Comparing"):
         found = open_store().compare(*sides, **options)
     if file:

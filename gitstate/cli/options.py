@@ -84,6 +84,22 @@ def _matching(names: list[str], start: str) -> list[str]:
     return [shlex.quote(name) for name in found]
 
 
+def page_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`-o FILE`, for a command that writes a page. See `check_page_file`."""
+    kind = click.Path(dir_okay=False, readable=False, allow_dash=True)
+    return click.option("--output", "-o", "file", type=kind, metavar="FILE", help=help)
+
+
+def check_page_file(file: str | None, as_json: bool, *names: str) -> None:
+    """`names` are those of the agents on the page. That of a session file is its path."""
+    if file == "":
+        raise click.BadParameter("it is empty. Give the page's file.", param_hint="--output")
+    if file == "-" and as_json:
+        raise click.UsageError("The page and --json can't share standard output. Give -o a file.")
+    if file and os.path.realpath(file) in names:
+        raise click.BadParameter("that is the session file. Name another.", param_hint="--output")
+
+
 def _checked_tolerance(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
     if value is not None and not 0 <= value < float("inf"):
         raise click.BadParameter("give the most by which two numbers may differ: 0 or more.")

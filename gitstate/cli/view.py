@@ -8,7 +8,7 @@ import click
 
 from gitstate.cli import output
 from gitstate.cli.collector import collector_paused
-from gitstate.cli.options import agent_argument, command, json_option
+from gitstate.cli.options import agent_argument, check_page_file, command, json_option, page_option
 from gitstate.cli.output import note, safe, say, say_json
 from gitstate.cli.targets import open_run
 from gitstate.viewer import build_page
@@ -16,14 +16,7 @@ from gitstate.viewer import build_page
 
 @command("view")
 @agent_argument
-@click.option(
-    "--output",
-    "-o",
-    "file",
-    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
-    metavar="FILE",
-    help="Write the page here, and open nothing. - is standard output.",
-)
+@page_option("Write the page here, and open nothing. - is standard output.")
 @click.option(
     "--check-every-step",
     is_flag=True,
@@ -41,13 +34,8 @@ def view_command(name: str, file: str | None, check_every_step: bool, as_json: b
       gitstate view researcher
       gitstate view researcher -o run.html
     """
-    if file == "":
-        raise click.BadParameter("it is empty. Give the page's file.", param_hint="--output")
-    if file == "-" and as_json:
-        raise click.UsageError("The page and --json can't share standard output. Give -o a file.")
     agent = open_run(name)
-    if file and os.path.isabs(agent.name) and os.path.realpath(file) == agent.name:
-        raise click.BadParameter("that is the session file. Name another.", param_hint="--output")
+    check_page_file(file, as_json, agent.name)
     with output.progress("Building the page:") as report, collector_paused():
         html = build_page(agent, check_every_step=check_every_step, progress=report).encode()
     if file == "-":
