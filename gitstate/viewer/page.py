@@ -11,7 +11,7 @@ from importlib.resources import files
 from gitstate.history.queries import AgentQueries
 from gitstate.viewer.run import Progress, read_run
 
-_STYLES = ("theme.css", "layout.css", "timeline.css", "values.css", "conversation.css")
+_STYLES = ("theme", "layout", "finder", "narrow", "timeline", "values", "conversation")
 _ESCAPES = {"html": "&#x%x;", "css": "\\%x ", "js": "\\u%04x"}
 _LAYOUT = re.compile(r"^ *(//.*|/\*.*\*/)?\n|^ +", re.MULTILINE)
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
@@ -44,7 +44,7 @@ def build_page(
     """The HTML of a page that shows every checkpoint of the agent."""
     run = json.dumps(read_run(agent, check_every_step, progress), separators=(",", ":"))
     progress("writing the page")
-    style = "".join(map(_read, _STYLES))
+    style = "".join(_read(f"{name}.css") for name in _STYLES)
     script = "const modules = {};\n" + _linked("main.js", set())
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
