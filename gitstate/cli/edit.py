@@ -92,6 +92,11 @@ def edit_command(
         is_new_key = old is OMITTED and len(keys) == 2 and keys[0] == MEMORY
         if is_new_key and editing.graph_checkpoint(handle):
             note(f"The graph keeps {safe(repr(keys[1]))} only if its state has that key.")
+    if saved and keys[0] == MEMORY and editing.has_own_copies(handle):
+        note(
+            "A tool call, Send or subgraph is under way, and goes on with its own copy of the old "
+            "values. To change those, restore to the step before it started, and edit there."
+        )
 
 
 def as_thread_memory(agent: Agent, memory: Any) -> Any:

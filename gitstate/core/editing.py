@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from gitstate._util.paths import format_path, is_file_path, step_matches
 from gitstate.core import graphs, pauses, reading, saving
 from gitstate.core.checkpoint import Checkpoint, describe, find
+from gitstate.core.delta_channels import PREVIEW_KEYS
 from gitstate.core.edits import OMITTED
 from gitstate.core.handle import Handle
-from gitstate.core.parts import EXTRA, MEMORY, STATE_PARTS, Keys
+from gitstate.core.parts import EXTRA, MEMORY, STATE_PARTS, Keys, value_at
 from gitstate.core.retention import NEEDS
 from gitstate.encoding import Record, dumps, loads
 from gitstate.encoding.deserializing import keep_record
@@ -37,6 +38,8 @@ def edit(handle: Handle, keys: Keys, change: Callable[[Any], Any]) -> Edit:
         )
     head, part = handle.checkpoint(), keys[0]
     before = reading.get(handle, (part,), head, True, keep_record)
+    if part == MEMORY and keys[2:] and keys[1] in _delta_views(handle, before):
+        raise _only_whole(keys[1])
     seen: list[Any] = []
 
     def noting(old: Any) -> Any:
@@ -74,21 +77,56 @@ def graph_checkpoint(handle: Handle) -> Checkpoint | None:
 
 def require_usable_by_graph(handle: Handle, before: Any, memory: Any) -> None:
     """Refuses now what a LangGraph thread would refuse at its next run."""
-    if not (checkpoint := graph_checkpoint(handle)):
+    if not graph_checkpoint(handle):
         return
     if type(memory) is not dict:
         raise InvalidInputError(
             f"{handle.name!r} is a LangGraph thread, whose memory is an object with the graph's "
             "state. Nothing was saved. Give an object, or use another agent."
         )
-    for name in checkpoint.meta["langgraph"].get("replays", ()):
-        value = memory.get(name)
-        is_view = type(value) is dict and list(value) == ["snapshot", "updates"]
-        if is_view and type(before) is dict and _plain(value) != _plain(before.get(name)):
+    if type(before) is not dict:
+        return
+    for name in _delta_views(handle, memory):
+        if _plain(memory[name]) != _plain(before.get(name)):
+            raise _only_whole(name)
+    for name, value in memory.items():
+        if value is not None and type(value) is not list and _are_messages(before.get(name)):
             raise InvalidInputError(
-                f"{name!r} is a DeltaChannel, and only its graph can apply its updates. Nothing "
-                "was saved. Give its whole new value, or use `graph.update_state`."
+                f"The graph keeps a list of messages in {name!r}. Nothing was saved. Give a list, "
+                f"or change one message, as in {format_path((name, -1, 'content'))}."
             )
+
+
+def has_own_copies(handle: Handle) -> bool:
+    """Whether a thread goes on with a `Send` or a subgraph, which an edit does not reach."""
+    checkpoint = graph_checkpoint(handle)
+
+    def read(repository: Repository, view: ReadView) -> bool:
+        root, head = find(repository, view, checkpoint), find(repository, view, None)
+        sends = value_at(view.objects, root, (EXTRA, "channels", "__pregel_tasks"))
+        return bool((sends and sends.children()) or graphs.Subgraphs(view.objects).running(head))
+
+    return checkpoint is not None and handle.read(read)
+
+
+def _delta_views(handle: Handle, memory: Any) -> list[str]:
+    """The channels that the memory has as a snapshot and the updates since."""
+    checkpoint = graph_checkpoint(handle) if type(memory) is dict else None
+    names = checkpoint.meta["langgraph"].get("replays", ()) if checkpoint else ()
+    return [n for n in names if type(memory.get(n)) is dict and memory[n].keys() >= {*PREVIEW_KEYS}]
+
+
+def _only_whole(channel: object) -> InvalidInputError:
+    return InvalidInputError(
+        f"{channel!r} is a DeltaChannel, and only its graph can apply its updates. Nothing was "
+        "saved. Give its whole new value, or use `graph.update_state`."
+    )
+
+
+def _are_messages(value: Any) -> bool:
+    return type(value) is list and any(
+        type(item) is Record and item.name.startswith("langchain_core.messages.") for item in value
+    )
 
 
 def _plain(value: Any) -> Any:
