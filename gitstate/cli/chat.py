@@ -10,7 +10,7 @@ from gitstate.cli.output import paint, safe
 from gitstate.cli.stops import stop_lines
 from gitstate.core.checkpoint import find
 from gitstate.core.conversation import ConversationFinder, as_message
-from gitstate.core.graphs import Subgraphs, is_thread, place_of
+from gitstate.core.graphs import Subgraphs, config_metadata, is_thread, place_of
 from gitstate.core.parts import MEMORY, full_path, value_at
 from gitstate.core.stops import open_stops
 from gitstate.encoding import LazyValue
@@ -44,6 +44,8 @@ def chat_lines(agent: Agent, checkpoint: Checkpoint, path: str | None) -> list[s
             lines = list(_conversation(messages_in(memory)))
         else:
             lines = list(_conversation(value_at(source, commit, keys)))
+        if not lines and config_metadata(source, commit).is_encrypted:
+            lines = [paint("(The messages are encrypted.)", dim=True)]
         subgraphs = Subgraphs(source)
         for step in subgraphs.running(commit):
             inner = list(_conversation(messages_in(subgraphs.state(step))))

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from gitstate import LogEntry
+from gitstate.agent import handle_of
 from gitstate.cli import output
 from gitstate.cli.columns import cut, cut_middle, padded, width
 from gitstate.cli.effects import effect_json, in_log
@@ -19,8 +20,10 @@ from gitstate.cli.options import agent_argument, command, complete_ref, json_opt
 from gitstate.cli.output import note, paint, safe, say_json
 from gitstate.cli.stops import STOP_COLOURS, stop_json
 from gitstate.cli.targets import open_run
+from gitstate.core.graphs import config_metadata
 from gitstate.history.log import NO_CHANGE
 from gitstate.repo.names import escape
+from gitstate.repo.repository import ReadView, Repository
 
 # The columns are fitted to this many rows, so that the first page need not wait for the rest.
 _FIRST_ROWS = 48
@@ -79,6 +82,12 @@ def log_command(
         output.page(_rows(first, rows, graph))
     elif is_filtered:
         note("No checkpoint matches.")
+    if is_filtered and not first and handle_of(agent).read(_is_encrypted):
+        note("This thread is encrypted, so its values can't be searched.")
+
+
+def _is_encrypted(repository: Repository, view: ReadView) -> bool:
+    return view.head is not None and config_metadata(view.objects, view.head).is_encrypted
 
 
 def _entry_json(entry: LogEntry, tagged: str | None) -> dict[str, Any]:

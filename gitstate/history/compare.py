@@ -70,6 +70,11 @@ def compare(
     if changed is not None:
         pairs = with_changed_label(pairs, changed)
     runs = {h: h.read(read_run) for h in dict.fromkeys(h for pair in pairs for h in pair)}
+    if encrypted := [handle.name for handle, run in runs.items() if run.is_encrypted]:
+        raise NotFoundError(
+            f"The calls of {listed(encrypted)} are encrypted, and only the graph can read them. "
+            "Compare threads that were saved without encryption."
+        )
     if silent := [handle.name for handle, run in runs.items() if not run.has_conversation]:
         if len(silent) == len(runs):
             raise NotFoundError(

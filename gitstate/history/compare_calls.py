@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gitstate.core.checkpoint import Checkpoint, describe, find
 from gitstate.core.conversation import ConversationFinder, Location, as_message, parse_line
-from gitstate.core.graphs import Place, Subgraphs, place_of
+from gitstate.core.graphs import Place, Subgraphs, config_metadata, place_of
 from gitstate.core.parts import MEMORY, value_at
 from gitstate.encoding import LazyValue
 from gitstate.history.align import align, gaps
@@ -68,6 +68,7 @@ class Run(NamedTuple):
     """The calls that were made together, with no answer between them."""
     end: ToolCall
     has_conversation: bool
+    is_encrypted: bool
 
 
 def read_run(repository: Repository, view: ReadView) -> Run:
@@ -97,7 +98,8 @@ def read_run(repository: Repository, view: ReadView) -> Run:
             inside[own_count_at.get(place.within, own_count)].append(calls)
     merged = inside[0] + [t for n, turn in enumerate(own.turns, 1) for t in (turn, *inside[n])]
     end = ToolCall(None, None, describe(head), tuple(own.lines))
-    return Run(merged, end, any(each.were_found for each in records.values()))
+    is_encrypted = config_metadata(view.objects, head).is_encrypted
+    return Run(merged, end, any(each.were_found for each in records.values()), is_encrypted)
 
 
 def _rank(place: Place, turns: "_Turns") -> tuple[Any, ...]:

@@ -9,7 +9,8 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from langgraph.types import Command
+from langgraph.graph import StateGraph
+from langgraph.types import Command, Send
 
 from gitstate import ConflictError
 from gitstate.integrations.langgraph import GitSaver
@@ -129,6 +130,10 @@ def test_a_delta_channel_takes_a_whole_value_and_no_changed_update(store, saver,
     graph = chain(saver, graphs.DeltaLog, a=say("a"))
     graph.invoke({"log": ["in"]}, THREAD)
     assert "is a DeltaChannel" in refusal(store, "edit", "t", "log.updates[0][0]", "x")
+    for path in "log[0]", "log.key.inner":
+        assert "is a DeltaChannel" in refusal(store, "edit", "t", path, "x")
+    grown = json.dumps({"log": store.agent("t").get("log") | {"key": 1}})
+    assert "is a DeltaChannel" in refusal(store, "save", "t", "mine", input=grown)
     command(store, "edit", "t", "log", edit)
     assert graph.invoke({"log": ["b"]}, THREAD) == {"log": [*start, "b", "a"]}
     assert graph.get_state(THREAD).values == {"log": [*start, "b", "a"]}
@@ -149,6 +154,37 @@ def test_a_save_that_the_graph_cant_use_is_explained(agent, waiting, memory, cau
 
 def test_the_command_refuses_a_memory_that_is_no_state(store, waiting):
     assert "LangGraph thread" in refusal(store, "save", "t", "mine", input="[1]")
+
+
+@CHATS
+def test_messages_stay_a_list(store, saver, schema):
+    graphs.chat(saver, schema).invoke(question(0), THREAD)
+    assert "a list of messages" in refusal(store, "edit", "t", "messages", "5")
+    assert "a list of messages" in refusal(store, "save", "t", "mine", input='{"messages": "hi"}')
+
+
+@pytest.mark.parametrize("start", ["node", "send", "subgraph"])
+def test_an_edit_says_when_the_next_task_will_not_see_it(store, saver, start):
+    def check(state):
+        graphs.interrupt("?")
+        return {"log": [state["note"]]}
+
+    builder = StateGraph(Job)
+    builder.add_node("check", chain(None, Job, check=check) if start == "subgraph" else check)
+    builder.set_conditional_entry_point(lambda s: Send("check", s) if start == "send" else "check")
+    graph = builder.compile(checkpointer=saver)
+    graph.invoke({"note": "old"}, THREAD)
+    said = invoke("--dir", store.path, "edit", "t", "note", "new").stderr
+    seen = graph.invoke(Command(resume="yes"), THREAD)["log"]
+    assert (seen, "own copy" in said) == ((["new"], False) if start == "node" else (["old"], True))
+
+
+def test_commands_say_that_a_thread_is_encrypted(store):
+    saver = GitSaver(store, serde=EncryptedSerializer(ReversingCipher()))
+    graphs.chat(saver, graphs.MessagesState).invoke(question(0), THREAD)
+    assert "are encrypted" in refusal(store, "compare", "t", "t")
+    assert "are encrypted" in command(store, "show", "t", "--chat")
+    assert "is encrypted" in invoke("--dir", store.path, "log", "t", "--grep", "absent").stderr
 
 
 def test_an_encrypted_value_can_be_replaced_and_not_changed(store, agent):
