@@ -25,7 +25,7 @@ from gitstate.cli.selection import (
 from gitstate.cli.targets import open_agent
 from gitstate.core.effects import require_agent
 from gitstate.encoding import to_json
-from gitstate.errors import GitStateError
+from gitstate.errors import GitStateError, UnsupportedFormatError
 from gitstate.redaction.purged_text import PurgedText
 from gitstate.redaction.reports import shown
 
@@ -77,6 +77,10 @@ def purge_command(
             f"`{agent_command('push', agent.name)}` takes it off a remote, and off other copies "
             "when they pull, but a host may keep the old objects."
         )
+    try:
+        _require_searchable(agent)
+    except UnsupportedFormatError as error:
+        output.note(f"The text may still be in {safe(agent.name)}. {error}")
     if report.left_in or report.left_values:
         sys.exit(ANSWER_IS_NO)
 

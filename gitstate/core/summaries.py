@@ -105,7 +105,7 @@ def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -
 
     def summarise(view: ReadView) -> Reading | None:
         if not (head := view.head):
-            if history and repository.journal.is_torn and not view.generation:
+            if history and repository.journal.is_torn:
                 raise CorruptedStoreError(
                     f"The journal of {root} is damaged, and git has no checkpoint, so its labels "
                     "can't be read. To be rid of what it holds, delete it by its name."

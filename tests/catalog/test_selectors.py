@@ -211,11 +211,13 @@ def test_a_damaged_agent_is_named_at_the_end(store, command, selector):
         assert intact(store) == []
 
 
-def test_an_erasure_names_an_agent_whose_only_copy_is_a_damaged_journal(store, tmp_path):
+@pytest.mark.parametrize("offset", [0, 300])
+def test_an_erasure_names_an_agent_whose_only_copy_is_a_damaged_journal(store, tmp_path, offset):
     with Store(tmp_path / "live", git_delay=60) as live:
         live.agent("d").save("first", {"key": SECRET}, meta={"customer_id": 7})
         killed = shutil.copytree(live.agent("d").path, store.path / "d.git")
     with open(killed / "gitstate/journal", "r+b") as journal:
+        journal.seek(offset)
         journal.write(b"rot")
     assert "Left out d: " in run("delete", "--where", "customer_id=7", "--yes", status=3).stderr
     run("delete", "d", "--yes")

@@ -37,8 +37,10 @@ def changed_channels(
             loaded = codec.decode(value)
         except (ValueError, TypeError, LookupError) as error:
             raise Unusable(f"the graph can't load its {name!r} ({error})") from None
-        if type(value) is dict and name in deltas and list(value) == ["snapshot", "updates"]:
+        if type(value) is dict and name in deltas and value.keys() >= {"snapshot", "updates"}:
             raise Unusable(f"{name!r} is a DeltaChannel, and its updates can't be changed")
+        if _has_messages(old) and value is not None and type(value) is not list:
+            raise Unusable(f"{name!r} must stay a list of messages")
         changed[name] = encoded if is_opaque(encoded := codec.encode(loaded)) else value
     return changed
 

@@ -139,6 +139,14 @@ def test_a_delta_channel_takes_a_whole_value_and_no_changed_update(store, saver,
     assert graph.get_state(THREAD).values == {"log": [*start, "b", "a"]}
 
 
+@needs_deltas
+def test_a_save_that_adds_a_key_beside_a_delta_channels_updates_is_not_taken_in(saver, agent):
+    (graph := chain(saver, graphs.DeltaLog, a=say("a"))).invoke({"log": ["in"]}, THREAD)
+    agent.save("mine", {"log": agent.get("log") | {"key": 1}})
+    with pytest.raises(ConflictError, match="is a DeltaChannel"):
+        graph.get_state(THREAD)
+
+
 @pytest.mark.parametrize(
     ("memory", "cause"),
     [(["log"], "not a dict"), ({"branch:to:z": None}, "can't be a key"), ({"mood": "x"}, "Mood")],

@@ -66,6 +66,8 @@ def test_encrypted_labels_are_named_and_never_copied(store):
     assert invoke("--dir", store.path, "grep", "secret").exit_code == 3
     result = invoke("--dir", store.path, "purge", "--all", "--yes", input="a long secret")
     assert (result.exit_code, "Left out t: It is encrypted" in result.stderr) == (3, True)
+    result = invoke("--dir", store.path, "purge", "t", input="a long secret")
+    assert "may still be in t. It is encrypted" in result.stderr
     store.agent("t").prune(1)
     files = [path for path in store.path.rglob("*") if path.is_file()]
     assert not any(b"cust-7" in path.read_bytes() for path in files)
