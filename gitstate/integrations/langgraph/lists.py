@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from gc import get_referents
 from itertools import chain, repeat
 from operator import is_
 from typing import Any, Self
@@ -77,15 +78,20 @@ class _Snapshot:
 
     def __init__(self, value: Any = None) -> None:
         # Flat lists, so that a check runs no Python code for each object. `is_current` names them.
-        self._columns: tuple[list[Any], ...] = ([], [], [], [], [], [], [])
+        self._columns: tuple[list[Any], ...] = tuple([] for _ in range(9))
         self._is_complete = self._add(value, 0)
 
     def is_current(self) -> bool:
-        containers, lengths, iterables, members, instances, names, attributes = self._columns
+        empties, containers, lengths, members, dicts, keys = self._columns[:6]
+        instances, names, attributes = self._columns[6:]
+        now = get_referents(*containers)  # All their members in one call, but for keys of text.
         return (
             self._is_complete
+            and not any(empties)
             and list(map(len, containers)) == lengths
-            and all(map(is_, chain.from_iterable(iterables), members))
+            and len(now) == len(members)
+            and all(map(is_, now, members))
+            and list(chain.from_iterable(dicts)) == keys
             and all(map(is_, map(getattr, instances, names, repeat(_MISSING)), attributes))
         )
 
@@ -97,17 +103,22 @@ class _Snapshot:
 
     def _add(self, value: Any, depth: int) -> bool:
         """False if the value holds something in which a change can't be seen."""
-        containers, lengths, iterables, members, instances, names, attributes = self._columns
+        empties, containers, lengths, members, dicts, keys = self._columns[:6]
+        instances, names, attributes = self._columns[6:]
         kind = type(value)
         inner: Any = ()
         if kind is tuple or kind is frozenset:
             inner = value
         elif kind is dict or kind is list or kind is set:
+            if not value:
+                empties.append(value)
+                return True
             containers.append(value)
             lengths.append(len(value))
-            if value:
-                iterables += (value, value.values()) if kind is dict else (value,)
-                members += (inner := [*value, *value.values()] if kind is dict else list(value))
+            members += (inner := get_referents(value))
+            if kind is dict:
+                dicts.append(value)
+                keys += value
         elif (is_model := isinstance(value, BaseModel)) or dataclasses.is_dataclass(kind):
             fields = _MODEL_STATE if is_model else [f.name for f in dataclasses.fields(kind)]
             inner = [getattr(value, name, _MISSING) for name in fields]
