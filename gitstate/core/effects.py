@@ -61,7 +61,6 @@ class Transaction:
         repository, batch = self.repository, Batch()
         view = upgrading.raise_format(repository, repository.view(), ledger.VERSION)
         tip = self.ledger.changed(batch, files).tip
-        packer.note_write(repository)
         writer.commit(repository, batch.objects, {EFFECTS: tip}, view.highest)
 
 
@@ -77,6 +76,7 @@ def transaction(handle: Handle, action: str) -> Iterator[Transaction]:
         with writer.writing(repository, handle.location.lock_timeout) as view:
             if ledger_recovery.is_in_doubt(repository):
                 recovery.recover(repository, view)
+            packer.note_write(handle.location, repository)
             yield Transaction(repository)
 
 

@@ -82,7 +82,7 @@ class Handle:
         with self.explaining(action):
             repository = self.repository
             with writer.writing(repository, self.location.lock_timeout) as view:
-                packer.note_write(repository)
+                packer.note_write(self.location, repository)
                 yield repository, upgrading.raise_format(repository, view, 1)
 
     def create(self, fill: Callable[[Disk], None] | None = None, facts: Iterable[str] = ()) -> bool:

@@ -6,7 +6,6 @@ It does so in the background, at `close` and at exit. Whatever it leaves undone,
 
 import logging
 import math
-import os
 import time
 import weakref
 from collections.abc import Callable
@@ -35,6 +34,8 @@ _logger = logging.getLogger("gitstate")
 
 
 class _Job(NamedTuple):
+    store: int
+    """The id of the `Store` that wrote. Closing another one on the same folder leaves the job."""
     root: str
     name: str
     known: "weakref.ref[Repository]"
@@ -43,22 +44,23 @@ class _Job(NamedTuple):
     """Whether it is for a delayed save, and not for an idle agent."""
 
     @classmethod
-    def of(cls, repository: Repository, *, is_owed: bool) -> "_Job":
-        return cls(repository.disk.root, repository.name, weakref.ref(repository), is_owed)
+    def of(cls, location: Location, repository: Repository, *, is_owed: bool = False) -> "_Job":
+        root, known = repository.disk.root, weakref.ref(repository)
+        return cls(id(location), root, repository.name, known, is_owed)
 
     def schedule(self, seconds: float) -> bool:
-        return _timers.set((self.root, "owed" if self.is_owed else "idle"), seconds, self)
+        return _timers.set((self.store, self.root, self.is_owed), seconds, self)
 
     def open(self) -> Repository:
         return self.known() or Repository(self.root, self.name)
 
 
-def note_write(repository: Repository, delay: float = 0) -> float:
+def note_write(location: Location, repository: Repository, delay: float = 0) -> float:
     """Call it under the write lock, before the write. Returns how long git's files may lag."""
-    if not _Job.of(repository, is_owed=False).schedule(IDLE_SECONDS):
+    if not _Job.of(location, repository).schedule(IDLE_SECONDS):
         return 0
     if delay and not repository.backlog:
-        _Job.of(repository, is_owed=True).schedule(delay * (1 - _HEAD_START))
+        _Job.of(location, repository, is_owed=True).schedule(delay * (1 - _HEAD_START))
     return delay
 
 
@@ -76,8 +78,8 @@ def close(location: Location) -> None:
     """Empties the cache, and finishes the work on the agents that this process wrote to."""
     cached = [agent.repository for agent in cache_of(location).agents()]
     clear_cache(location)
-    jobs = _timers.take(lambda key: os.path.dirname(key[0]) == str(location.path))
-    jobs += [_Job.of(each, is_owed=False) for each in cached if each.recovered]
+    jobs = _timers.take(lambda key: key[0] == id(location))
+    jobs += [_Job.of(location, each) for each in cached if each.recovered]
     _finish(jobs, threads=min(len(jobs) // 8, _MAX_THREADS_AT_CLOSE))
 
 
@@ -121,6 +123,8 @@ def _tidy(
                 seen, objects = log.last_record, dict(log.objects if packs else {})
         elif should_pack is _always:
             return False
+        if not (packs or is_owed):
+            return True
         # The slow part needs no lock. If a writer comes meanwhile, its result is thrown away.
         prepared = packing.prepare_pack(objects)
         with writer.exclusive(repository, timeout, is_packer=True):
@@ -172,4 +176,4 @@ def _is_as_we_left_it(repository: Repository, view: ReadView, is_owed: bool) -> 
     return view.main_file == view.main and not log.is_torn
 
 
-_timers = Timers[tuple[str, str], _Job](_run, lambda jobs: _finish(jobs, _PACKING_AT_EXIT))
+_timers = Timers[tuple[int, str, bool], _Job](_run, lambda jobs: _finish(jobs, _PACKING_AT_EXIT))

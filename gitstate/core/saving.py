@@ -14,6 +14,7 @@ from gitstate.core.checkpoint import Checkpoint, Ref, describe, find, read_state
 from gitstate.core.draft import Draft
 from gitstate.core.edits import OMITTED, DraftEdit
 from gitstate.core.handle import Handle
+from gitstate.core.location import Location
 from gitstate.core.parts import ALL_PARTS, DECISIONS, EXTRA, MEMORY, PARTS, StatePath, parts_of
 from gitstate.core.save_hooks import Save
 from gitstate.encoding import Stored
@@ -131,8 +132,8 @@ def save(
                     folder.discard()
                 raise
             handle.note_head(head, commit)  # If the commit is interrupted, it may be either.
-            delay = 0 if folder and folder.stream.needs_a_pack else location.git_delay
-            _commit(agent, view, draft, commit, location.durable, delay)
+            may_lag = not (folder and folder.stream.needs_a_pack)
+            _commit(location, agent, view, draft, commit, may_lag)
             handle.note_head(commit)
             handle.has_used_workdir = True
     if location.post_save or programs:
@@ -166,15 +167,21 @@ def _draft_on(agent: OpenAgent, view: ReadView, base: Commit | None) -> Draft:
 
 
 def _commit(
-    agent: OpenAgent, view: ReadView, draft: Draft, commit: Commit, durable: bool, delay: float
+    location: Location,
+    agent: OpenAgent,
+    view: ReadView,
+    draft: Draft,
+    commit: Commit,
+    may_lag: bool,
 ) -> None:
     repository, changes = agent.repository, dict[str, bytes | None]()
     if commit.parent and commit.parent != view.main:
         changes = branches.checkout(repository, view, view.objects.commit(commit.parent))
     # A save that also restores is always synced. After a power cut, recovery could not tell the
     # lost restore from another program moving `main`.
-    sync = durable or bool(changes)
-    delay = packer.note_write(repository, 0 if changes else delay)
+    sync = location.durable or bool(changes)
+    delay = location.git_delay if may_lag and not changes else 0
+    delay = packer.note_write(location, repository, delay)
     changes |= {refs.tag(commit.step): commit.id, refs.MAIN: commit.id}
     agent.uids.count += 1
     writer.commit(repository, draft.batch.objects, changes, commit.number, sync=sync, delay=delay)

@@ -52,7 +52,7 @@ def test_prune_returns_the_space(agent):
     assert len(numbers(agent)) == 6
     report = json.loads(invoke(*rules, "--json").stdout)
     assert report["kept"] == numbers(agent) == [2, 5, 6]
-    assert report["bytes_freed"] > 9000
+    assert report["bytes_freed"] > 3 * 3000 - 500  # The record of removals takes a little.
     if HAS_GIT:
         assert run_git(agent.path, "cat-file", "-e", blob).returncode != 0
     assert "Nothing to drop" in invoke("prune", "a", "--older-than", "30d").stdout

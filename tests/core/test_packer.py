@@ -310,6 +310,13 @@ def test_a_close_in_the_middle_of_a_save_leaves_it_whole(tmp_path, monkeypatch):
     assert agent.verify().ok
 
 
+def test_closing_one_store_leaves_anothers_work_to_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(packer, "IDLE_SECONDS", 0.3)
+    agent = save(Store(tmp_path).agent("agent"), 1)
+    Store(tmp_path).close()
+    eventually(lambda: is_packed(agent))
+
+
 def test_close_packs_every_one_of_many_agents(store):
     agents = [save(store.agent(f"agent-{n}"), 1, 2, 3, 4) for n in range(12)]
     store.close()

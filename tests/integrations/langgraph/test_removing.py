@@ -73,7 +73,7 @@ def test_deleting_the_last_run_takes_it_off_the_disk(saver, agent):
     saver.delete_for_runs(["two"])
     assert history_of(graph) == before
     assert "secret" not in git(agent.path, "cat-file", "--batch-all-objects", "--batch")
-    assert b"secret" not in (agent.path / "gitstate" / "langgraph-writes").read_bytes()
+    assert not any(b"secret" in file.read_bytes() for file in agent.path.glob("gitstate/*"))
 
 
 def test_deleting_a_run_keeps_the_late_writes_of_the_one_before(saver):
