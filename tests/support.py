@@ -44,6 +44,8 @@ def link_or_skip(link, target):
 
 
 def run_git(repository, *arguments, input=None):
+    if not HAS_GIT:
+        pytest.skip("needs git")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     return subprocess.run(
         ["git", *identity, "--git-dir", str(repository), *map(str, arguments)],
