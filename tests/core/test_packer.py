@@ -55,7 +55,8 @@ def save(agent, *numbers):
 
 
 def python(script, *arguments):
-    command = [sys.executable, "-X", "dev", "-c", script, *map(str, arguments)]
+    options = ["-X", "dev", "-W", "ignore:This process:DeprecationWarning"]  # About threads.
+    command = [sys.executable, *options, "-c", script, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.stderr == ""
     return done.returncode
@@ -187,7 +188,8 @@ def test_the_packer_leaves_a_moved_main_for_the_next_write_to_report(tmp_path, g
 def test_an_idle_thread_is_small_and_the_first_release_goes_on_with_it(
     tmp_path, soon_idle, first_release, git_delay
 ):
-    import_or_skip("langgraph.checkpoint.sqlite")
+    if not hasattr(import_or_skip("langgraph.channels"), "DeltaChannel"):
+        pytest.skip("the first release needs LangGraph 1.2")
     from gitstate.integrations.langgraph import GitSaver
     from tests.benchmarks.graphs import MessagesState, tool_loop
 
@@ -333,6 +335,7 @@ if sys.argv[2] == "in an exit handler":
     atexit.register(save, 7)
 agent = Store(sys.argv[1], git_delay=3600).agent("agent")
 if sys.argv[2] == "only in an exit handler":
+    import filelock  # An old one can't be imported once Python is exiting.
     atexit.register(save, *range(1, 7))
     sys.exit()
 if sys.argv[2] == "in a child":

@@ -221,6 +221,7 @@ def test_deleting_a_run_takes_its_edits_too(store, saver, agent):
     assert next(iter(agent.log(all=True))).number == before.number
 
 
+@needs_deltas  # As the first release does.
 def test_an_earlier_release_and_this_one_continue_each_others_threads(store, saver, first_release):
     script = f"""
 from langgraph.graph import START, MessagesState, StateGraph

@@ -119,7 +119,9 @@ def test_any_agent_may_declare_a_stop(agent):
 
 def test_the_metadata_is_the_callers(saver, agent):
     run(chain(saver, tools=fail), config={**THREAD, "metadata": {"customer": "c7"}})
-    assert at_head(agent, config_metadata).values == {"customer": "c7"}
+    values = at_head(agent, config_metadata).values
+    assert values.pop("thread_id", "t") == "t"  # LangGraph 1.0 adds it.
+    assert values == {"customer": "c7"}
 
 
 @needs_deltas

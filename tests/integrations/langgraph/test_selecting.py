@@ -11,7 +11,7 @@ from langgraph.types import Command, interrupt
 from gitstate.integrations.langgraph import GitSaver
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, ask, chain, parallel, say
-from tests.integrations.langgraph.support import ReversingCipher
+from tests.integrations.langgraph.support import ReversingCipher, needs_deltas
 from tests.support import invoke
 
 LABELLED = {**THREAD, "metadata": {"customer_id": "cust-7", "run_id": "first"}}
@@ -88,6 +88,7 @@ def test_a_thread_that_was_resumed_is_not_idle_though_it_has_no_new_checkpoint(s
     assert store.agent("t").has("before")
 
 
+@needs_deltas  # As the first release does.
 def test_a_thread_of_the_first_release(store, first_release):
     first_release(f"""
 import time
