@@ -59,7 +59,9 @@ def locked(disk: Disk, name: str, timeout: float, *, is_packer: bool = False) ->
             while not lock_descriptor(descriptor, blocking=False):
                 if (overdue := time.monotonic() - deadline) > _GRACE:
                     holder = _holder(descriptor)
-                    if overdue > _GRACE_FOR_PACKER or not holder.startswith(_PACKER):
+                    # The packer empties the file just before it lets go.
+                    may_be_packer = not holder or holder.startswith(_PACKER)
+                    if overdue > _GRACE_FOR_PACKER or not may_be_packer:
                         raise _timed_out(disk, holder, timeout)
                 time.sleep(_jitter.uniform(0.0002, 0.004))
             try:
@@ -98,11 +100,11 @@ def _note_holder(descriptor: int, role: str) -> None:
 
 
 def _holder(descriptor: int) -> str:
-    note = read_at(descriptor, HOLDER_OFFSET, _HOLDER_LENGTH).decode(errors="replace").strip()
-    return note if note and note.isprintable() else "another process"
+    return read_at(descriptor, HOLDER_OFFSET, _HOLDER_LENGTH).decode(errors="replace").strip()
 
 
-def _timed_out(disk: Disk, holder: str, timeout: float) -> LockTimeoutError:
+def _timed_out(disk: Disk, note: str, timeout: float) -> LockTimeoutError:
+    holder = note if note and note.isprintable() else "another process"
     return LockTimeoutError(
         f"{disk.root} is locked by {holder}, and still was after {timeout:g} s. Nothing was "
         "changed. Try again, stop that process, or wait longer with Store(lock_timeout=...)."

@@ -254,15 +254,16 @@ def test_a_save_does_not_wait_for_the_slow_part_of_packing(agent, monkeypatch):
     assert agent.verify().ok
 
 
-def test_the_packer_makes_no_writer_time_out(tmp_path, monkeypatch, soon_idle):
-    has_lock, compact = threading.Event(), compaction.compact
+@pytest.mark.parametrize(("owner", "work"), [(compaction, "compact"), (os, "ftruncate")])
+def test_the_packer_makes_no_writer_time_out(tmp_path, monkeypatch, soon_idle, owner, work):
+    has_lock, real = threading.Event(), getattr(owner, work)
 
     def slowly(*arguments):
+        real(*arguments)
         has_lock.set()
         time.sleep(0.3)
-        compact(*arguments)
 
-    monkeypatch.setattr(compaction, "compact", slowly)
+    monkeypatch.setattr(owner, work, slowly)
     agent = save(Store(tmp_path, lock_timeout=0).agent("agent"), 1)
     assert has_lock.wait(60)
     assert save(agent, 2).head.number == 2
