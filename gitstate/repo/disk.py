@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from gitstate._util.files import flush, replace
 
 # A stranger's repository may hold links that lead out of it, and pipes that block forever.
-_SAFE_FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
+SAFE_FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
 
 TEMPORARY = "gitstate/tmp"
 DAMAGED = "gitstate/damaged"
@@ -22,13 +22,13 @@ _NEW_FOLDER = "tmp-folder"
 
 
 def read_at(descriptor: int, offset: int, length: int) -> bytes:
-    data = more = _read_some(descriptor, offset, length)
+    data = more = read_some(descriptor, offset, length)
     while more and len(data) < length:
-        data += (more := _read_some(descriptor, offset + len(data), length - len(data)))
+        data += (more := read_some(descriptor, offset + len(data), length - len(data)))
     return data
 
 
-def _read_some(descriptor: int, offset: int, length: int) -> bytes:
+def read_some(descriptor: int, offset: int, length: int) -> bytes:
     if sys.platform == "win32":
         os.lseek(descriptor, offset, os.SEEK_SET)
         return os.read(descriptor, length)
@@ -91,7 +91,7 @@ class Disk:
             yield from self.files_below(path) if is_folder else [path]
 
     def open(self, name: str, flags: int = os.O_RDONLY) -> int:
-        return os.open(self._prefix + name, flags | _SAFE_FLAGS)
+        return os.open(self._prefix + name, flags | SAFE_FLAGS)
 
     @contextmanager
     def opened(self, name: str, flags: int = os.O_RDONLY) -> Iterator[int]:
@@ -116,7 +116,7 @@ class Disk:
 
     def open_new(self, name: str) -> int:
         """Creates a file that must not exist yet, and the folders above it."""
-        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | _SAFE_FLAGS
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | SAFE_FLAGS
         try:
             descriptor = os.open(self._prefix + name, flags, 0o600)
         except FileNotFoundError:

@@ -6,16 +6,14 @@ where that one ends. Stock git can change an agent only by moving `main`.
 """
 
 import os
-import sys
 from typing import NamedTuple
 
 from gitstate.repo import journal, refs
-from gitstate.repo.disk import read_at
+from gitstate.repo.disk import SAFE_FLAGS, read_some
 from gitstate.repo.repository import ReadView, Repository
 
 _HEADER_BYTES = 12
 _MAX_BYTES_AT_ONCE = 8192
-_FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
 
 
 class Sign(NamedTuple):
@@ -43,13 +41,13 @@ def of_view(repository: Repository, view: ReadView, main: bytes) -> Sign | None:
 def read(root: str, start: int, end: int, has_mtime: bool) -> bytes:
     """The sign's value now. It is empty after a write, and where the files can't be read."""
     try:
-        descriptor = os.open(f"{root}/{journal.FILE}", _FLAGS)
+        descriptor = os.open(f"{root}/{journal.FILE}", SAFE_FLAGS)
         try:
             if 0 < end - start < _MAX_BYTES_AT_ONCE:
-                data = _read(descriptor, end - start + _HEADER_BYTES, start)
+                data = read_some(descriptor, start, end - start + _HEADER_BYTES)
                 header, after = data[:_HEADER_BYTES], data[end - start :]
             else:
-                header, after = (_read(descriptor, _HEADER_BYTES, at) for at in (start, end))
+                header, after = (read_some(descriptor, at, _HEADER_BYTES) for at in (start, end))
             modified = os.fstat(descriptor).st_mtime_ns // 1000 if has_mtime else 0
         finally:
             os.close(descriptor)
@@ -64,19 +62,10 @@ def of_main(root: str) -> bytes:
         if not os.access(loose := f"{root}/{refs.MAIN}", os.F_OK):
             packed = os.stat(f"{root}/{refs.PACKED}")
             return b"%d %d %d" % (packed.st_ino, packed.st_size, packed.st_mtime_ns)
-        descriptor = os.open(loose, _FLAGS)
+        descriptor = os.open(loose, SAFE_FLAGS)
     except FileNotFoundError:
         return b""
     try:
         return os.read(descriptor, 64)
     finally:
         os.close(descriptor)
-
-
-if sys.platform == "win32":
-
-    def _read(descriptor: int, length: int, offset: int, /) -> bytes:
-        return read_at(descriptor, offset, length)
-
-else:
-    _read = os.pread
