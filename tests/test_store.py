@@ -15,7 +15,7 @@ from gitstate import (
     Store,
 )
 from gitstate.core.location import cache_of
-from tests.support import HAS_GIT, fsck, git, needs_git, needs_modes
+from tests.support import HAS_GIT, fsck, git, link_or_skip, needs_git, needs_modes
 
 ODD_NAMES = [
     *("plan", "Plan", "PLAN", "a/b", "a", "../up", "..", ".", ".git", "main", "HEAD", "con"),
@@ -213,3 +213,12 @@ def test_a_deleted_agent_starts_afresh_on_request(agent):
     agent.store.delete(agent.name)
     agent.resume(default={"plan": None})
     assert agent.load(agent.save("three")).memory == {"plan": None}
+
+
+def test_a_linked_gitignore_in_the_stores_folder_stops_no_save(tmp_path):
+    (tmp_path / "rules").write_text("*\n")
+    (folder := tmp_path / "project").mkdir()
+    link_or_skip(folder / ".gitignore", tmp_path / "rules")
+    agent = Store(folder).agent("a")
+    agent.save("first")
+    assert (agent.path / ".gitignore").read_text() == "*\n"

@@ -161,7 +161,7 @@ def create(
             disk.make_folder(needed)
         disk.create("HEAD", [HEAD])
         disk.create("config", [config(disk.shared)])
-        if store.read(".gitignore") != _IGNORE_EVERYTHING:
+        if not _is_ignored(store):
             disk.create(".gitignore", [_IGNORE_EVERYTHING])
         disk.create(LOCK, [])
         if names.unescape(folder.removesuffix(SUFFIX)) is None:
@@ -217,6 +217,13 @@ def _store_locked(store: Disk, timeout: float) -> Iterator[None]:
         if not store.size(_WORK + "/.gitignore"):
             store.create(_WORK + "/.gitignore", [_IGNORE_EVERYTHING])
         yield
+
+
+def _is_ignored(store: Disk) -> bool:
+    """Whether it has our .gitignore. A user's own may be a link, or closed to us."""
+    with suppress(OSError):
+        return store.read(".gitignore") == _IGNORE_EVERYTHING
+    return False
 
 
 def _make_ancestors(path: str) -> None:
