@@ -62,10 +62,16 @@ def no_background_packing(monkeypatch):
 
 
 @pytest.fixture
-def store(tmp_path):
+def address(tmp_path):
+    """What opens the test's store, in `Store(...)` or `--dir`, from any process."""
+    return str(tmp_path / "store")
+
+
+@pytest.fixture
+def store(address):
     from gitstate import Store
 
-    with Store(tmp_path / "store") as store:
+    with Store(address) as store:
         yield store
 
 

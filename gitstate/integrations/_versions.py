@@ -6,7 +6,14 @@ from contextlib import contextmanager
 from importlib import metadata
 
 # The same as in the extras of pyproject.toml.
-OLDEST = {"claude-agent-sdk": "0.1.72", "langgraph": "1.0", "openai-agents": "0.25"}
+OLDEST = {
+    "claude-agent-sdk": "0.1.72",
+    "google-adk": "2.17",
+    "langgraph": "1.0",
+    "openai-agents": "0.25",
+    "pydantic-ai-slim": "2.82",
+    "strands-agents": "1.70",
+}
 
 
 @contextmanager
