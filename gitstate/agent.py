@@ -115,6 +115,23 @@ class Agent(AgentQueries, Generic[StoreT]):
         options = saving.Options(meta, extra, time, validate)
         return saving.save(self._handle, step, edit, expect, options)
 
+    def update(
+        self,
+        step: str,
+        entries: Mapping[str, Any],
+        remove: Collection[str] = (),
+        *,
+        meta: Mapping[str, Any] | None = None,
+        expect: Expected = None,
+    ) -> Checkpoint:
+        """Commits the memory with these keys set and those removed, and all its keys sorted.
+
+        It is for a memory that is a large table: this and a `get` of one key then cost about the
+        same at any size. `expect` is as in `append`.
+        """
+        edit = edits.updating(entries, remove, self._default)
+        return saving.save(self._handle, step, edit, expect, saving.Options(meta))
+
     def load(
         self,
         ref: Ref | None = None,
@@ -378,6 +395,7 @@ class Agent(AgentQueries, Generic[StoreT]):
 
     asave = in_thread(save)
     aappend = in_thread(append)
+    aupdate = in_thread(update)
     aload = in_thread(load)
     aresume = in_thread(resume)
     arestore = in_thread(restore)

@@ -64,6 +64,11 @@ def test_agent_asave(agent):
     assert (agent.load("end").memory, agent.head.meta) == ({"done": True}, {"cost": 1})
 
 
+def test_agent_aupdate(agent):
+    run(agent.aupdate("end", {"budget": 0}, ["notes"]))
+    assert agent.get("budget") == 0 and "notes" not in agent.load().memory
+
+
 def test_agent_aappend(agent):
     assert run(agent.aappend("end", {"notes": ["end"]}, set={"budget": 0})).number == 4
     assert agent.load().memory == {"budget": 0, "notes": ["pay", "end"]}

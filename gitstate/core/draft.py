@@ -5,8 +5,9 @@ from typing import Any
 
 from gitstate import encoding
 from gitstate._util.objects import FileSource, TreeEntry, TreeRow
-from gitstate.core.parts import ALL_PARTS, PARTS, file_name
-from gitstate.encoding import Encoder, Stored
+from gitstate.core.parts import ALL_PARTS, MEMORY, PARTS, SORTED, file_name, is_sorted
+from gitstate.encoding import Encoder, Stored, sorted_dicts
+from gitstate.repo.commits import Commit
 from gitstate.repo.gitobjects import Batch, parse_rows, parse_tree
 
 
@@ -18,8 +19,12 @@ class Draft:
         source: FileSource,
         parts: Mapping[str, Stored] = {},
         encoders: Mapping[str, tuple[Encoder, TreeEntry]] = {},
+        base: Commit | None = None,
     ) -> None:
         self._source = source
+        self._base = base
+        self.meta: dict[str, Any] = {}
+        """What the edits add to the caller's `meta`."""
         self.parts = dict(parts)
         self.encoders = dict(encoders)
         """For each part, its encoder and what that last produced."""
@@ -35,6 +40,16 @@ class Draft:
         self.parts[part] = encoding.append(
             self.parts.get(part), self._source, self.batch, root=part, extend=items, set=keys
         )
+
+    def update(self, edits: Mapping[str, Any]) -> None:
+        """Sets and removes keys of the memory, and leaves it sorted."""
+        old = self.parts.get(MEMORY)
+        was_sorted = is_sorted(self._base, old.entry if old else None)
+        self.parts[MEMORY] = new = sorted_dicts.update(
+            old, self._source, self.batch, root=MEMORY, edits=edits, is_sorted=was_sorted
+        )
+        if new.entry.is_folder:
+            self.meta[SORTED] = new.entry.id.hex()
 
     def extend_unsaved(
         self, part: str, start: Any, items: Any, keys: Mapping[Any, Any] | None

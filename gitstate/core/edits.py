@@ -1,11 +1,12 @@
 """What `save` and `append` each change in a draft."""
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final
 
 from gitstate.core.draft import Draft
 from gitstate.core.parts import DECISIONS, MEMORY
+from gitstate.encoding.sorted_dicts import REMOVED
 from gitstate.errors import InvalidInputError
 
 DraftEdit = Callable[[Draft], None]
@@ -61,6 +62,30 @@ def extending(
             draft.extend(MEMORY, memory, set)
         if decisions:
             draft.extend(DECISIONS, decisions)
+
+    return edit
+
+
+def updating(entries: Mapping[str, Any], remove: Iterable[str], default: Any) -> DraftEdit:
+    is_list = isinstance(remove, Iterable) and not isinstance(remove, str)
+    if not (isinstance(entries, Mapping) and is_list):
+        raise InvalidInputError(
+            "update takes a dict of the keys to set, and a list of those to remove, as in "
+            "update('step', {'a': 1}, ['b'])."
+        )
+    edits = dict(entries)
+    for key in (*edits, *(removed := list(remove))):
+        if type(key) is not str:
+            raise InvalidInputError(
+                f"update sorts the keys, so they must be text, and {key!r} is not. Pass str(key)."
+            )
+    if both := edits.keys() & removed:
+        raise InvalidInputError(f"{min(both)!r} is both set and removed. Give it in one place.")
+    edits |= dict.fromkeys(removed, REMOVED)
+
+    def edit(draft: Draft) -> None:
+        is_first = isinstance(default, Mapping) and not draft.parts
+        draft.update({**default, **edits} if is_first else edits)
 
     return edit
 

@@ -11,6 +11,7 @@ from uuid import UUID
 
 from gitstate import encoding
 from gitstate.core import graphs
+from gitstate.core.parts import SORTED
 from gitstate.core.pauses import INPUT
 from gitstate.errors import CorruptedStoreError
 from gitstate.repo.commits import Commit
@@ -141,4 +142,4 @@ def as_text(value: Label) -> str:
 def _names_a_label(key: object, value: Label) -> bool:
     """The others describe one step, and not the agent."""
     is_status = key in _STATUS_KEYS and isinstance(value, str)
-    return isinstance(key, str) and key != INPUT and not is_status
+    return isinstance(key, str) and key not in (INPUT, SORTED) and not is_status

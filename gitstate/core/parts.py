@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 from gitstate._util.objects import Source, TreeEntry
 from gitstate._util.paths import FILE_PREFIX, is_file_path, parse_file_path, parse_path
-from gitstate.encoding import LazyValue
+from gitstate.encoding import LazyValue, sorted_dicts
 from gitstate.errors import CorruptedStoreError, InvalidInputError
 from gitstate.repo.commits import Commit
 
 MEMORY, DECISIONS, EXTRA = "memory", "decisions", "extra"
 FILES, SKIPPED = "files", "skipped"
+SORTED = "gitstate.sorted"
+"""In `meta`: the id of a large memory whose keys are sorted. Any rewrite of it voids that."""
 
 
 class PartSpec(NamedTuple):
@@ -95,11 +97,20 @@ def full_path(path: StatePath | None, *, files: bool = False) -> Keys:
     return keys if not keys or is_file_path(keys) or keys[0] in tuple(PARTS) else (MEMORY, *keys)
 
 
+def is_sorted(commit: Commit | None, entry: TreeEntry | None) -> bool:
+    """Whether the checkpoint vouches that this is a large dict with its keys in order."""
+    if not (commit and entry and entry.is_folder):
+        return False
+    return f'"{SORTED}":"{entry.id.hex()}"'.encode() in commit.meta
+
+
 def value_at(source: Source, commit: Commit | None, keys: Keys) -> LazyValue | None:
     """What a checkpoint holds at a full path, if anything."""
     entry = parts_of(source, commit).get(keys[0])
-    value = LazyValue.of(entry, source) if entry else None
-    for key in keys[1:]:
+    value, steps = LazyValue.of(entry, source) if entry else None, keys[1:]
+    if entry and steps and type(steps[0]) is str and is_sorted(commit, entry):
+        value, steps = sorted_dicts.find(entry, source, steps[0]), steps[1:]
+    for key in steps:
         child = value.child(key) if value else None
         value = child[1] if child else None
     return value

@@ -81,7 +81,8 @@ def save(
             folder.add_to(draft, base)
         tree, sizes = draft.write_tree()
         when, base_id = time or datetime.now(UTC), base.id if base else None
-        commit = Commit(b"", tree, base_id, number, step, when, sizes, meta_json, 0, version, uid)
+        all_meta = _encoded_meta({**(meta or {}), **draft.meta}) if draft.meta else meta_json
+        commit = Commit(b"", tree, base_id, number, step, when, sizes, all_meta, 0, version, uid)
         commit = write_commit(draft.batch, commit)
         if validate:
             from gitstate.core.conversation import require_healthy
@@ -163,7 +164,7 @@ def _draft_on(agent: OpenAgent, view: ReadView, base: Commit | None) -> Draft:
         for part, entry in entries.items()
         if base and ALL_PARTS[part].is_carried
     }
-    return Draft(view.objects, carried, encoders)
+    return Draft(view.objects, carried, encoders, base)
 
 
 def _commit(

@@ -56,7 +56,7 @@ def append(
         raise InvalidInputError(
             f"`set` takes a dict of keys and values, not {_describe_type(set)}."
         )
-    appender = _Appender(stored, source, sink, root, [extend, dict(set or {})])
+    appender = Appender(stored, source, sink, root, [extend, dict(set or {})])
     with reporting_damage(), reporting_unstorable(root):
         if extend is None or isinstance(extend, Mapping):
             return appender.edit_part(_edits(root, extend or {}, set or {}))
@@ -95,7 +95,7 @@ def _describe_type(value: Any) -> str:
     return f"a value of type {type(value).__name__}"
 
 
-class _Appender:
+class Appender:
     """Leaves old content serialized: a folder as a `StoredFolder`, JSON data as `RawJson`."""
 
     def __init__(self, stored: Stored | None, source: Source, sink: Sink, root: str, new: Any):
@@ -228,7 +228,7 @@ class _Appender:
         """The items with their edits applied. Removes those edits from `edits`."""
         edited = []
         for key, value in items:
-            edit = edits.pop(_plain(key), None) if edits else None
+            edit = edits.pop(read_key(key), None) if edits else None
             if edit and edit.extends:
                 try:
                     value = self._extend(value, edit.value, [edit.key], depth + 1)
@@ -294,11 +294,11 @@ class _Appender:
                 break
             name, entry = links[index]
             if name.role != "file":
-                keys = {_plain(self._reader.large_pair(name, entry)[0])}
+                keys = {read_key(self._reader.large_pair(name, entry)[0])}
             else:
                 data = parse(self._reader.file(entry))
                 is_plain = type(data) is dict and TAG not in data
-                keys = data.keys() if is_plain else {_plain(key) for key, _ in pairs_of(data)}
+                keys = data.keys() if is_plain else {read_key(key) for key, _ in pairs_of(data)}
             if found := missing & keys:
                 missing -= found
                 indexes.add(index)
@@ -314,5 +314,6 @@ class _Appender:
         return [(key, StoredFolder(folder))]
 
 
-def _plain(key: Any) -> Any:
+def read_key(key: Any) -> Any:
+    """A dict's key, from its JSON data."""
     return key if type(key) is str else PLAIN.deserialize_keys([key])[0]

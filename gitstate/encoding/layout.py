@@ -109,10 +109,29 @@ class FolderWriter:
             folder.next_position += 1
         folder.full = ends_folder(len(folder.entries), entry.id)
 
+    def add_group(self, entry: TreeEntry, level: int, is_followed: bool) -> bool:
+        """Takes a stored group whole, if its pieces one by one would make the same group."""
+        self._levels += [OpenFolder() for _ in range(len(self._levels), level)]
+        for below in range(level):
+            if self._levels[below].full:
+                self._close(below)
+            elif self._levels[below].entries:
+                return False
+        if not (is_followed or any(folder.entries for folder in self._levels)):
+            return False  # All by itself it may need fewer levels.
+        self.add(SUFFIXES[self._kind, "group"], entry, level=level)
+        return True
+
     def finish(self) -> TreeEntry:
+        while len(self._levels) > 1 and not self._levels[-1].entries:
+            self._levels.pop()
+        *lower, top = self._levels
+        if lower and len(top.entries) == 1 and not any(folder.entries for folder in lower):
+            return next(iter(top.entries.values()))  # A group that was taken whole is all there is.
         level = 0
         while level < len(self._levels) - 1:
-            self._close(level)
+            if self._levels[level].entries:
+                self._close(level)
             level += 1
         return self._sink.add_folder(self._levels[-1].entries)
 

@@ -11,7 +11,15 @@ import pytest
 from hypothesis import strategies as st
 
 from gitstate._util.objects import TreeEntry
-from gitstate.encoding import Encoder, LazyValue, appending, chunking, decode, planning
+from gitstate.encoding import (
+    Encoder,
+    LazyValue,
+    appending,
+    chunking,
+    decode,
+    planning,
+    sorted_dicts,
+)
 
 
 class Objects:
@@ -85,7 +93,7 @@ def tiny_pieces(monkeypatch):
     """Shrinks the cut rule, so that small generated values reach every part of the layout."""
     sizes = {"LARGE": 64, "MIN_PIECE": 8, "MAX_PIECE": 64, "SPACING": 23, "_MAX_SHORT_TEXT": 16}
     sizes |= {"MIN_FOLDER": 2, "MAX_FOLDER": 4, "FOLDER_SPACING": 2}
-    for module in (chunking, planning, appending):
+    for module in (chunking, planning, appending, sorted_dicts):
         for name in sizes.keys() & vars(module).keys():
             monkeypatch.setattr(module, name, sizes[name])
 
