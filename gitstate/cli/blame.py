@@ -27,6 +27,7 @@ from gitstate.cli.targets import open_run
 from gitstate.cli.values import as_text, block, fits, inline, preview, text_line
 from gitstate.core.reading import keys_of
 from gitstate.encoding import to_json
+from gitstate.encoding.arrays import as_array
 from gitstate.errors import InvalidInputError, NotFoundError
 
 _MAX_STEP_WIDTH, _SHORT_VALUE, _ENTRY_WIDTH = 28, 40, 80
@@ -141,6 +142,8 @@ def _revision_lines(agent: Agent, revisions: list[Revision], full: bool) -> Iter
 
 def _fits_one_line(revision: Revision) -> bool:
     if revision.is_large or not all(fits(v, _SHORT_VALUE) for v in (revision.old, revision.new)):
+        return False
+    if as_array(revision.old) and as_array(revision.new):
         return False
     # Instances of two classes can have the same fields. A diff names the classes.
     return revision.op != "change" or inline(revision.old) != inline(revision.new)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 from gitstate import Change, Diff
@@ -20,9 +20,12 @@ from gitstate.cli.values import (
     fits,
     inline,
     preview,
+    text_line,
 )
 from gitstate.core.parts import FILES, MEMORY
 from gitstate.encoding import to_json
+from gitstate.encoding.npy import Array
+from gitstate.history.arrays import ArrayChange
 from gitstate.history.files import FileChange
 
 _MARKS = {
@@ -34,6 +37,7 @@ _MARKS = {
 _SHORT_VALUE = 40
 # Limits on a run of similar changes under one parent, as when a conversation is compacted.
 _MAX_SHOWN_IN_FULL, _MAX_LISTED = 4, 20
+_MAX_ARRAY_ITEMS = 10
 
 
 def change_json(change: Change, full: bool = False) -> dict[str, Any]:
@@ -41,12 +45,26 @@ def change_json(change: Change, full: bool = False) -> dict[str, Any]:
         values = file_json(change, full)
     else:
         values = {"old": to_json(change.old), "new": to_json(change.new)}
+        if change.op == "change" and (inside := ArrayChange.between(change.old, change.new)):
+            values["array"] = _array_json(inside, full)
     return {
         "op": change.op,
         **path_json(change.path),
         **values,
         "from_path": None if change.from_path is None else _keys_json(change.from_path),
     }
+
+
+def _array_json(change: ArrayChange, full: bool) -> dict[str, Any]:
+    items = [
+        {
+            "index": change.new.index(at),
+            "old": to_json(change.old.items(at, at + 1)[0]),
+            "new": to_json(change.new.items(at, at + 1)[0]),
+        }
+        for at in islice(change.positions(), None if full else _MAX_ARRAY_ITEMS)
+    ]
+    return {"compared": change.compared, "changed": change.count(), "items": items}
 
 
 def details_json(diff: Diff, full: bool = False) -> dict[str, Any]:
@@ -106,6 +124,10 @@ def _split(changes: Sequence[Change]) -> tuple[list[Change], list[FileChange]]:
 
 def _change_lines(change: Change, *, full: bool) -> Iterator[str]:
     mark, colour, _ = _MARKS[change.op]
+    if change.op == "change" and (inside := ArrayChange.between(change.old, change.new)):
+        yield f"{_heading(change)}: {text_line(str(inside), full=full)}"
+        yield from (f"    {line}" for line in _array_lines(inside, full))
+        return
     sides = [change.old, change.new]
     if change.op == "change":
         is_short = all(fits(side, _SHORT_VALUE) for side in sides)
@@ -122,8 +144,24 @@ def _change_lines(change: Change, *, full: bool) -> Iterator[str]:
     yield from (f"    {line}" for line in lines)
 
 
+def _array_lines(change: ArrayChange, full: bool) -> Iterator[str]:
+    """The items that changed, then those that only one side has."""
+    old, new = change.old, change.new
+
+    def shown(side: Array, at: int) -> str:
+        return paint(text_line(side.show(at), full=full), "red" if side is old else "green")
+
+    edited = (f"{new.index(at)}: {shown(old, at)} → {shown(new, at)}" for at in change.positions())
+    removed = (f"- {old.index(at)}: {shown(old, at)}" for at in range(change.compared, old.size))
+    added = (f"+ {new.index(at)}: {shown(new, at)}" for at in range(change.compared, new.size))
+    for lines in (edited, removed, added):
+        yield from islice(lines, None if full else _MAX_ARRAY_ITEMS)
+        if next(lines, None):
+            yield cut_note("more")
+
+
 def _replacement_lines(old: Any, new: Any, *, full: bool) -> Iterator[str]:
-    if isinstance(old, str | bytes) and isinstance(new, str | bytes):
+    if isinstance(old, str | bytes | bytearray) and isinstance(new, str | bytes | bytearray):
         if type(old) is not type(new):
             yield paint(f"({type(old).__name__} → {type(new).__name__})", dim=True)
         if as_text(old) != as_text(new):

@@ -81,7 +81,7 @@ def _records(stored: LazyValue) -> list[Any]:
         document = open_bytes(b"".join(piece.text() for piece in stored.pieces()))
         return [entry.value for entry in document.entries]
     return [
-        item.value(plain=True, unknown=as_message)
+        item.value(plain=True, unknown=as_message, opaque=True)
         for _, item in (stored.children() if stored.shape == "list" else ())
     ]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from gitstate._util.paths import format_path
 from gitstate.cli.output import paint, plural, safe, shorten
-from gitstate.encoding import Record
+from gitstate.encoding import Record, arrays
 from gitstate.history.summary import gist_of
 
 LINE_WIDTH = 100
@@ -52,7 +52,7 @@ def cut_note(what: str) -> str:
     return paint(f"… {what} (--full shows all)", dim=True)
 
 
-def as_text(value: str | bytes) -> str:
+def as_text(value: str | bytes | bytearray) -> str:
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
@@ -71,7 +71,7 @@ def text_lines(text: str, *, full: bool) -> Iterator[str]:
 def _outline(value: Any, full: bool) -> Iterator[str]:
     if fits(value):
         yield inline(value)
-    elif isinstance(value, str | bytes):
+    elif isinstance(value, str | bytes | bytearray):
         yield from text_lines(as_text(value), full=full)
     elif isinstance(value, Record):
         yield f"{safe(value.name)}:"
@@ -100,12 +100,14 @@ def _tokens(value: Any, max_length: int) -> Iterator[str]:
     kind = type(value)
     if kind is str:
         yield json.dumps(value[: max_length + 1], ensure_ascii=False)
-    elif kind is bytes:
+    elif kind is bytes or kind is bytearray:
         yield repr(value[: max_length + 1])
     elif kind is int and value.bit_length() > _PRINTABLE_BITS:
         yield hex(value)
     elif kind in (bool, int, float, type(None)):
         yield json.dumps(value)
+    elif arrays.is_numpy(value):
+        yield arrays.describe(value)
     elif isinstance(value, Record):
         yield f"{value.name}("
         yield from _tokens(value.fields, max_length)

@@ -26,7 +26,7 @@ class Checkpoint:
     time: datetime
     size: int
     """The bytes of stored JSON in `memory` and `decisions`."""
-    meta: dict[str, Any] = field(hash=False)
+    meta: dict[str, Any] = field(compare=False)  # The commit's id covers it.
 
     def __repr__(self) -> str:
         when = f"{self.time:%Y-%m-%d %H:%M:%S}"

@@ -227,7 +227,7 @@ def _as_history(value: Any) -> Any:
 def _are_messages(items: list[LazyValue]) -> bool:
     if not any(item.shape in ("dict", "list") for item in items):
         return False
-    values = [item.value(plain=True, unknown=as_message) for item in items]
+    values = [item.value(plain=True, unknown=as_message, opaque=True) for item in items]
     return formats.is_conversation(values)
 
 
@@ -260,7 +260,7 @@ def _load(
         stored = LazyValue.of(parts[keys[0]], source).at(keys[1:])
     except (KeyError, NotFoundError):
         raise _no_conversation(keys) from None
-    return keys, stored.value(unknown=as_message)
+    return keys, stored.value(unknown=as_message, opaque=True)
 
 
 def _no_conversation(keys: Keys) -> NotFoundError:

@@ -62,8 +62,13 @@ class Assembled(LazyValue):
     def shape(self) -> Literal["list", "dict"]:
         return self._shape
 
-    def value(self, *, plain: bool = False, unknown: Unknown | None = None) -> Any:
-        values = {key: child.value(plain=plain, unknown=unknown) for key, child in self._children}
+    def value(
+        self, *, plain: bool = False, unknown: Unknown | None = None, opaque: bool = False
+    ) -> Any:
+        values = {
+            key: child.value(plain=plain, unknown=unknown, opaque=opaque)
+            for key, child in self._children
+        }
         return values if self._shape == "dict" else list(values.values())
 
     def pieces(self) -> list[Piece]:

@@ -7,8 +7,9 @@ from gitstate import encoding
 from gitstate._util.objects import FileSource, TreeEntry, TreeRow
 from gitstate.core.parts import ALL_PARTS, MEMORY, PARTS, SORTED, file_name, is_sorted
 from gitstate.encoding import Encoder, Stored, sorted_dicts
+from gitstate.encoding.deserializing import has_newer_tags
 from gitstate.repo.commits import Commit
-from gitstate.repo.gitobjects import Batch, parse_rows, parse_tree
+from gitstate.repo.gitobjects import TREE, Batch, parse_rows, parse_tree
 
 
 class Draft:
@@ -71,6 +72,18 @@ class Draft:
         entries = {file_name(name, stored.entry): stored.entry for name, stored in parts.items()}
         sizes = {name: stored.size for name, stored in parts.items()}
         return self.batch.add_folder(entries).id, sizes
+
+    def has_newer_tags(self) -> bool:
+        """Whether what it adds holds a tag that format 1 lacks. Call it after `write_tree`."""
+        objects = self.batch.objects
+        found = {id for id, (_, data) in objects.items() if has_newer_tags(data)}
+        # A chunk of a long text may only quote one.
+        return bool(found) and any(
+            entry.id in found and name.endswith(".json")
+            for kind, data in objects.values()
+            if kind == TREE
+            for name, entry in parse_tree(data).items()
+        )
 
     def read_file(self, id: bytes) -> bytes:
         new = self.batch.objects.get(id)

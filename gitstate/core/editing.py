@@ -49,7 +49,10 @@ def edit(handle: Handle, keys: Keys, change: Callable[[Any], Any]) -> Edit:
     after = _changed(before, keys, 1, noting)
     if after is OMITTED or (part != MEMORY and type(after) is not list):
         raise InvalidInputError(f"An agent always has its {part}. To empty it, give [] or {{}}.")
-    if OMITTED not in seen and len({dumps(value, root=part) for value in seen}) == 1:
+    if (
+        all(value is not OMITTED for value in seen)
+        and len({dumps(value, root=part) for value in seen}) == 1
+    ):
         return Edit(head, None, *seen)
     if part == MEMORY:
         require_usable_by_graph(handle, before, after)

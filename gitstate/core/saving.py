@@ -18,6 +18,7 @@ from gitstate.core.location import Location
 from gitstate.core.parts import ALL_PARTS, DECISIONS, EXTRA, MEMORY, PARTS, StatePath, parts_of
 from gitstate.core.save_hooks import Save
 from gitstate.encoding import Stored
+from gitstate.encoding.deserializing import has_newer_tags
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.repo import branches, refs, upgrading, writer
 from gitstate.repo.commits import Commit, write_commit
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from gitstate.core.snapshots import Capture
 
 _MAX_META_BYTES = 1 << 20
-_FORMAT_WITH_FILES = 2
+_FORMAT_WITH_FILES = _FORMAT_WITH_NEWER_TAGS = 2
 
 
 class AnyHead(enum.Enum):
@@ -123,6 +124,13 @@ def save(
                     uid = agent.uids.peek() if view.removals else ""
                     draft = _draft_on(agent, view, base)
                     encoded = encode(draft, base, number, version, uid, folder)
+                if version < _FORMAT_WITH_NEWER_TAGS and (
+                    encoded[0].has_newer_tags() or has_newer_tags(meta_json)
+                ):
+                    view = upgrading.raise_format(repository, view, _FORMAT_WITH_NEWER_TAGS)
+                    head, base = view.head, base and find(repository, view, describe(base))
+                    draft, version = _draft_on(agent, view, base), repository.journal.version
+                    encoded = encode(draft, base, number, version, encoded[1].uid)
                 draft, commit = encoded
                 checkpoint = describe(commit)
                 if location.pre_save or programs:

@@ -1,12 +1,13 @@
 """Turns instances of users' classes into fields, and rebuilds those that are registered."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, Literal, NamedTuple, TypeVar, overload
 
-from gitstate.encoding import models
+from gitstate.encoding import annotations, arrays, models
 from gitstate.encoding.limits import Unstorable
 from gitstate.encoding.mutation_tracker import MutationTracker
 from gitstate.encoding.scalars import TAG, Tagged, is_unicode, qualified_name, scalar_serializer
@@ -53,6 +54,7 @@ class _Registration(NamedTuple):
     name: str
     encode: Callable[[Any], Any] | None = None
     decode: Callable[[Any], Any] | None = None
+    has_extra_fields: bool = False
 
 
 class _Registry:
@@ -80,7 +82,12 @@ def register(
     name: str | None = None,
     encode: Callable[[Any], Any] | None = None,
     decode: Callable[[Any], Any] | None = None,
+    nested: bool = False,
 ) -> _Class: ...
+
+
+@overload
+def register(cls: object, *, nested: Literal[True]) -> Any: ...
 
 
 @overload
@@ -89,25 +96,32 @@ def register(
     name: str | None = None,
     encode: Callable[[Any], Any] | None = None,
     decode: Callable[[Any], Any] | None = None,
+    nested: bool = False,
 ) -> Callable[[_Class], _Class]: ...
 
 
 def register(
-    cls: type | None = None,
+    cls: Any = None,
     *,
     name: str | None = None,
     encode: Callable[[Any], Any] | None = None,
     decode: Callable[[Any], Any] | None = None,
+    nested: bool = False,
 ) -> Any:
     """Makes instances of `cls` load as that class in this process. Also a decorator.
 
     A dataclass, enum, named tuple or pydantic model needs nothing more; a model brings along the
     classes that its fields name. Any other class needs `encode`, from an instance to a storable
     value, and `decode`, the way back. `name` is stored in place of `module.ClassName`, so that the
-    class can move.
+    class can move. With `nested`, any class brings along those that its fields name, and their
+    subclasses, at any depth. `cls` may then be a union.
     """
     if cls is None:
-        return lambda cls: register(cls, name=name, encode=encode, decode=decode)
+        return lambda cls: register(cls, name=name, encode=encode, decode=decode, nested=nested)
+    is_annotation = nested and not (isinstance(cls, type) or name or encode or decode)
+    if is_annotation and (members := list(filter(_kind_of, annotations.classes_in(cls)))):
+        _register_nested(members)
+        return cls
     if not isinstance(cls, type):
         raise InvalidInputError(f"register takes a class, not a {type(cls).__name__} instance.")
     if name is not None and not (type(name) is str and name and is_unicode(name)):
@@ -120,11 +134,31 @@ def register(
             "value, and `decode`, the way back."
         )
     registry.add(_Registration(cls, name or _default_name(cls), encode, decode))
+    if nested:
+        _register_nested([cls])
     if _kind_of(cls) == "model" and not encode:
         for member in models.member_classes(cls):
             if member not in registry.by_class and _kind_of(member):
                 register(member)
     return cls
+
+
+def _register_nested(waiting: list[type]) -> None:
+    """Registers all that these classes lead to. One that is registered already stays as it is."""
+    seen = set(waiting)
+    while waiting:
+        cls = waiting.pop()
+        kind, origin = _kind_of(cls), models.generic_origin(cls)
+        if kind and not (cls in registry.by_class or origin in registry.by_class):
+            registry.add(_Registration(cls, _default_name(cls)))
+        if kind == "dataclass" and _takes_any_field(cls):
+            registry.by_class[cls] = registry.by_class[cls]._replace(has_extra_fields=True)
+            registry.version += 1
+        if kind or issubclass(cls, dict):  # A TypedDict has fields too.
+            found = [*annotations.field_classes(cls), *annotations.subclasses(cls)]
+            members = [each for each in dict.fromkeys(found) if each not in seen]
+            seen.update(members)
+            waiting += members
 
 
 def decompose(value: Any, tracker: MutationTracker) -> tuple[Tagged, Any, bool]:
@@ -140,6 +174,12 @@ def decompose(value: Any, tracker: MutationTracker) -> tuple[Tagged, Any, bool]:
         tracker.is_incomplete = True
         return {TAG: "object", "class": name}, _encode_with(known.encode, value), False
     kind = _kind_of(cls)
+    if cls is range:
+        return {TAG: "range"}, [value.start, value.stop, value.step], True
+    if cls is bytearray:
+        return {TAG: "bytearray"}, tracker.watch_content(value, bytes), True
+    if kind is None and arrays.is_numpy(value):
+        return *tracker.watch_content(value, arrays.decompose), True
     if kind is None:
         raise Unstorable(
             f"{name.removeprefix('builtins.')} is not a storable type. Convert it, or call "
@@ -154,6 +194,9 @@ def decompose(value: Any, tracker: MutationTracker) -> tuple[Tagged, Any, bool]:
         notes, fields = models.decompose(value, tracker)
         return {**header, **notes}, fields, not value.__pydantic_root_model__
     names = [field.name for field in dataclasses.fields(value)]
+    if known and known.has_extra_fields:
+        tracker.watch(vars(value))
+        names += [name for name in vars(value) if name not in names and _is_free(cls, name)]
     tracker.watch_attributes(value, ["__class__", *names])
     return header, {name: getattr(value, name) for name in names if hasattr(value, name)}, True
 
@@ -193,11 +236,24 @@ def _kind_of(cls: type) -> str | None:
     return "model" if models.is_model(cls) else None
 
 
+def _takes_any_field(cls: Any) -> bool:
+    """Whether a dataclass has its own `__init__(**kwargs)`, as Pydantic AI's usage does."""
+    code = getattr(cls.__init__, "__code__", None)
+    is_open = code is not None and code.co_flags & inspect.CO_VARKEYWORDS
+    return bool(is_open and cls.__dictoffset__ and not hasattr(cls, "__pydantic_fields__"))
+
+
+def _is_free(cls: type, name: str) -> bool:
+    """Whether an attribute of this name is public, and hides nothing of its class."""
+    return not (name.startswith("_") or hasattr(cls, name))
+
+
 def _build_dataclass(cls: Any, stored: dict[str, Any]) -> Any:
     declared = {field.name: field for field in dataclasses.fields(cls)}
-    if unknown := [name for name in stored if name not in declared]:
-        raise TypeError(f"it has no field {unknown[0]!r}")
-    values = {}
+    values = {name: value for name, value in stored.items() if name not in declared}
+    for name in values:
+        if not (_takes_any_field(cls) and _is_free(cls, name)):
+            raise TypeError(f"it has no field {name!r}")
     for name, field in declared.items():
         if name in stored:
             values[name] = stored[name]

@@ -1,5 +1,6 @@
 """From stored JSON data back to Python values."""
 
+import re
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from gitstate.encoding import arrays
 from gitstate.encoding.classes import RECORD_KINDS, Record, rebuild
 from gitstate.encoding.limits import malformed, unsupported
 from gitstate.encoding.scalars import SCALAR_DESERIALIZERS, TAG, Tagged
@@ -15,11 +17,15 @@ from gitstate.errors import GitStateError
 Unknown = Callable[[Record], Any]
 _MARKER = orjson.dumps(TAG)
 _CONTAINERS: dict[str, Any] = {
-    cls.__name__: cls for cls in (tuple, set, frozenset, deque, OrderedDict, Counter)
+    cls.__name__: cls for cls in (tuple, set, frozenset, deque, OrderedDict, Counter, bytearray)
 }
 _CONTENT_TYPES: dict[str, Any] = dict.fromkeys(("tuple", "set", "frozenset", "deque"), list)
 _CONTENT_TYPES |= dict.fromkeys(("OrderedDict", "Counter", "dataclass", "namedtuple"), dict)
-WRAPPERS = frozenset(_CONTENT_TYPES.keys() | RECORD_KINDS)
+_CONTENT_TYPES |= {"range": list, "bytearray": bytes, arrays.ARRAY: bytes}
+INDIVISIBLE = frozenset({"range", arrays.ARRAY, arrays.SCALAR})
+"""The tags whose content is only a way to store them. No path leads into one."""
+WRAPPERS = frozenset(_CONTENT_TYPES.keys() | RECORD_KINDS | INDIVISIBLE)
+_NEWER_TAG = re.compile(rb'"\$type": ?"(?:range|bytearray|ndarray|numpy)"')
 
 
 def parse(text: bytes) -> Any:
@@ -32,6 +38,11 @@ def parse(text: bytes) -> Any:
 def has_tags(text: bytes) -> bool:
     # The search for one byte is ten times faster, and usually settles it.
     return b"$" in text and _MARKER in text
+
+
+def has_newer_tags(json: bytes) -> bool:
+    """Whether it holds a tag that format 1 lacks."""
+    return b"$" in json and bool(_NEWER_TAG.search(json))
 
 
 def tag_of(data: Any) -> str | None:
@@ -93,7 +104,10 @@ def keep_record(record: Record) -> Record:
 class Deserializer:
     """Builds fresh values. `unknown` gets each instance whose class is not to be rebuilt."""
 
-    def __init__(self, plain: bool = False, unknown: Unknown | None = None) -> None:
+    def __init__(
+        self, plain: bool = False, unknown: Unknown | None = None, opaque: bool = False
+    ) -> None:
+        self._opaque = opaque
         self._plain = plain
         self._unknown = unknown
 
@@ -130,6 +144,12 @@ class Deserializer:
             return self._instance(header, content)
         if tag == "deque":
             return deque(content, header.get("maxlen"))
+        if tag == "range":
+            # It is text once a purge has taken a piece out of a number.
+            is_purged = str in map(type, content)
+            return "range({}, {}, {})".format(*content) if is_purged else range(*content)
+        if tag in INDIVISIBLE:
+            return arrays.build(header, content, self._opaque)
         return _CONTAINERS[tag](content)
 
     def _deserialize_tagged(self, tagged: Tagged) -> Any:

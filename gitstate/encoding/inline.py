@@ -4,6 +4,7 @@ from typing import Any
 
 import orjson
 
+from gitstate.encoding import arrays, npy
 from gitstate.encoding.deserializing import PLAIN, Deserializer, reporting_damage
 from gitstate.encoding.limits import reporting_unstorable
 from gitstate.encoding.scalars import TAG
@@ -29,7 +30,8 @@ def loads(text: bytes, *, plain: bool = False) -> Any:
 def to_json(value: Any) -> Any:
     """Data for Python's `json.dumps`, with tags only on what JSON can't express. Not for storage.
 
-    Long integers and lone surrogates stay as they are, so keep `ensure_ascii` on.
+    Long integers and lone surrogates stay as they are, so keep `ensure_ascii` on. An array has
+    its items as one list, row by row.
     """
     with reporting_unstorable("value", value):
         return _untag(serialize(value, -_ENVELOPE_DEPTH))
@@ -43,6 +45,13 @@ def _untag(data: Any) -> Any:
     if tag in ("str", "int"):
         value = PLAIN.deserialize(data)
         return data if tag == "int" and value.bit_length() > _MAX_PRINTABLE_BITS else value
+    if arrays.holds_file(data):
+        array = npy.Array(PLAIN.deserialize(data["value"]))
+        items = _untag(serialize(array.items(0, array.size)))
+        if tag == arrays.SCALAR:
+            return {TAG: tag, "dtype": str(array.type), "value": items[0]}
+        shape = list(array.header.shape)
+        return {TAG: tag, "dtype": str(array.type), "shape": shape, "value": items}
     for key, item in data.items() if kind is dict else enumerate(data):
         data[key] = _untag(item)
     if tag == "dict" and all(type(key) is str for key, _ in data["value"]):

@@ -9,8 +9,11 @@ import orjson
 
 from gitstate._util.objects import Source, TreeEntry
 from gitstate._util.paths import KeyText, format_path, step_matches
+from gitstate.encoding import arrays, npy
+from gitstate.encoding.chunking import MIN_PIECE
 from gitstate.encoding.classes import registry
 from gitstate.encoding.deserializing import (
+    INDIVISIBLE,
     PLAIN,
     WRAPPERS,
     Deserializer,
@@ -127,18 +130,45 @@ class LazyValue:
 
     @property
     def shape(self) -> Shape:
-        content = self._unwrapped[1]
+        tags, content = self._unwrapped
+        if tags and tags[-1][TAG] in INDIVISIBLE:
+            return "scalar"
         if content.entry is not None and content.entry.is_folder:
             return links_of(self._reader.folder(content.entry))[0][0].kind
         tag = tag_of(content.data)
         return _SHAPES.get(tag or type(content.data), "scalar")
 
-    def value(self, *, plain: bool = False, unknown: Unknown | None = None) -> Any:
-        deserializer = Deserializer(plain, unknown)
+    def value(
+        self, *, plain: bool = False, unknown: Unknown | None = None, opaque: bool = False
+    ) -> Any:
+        """With `opaque`, arrays are safe in code that tests any value with `==` or for truth."""
+        deserializer = Deserializer(plain, unknown, opaque)
         with reporting_damage():
             if self.entry is None:
                 return deserializer.deserialize(self._data)
             return self._reader.value(self.entry, deserializer)
+
+    def array_header(self) -> npy.Header | None:
+        """The type and shape of what is stored as an array. Its items stay unread."""
+        tags, content = self._unwrapped
+        if not (tags and arrays.holds_file(tags[-1])):
+            return None
+        pieces = content.pieces()[: npy.MAX_HEADER // MIN_PIECE + 1]
+        with reporting_damage():
+            return npy.read_header(b"".join(piece.text() for piece in pieces))
+
+    def array(self) -> npy.Array | None:
+        """The whole of what is stored as an array, read without numpy."""
+        tags, content = self._unwrapped
+        with reporting_damage():
+            is_array = tags and arrays.holds_file(tags[-1])
+            return npy.Array(content.value(plain=True)) if is_array else None
+
+    def number(self) -> Any:
+        """A number, also from numpy, as Python's own. For other values, no number."""
+        tags, content = self._unwrapped
+        is_bare = [tag[TAG] for tag in tags] in ([], [arrays.SCALAR])
+        return content.value(plain=True) if is_bare and content.shape == "scalar" else None
 
     def pieces(self) -> list["Piece"]:
         """The stored pieces of a list, dict, str or bytes in order. A small value is one piece."""

@@ -7,6 +7,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, get_args
 
+from gitstate.encoding.arrays import as_array
 from gitstate.encoding.mutation_tracker import MutationTracker
 
 _IMMUTABLE = (type(None), bool, int, float, str, bytes, Enum)
@@ -168,5 +169,7 @@ def _holds_default(field: Any, value: Any, tracker: MutationTracker) -> bool:
             )
     if field.default_factory is None and repr(value) == repr(field.default):
         tracker.is_incomplete = True
-        return True
+        # An array's repr rounds its items, and leaves most of them out.
+        ours, default = as_array(value), as_array(field.default)
+        return (ours and ours.file) == (default and default.file)
     return False

@@ -8,14 +8,17 @@ Containers are read with `gc.get_referents`, which in CPython lists all their me
 Iterating over them is as exact, but makes saving a long conversation about a quarter slower.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from gc import get_referents
 from itertools import chain, repeat
 from operator import is_
-from typing import Any
+from typing import Any, TypeVar
+
+from gitstate.encoding.limits import Unstorable
 
 Savepoint = tuple[int, ...]
 _MISSING = object()
+T = TypeVar("T")
 
 
 class MutationTracker:
@@ -25,7 +28,7 @@ class MutationTracker:
 
     def __init__(self) -> None:
         # Flat lists, so that a check runs no Python code for each object. `unchanged` names them.
-        self._columns: tuple[list[Any], ...] = ([], [], [], [], [], [], [], [], [])
+        self._columns: tuple[list[Any], ...] = ([], [], [], [], [], [], [], [], [], [])
         self.is_incomplete = False
         """Set this for a value that can't be watched. The group then always counts as changed."""
 
@@ -42,16 +45,21 @@ class MutationTracker:
             keys += container
 
     def watch_attributes(self, instance: Any, watched: Iterable[str]) -> None:
-        instances, names, attributes = self._columns[6:]
+        instances, names, attributes = self._columns[6:9]
         for name in watched:
             instances.append(instance)
             names.append(name)
             attributes.append(getattr(instance, name, _MISSING))
 
+    def watch_content(self, buffer: Any, read: Callable[[Any], T]) -> T:
+        """For what holds bytes and not objects. Returns what `read` copies out of it."""
+        content = read(buffer)
+        self._columns[9].append((buffer, read, content))
+        return content
+
     def unchanged(self) -> bool:
-        empties, containers, lengths, members, dicts, keys, instances, names, attributes = (
-            self._columns
-        )
+        empties, containers, lengths, members, dicts, keys = self._columns[:6]
+        instances, names, attributes, buffers = self._columns[6:]
         if self.is_incomplete or any(empties):
             return False
         now = get_referents(*containers)
@@ -63,6 +71,7 @@ class MutationTracker:
             # and for those equality is exact.
             and list(chain.from_iterable(dicts)) == keys
             and all(map(is_, map(getattr, instances, names, repeat(_MISSING)), attributes))
+            and (not buffers or _hold_the_same(buffers))
         )
 
     def update(self, other: "MutationTracker") -> None:
@@ -76,3 +85,10 @@ class MutationTracker:
     def roll_back(self, savepoint: Savepoint) -> None:
         for column, length in zip(self._columns, savepoint, strict=True):
             del column[length:]
+
+
+def _hold_the_same(buffers: list[Any]) -> bool:
+    try:
+        return all(read(buffer) == content for buffer, read, content in buffers)
+    except Unstorable:
+        return False

@@ -7,9 +7,11 @@ from contextlib import suppress
 import orjson
 
 from gitstate._util.objects import Source, TreeEntry
-from gitstate.encoding.deserializing import has_tags, pairs_of, parse
-from gitstate.encoding.layout import KEY_FILE, SUFFIXES, Kind, Name, links_of, parse_name
-from gitstate.encoding.scalars import SCALAR_DESERIALIZERS, TAG, as_bytes
+from gitstate.encoding import arrays, npy
+from gitstate.encoding.deserializing import PLAIN, has_tags, pairs_of, parse, reporting_damage
+from gitstate.encoding.layout import KEY_FILE, SUFFIXES, TYPE_FILE, Kind, Name, links_of, parse_name
+from gitstate.encoding.lazy import LazyValue
+from gitstate.encoding.scalars import SCALAR_DESERIALIZERS, TAG, Tagged, as_bytes
 
 _CHUNKED: dict[str, Kind] = {
     suffix: kind for (kind, _), suffix in SUFFIXES.items() if kind in ("str", "bytes")
@@ -29,7 +31,7 @@ def chunks(source: Source, folder: TreeEntry) -> Iterator[bytes]:
 
 
 def hidden_values(json: bytes) -> Iterator[bytes]:
-    """The bytes that a JSON file holds as lines or base64, and text that is cut at a surrogate."""
+    """A JSON file's bytes as lines or base64, and its text in arrays or cut at a surrogate."""
     stack = [parse(json)] if has_tags(json) and _HIDING_TAG.search(json) else []
     while stack:
         data = stack.pop()
@@ -40,6 +42,27 @@ def hidden_values(json: bytes) -> Iterator[bytes]:
                 yield as_bytes(SCALAR_DESERIALIZERS[data[TAG]](data))
         elif type(data) is dict:
             stack += data.values()
+            if arrays.holds_file(data):
+                yield small_array(data).texts()
+
+
+def small_array(tagged: Tagged) -> npy.Array:
+    with reporting_damage():
+        return npy.Array(PLAIN.deserialize(tagged["value"]))
+
+
+def array_of_text(source: Source, folder: TreeEntry) -> npy.Array | None:
+    """The array that a folder is, if it has text, which numpy keeps as UTF-32."""
+    if not is_array(source, folder):
+        return None
+    value = LazyValue.of(folder, source)
+    header = value.array_header()
+    return value.array() if header and header.type.has_text else None
+
+
+def is_array(source: Source, folder: TreeEntry) -> bool:
+    label = source.read_folder(folder.id).get(TYPE_FILE)
+    return label is not None and arrays.holds_file(parse(source.read_file(label.id)))
 
 
 class DictKeys:

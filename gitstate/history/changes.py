@@ -7,7 +7,9 @@ from typing import Any, Literal, overload
 
 from gitstate._util.paths import format_path, is_file_path
 from gitstate.core.stops import ENCRYPTED, Stop
+from gitstate.encoding import arrays
 from gitstate.errors import PrunedError
+from gitstate.history.arrays import ArrayChange
 
 MAX_SHOWN_CHANGES = 20
 _brief = reprlib.Repr()
@@ -43,6 +45,8 @@ class Change:
     def __str__(self) -> str:
         path = format_path(self.path)
         if self.op == "change":
+            if inside := ArrayChange.between(self.old, self.new):
+                return f"change {path}: {inside}"
             return f"change {path}: {_show(self.old)} -> {_show(self.new)}"
         if self.op != "move":
             return f"{self.op} {path}: {_show(self.new if self.op == 'add' else self.old)}"
@@ -145,6 +149,8 @@ def _sides(change: Change) -> list[str]:
 
 def _show(value: Any, form: reprlib.Repr = _brief) -> str:
     try:
-        return form.repr(value)
+        return (
+            arrays.describe(value)[: form.maxother] if arrays.is_numpy(value) else form.repr(value)
+        )
     except ValueError:
         return "<an integer too long to print>"

@@ -262,4 +262,4 @@ def _identity(role: str, part: Shown) -> str:
 
 
 def _loaded(item: LazyValue) -> Any:
-    return item.value(plain=True, unknown=as_message)
+    return item.value(plain=True, unknown=as_message, opaque=True)

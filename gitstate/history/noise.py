@@ -19,6 +19,7 @@ from gitstate.core.parts import Keys
 from gitstate.encoding import LazyValue
 from gitstate.errors import InvalidInputError
 from gitstate.history.align import Match, align_unhashed, match_occurrences
+from gitstate.history.arrays import ArrayChange
 from gitstate.history.shallow_diff import Child
 
 # deepdiff takes several stack frames a level. What lies deeper is outlined as one digest.
@@ -49,7 +50,16 @@ class Noise:
 
     def hides(self, old: LazyValue, new: LazyValue, path: Keys = ()) -> bool:
         """Whether two values differ by noise at most."""
+        if self._tolerance is not None and (before := old.array()) and (after := new.array()):
+            return before.header == after.header and self._are_close(ArrayChange(before, after))
         return self._item(old, path) == self._item(new, path)
+
+    def _are_close(self, change: ArrayChange) -> bool:
+        for at in change.positions():
+            a, b = (_as_number(side.items(at, at + 1)[0]) for side in (change.old, change.new))
+            if a is None or b is None or _EXACT.subtract(a, b).copy_abs() > (self._tolerance or 0):
+                return False
+        return True
 
     def match_in_order(self, olds: list[Child], news: list[Child], path: Keys) -> list[Match]:
         """The indexes of two lists' items that differ by noise at most, rising on both sides."""
@@ -82,8 +92,8 @@ class Noise:
 
     def _outline(self, value: LazyValue, path: Keys, levels: int) -> Any:
         shape, tags = value.shape, value.tags
-        if shape == "scalar" and self._tolerance is not None and not tags:
-            number = _as_number(value.value(plain=True))
+        if shape == "scalar" and self._tolerance is not None:
+            number = _as_number(value.number())
             return _digest(value.fingerprint) if number is None else number
         if shape not in ("list", "dict") or not levels:
             return _digest(value.fingerprint)

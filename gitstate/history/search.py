@@ -13,7 +13,7 @@ from gitstate._util.objects import Source, TreeEntry
 from gitstate._util.paths import file_path, is_file_path
 from gitstate.core.delta_channels import Assembled
 from gitstate.core.parts import STATE_PARTS, Keys, state_parts_of, value_at
-from gitstate.encoding import LazyValue, Record
+from gitstate.encoding import LazyValue, Record, arrays, raw_text
 from gitstate.encoding.deserializing import has_tags, reporting_damage
 from gitstate.encoding.layout import TYPE_FILE, links_of, parse_name
 from gitstate.encoding.scalars import as_bytes
@@ -48,8 +48,8 @@ class SearchText:
             if isinstance(value, str):
                 if any(spelling in value for spelling in self.spellings):
                     return True
-            elif isinstance(value, bytes):
-                if self.is_in_bytes(value):
+            elif isinstance(value, bytes | bytearray):
+                if self.is_in_bytes(bytes(value)):
                     return True
             else:
                 stack += _contents(value)
@@ -64,6 +64,8 @@ def _contents(value: Any) -> list[Any]:
         return list(value)
     if isinstance(value, Record):
         return [value.fields]
+    if array := arrays.as_array(value):
+        return [array.texts()]
     if type(value) is int and value.bit_length() < 64:
         return [str(value)]
     stored = encoding.dumps(value, root="value").decode()
@@ -186,6 +188,9 @@ class Search:
     def _in_folder(self, source: Source, folder: TreeEntry) -> bool:
         entries = source.read_folder(folder.id)
         first = next(iter(entries), "")
+        if first == TYPE_FILE and raw_text.is_array(source, folder):
+            array = raw_text.array_of_text(source, folder)
+            return array is not None and self._text.is_in_bytes(array.texts())
         if not first[:1].isdigit():
             return any(self._in(source, entries[name]) for name in entries if name != TYPE_FILE)
         kind = parse_name(first).kind

@@ -11,11 +11,14 @@ from gitstate._util.paths import format_path, is_file_path
 from gitstate.core.delta_channels import is_guess
 from gitstate.core.parts import MEMORY, STATE_PARTS, Keys, value_at
 from gitstate.encoding import LazyValue
+from gitstate.history.arrays import ArrayChange
 from gitstate.history.files import FileChange
 from gitstate.history.shallow_diff import are_equal, differing_items, differing_keys
 from gitstate.repo.commits import Commit
 
 _MAX_PHRASES, _MAX_DEPTH, _MAX_FILES = 4, 4, 3
+# In a larger array, counting what changed at each step would make a log slow.
+_MAX_COUNTED_PIECES = 64
 _MAX_VALUE_LENGTH, _MAX_GIST_LENGTH, _MAX_ROW_LENGTH = 24, 80, 200
 
 Pair = tuple[Keys, LazyValue | None, LazyValue | None]
@@ -49,7 +52,7 @@ class Summary:
         from gitstate.transcripts.excerpts import calls_in  # A save imports this module too.
 
         if phrase not in self._loaded:
-            self._loaded[phrase] = self._last_items[phrase].value(plain=True)
+            self._loaded[phrase] = self._last_items[phrase].value(plain=True, opaque=True)
         if calls and (made := ", ".join(calls_in(self._loaded[phrase]))):
             made = one_row(made)
             return made if phrase.endswith(" +1") else f"{phrase}: {made}"
@@ -93,6 +96,8 @@ def _phrases(
             yield from (phrase + mark for phrase in inner)
         if old and not pairs:
             yield f"{name} {'reordered' if old.tags == new.tags else 'changed'}"
+    elif (header := new.array_header()) and header.shape:
+        yield f"{name} {one_row(_array_change(old, new), _MAX_GIST_LENGTH)}"
     elif (shown := _short(new)) and (was := _short(old) if old else ""):
         yield f"{name} {was} → {shown}"
     elif old is None:
@@ -119,7 +124,19 @@ def _list_change(old: LazyValue | None, new: LazyValue) -> tuple[str, LazyValue 
     return text, last[1] if last else None
 
 
+def _array_change(old: LazyValue | None, new: LazyValue) -> str:
+    was, now = old and old.array_header(), new.array_header()
+    if not (old and was):
+        return f"= {now}"
+    is_small = max(len(old.pieces()), len(new.pieces())) <= _MAX_COUNTED_PIECES
+    if is_small and (before := old.array()) and (after := new.array()):
+        return str(ArrayChange(before, after))
+    return f"{now} changed" if was == now else f"{was} → {now}"
+
+
 def _short(view: LazyValue) -> str | None:
+    if view.tags and type(number := view.number()) in (bool, int, float):
+        return orjson.dumps(number).decode() if number - number == 0 else None
     if view.is_large or len(view.fingerprint) > _MAX_VALUE_LENGTH:
         return None
     return view.fingerprint.decode()

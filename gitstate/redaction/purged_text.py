@@ -39,6 +39,13 @@ class PurgedText:
             position = end
         return self.replacement.encode().join([*kept, data[position:]])
 
+    def redact_in_place(self, data: bytes) -> bytes:
+        """For a field of fixed width: the marker is cut to the characters that it replaces."""
+        for start, end in reversed(self.spans(data)):
+            room = len(data[start:end].decode(errors="ignore"))
+            data = data[:start] + self.replacement[:room].encode() + data[end:]
+        return data
+
     def require_gone(self, data: bytes) -> bytes:
         if self.is_in(data):
             raise InvalidInputError(

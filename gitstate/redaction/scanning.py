@@ -11,7 +11,8 @@ from gitstate._util.objects import TreeEntry
 from gitstate.core import labels
 from gitstate.core.files import Files
 from gitstate.core.parts import FILES, PARTS, SKIPPED, Keys, parts_of
-from gitstate.encoding import raw_text
+from gitstate.encoding import arrays, raw_text
+from gitstate.encoding.layout import TYPE_FILE
 from gitstate.encoding.scalars import as_bytes
 from gitstate.redaction.digests import TextDigest
 from gitstate.redaction.long_values import Chunks, Ids
@@ -63,6 +64,9 @@ class Scanner:
             if is_state and rows and raw_text.chunked_kind(rows[0][1].decode(errors="replace")):
                 yield from self._in_chunks(self._chunks.ids(TreeEntry(id, True)))
                 continue
+            is_tagged = is_state and rows and rows[0][1] == TYPE_FILE.encode()
+            if is_tagged and (array := raw_text.array_of_text(self._objects, TreeEntry(id, True))):
+                yield array.texts(), 0
             for mode, name, child in rows:
                 if name not in self._names:  # A file's, or one with the key of a large value.
                     self._names.add(name)
@@ -144,12 +148,14 @@ def leaves(objects: ObjectStore, commit: Commit) -> Iterator[tuple[Keys, str]]:
     stack.append(((), root))
     while stack:
         path, value = stack.pop()
-        if isinstance(value, bytes):
+        if array := arrays.as_array(value):
+            stack += [(path, array.file), (path, array.texts())]
+        elif isinstance(value, bytes | bytearray):
             yield path, value.decode(errors="surrogateescape")
         elif isinstance(value, dict):
             for key, item in reversed(value.items()):
                 stack += [((*path, key), item), ((*path, key), key)]
-        elif isinstance(value, Iterable) and not isinstance(value, str):
+        elif isinstance(value, Iterable) and not isinstance(value, str | range):
             items = sorted(value, key=str) if isinstance(value, set | frozenset) else value
             stack += reversed([((*path, index), item) for index, item in enumerate(items)])
         elif not (isinstance(value, int) and value.bit_length() > 2000):

@@ -6,7 +6,7 @@ import orjson
 
 from gitstate._util.objects import Source, TreeEntry
 from gitstate.core.parts import Keys
-from gitstate.encoding import raw_text
+from gitstate.encoding import Encoder, arrays, raw_text
 from gitstate.encoding.deserializing import PLAIN, pairs_of, parse, reporting_damage
 from gitstate.encoding.layout import (
     KEY_FILE,
@@ -18,7 +18,8 @@ from gitstate.encoding.layout import (
     key_suffix,
     parse_name,
 )
-from gitstate.encoding.scalars import SCALAR_DESERIALIZERS, TAG, scalar_serializer, serialize_text
+from gitstate.encoding.scalars import SCALAR_DESERIALIZERS, TAG, serialize_text
+from gitstate.encoding.serializing import serialize
 from gitstate.errors import InvalidInputError
 from gitstate.redaction import fragile
 from gitstate.redaction.long_values import LongValues, Overlay
@@ -75,6 +76,12 @@ class Scrubber:
         entries = self.source.read_folder(old.id)
         if kind := raw_text.chunked_kind(next(iter(entries), "")):
             return self._chunked(old, kind, is_declared)
+        array = raw_text.array_of_text(self.source, old)
+        if array and self._text.is_in(array.texts()):
+            file = array.with_texts(self._text.redact_in_place)
+            content = Encoder(VALUE_FOLDER).encode(file, self._batch).entry
+            folder = self._batch.add_folder({**entries, VALUE_FOLDER: content})
+            return Scrubbed(folder, 0, ((),) if self._text.is_in(file) else ())
         if TYPE_FILE in entries:
             tag = parse(self.source.read_file(entries[TYPE_FILE].id))
             is_declared = is_declared or (type(tag) is dict and fragile.is_declared(tag))
@@ -151,9 +158,12 @@ class _Document:
             return {**data, "value": self._pairs(data, path, is_declared)}
         if data[TAG] in SCALAR_DESERIALIZERS:
             return self._scalar(data, path, is_declared)
+        if arrays.holds_file(data):
+            file = raw_text.small_array(data).with_texts(self._text.redact_in_place)
+            data = {**data, "value": serialize(file)}
         is_declared = is_declared or fragile.is_declared(data)
         return {
-            key: item if key == TAG else self.value(item, path, is_declared)
+            key: item if key in (TAG, "dtype") else self.value(item, path, is_declared)
             for key, item in data.items()
         }
 
@@ -178,8 +188,6 @@ class _Document:
             if fragile.has_signature(data) or (is_declared and not fragile.is_json(data)):
                 self.left.append(path)
                 return tagged
-            serialize = scalar_serializer(bytes)
-            assert serialize is not None
             return serialize(self._text.redact_bytes(data))
         if tag.endswith("Path"):
             return {**tagged, "value": self.value(tagged["value"], path, is_declared)}

@@ -35,7 +35,7 @@ def calls_in(item: Any) -> list[str]:
             if isinstance(name, str) and given and (is_listed or kind.endswith(("call", "use"))):
                 found.append(call_text(name, _parsed(given[0]), _MAX_ARGUMENT_LENGTH))
             # LangChain repeats the calls among its content.
-            elif inner := [key for key in _CALL_KEYS if value.get(key)]:
+            elif inner := [key for key in _CALL_KEYS if _is_filled(value.get(key))]:
                 stack.append((value[inner[0]], True))
             else:
                 stack += [(value[key], False) for key in _HOLDER_KEYS if key in value]
@@ -50,8 +50,13 @@ def call_text(name: str, arguments: Any, max_length: int | None = None) -> str:
         return text if max_length is None or len(text) <= max_length else text[:max_length] + "…"
 
     if not isinstance(arguments, dict):
-        return f"{name}({'' if arguments in (None, '') else written(arguments)})"
+        is_absent = arguments is None or (isinstance(arguments, str) and not arguments)
+        return f"{name}({'' if is_absent else written(arguments)})"
     return f"{name}({', '.join(f'{key}={written(value)}' for key, value in arguments.items())})"
+
+
+def _is_filled(value: Any) -> bool:
+    return isinstance(value, dict | list | tuple) and bool(value)
 
 
 def _parsed(arguments: Any) -> Any:

@@ -155,7 +155,7 @@ class Conversations:
     def _item(self, view: LazyValue) -> int:
         number = self._known.setdefault(("list", view.fingerprint), len(self.records))
         if number == len(self.records):
-            value = view.value(plain=True, unknown=conversation.as_message)
+            value = view.value(plain=True, unknown=conversation.as_message, opaque=True)
             self.records.append(StoredMessage(value, scrubbed(value) is value, show_record(value)))
         return number
 

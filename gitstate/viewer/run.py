@@ -157,7 +157,7 @@ def _measures(meta: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, float
         elif hasattr(value, "__float__") and not isinstance(value, bool):
             try:
                 number = float(value)
-            except (OverflowError, ValueError):
+            except (OverflowError, ValueError, TypeError):
                 continue
             if math.isfinite(number):
                 yield f"{prefix}{key}", number

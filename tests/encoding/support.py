@@ -145,6 +145,8 @@ scalars = st.one_of(
         st.timedeltas(),
         st.decimals(),
         st.uuids(),
+        st.builds(range, st.integers(), st.integers(), st.sampled_from([1, -3, 2**70])),
+        st.binary(max_size=150).map(bytearray),
         st.sampled_from([Path("a/b"), PurePosixPath("/\udc80"), PureWindowsPath("c:/x")]),
     ),
 )

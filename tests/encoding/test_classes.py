@@ -7,7 +7,7 @@ import subprocess
 import sys
 import uuid
 from fractions import Fraction
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypedDict, TypeVar
 
 import pytest
 
@@ -315,3 +315,52 @@ def test_openai_objects_give_the_same_request():
         )
         assert exact(after) == exact(before)
         assert "parsed" not in str(after)
+
+
+class Note(TypedDict):
+    mood: "list[Mood]"
+
+
+@dataclasses.dataclass
+class Folder:
+    notes: "Annotated[dict[str, Note], Tag] | OnlyForTypeCheckers.Thing"  # noqa: F821
+    corner: "OnlyForTypeCheckers[Point]"  # noqa: F821
+    parent: "Folder | None" = None
+
+
+def test_nested_follows_every_field_and_keeps_what_is_registered():
+    folder = Folder({"a": {"mood": [Mood.CALM]}}, Point(1, 2), Folder({}, Point(3, 4)))
+    register(Folder)
+    assert Objects().round_trip(folder).corner == {"x": 1, "y": 2}
+    register(Point, name="geo.Point")
+    assert register(nested=True)(Folder) is Folder
+    assert exact(Objects().round_trip(folder)) == exact(folder)
+    assert b"geo.Point" in dumps(folder, root="memory")
+    assert Tag not in classes.registry.by_class
+    with pytest.raises(InvalidInputError, match="takes a class"):
+        register(int | None, nested=True)
+
+
+def test_nested_brings_pydantic_ai_messages_back_whole():
+    ai = pytest.importorskip("pydantic_ai.messages")
+    from pydantic_ai.usage import RequestUsage
+
+    image = ai.BinaryContent(b"\x89PNG\0", media_type="image/png", identifier="logo")
+    prompt = ["Look.", image, ai.ImageUrl("https://example.invalid/a.png"), ai.CachePoint()]
+    usage = RequestUsage(input_tokens=3, details={"a": 1}, searches=2)
+    parts = [ai.ThinkingPart("Hm.", signature="s"), ai.ToolCallPart("f", {"a": 1}, "c")]
+    messages = [
+        ai.ModelRequest([ai.SystemPromptPart("Be brief."), ai.UserPromptPart(prompt)]),
+        ai.ModelResponse(
+            [*parts, ai.FilePart(ai.BinaryImage(b"a", media_type="image/png"))], usage=usage
+        ),
+        ai.ModelRequest([ai.ToolReturnPart("f", {"b": 2}, "c")]),
+        ai.ModelResponse([ai.TextPart("Done.")]),
+    ]
+    register(ai.ModelMessage, nested=True)
+    loaded = Objects().round_trip(messages, unknown=lambda record: pytest.fail(record.name))
+    assert loaded == messages
+    assert exact(loaded) == exact(messages)
+    assert loaded[1].usage.searches == 2
+    as_json = ai.ModelMessagesTypeAdapter.dump_json
+    assert as_json(loaded) == as_json(messages)

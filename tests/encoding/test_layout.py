@@ -158,8 +158,8 @@ def test_fresh_copies_are_recognised_without_a_walk_but_a_buffer_is_not_bytes(mo
     )
     encoder.encode(state(bytes([97, 98])), objects)
     assert len(walked) < 600
-    with pytest.raises(UnstorableValueError, match="bytearray"):
-        encoder.encode(state(bytearray(b"ab")), objects)
+    with pytest.raises(UnstorableValueError, match="memoryview"):
+        encoder.encode(state(memoryview(b"ab")), objects)
 
 
 def test_an_encoder_is_right_after_a_refusal():

@@ -107,7 +107,7 @@ class Summer(tzinfo):
     [
         (object(), "gitstate.register(object"),
         (Text("a"), "Text is not a storable type"),
-        (bytearray(b"a"), "bytearray"),
+        (memoryview(b"a"), "memoryview"),
         ({Text("a"): 1}, "Text"),
         (datetime(2026, 1, 1, tzinfo=Summer()), "astimezone"),
     ],

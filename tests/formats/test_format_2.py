@@ -2,8 +2,9 @@
 
 import pytest
 
-from gitstate import Store, UnsupportedFormatError
+from gitstate import Store, UnstorableValueError, UnsupportedFormatError, register
 from gitstate.agent import handle_of
+from gitstate.encoding.classes import registry
 from gitstate.repo import commits, compaction, journal, upgrading
 from tests.support import fsck, git, needs_git
 
@@ -153,3 +154,45 @@ def test_a_reader_of_format_1_refuses_it(request, agent, remote, tmp_path, monke
     else:
         request.getfixturevalue("first_release")(script)
     assert list(map(contents, kept)) == before
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda agent: agent.save("new", {"r": range(3)}),
+        lambda agent: agent.save("new", [bytearray(50_000)], parent="s1"),
+        lambda agent: agent.append("new", decisions=[{(range(1),): 1}]),
+        lambda agent: agent.save("new", extra=bytearray()),
+        lambda agent: agent.save("new", meta={"r": range(3)}),
+    ],
+)
+def test_a_newer_tag_raises_the_format(store, agent, act):
+    quotation = '{"$type": "range"}'
+    agent.save("text", {"short": quotation, "long": quotation * 9000, "$type": "range"})
+    pytest.raises(UnstorableValueError, agent.save, "refused", [range(1), object()])
+    assert formats(agent.path) == {1}
+    assert act(agent).number == 6
+    assert formats(agent.path) == {2}
+    assert agent.verify().ok
+    store.agent("new").save("first", [range(1)])
+    assert formats(store.agent("new").path) == {2}
+
+
+def test_the_first_release_refuses_a_newer_tag_and_its_registrations_load(store, first_release):
+    store.agent("new").save("a", [range(3)])
+    first_release(f"""
+import gitstate, pytest
+store = gitstate.Store({str(store.path)!r})
+with pytest.raises(gitstate.UnsupportedFormatError, match="Upgrade"):
+    store.agent("new").append("b", [1])
+gitstate.register(range, encode=len, decode=range)
+store.agent("old").save("a", [range(3)])
+""")
+    assert store.agent("old").load().memory == [3]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "by_class", {})
+        patch.setattr(registry, "by_name", {})
+        register(range, encode=len, decode=range)
+        store.agent("old").append("b", [range(4)])
+        assert store.agent("old").load().memory == [range(3), range(4)]
+    assert formats(store.agent("old").path) == {1}

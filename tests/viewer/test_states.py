@@ -9,6 +9,8 @@ from decimal import Decimal
 from pathlib import PurePosixPath
 from uuid import UUID
 
+import pytest
+
 from gitstate._util.paths import format_path
 from gitstate.encoding import Record
 from tests.viewer.browser import read_at
@@ -192,3 +194,16 @@ def test_a_compaction_does_not_bury_the_other_changes(agent, view):
         ["removed", "memory.rows[1 … 298]", "298 items"],
         ["changed", "memory.rule"],
     ]
+
+
+def test_a_change_to_an_array_shows_its_items(agent, view):
+    np = pytest.importorskip("numpy")
+    memory = {"small": np.zeros((2, 2), "f4"), "large": np.zeros(64_000), "loss": np.float32(1)}
+    agent.save("before", memory | {"rest": [range(2), bytearray(b"a"), np.datetime64(0, "D")]})
+    memory["small"][1, 0], memory["large"][1500], memory["loss"] = 0.1, 7, np.float32(2)
+    agent.append("after", set=memory)
+    page = view(agent, "tab=changes")
+    paths = ["memory.small[1, 0]", "memory.large[1000 … 1999]", "memory.loss"]
+    assert page.locator(".change .path").all_inner_texts() == paths
+    assert "0.1" in page.locator(".change").first.inner_text()
+    assert "ndarray float32[2, 2]" in view(agent, "tab=state").locator(".tree").inner_text()

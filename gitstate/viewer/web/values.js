@@ -80,4 +80,7 @@ export function preview(value, room = 90) {
   return value.keys ? `{${words.join(", ")}}` : `[${words.join(", ")}]`;
 }
 
-export const countText = (value) => plural(value.items.length, value.keys ? "key" : "item");
+export function countText(value) {
+  const isArray = /(^| )ndarray /.test(value.type);
+  return plural(value.items.length, isArray ? "line" : value.keys ? "key" : "item");
+}
