@@ -5,7 +5,7 @@ It is stored like any other dict, and the tree is the same as a full save's.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from functools import partial
 from operator import itemgetter
 from typing import Any, Final, NamedTuple
 
@@ -16,10 +16,11 @@ from gitstate.encoding.appending import Appender, read_key
 from gitstate.encoding.chunking import LARGE, MIN_FOLDER, MIN_PIECE
 from gitstate.encoding.deserializing import pairs_of, parse, reporting_damage
 from gitstate.encoding.encoder import Stored
-from gitstate.encoding.layout import SUFFIXES, FolderWriter, Link, Name, key_suffix, parse_name
+from gitstate.encoding.layout import SUFFIXES, FolderWriter, Link, key_suffix, parse_name
 from gitstate.encoding.lazy import LazyValue
 from gitstate.encoding.limits import reporting_unstorable
 from gitstate.encoding.planning import Segmenter
+from gitstate.encoding.plans import Segment
 from gitstate.encoding.reading import Reader
 from gitstate.encoding.serializing import RawJson, StoredFolder
 from gitstate.errors import InvalidInputError
@@ -28,7 +29,7 @@ REMOVED: Final = object()
 """As the value of an edit: the key goes."""
 
 _MAX_FIRST_KEYS = 1 << 16
-_first_keys: dict[TreeEntry, str] = {}
+_first_keys: dict[bytes, str] = {}
 """By a segment's or a group's id, which stands for its content, so none goes stale."""
 
 
@@ -40,9 +41,10 @@ def find(entry: TreeEntry, source: Source, key: str) -> LazyValue | None:
         if name.role != "file":
             stored, folder = reader.large_pair(name, piece)
             return LazyValue(reader, folder, key=stored) if read_key(stored) == key else None
-        for stored, data in pairs_of(parse(reader.file(piece))):
-            if stored == key or (type(stored) is not str and read_key(stored) == key):
-                return LazyValue(reader, None, data, stored)
+        pairs = pairs_of(parse(reader.file(piece)))
+        at = bisect_left(pairs, key, key=lambda pair: read_key(pair[0]))
+        if at < len(pairs) and read_key(pairs[at][0]) == key:
+            return LazyValue(reader, None, pairs[at][1], pairs[at][0])
     return None
 
 
@@ -105,6 +107,8 @@ class _Updater(Appender):
         def write_finished() -> None:
             for piece in segmenter.pieces:
                 self._writer.write_piece(piece, "dict", folder)
+                if isinstance(piece, Segment):
+                    _note_first_key(self._writer.written[piece.text], piece.keys[0])
             segmenter.pieces.clear()
 
         runs.reverse()
@@ -113,7 +117,8 @@ class _Updater(Appender):
             name, entry = link
             if name.role in ("item", "pair") and not is_touched:
                 segmenter.flush()
-            write_finished()
+            if segmenter.pieces:
+                write_finished()
             if level:
                 if not (segmenter.at_boundary and folder.add_group(entry, level, bool(runs))):
                     runs += reversed(list(self._runs(entry, level - 1, set())))
@@ -173,24 +178,27 @@ def _way_to(
     way: list[Link] = []
     while not way or way[-1][0].role == "group":
         # Names in a dict's folder start with three digits, so git's order is theirs.
-        rows = list(reader.folder(folder).items())
-        after = bisect(rows, key, 1, key=lambda row: _first_key(reader, parse_name(row[0]), row[1]))
-        text, folder = rows[after - 1]
-        way.append((parse_name(text), folder))
+        entries = reader.folder(folder)
+        names = list(entries)
+        name = names[bisect(names, key, 1, key=partial(_first_key, reader, entries)) - 1]
+        way.append((parse_name(name), folder := entries[name]))
     return way
 
 
-def _first_key(reader: Reader, name: Name, entry: TreeEntry) -> Any:
+def _first_key(reader: Reader, entries: Mapping[str, TreeEntry], text: str) -> Any:
+    name, entry = parse_name(text), entries[text]
     if name.role in ("item", "pair"):
         return read_key(reader.large_pair(name, entry)[0])
-    with suppress(KeyError):
-        return _first_keys[entry]
-    if name.role == "file":
-        key = read_key(pairs_of(parse(reader.file(entry)))[0][0])
-    else:
-        text, first = next(iter(reader.folder(entry).items()))
-        key = _first_key(reader, parse_name(text), first)
+    if (key := _first_keys.get(entry.id)) is None:
+        if name.role == "file":
+            key = read_key(pairs_of(parse(reader.file(entry)))[0][0])
+        else:
+            key = _first_key(reader, group := reader.folder(entry), next(iter(group)))
+        _note_first_key(entry, key)
+    return key
+
+
+def _note_first_key(entry: TreeEntry, key: str) -> None:
     if len(_first_keys) >= _MAX_FIRST_KEYS:
         _first_keys.clear()
-    _first_keys[entry] = key
-    return key
+    _first_keys[entry.id] = key
