@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import (
 )
 
 from gitstate.integrations.langgraph.codec import Codec
-from gitstate.integrations.langgraph.compat import is_snapshot
+from gitstate.integrations.langgraph.compat import is_snapshot, is_transcript
 from gitstate.integrations.langgraph.history import ROOT
 from gitstate.integrations.langgraph.lists import ListEncoder
 from gitstate.integrations.langgraph.pending import Key, Write
@@ -29,6 +29,8 @@ class Capture:
     unchanged: set[str]
     """The values that are not encoded, since the parent should have them."""
     snapshots: list[str]
+    continued: dict[str, int]
+    """For each `TranscriptChannel`, how many of the parent's messages come before its value."""
     metadata: CheckpointMetadata
     stored_metadata: Any
 
@@ -60,6 +62,9 @@ class Capturer:
         codec: Codec,
     ) -> Capture:
         given = checkpoint["channel_values"]
+        added = {name: value for name, value in given.items() if is_transcript(value, "Write")}
+        continued = {name: write.base for name, write in added.items()}
+        given = given | {name: [e.value for e in write.entries] for name, write in added.items()}
         snapshots = [name for name, value in given.items() if is_snapshot(name, value)]
         # The quick copies come first, since the graph may be running on another thread.
         values = {k: _shallow_copy(v[0] if k in snapshots else v) for k, v in given.items()}
@@ -85,8 +90,8 @@ class Capturer:
             for name, value in checkpoint.items()
             if name != "channel_values"
         }
-        stored_metadata = codec.encode(metadata)
-        return Capture(fields, values, unchanged, snapshots, copy_dicts(metadata), stored_metadata)
+        metadata, stored_metadata = copy_dicts(metadata), codec.encode(metadata)
+        return Capture(fields, values, unchanged, snapshots, continued, metadata, stored_metadata)
 
 
 def capture_writes(

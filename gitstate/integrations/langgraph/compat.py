@@ -1,7 +1,7 @@
 """What differs between LangGraph's versions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import ormsgpack
 from langgraph.checkpoint import base
@@ -14,6 +14,7 @@ writes_sort_key: Callable[[str, str, int], Any] = getattr(
 )
 
 SNAPSHOT_EXTENSION = 7
+_WRAPPERS = "langgraph.checkpoint.serde."
 
 
 def _snapshot_class() -> Any:
@@ -40,17 +41,18 @@ def is_snapshot(channel: str, value: Any) -> bool:
     kind = type(value)
     if kind is _Snapshot:
         return True
-    if kind.__name__ in ("_TranscriptWrite", "_TranscriptRef"):
-        raise InvalidInputError(
-            f"Channel {channel!r} is a TranscriptChannel, which GitSaver can't store. Use "
-            "`add_messages` or a DeltaChannel: either way only new messages are written."
-        )
-    if kind.__module__.startswith("langgraph.checkpoint.serde."):
+    if kind.__module__.startswith(_WRAPPERS):
         raise InvalidInputError(
             f"Channel {channel!r} holds LangGraph's {kind.__name__}, which this GitSaver can't "
             "store. Upgrade gitstate, or give the channel a plain reducer."
         )
     return False
+
+
+def is_transcript(value: Any, role: Literal["Write", "Ref"]) -> bool:
+    """Whether it is a `TranscriptChannel`'s new messages, or another saver's pointer to them."""
+    kind = type(value)
+    return kind.__name__ == f"_Transcript{role}" and kind.__module__.startswith(_WRAPPERS)
 
 
 def as_snapshot(channel: str, value: Any) -> Any:

@@ -10,10 +10,17 @@ from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, PendingWrite
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    Checkpoint,
+    CheckpointTuple,
+    PendingWrite,
+)
 
 from gitstate import Agent, ConflictError
 from gitstate.integrations.langgraph.codec import Codec
+from gitstate.integrations.langgraph.compat import is_transcript
 from gitstate.integrations.langgraph.history import FOREIGN, NEEDS, ROOT, CommitInfo
 from gitstate.integrations.langgraph.pending import Key, Write
 from gitstate.integrations.langgraph.recording import Recorder
@@ -127,9 +134,8 @@ def transfer(
         if (ns, id) not in present:
             parent = found.parent_config["configurable"] if found.parent_config else {}
             before = config_of(name, ns, parent.get("checkpoint_id", ""))
-            saver.put(
-                before, found.checkpoint, found.metadata, found.checkpoint["channel_versions"]
-            )
+            checkpoint = _with_transcripts(source, found)
+            saver.put(before, checkpoint, found.metadata, checkpoint["channel_versions"])
             count += 1
         elif not writes or len(writes) <= _count_writes(target, (ns, id)):
             continue
@@ -137,6 +143,16 @@ def transfer(
     while held:
         _put_writes(saver, name, *held.pop())
     return count
+
+
+def _with_transcripts(source: BaseCheckpointSaver[Any], found: CheckpointTuple) -> Checkpoint:
+    """The checkpoint with each `TranscriptChannel`'s messages in place of the pointer to them."""
+    values = found.checkpoint["channel_values"].copy()
+    for name, value in values.items():
+        if is_transcript(value, "Ref"):
+            entries = source.get_transcript(config=found.config, ref=value).entries
+            values[name] = [entry.value for entry in entries]
+    return {**found.checkpoint, "channel_values": values}
 
 
 def _is_inside(ns: str, outer: str) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime
 from operator import is_
 from typing import Any
 
-from gitstate import Record
+from gitstate import ConflictError, Record
 from gitstate.integrations.langgraph import delta_previews, display, usage
 from gitstate.integrations.langgraph.capturing import Capture
 from gitstate.integrations.langgraph.codec import Codec
@@ -38,6 +38,9 @@ def completed(
         is_stored = name in parent.values and name not in parent.info.replays
         is_same = is_stored and versions[name] == old_versions.get(name)
         values[name] = parent.values[name] if is_same else codec.encode(values[name])
+    for name, count in capture.continued.items():
+        if count and values[name] is not (old := parent.values.get(name)):
+            values[name] = _continued(name, old, count, values[name], codec)
     if metadata.get("source") == "fork":
         # LangGraph 1.2.0 leaves an unchanged snapshot out of a fork, since its own savers find
         # values by version. Replaying instead would apply the writes of the line left behind.
@@ -49,6 +52,18 @@ def completed(
     known.update(parent.snapshots)
     info.replays = sorted(name for name in known if name in versions and name not in saved.values)
     return saved
+
+
+def _continued(name: str, old: Any, count: int, new: Any, codec: Codec) -> Any:
+    """A `TranscriptChannel` as a whole list. Given that back, it works like `add_messages`."""
+    is_readable = type(old) is list and type(new) is list
+    before = old if is_readable else codec.decode(old)
+    if len(before or ()) < count:
+        raise ConflictError(
+            f"The checkpoint that held the earlier messages of {name!r} was removed during the "
+            "run, so this step was not saved. Start the run again."
+        )
+    return before[:count] + new if is_readable else codec.encode(before[:count] + codec.decode(new))
 
 
 def add_previews(saved: StoredCheckpoint, parent: StoredCheckpoint, writes: list[Write]) -> None:

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from typing import Annotated, TypedDict
 
 import pytest
 
@@ -13,7 +12,7 @@ from gitstate.errors import (
 )
 from gitstate.integrations.langgraph import GitSaver
 from tests.integrations.langgraph import graphs
-from tests.integrations.langgraph.graphs import THREAD, question
+from tests.integrations.langgraph.graphs import THREAD
 from tests.integrations.langgraph.support import steps
 
 
@@ -46,16 +45,6 @@ def test_a_database_left_in_the_call_is_refused_before_a_node_runs(tmp_path):
     for given in (tmp_path / "checkpoints.db", ":memory:"):
         with pytest.raises(InvalidInputError, match="a folder"):
             GitSaver(given)
-
-
-def test_a_transcript_channel_is_refused(saver):
-    transcript = pytest.importorskip("langgraph.channels.transcript")
-
-    class State(TypedDict):
-        messages: Annotated[list, transcript.TranscriptChannel(list)]
-
-    with pytest.raises(InvalidInputError, match="'messages' is a TranscriptChannel"):
-        graphs.chat(saver, State).invoke(question(0), THREAD)
 
 
 def test_a_newer_layout_is_refused(saver, agent):

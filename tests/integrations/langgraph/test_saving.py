@@ -4,10 +4,12 @@ import asyncio
 import signal
 import threading
 import time
+from typing import TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from gitstate import Store
@@ -180,3 +182,16 @@ def test_an_async_method_calls_a_subclasss_override(tmp_path):
     deleted = []
     asyncio.run(Audited(tmp_path).adelete_thread(thread_id="chat"))
     assert deleted == ["chat"]
+
+
+def test_a_value_changed_in_place_and_not_returned_is_not_saved(saver):
+    class State(TypedDict):
+        plan: dict
+
+    def change(state):
+        state["plan"]["done"] = True
+
+    for each in (saver, InMemorySaver()):
+        graph = graphs.chain(each, State, change=change)
+        assert graph.invoke({"plan": {}}, THREAD, durability="sync") == {"plan": {"done": True}}
+        assert graph.get_state(THREAD).values == {"plan": {}}
