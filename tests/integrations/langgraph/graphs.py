@@ -204,7 +204,8 @@ def history_of(graph, config=THREAD):
 
 
 def in_new_process(function, *arguments):
-    code = f"from {__name__} import {function.__name__} as f; f(*{[*map(str, arguments)]!r})"
+    module, name = function.__module__, function.__name__
+    code = f"from {module} import {name} as f; f(*{[*map(str, arguments)]!r})"
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     return subprocess.Popen([sys.executable, "-c", code], env=environment)
 
