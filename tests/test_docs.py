@@ -15,6 +15,7 @@ from tests import reference
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+OPTIONAL_FRAMEWORKS = {"pydantic-ai.md": "pydantic_ai"}
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(
     r"^\$ ((?:[^\n]*<<'(\w+)'\n.*?\n\2)|(?:[^\n]*\\\n)*[^\n]*)\n(.*?)(?=^\$ |\Z)",
@@ -91,6 +92,9 @@ def with_examples(pages):
 
 @pytest.mark.parametrize("page", with_examples(PAGES), ids=page_name)
 def test_examples_run(page, home, tmp_path_factory, monkeypatch):
+    if page.name in OPTIONAL_FRAMEWORKS:
+        pytest.importorskip(OPTIONAL_FRAMEWORKS[page.name], exc_type=ImportError)
+    monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
     if sys.dont_write_bytecode:  # Each command would otherwise compile all that it imports.
         monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))

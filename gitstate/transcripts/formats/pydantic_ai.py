@@ -1,5 +1,6 @@
 """Pydantic AI's requests and responses, as JSON or as the library's objects."""
 
+import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -148,10 +149,19 @@ def _plain_blocks(part: Fields) -> Iterable[Any]:
         return [plain.call(id, name, part.get("args"))]
     if name:
         failed = kind == _RETRY or part.get("outcome", "success") != "success"
-        return [plain.result(id, name, _readable(content), failed)]
+        return [plain.result(id, name, list(map(_data_as_text, _readable(content))), failed)]
     if kind == "thinking":
         return [plain.thought(content)]
     return _readable(content or part.get("transcript"))
+
+
+def _data_as_text(block: Any) -> Any:
+    """Tools mostly return data, in which `log` would find no text to quote."""
+    is_block = isinstance(block, dict) and ("type" in block or "media_type" in block)
+    if isinstance(block, dict | list | int | float) and not is_block:
+        with suppress(TypeError, ValueError, RecursionError):
+            return json.dumps(block, ensure_ascii=False)
+    return block
 
 
 def _readable(content: Any) -> list[Any]:
