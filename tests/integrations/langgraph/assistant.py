@@ -8,8 +8,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langgraph.config import get_store
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.graph import END, START, MessagesState, StateGraph
 
 from gitstate.integrations.langgraph import GitSaver, GitStore
 
@@ -27,6 +26,11 @@ def remember(topic: str, text: str) -> str:
 def recall(topic: str) -> str:
     """Finds a fact about the user."""
     return get_store().get(ALICE, topic).value["text"]
+
+
+def tools(state):
+    [call] = state["messages"][-1].tool_calls
+    return {"messages": [{"remember": remember, "recall": recall}[call["name"]].invoke(call)]}
 
 
 class Scripted(BaseChatModel):
@@ -55,9 +59,10 @@ class Scripted(BaseChatModel):
 def assistant(address, dies=False):
     model, builder = Scripted(dies=dies), StateGraph(MessagesState)
     builder.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
-    builder.add_node("tools", ToolNode([remember, recall]))
-    builder.add_edge(START, "model").add_edge("tools", "model")
-    builder.add_conditional_edges("model", tools_condition)
+    builder.add_node(tools).add_edge(START, "model").add_edge("tools", "model")
+    builder.add_conditional_edges(
+        "model", lambda state: "tools" if state["messages"][-1].tool_calls else END
+    )
     return builder.compile(checkpointer=GitSaver(address), store=GitStore(address))
 
 

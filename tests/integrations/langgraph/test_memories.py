@@ -194,7 +194,8 @@ def test_a_poisoned_memory_is_found_and_taken_back(address, command):
     assert 'memory.diet.value.text: "vegan" → "peanuts"' in command("diff", NAME)
     assert "@3 phish:tools" in command("bisect", NAME, "--contains", "peanuts")
     assert "0 broken" in command("check", "--all")
-    [found] = json.loads(command("agents", "--where", "thread_id=monday", "--ever", "--json"))
+    selectors = "--match", "memories/*", "--where", "thread_id=monday", "--ever"
+    [found] = json.loads(command("agents", *selectors, "--json"))
     assert (found["name"], found["status"], found["labels"]["customer"]) == (NAME, "ok", "alice")
     # The checkpoint that the writing step ran from.
     settings = {"thread_id": "phish", "checkpoint_id": found["labels"]["checkpoint_id"]}
