@@ -15,7 +15,11 @@ from tests import reference
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-OPTIONAL_FRAMEWORKS = {"pydantic-ai.md": "pydantic_ai"}
+OPTIONAL_FRAMEWORKS = {
+    "adk.md": "google.adk",
+    "pydantic-ai.md": "pydantic_ai",
+    "strands.md": "strands",
+}
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(
     r"^\$ ((?:[^\n]*<<'(\w+)'\n.*?\n\2)|(?:[^\n]*\\\n)*[^\n]*)\n(.*?)(?=^\$ |\Z)",

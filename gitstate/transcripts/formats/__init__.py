@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gitstate.errors import InvalidInputError
+from gitstate.transcripts.formats.adk import ADK
 from gitstate.transcripts.formats.anthropic import Anthropic, AnthropicBlocks
 from gitstate.transcripts.formats.atif import ATIF
 from gitstate.transcripts.formats.base import Format
@@ -42,6 +43,7 @@ ALL = (
     VercelUI(),
     VercelModel(),
     PydanticAI(),
+    ADK(),
 )
 _READ_ONLY = (GeminiCLI(), QwenCode(), Opencode(), ATIF())
 _TRANSLATORS = (*(format for format in ALL if isinstance(format, Translator)), *_READ_ONLY)

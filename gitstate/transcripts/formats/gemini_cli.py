@@ -8,6 +8,7 @@ from gitstate.transcripts.model import Role
 from gitstate.transcripts.values import Fields, fields, first_value, items, text
 
 _TYPES = (Role.USER, "gemini", "info", "warning", "error")
+_RESPONSES = ("functionResponse", "function_response")
 _UPDATES = ("$set", "$rewindTo")
 
 
@@ -15,9 +16,9 @@ def gemini_blocks(content: Any) -> Iterator[Any]:
     """A text, a part or a list of either, as plain blocks."""
     for part in content if isinstance(content, list) else [content]:
         found = fields(part)
-        if call := fields(found.get("functionCall")):
+        if call := fields(first_value(found, ("functionCall", "function_call"))):
             yield plain.call(call.get("id"), call.get("name"), call.get("args"))
-        elif answer := fields(found.get("functionResponse")):
+        elif answer := fields(first_value(found, _RESPONSES)):
             failed = bool(fields(answer.get("response")).get("error"))
             yield plain.result(answer.get("id"), answer.get("name"), _output(part), failed)
         else:
@@ -25,7 +26,7 @@ def gemini_blocks(content: Any) -> Iterator[Any]:
 
 
 def _output(part: Any) -> Any:
-    response = fields(fields(part).get("functionResponse")).get("response", part)
+    response = fields(first_value(fields(part), _RESPONSES)).get("response", part)
     only = (
         first_value(fields(response), ("output", "error")) if len(fields(response)) == 1 else None
     )
