@@ -100,6 +100,7 @@ class Bedrock(Format):
         if not found or (key == "document" and found.get("format") != "pdf"):
             return None
         data = fields(found.get("source")).get("bytes")
+        data = fields(data).get("data", data)  # Strands wraps the base64 in its snapshots.
         return attached(block, data, (key, "format"), key == "image", prefix="")
 
     def text_block(self, words: str, replacing: Any) -> Any:
