@@ -100,6 +100,7 @@ class Agent(AgentQueries, Generic[StoreT]):
         decisions: list[Any] | None = None,
         *,
         set: Mapping[Any, Any] | None = None,
+        drop: Mapping[Any, int] | None = None,
         meta: Mapping[str, Any] | None = None,
         extra: Any = OMITTED,
         expect: Expected = None,
@@ -108,10 +109,11 @@ class Agent(AgentQueries, Generic[StoreT]):
     ) -> Checkpoint:
         """Commits the last state with these lists extended and the keys in `set` replaced.
 
-        It costs only the change. It raises `ConflictError` if someone else has written since
-        this object last read or wrote the newest checkpoint, unless `expect` is `ANY`.
+        Each list in `drop` first loses that many items from its end. It costs only the change.
+        It raises `ConflictError` if someone else has written since this object last read or wrote
+        the newest checkpoint, unless `expect` is `ANY`.
         """
-        edit = edits.extending(memory, decisions, set, self._default)
+        edit = edits.extending(memory, decisions, set, drop, self._default)
         options = saving.Options(meta, extra, time, validate)
         return saving.save(self._handle, step, edit, expect, options)
 

@@ -268,3 +268,14 @@ def test_async_forms_leave_the_loop_free_and_a_cancelled_one_finishes_whole(tmp_
         assert [checkpoint.step for checkpoint in await agent.alog()] == ["one"]
 
     asyncio.run(run())
+
+
+def test_append_can_first_drop_the_end_of_a_list(agent):
+    agent.resume(default={"items": [1, 2, 3]})
+    agent.append("a", {"items": [4]}, drop={"items": 2})
+    agent.append("b", drop={"items": 1, "absent": 0}, set={"n": 1})
+    for drop in [{"items": 2}, {"items": -1}, {"items": True}, {"n": 1}, ["items"]]:
+        pytest.raises(InvalidInputError, agent.append, "c", drop=drop)
+    pytest.raises(InvalidInputError, agent.append, "c", drop={"items": 1}, set={"items": []})
+    assert [agent.load(step).memory for step in "ab"] == [{"items": [1, 4]}, {"items": [1], "n": 1}]
+    assert agent.head.step == "b"

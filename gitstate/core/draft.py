@@ -36,10 +36,22 @@ class Draft:
         self.parts[part] = encoder.encode(value, self.batch)
         self.encoders[part] = (encoder, self.parts[part].entry)
 
-    def extend(self, part: str, items: Any, keys: Mapping[Any, Any] | None = None) -> None:
-        """Extends the part's lists with `items`, and replaces its `keys`."""
+    def extend(
+        self,
+        part: str,
+        items: Any,
+        keys: Mapping[Any, Any] | None = None,
+        drop: Mapping[Any, int] | None = None,
+    ) -> None:
+        """Shortens the part's lists by `drop`, extends them with `items`, and replaces `keys`."""
         self.parts[part] = encoding.append(
-            self.parts.get(part), self._source, self.batch, root=part, extend=items, set=keys
+            self.parts.get(part),
+            self._source,
+            self.batch,
+            root=part,
+            extend=items,
+            set=keys,
+            drop=drop,
         )
 
     def update(self, edits: Mapping[str, Any]) -> None:
@@ -53,13 +65,24 @@ class Draft:
             self.meta[SORTED] = new.entry.id.hex()
 
     def extend_unsaved(
-        self, part: str, start: Any, items: Any, keys: Mapping[Any, Any] | None
+        self,
+        part: str,
+        start: Any,
+        items: Any,
+        keys: Mapping[Any, Any] | None,
+        drop: Mapping[Any, int] | None,
     ) -> None:
         """Like `extend`, from a value that is in no checkpoint. Only the result is stored."""
         scratch = Draft(self._source)
         scratch.replace(part, start)
         stored = encoding.append(
-            scratch.parts[part], scratch, scratch.batch, root=part, extend=items, set=keys
+            scratch.parts[part],
+            scratch,
+            scratch.batch,
+            root=part,
+            extend=items,
+            set=keys,
+            drop=drop,
         )
         self.replace(part, encoding.decode(stored.entry, scratch, plain=True, unknown=lambda r: r))
 

@@ -39,9 +39,22 @@ def replacing(memory: Any, decisions: list[Any] | None, default: Any) -> DraftEd
 
 
 def extending(
-    memory: Any, decisions: list[Any] | None, set: Mapping[Any, Any] | None, default: Any
+    memory: Any,
+    decisions: list[Any] | None,
+    set: Mapping[Any, Any] | None,
+    drop: Mapping[Any, int] | None,
+    default: Any,
 ) -> DraftEdit:
     _require_list(decisions)
+    if drop is not None:
+        if not (
+            isinstance(drop, Mapping) and all(type(n) is int and n >= 0 for n in drop.values())
+        ):
+            raise InvalidInputError(
+                f"drop is {drop!r:.80}. Give how many items a list loses, as in {{'messages': 1}}."
+            )
+        if isinstance(set, Mapping) and (both := [key for key in drop if key in set]):
+            raise InvalidInputError(f"{both[0]!r} is in both `drop` and `set`. Give it in one.")
     additions = memory.items() if isinstance(memory, Mapping) else [(MEMORY, memory)]
     for key, added in additions:
         if isinstance(added, str | bytes):
@@ -57,9 +70,9 @@ def extending(
 
     def edit(draft: Draft) -> None:
         if default is not OMITTED and not draft.parts:
-            draft.extend_unsaved(MEMORY, default, memory, set)
-        elif memory is not None or set is not None:
-            draft.extend(MEMORY, memory, set)
+            draft.extend_unsaved(MEMORY, default, memory, set, drop)
+        elif memory is not None or set is not None or drop:
+            draft.extend(MEMORY, memory, set, drop)
         if decisions:
             draft.extend(DECISIONS, decisions)
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import orjson
+
 from gitstate._util.objects import Sink, Source, TreeEntry
 from gitstate._util.paths import format_path
 from gitstate.encoding.chunking import LARGE, MIN_PIECE, chunks_of
@@ -47,10 +49,12 @@ def append(
     root: str,
     extend: Mapping[Any, Addition] | Addition | None = None,
     set: Mapping[Any, Any] | None = None,
+    drop: Mapping[Any, int] | None = None,
 ) -> Stored:
     """Extends the lists, str or bytes at the keys of `extend`, then replaces the keys of `set`.
 
-    What is missing is created. If `extend` is no mapping, the part itself is what grows.
+    Each list in `drop` first loses that many items from its end. What is missing is created.
+    If `extend` is no mapping, the part itself is what grows.
     """
     if set is not None and not isinstance(set, Mapping):
         raise InvalidInputError(
@@ -59,8 +63,8 @@ def append(
     appender = Appender(stored, source, sink, root, [extend, dict(set or {})])
     with reporting_damage(), reporting_unstorable(root):
         if extend is None or isinstance(extend, Mapping):
-            return appender.edit_part(_edits(root, extend or {}, set or {}))
-        if set:
+            return appender.edit_part(_edits(root, extend or {}, set or {}, drop or {}))
+        if set or drop:
             raise InvalidInputError(f"Can't both extend {root} itself and set keys in it.")
         return appender.extend_part(_checked(extend, [root]))
 
@@ -70,10 +74,17 @@ class _Edit(NamedTuple):
     # What the key gets if it is missing, which for an extension is the addition.
     value: Any
     extends: bool
+    drop: int = 0
 
 
-def _edits(root: str, extend: Mapping[Any, Any], replace: Mapping[Any, Any]) -> dict[Any, _Edit]:
+def _edits(
+    root: str, extend: Mapping[Any, Any], replace: Mapping[Any, Any], drop: Mapping[Any, int]
+) -> dict[Any, _Edit]:
     edits = {plain_key(k): _Edit(k, _checked(v, [root, k]), True) for k, v in extend.items()}
+    for key, count in drop.items():
+        if count:
+            edit = edits.get(plain_key(key)) or _Edit(key, [], True)
+            edits[plain_key(key)] = edit._replace(drop=count)
     for key, value in replace.items():
         earlier = edits.get(plain_key(key))
         edits[plain_key(key)] = _Edit(earlier.key if earlier else key, value, False)
@@ -88,6 +99,13 @@ def _checked(addition: Any, path: list[Any]) -> Any:
     raise InvalidInputError(
         f"Can't extend {format_path(path)} with {_describe_type(addition)}. "
         "Give a list of the new items, or use `set` to replace the value."
+    )
+
+
+def _too_short(root: str, edit: _Edit) -> InvalidInputError:
+    return InvalidInputError(
+        f"Can't drop {edit.drop:,} from the end of {format_path([root, edit.key])}: it is not a "
+        "list of that many items. Nothing was saved. Check its length, or replace it with `set`."
     )
 
 
@@ -114,7 +132,11 @@ class Appender:
     def edit_part(self, edits: dict[Any, _Edit]) -> Stored:
         if self._stored and not edits:
             return self._stored
-        return self._finish(self._edit(self._part() or RawJson({}), edits, 0))
+        edited = self._edit(self._part() or RawJson({}), edits, 0)
+        # The edits that are left found no key.
+        if missing := [edit for edit in edits.values() if edit.drop]:
+            raise _too_short(self._root, missing[0])
+        return self._finish(edited)
 
     def _part(self) -> StoredFolder | RawJson | None:
         if self._stored is None:
@@ -163,40 +185,77 @@ class Appender:
             return [*map(RawJson, old.data), *addition]
         return PLAIN.deserialize(old.data) + addition
 
+    def _open(self, entry: TreeEntry, kind: Kind, levels: list[OpenFolder]) -> Link:
+        """Reopens the last folder of each level from `entry` down, and takes out the last piece."""
+        levels.insert(0, OpenFolder(dict(self._reader.folder(entry))))
+        if not levels[0].entries:
+            raise malformed("a folder is empty")
+        return self._pop(kind, levels)
+
+    def _pop(self, kind: Kind, levels: list[OpenFolder]) -> Link:
+        last_name = max(levels[0].entries, key=parse_name)
+        last, entry = parse_name(last_name), levels[0].entries.pop(last_name)
+        if last.kind != kind or entry.is_folder == (last.role == "file"):
+            raise malformed("a folder's entries don't belong together")
+        levels[0].next_position = last.position
+        return self._open(entry, kind, levels) if last.role == "group" else (last, entry)
+
+    def _replace_end(
+        self, old: StoredFolder | RawJson, edit: _Edit, depth: int
+    ) -> StoredFolder | list[Any]:
+        """Reads back past the dropped items, until what stays is surely large, or all is read."""
+        drop, levels, tail, weight = edit.drop, list[OpenFolder](), list[Any](), 0
+        if isinstance(old, RawJson):
+            link, drop, tail = None, drop - len(old.data), list(map(RawJson, old.data[:-drop]))
+        else:
+            link = self._open(old.entry, "list", levels)
+        while link:
+            name, entry = link
+            if name.role == "file":
+                items = segment_items(parse(self._take(entry)))
+                kept, drop = items[: max(0, len(items) - drop)], max(0, drop - len(items))
+                tail[:0] = map(RawJson, kept)
+                weight += len(orjson.dumps(kept)) - 1 if kept else 0
+            elif drop:
+                drop, self._size = drop - 1, self._size - self._reader.size_of(entry)
+            else:
+                tail, weight = [StoredFolder(entry), *tail], LARGE + 1
+            if weight > LARGE:
+                segmenter = Segmenter(self._planner, "list", depth)
+                return StoredFolder(self._add_items(segmenter, [*tail, *edit.value], levels, 0))
+            while levels and not levels[0].entries:
+                del levels[0]
+            link = self._pop("list", levels) if levels else None
+        if drop > 0:
+            raise _too_short(self._root, edit)
+        return [*tail, *edit.value]
+
+    def _add_items(
+        self, segmenter: Segmenter, items: Sequence[Any], levels: list[OpenFolder], skipped: int
+    ) -> TreeEntry:
+        """Finishes a reopened list. The segmenter holds `skipped` items already."""
+        start = skipped + sum(level.next_position for level in levels)
+        for index, item in enumerate(items, start):
+            segmenter.add(index, item)
+        segmenter.flush()
+        folder = FolderWriter("list", self._writer, levels)
+        for piece in segmenter.pieces:
+            self._writer.write_piece(piece, "list", folder)
+        return folder.finish()
+
     def _extend_folder(self, entry: TreeEntry, kind: Kind, addition: Any, depth: int) -> TreeEntry:
-        # Reopens the last folder of each level, without its last entry.
         levels: list[OpenFolder] = []
-        while True:
-            entries = dict(self._reader.folder(entry))
-            if not entries:
-                raise malformed("a folder is empty")
-            last_name = max(entries, key=parse_name)
-            last, entry = parse_name(last_name), entries.pop(last_name)
-            if last.kind != kind or entry.is_folder == (last.role == "file"):
-                raise malformed("a folder's entries don't belong together")
-            levels.insert(0, OpenFolder(entries, last.position))
-            if last.role != "group":
-                break
-        start = sum(level.next_position for level in levels)
-        folder = FolderWriter(kind, self._writer, levels)
+        last, entry = self._open(entry, kind, levels)
         if kind != "list":
+            folder = FolderWriter(kind, self._writer, levels)
             for chunk in chunks_of(self._take(entry) + as_bytes(addition)):
                 folder.add(SUFFIXES[kind, "file"], self._writer.add_file(chunk))
             return folder.finish()
         segmenter = Segmenter(self._planner, kind, depth)
         if last.role == "item":
-            segmenter.add(start, StoredFolder(entry))
-            start += 1
-        else:
-            tail = segment_items(parse(self._take(entry)))
-            segmenter.resume(tail)
-            start += len(tail)
-        for index, item in enumerate(addition, start):
-            segmenter.add(index, item)
-        segmenter.flush()
-        for piece in segmenter.pieces:
-            self._writer.write_piece(piece, kind, folder)
-        return folder.finish()
+            return self._add_items(segmenter, [StoredFolder(entry), *addition], levels, 0)
+        segmenter.resume(tail := segment_items(parse(self._take(entry))))
+        return self._add_items(segmenter, addition, levels, len(tail))
 
     def _edit(self, old: StoredFolder | RawJson, edits: dict[Any, _Edit], depth: int) -> Any:
         kind = self._kind(old)
@@ -231,7 +290,12 @@ class Appender:
             edit = edits.pop(read_key(key), None) if edits else None
             if edit and edit.extends:
                 try:
-                    value = self._extend(value, edit.value, [edit.key], depth + 1)
+                    if not edit.drop:
+                        value = self._extend(value, edit.value, [edit.key], depth + 1)
+                    elif self._kind(value) == "list":
+                        value = self._replace_end(value, edit, depth + 1)
+                    else:
+                        raise _too_short(self._root, edit)
                 except Unstorable as problem:
                     problem.inside(edit.key, value)
                     raise
@@ -248,7 +312,9 @@ class Appender:
         # Without a large value, a few segments may be small enough to become one file again.
         large = {index for index, link in enumerate(links) if link[0].role != "file"}
         # Bytes can take less space after growing, by turning from escaped text into base64.
-        replaces = any(not edit.extends or type(edit.value) is bytes for edit in edits.values())
+        replaces = any(
+            edit.drop or not edit.extends or type(edit.value) is bytes for edit in edits.values()
+        )
         may_shrink = (
             replaces
             and large <= touched

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 from collections import OrderedDict
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from gitstate._util.paths import format_path, parse_path
 from gitstate.encoding import Encoder, LazyValue, append, decode, dumps, loads, to_json
+from gitstate.errors import InvalidInputError
 from tests.encoding.support import (
     Objects,
     decode_at,
@@ -76,6 +78,29 @@ def test_append_gives_the_tree_of_a_whole_save(memory, ordered, data):
         memory.update(replace)
         assert stored == Objects().save(memory)
         assert set(objects.offered) <= {entry for _, entry in objects.walk(stored.entry)}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_dropping_a_lists_end_gives_the_tree_of_a_whole_save(seed):
+    chance = random.Random(seed)
+
+    def some(count):
+        lengths = chance.choices([0, 3, 20, 90], [9, 9, 4, seed % 2], k=count)
+        return [f"{chance.randrange(99)}{'x' * length}" for length in lengths]
+
+    memory = {"before": some(seed % 5), "list": some(chance.choice([3, 30, 300])), "after": 1}
+    objects = Objects()
+    stored = objects.save(memory)
+    while length := len(memory["list"]):
+        count = min(length, chance.choice([1, 2, 7, 40, 150]))
+        more = some(chance.choice([0, 0, 1, 4]))
+        with pytest.raises(InvalidInputError, match="not a list of that many"):
+            wrong = chance.choice([{"list": length + 1}, {"after": 1}, {"missing": 1}])
+            append(stored, objects, objects, root="memory", drop=wrong)
+        edit = {"extend": {"list": more}, "drop": {"list": count}}
+        stored = append(stored, objects, objects, root="memory", **edit)
+        memory["list"][-count:] = more
+        assert stored == Objects().save(memory)
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,16 @@ import random
 import subprocess
 import sys
 import threading
+import time
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 pytest.importorskip("agents")
 
 from agents import Agent, RunConfig, Runner, RunState, SQLiteSession, function_tool
-from agents.memory import Session, SessionSettings
+from agents.memory import OpenAIResponsesCompactionSession, Session, SessionSettings
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from gitstate import InvalidInputError, Store, UnstorableValueError, check_history
@@ -165,8 +168,11 @@ async def test_a_limit_reads_only_the_end_of_a_long_history(store, monkeypatch):
     monkeypatch.setattr(Reader, "file", lambda *given: files.append(given) or read(*given))
     await session.get_items(1)
     few = len(files)
+    await session.pop_item()
+    popping = len(files) - few
     await session.get_items()
     assert 0 < few < len(files) / 10
+    assert popping < len(files) / 3
 
 
 async def test_nothing_is_created_until_there_is_an_item(tmp_path):
@@ -319,3 +325,122 @@ def test_without_the_sdk_it_says_what_to_install():
     code = "import sys; sys.modules['agents'] = None; import gitstate.integrations.openai_agents"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install -U openai-agents" in result.stderr.splitlines()[-1]
+
+
+SUMMARY = {"type": "compaction", "id": "c", "encrypted_content": "summary"}
+EARLIER = [user("a"), reply("b"), user("c"), call("1"), output("1"), reply("d")]
+
+
+def compacting(inner, trigger=True, meanwhile=None):
+    async def compact(**_):
+        if meanwhile:
+            await meanwhile()
+        return SimpleNamespace(output=[SUMMARY])
+
+    client = Mock(responses=Mock(compact=AsyncMock(side_effect=compact)))
+    return OpenAIResponsesCompactionSession(
+        "chat",
+        inner,
+        client=client,
+        compaction_mode="input",
+        should_trigger_compaction=lambda _: trigger,
+    )
+
+
+def encrypted(inner, key="right"):
+    pytest.importorskip("cryptography")
+    from agents.extensions.memory.encrypt_session import EncryptedSession
+
+    return EncryptedSession("chat", inner, key)
+
+
+async def sent_to_model(session):
+    agent, model = scripted(says("ok"))
+    await Runner.run(agent, "next", session=session, run_config=OFFLINE)
+    return model.calls[0].input
+
+
+@pytest.mark.parametrize("limit", [None, 2, 4])
+@pytest.mark.parametrize(
+    "wrap",
+    [compacting, lambda s: compacting(s, False), lambda s: encrypted(compacting(s))],
+    ids=["compacting", "declining", "encrypted"],
+)
+async def test_under_the_sdks_wrappers_it_does_what_sqlite_does(store, wrap, limit):
+    async def converse(inner):
+        session = wrap(inner)
+        await session.add_items(EARLIER)
+        return await sent_to_model(session), await session.get_items(100)
+
+    ours = GitSession("chat", store, session_settings={"limit": limit})
+    peer = SQLiteSession("chat", session_settings={"limit": limit})
+    sent, kept = await converse(ours)
+    assert (sent, kept) == await converse(peer)
+    peer.close()
+    assert steps(ours)[3:] == ["compact"] * (SUMMARY in kept)
+    assert (SUMMARY in kept) == (wrap(ours).should_trigger_compaction(None))
+    if hasattr(SQLiteSession, "_take_history_window"):
+        assert check_history(sent).ok
+
+
+async def test_a_compaction_by_hand_is_one_checkpoint(store):
+    session = GitSession("chat", store)
+    await session.add_items(EARLIER)
+    await compacting(session).run_compaction({"force": True})
+    assert (steps(session)[1:], await session.get_items()) == (["compact"], [SUMMARY])
+
+
+async def test_a_compaction_gives_way_to_another_writer(store):
+    session, other = GitSession("chat", store), GitSession("chat", store)
+    await session.add_items(EARLIER)
+    await sent_to_model(compacting(session, meanwhile=lambda: other.add_items([user("late")])))
+    assert "compact" not in steps(session)
+    assert await session.get_items(1) == [user("late")]
+
+
+async def test_a_compaction_does_not_bypass_a_subclass(store):
+    class Marking(GitSession):
+        async def add_items(self, items):
+            await super().add_items([item | {"marked": True} for item in items])
+
+    session = Marking("chat", store)
+    await session.add_items(EARLIER)
+    await compacting(session).run_compaction({"force": True})
+    assert await session.get_items() == [SUMMARY | {"marked": True}]
+
+
+async def test_a_compaction_takes_out_what_has_expired(store, monkeypatch):
+    inner = GitSession("chat", store, session_settings={"limit": 2})
+    session, long_ago = encrypted(compacting(inner)), time.time() - 3600
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: long_ago)
+        await session.add_items([user("expired")] * 20)
+    await session.add_items(EARLIER)
+    await sent_to_model(session)
+    kept = await session.get_items(100)
+    assert (kept[0], kept[-1]) == (EARLIER[0], SUMMARY)
+    assert len(await inner.get_items(100)) == len(kept)
+
+
+async def test_a_pop_with_the_wrong_key_loses_nothing(store):
+    inner = GitSession("chat", store)
+    await encrypted(inner).add_items(EARLIER)
+    if hasattr(SQLiteSession, "_validatable_pop"):
+        from cryptography.fernet import InvalidToken
+
+        with pytest.raises(InvalidToken):
+            await encrypted(inner, "wrong").pop_item()
+    else:
+        assert await encrypted(inner, "wrong").pop_item() is None
+        inner.agent.restore(next(each for each in inner.agent.log() if each.step != "pop"))
+    assert await encrypted(inner).pop_item() == EARLIER[-1]
+    assert await encrypted(inner).get_items() == EARLIER[:-1]
+
+
+async def test_none_is_not_stored_and_a_stored_one_is_passed_over(store):
+    session = GitSession("chat", store)
+    await session.add_items([None, user("a")])
+    assert session.agent.get("messages") == [user("a")]
+    session.agent.save("old", {"messages": [None, user("a"), None, user("b"), None, None]})
+    assert await session.get_items(2) == await session.get_items() == [user("a"), user("b")]
+    assert [await session.pop_item() for _ in range(3)] == [user("b"), user("a"), None]
