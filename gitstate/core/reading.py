@@ -1,8 +1,6 @@
 """Reading a checkpoint's state, or one value of it."""
 
-import sys
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
 from gitstate._util.paths import format_path, is_file_path
@@ -10,7 +8,6 @@ from gitstate.core.checkpoint import Ref, State, find, read_state
 from gitstate.core.files import Files
 from gitstate.core.handle import Handle
 from gitstate.core.parts import FILES, MEMORY, Keys, StatePath, full_path, may_name_file, value_at
-from gitstate.encoding import LazyValue
 from gitstate.encoding.deserializing import Unknown
 from gitstate.errors import InvalidInputError, NotFoundError, PrunedError
 from gitstate.repo.commits import Commit
@@ -100,7 +97,7 @@ def get(
             return value.value(plain=plain, unknown=unknown)
         if value.shape != "list" or value.tags:
             raise InvalidInputError(f"{format_path(keys)} is not a list. Leave out `last`.")
-        return [item.value(plain=plain, unknown=unknown) for item in _last_items(value, last)]
+        return [item.value(plain=plain, unknown=unknown) for item in value.last_items(last)]
 
     return handle.read(read)
 
@@ -122,9 +119,3 @@ def file_at(agent: str, view: ReadView, commit: Commit, keys: Keys) -> bytes | l
     raise NotFoundError(
         f"Checkpoint @{commit.number} of {agent!r} has nothing at {format_path(keys)}. {advice}"
     )
-
-
-def _last_items(value: LazyValue, count: int) -> list[LazyValue]:
-    """Reads only the segments that hold them."""
-    backwards = (item for piece in value.pieces()[::-1] for _, item in piece.children()[::-1])
-    return list(islice(backwards, min(count, sys.maxsize)))[::-1]

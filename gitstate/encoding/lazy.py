@@ -1,8 +1,10 @@
 """Reads a stored value on demand, one piece at a time."""
 
+import sys
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
+from itertools import islice
 from typing import Any, Literal
 
 import orjson
@@ -196,6 +198,18 @@ class LazyValue:
     def children(self) -> list[tuple[Any, "LazyValue"]]:
         """Each index or key with its value. Keys are plain: they hold no registered classes."""
         return [child for piece in self.pieces() for child in piece.children()]
+
+    def last_items(self, count: int) -> list["LazyValue"]:
+        """The end of a list. Only the segments that hold it are read."""
+        entry = self._unwrapped[1].entry
+        with reporting_damage():
+            pieces: Iterable[Piece]
+            if entry is not None and entry.is_folder:
+                pieces = (Piece(self._reader, *at) for at in self._reader.links_backwards(entry))
+            else:
+                pieces = self.pieces()
+            backwards = (item for piece in pieces for _, item in piece.children()[::-1])
+            return list(islice(backwards, min(count, sys.maxsize)))[::-1]
 
     def at(self, path: Sequence[Any]) -> "LazyValue":
         value = self

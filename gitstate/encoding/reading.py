@@ -1,6 +1,6 @@
 """Reads and validates the files and folders of one stored value."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gitstate._util.objects import Source, TreeEntry
@@ -75,6 +75,14 @@ class Reader:
     def links(self, entry: TreeEntry, kind: Kind | None = None, start: int = 0) -> list[Link]:
         """A value's pieces in order, with groups flattened and indexes counted from `start`."""
         return self._ungrouped(links_of(self.folder(entry), kind), start)
+
+    def links_backwards(self, entry: TreeEntry, start: int = 0) -> Iterator[Link]:
+        """A list's `links` from its end. A group is read only when it is reached."""
+        for name, child in reversed(links_of(self.folder(entry), "list")):
+            if name.role == "group":
+                yield from self.links_backwards(child, start + name.position)
+            else:
+                yield name._replace(position=start + name.position), child
 
     def unshared_links(
         self, entry: TreeEntry, other: "Reader", other_entry: TreeEntry, start: int = 0
