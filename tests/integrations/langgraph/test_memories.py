@@ -312,7 +312,9 @@ def test_a_user_is_erased_with_history_and_vectors(address, command):
     assert "shared state" in command("delete", "--all", "--yes")
     with pytest.raises(InvalidNamespaceError):
         memories.erase(())
+    assert memories.get(ALICE, "k")
     assert memories.erase(ALICE) == [ALICE, (*ALICE, "facts")]
+    assert memories.get(ALICE, "k") is None
     assert list(memories.store.grep("alice@example.com")) == []
     assert memories.store.agent(NAME).side_log("vectors").read() == []
     assert memories.store.agents() == ["memories/users.alice2"]

@@ -35,8 +35,10 @@ class _Found(NamedTuple):
 class Batch:
     """Making it checks every operation and does the reads, which so see none of its puts."""
 
-    def __init__(self, store: Store, index: Index | None, ops: Iterable[Op]) -> None:
-        self._store, self._index = store, index
+    def __init__(
+        self, store: Store, index: Index | None, seen: set[str], ops: Iterable[Op]
+    ) -> None:
+        self._store, self._index, self._seen = store, index, seen
         self.texts: dict[str, str] = {}
         """Those to embed, by digest."""
         self.queries: dict[str, None] = {}
@@ -84,7 +86,7 @@ class Batch:
 
     def _get(self, op: GetOp) -> Item | None:
         namespace, key = checked(op.namespace), str(op.key)
-        entry = namespaces.read(agent_of(self._store, namespace), key)
+        entry = namespaces.read(agent_of(self._store, namespace), key, self._seen)
         return Item(**namespaces.fields_of(namespace, key, entry)) if entry else None
 
     def _put(self, op: PutOp) -> None:
@@ -98,8 +100,8 @@ class Batch:
     def _search(self, op: SearchOp) -> list[SearchItem] | Callable[[], Result]:
         index = self._index if op.query else None
         matches, found = filters.matcher(op.filter), list[_Found]()
-        for namespace, agent, head in namespaces.below(self._store, checked(op.namespace_prefix)):
-            entries = namespaces.read_all(agent, head)
+        for namespace, agent, _ in namespaces.below(self._store, checked(op.namespace_prefix)):
+            entries = namespaces.read_all(agent)
             keys = [key for key, entry in entries.items() if matches(entry["value"])]
             digests = self._want_vectors(index, agent, entries, keys) if index and keys else {}
             found += [_Found(namespace, key, entries[key], digests.get(key, ())) for key in keys]

@@ -37,8 +37,9 @@ def _conditions(path: tuple[str, ...], wanted: Any) -> Iterator[_Condition]:
         if not name.startswith("$"):
             yield from _conditions((*path, *name.split(".")), inner)
         elif name in _OPERATORS and path:
-            # As JSON data, like the items. That would turn an infinite bound into None.
-            yield path, name, inner if type(inner) is float else orjson.loads(orjson.dumps(inner))
+            # As JSON data, like the items. That has no infinity, and no huge integer.
+            is_number = isinstance(inner, int | float)
+            yield path, name, inner if is_number else orjson.loads(orjson.dumps(inner))
         else:
             raise InvalidInputError(
                 f"Unsupported operator: {name}. Give a field one of {', '.join(_OPERATORS)}, as in "

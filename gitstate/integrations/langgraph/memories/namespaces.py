@@ -12,6 +12,7 @@ from langgraph.store.base import InvalidNamespaceError, PutOp
 from gitstate import (
     ANY,
     Agent,
+    AgentNotFoundError,
     Checkpoint,
     ConflictError,
     NotFoundError,
@@ -26,6 +27,8 @@ Entry = dict[str, Any]
 
 _PREFIX = "memories/"
 _SURELY_NOT_EMPTY = 64
+"""In bytes. A smaller namespace is read to see whether it has an item."""
+_MAX_SEEN = 10_000
 _NOT_LABELS = ("langgraph", "checkpoint_", "gitstate.", "ls_", "lc_", "__")
 
 
@@ -53,26 +56,36 @@ def below(store: Store, prefix: Namespace) -> Iterator[tuple[Namespace, Agent, C
             yield namespace, agent, head
 
 
-def read(agent: Agent, key: str) -> Entry | None:
+def read(agent: Agent, key: str, seen: set[str]) -> Entry | None:
+    """`seen` has the agents that were there before, which saves asking. It may be out of date."""
     # To explain a missing agent, `get` would list the whole store.
-    if (head := agent.head) and not _is_thread(head):
-        with suppress(NotFoundError):
-            return _as_entry(agent, head, key, agent.get(("memory", key), plain=True))
-    return None
+    if agent.name not in seen:
+        if not (head := agent.head) or _is_thread(head):
+            return None
+        if len(seen) >= _MAX_SEEN:
+            seen.clear()
+        seen.add(agent.name)
+    try:
+        return _as_entry(agent, key, agent.get(("memory", key), plain=True))
+    except AgentNotFoundError:
+        seen.discard(agent.name)
+        return None
+    except NotFoundError:
+        return None
 
 
-def read_all(agent: Agent, head: Checkpoint) -> dict[str, Entry]:
+def read_all(agent: Agent) -> dict[str, Entry]:
     try:
         memory = agent.get(("memory",), plain=True)
     except NotFoundError:  # It was deleted since it was listed.
         return {}
     if not isinstance(memory, dict):
-        raise _foreign(agent, head, "its memory")
-    return {key: _as_entry(agent, head, key, entry) for key, entry in memory.items()}
+        raise _foreign(agent, "its memory")
+    return {key: _as_entry(agent, key, entry) for key, entry in memory.items()}
 
 
 def has_items(agent: Agent, head: Checkpoint) -> bool:
-    return head.size >= _SURELY_NOT_EMPTY or bool(read_all(agent, head))
+    return head.size >= _SURELY_NOT_EMPTY or bool(read_all(agent))
 
 
 def fields_of(namespace: Namespace, key: str, entry: Entry) -> dict[str, Any]:
@@ -148,20 +161,20 @@ def _is_thread(head: Checkpoint) -> bool:
     return META_KEY in head.meta
 
 
-def _as_entry(agent: Agent, head: Checkpoint, key: Any, entry: Any) -> Entry:
+def _as_entry(agent: Agent, key: Any, entry: Any) -> Entry:
     """An entry that someone's edit made may have no time."""
     if not (type(key) is str and type(entry) is dict and type(entry.get("value")) is dict):
-        raise _foreign(agent, head, f"its key {key!r}")
+        raise _foreign(agent, f"its key {key!r}")
     try:
         time = datetime.fromisoformat(entry["updated_at"])
     except (KeyError, TypeError, ValueError):
-        time = head.time
+        time = agent.checkpoint().time
     entry["updated_at"] = time if time.tzinfo else time.replace(tzinfo=UTC)
     return entry
 
 
-def _foreign(agent: Agent, head: Checkpoint, what: str) -> ConflictError:
+def _foreign(agent: Agent, what: str) -> ConflictError:
     return ConflictError(
-        f"At @{head.number} of {agent.name!r}, {what} is not as GitStore saves it: each key holds "
+        f"In {agent.name!r}, {what} is not as GitStore saves it: each key holds "
         '{"value": {...}}. Correct it with `gitstate edit`, or go back with `gitstate restore`.'
     )

@@ -25,10 +25,11 @@ class GitStore(BaseStore):
     def __init__(self, store: StoreOrPath = None, *, index: IndexConfig | None = None) -> None:
         self.store = as_store(store)
         self._index = Index(index) if index else None
+        self._seen: set[str] = set()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see none of the batch's puts. Each namespace's puts are one commit."""
-        batch = Batch(self.store, self._index, ops)
+        batch = Batch(self.store, self._index, self._seen, ops)
         if not self._index:
             return batch.finish()
         model = self._index.embeddings
@@ -38,7 +39,8 @@ class GitStore(BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         if not self._index:
             return await in_thread(self.batch)(ops)
-        batch, model = await in_thread(Batch)(self.store, self._index, ops), self._index.embeddings
+        batch = await in_thread(Batch)(self.store, self._index, self._seen, ops)
+        model = self._index.embeddings
         texts = await model.aembed_documents(list(batch.texts.values())) if batch.texts else []
         queries = await asyncio.gather(*map(model.aembed_query, batch.queries))
         return await in_thread(batch.finish)(texts, queries)
