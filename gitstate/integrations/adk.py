@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from copy import deepcopy
-from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -247,8 +246,10 @@ def _step(last: Event, records: list[Values]) -> str:
         return "rewind"
     if last.actions.compaction:
         return "compact"
-    if last.content:
-        return step_name(records, "adk")
+    if spoken := [record for record in records if "content" in record]:
+        return step_name(spoken, "adk")
+    if last.actions.end_of_agent:
+        return "end"
     return "error" if last.error_code else "state" if last.actions.state_delta else "event"
 
 
@@ -273,7 +274,10 @@ def _meta(session: Session, events: list[Event]) -> Values:
 def _awaited(events: list[Event]) -> list[str]:
     """What the agents have asked the client for since it last spoke."""
     asked = []
-    for event in takewhile(lambda event: event.author != "user", reversed(events)):
+    for event in reversed(events):
+        # ADK writes its summaries in the user's name too.
+        if event.author == "user" and (event.content or event.actions.rewind_before_invocation_id):
+            break
         for call in event.get_function_calls() if event.long_running_tool_ids else ():
             if call.id in (event.long_running_tool_ids or ()):
                 match call.args:
@@ -281,4 +285,7 @@ def _awaited(events: list[Event]) -> list[str]:
                         asked.append(f"approval of {name}")
                     case _:
                         asked.append(f"the result of {call.name}")
-    return asked
+        # A buffering service passes on this event without the call that came before it.
+        held = event.actions.requested_tool_confirmations
+        asked += [f"approval of {r.name}" for r in event.get_function_responses() if r.id in held]
+    return list(dict.fromkeys(asked))

@@ -5,8 +5,9 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import copy
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from gitstate import ANY, Agent, GitStateError, NotFoundError, UnstorableValueError, in_thread
 from gitstate.integrations._conversations import KEY
@@ -40,31 +41,37 @@ class GitStorage(Storage):
 
     def __init__(self, store: StoreOrPath = None) -> None:
         self.store = as_store(store)
+        self._prefix = ""
+        self._namespaced: object = None
 
     async def write(self, key: str, data: bytes) -> None:
         """Saves a checkpoint. Of two writers the last wins, and the history has both."""
         if not isinstance(data, bytes | bytearray | memoryview):
             raise StorageError(f"The data for {key!r} is {type(data).__name__}. Give bytes.")
-        await _run(self._write, _checked_key(key), bytes(data))
+        await _run(self._write, self._prefix + _checked_key(key), bytes(data))
 
     async def read(self, key: str) -> bytes | None:
         """None if the key has no value."""
-        return await _run(self._read, _checked_key(key))
+        return await _run(self._read, self._prefix + _checked_key(key))
 
     async def delete(self, key: str) -> None:
         """Saves a checkpoint without the value. Earlier ones still hold it."""
-        await _run(self._delete, _checked_key(key))
+        await _run(self._delete, self._prefix + _checked_key(key))
 
     async def list(self, query: str = "") -> builtins.list[str]:
         """The keys that start with `query`, sorted."""
-        return await _run(self._list, _checked_prefix(query))
+        keys = await _run(self._list, self._prefix + _checked_prefix(query))
+        return [key.removeprefix(self._prefix) for key in keys]
 
-    def namespace(self, prefix: str) -> Storage:
+    def namespace(self, prefix: str) -> Self:
         """A view of the keys under `prefix/`, to which Strands adds no prefix of its own."""
-        # Strands knows such a view only by this class's mark, and has no public name for it.
-        from strands.storage.storage import _NamespacedStorage
+        # Strands knows such a view by this mark, and has no public name for it.
+        from strands.storage.storage import _NAMESPACED
 
-        return _NamespacedStorage(self, prefix)
+        view = copy(self)
+        view._prefix = _checked_prefix(f"{self._prefix}{prefix}/")
+        view._namespaced = _NAMESPACED
+        return view
 
     def _locate(self, key: str) -> tuple[Agent, str]:
         """The agent that holds the key, and its entry there. A latest snapshot has no entry."""

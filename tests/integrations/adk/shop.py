@@ -30,7 +30,7 @@ class Scripted(BaseLlm):
         usage = types.GenerateContentResponseUsageMetadata(
             prompt_token_count=100, candidates_token_count=7, thoughts_token_count=3
         )
-        yield LlmResponse(content=types.ModelContent([part]), usage_metadata=usage)
+        yield LlmResponse(content=types.Content(role="model", parts=[part]), usage_metadata=usage)
 
 
 def add(item: str, tool_context: ToolContext):

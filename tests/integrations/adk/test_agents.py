@@ -8,11 +8,16 @@ import pytest
 pytest.importorskip("google.adk")
 
 from google.adk.agents import ParallelAgent
+from google.adk.apps.app import App, EventsCompactionConfig, ResumabilityConfig
+from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
+from google.adk.events import Event
+from google.adk.runners import Runner
+from google.adk.sessions import BufferedSessionService, InMemorySessionService
 from google.genai import types
 
 from gitstate import check_history, repair_history
 from gitstate.integrations.adk import GitSessionService
-from tests.integrations.adk.shop import NAME, clerk, runner, say, session_of
+from tests.integrations.adk.shop import IDS, NAME, Scripted, clerk, runner, say, session_of, turn
 from tests.integrations.killing import is_killed
 from tests.integrations.pages import data_of
 from tests.support import gitstate, invoke, needs_signals
@@ -89,11 +94,41 @@ def test_the_commands_read_well(service, run, tmp_path):
 )
 def test_a_session_waits_until_the_client_answers(service, prompt, reason):
     events = say(service, prompt)
+    asyncio.run(service.append_event(session_of(service), Event(author="user", state={"n": 1})))
     assert [info.reason for info in service.store.find(status="waiting")] == [reason]
     say(service, answer(events, confirmed=True))
     assert list(service.store.find(status="waiting")) == []
     report = service.store.agent(NAME).check()
     assert (report.format, report.findings, report.pending) == ("adk", (), ())
+
+
+def test_a_session_waits_behind_a_buffer_too(service):
+    async def main(buffered):
+        for event in await turn(runner(InMemorySessionService()), "refund tea"):
+            await buffered.append_event(session, event)
+            await buffered.flush()
+
+    session = asyncio.run(service.create_session(**IDS))
+    asyncio.run(main(BufferedSessionService(service)))
+    assert [info.reason for info in service.store.find(status="waiting")] == ["approval of refund"]
+
+
+def test_steps_are_named_for_a_summary_an_agents_end_and_a_batch(service, run):
+    summarizer = LlmEventSummarizer(llm=Scripted())
+    app = App(
+        name="shop",
+        root_agent=clerk(),
+        resumability_config=ResumabilityConfig(is_resumable=True),
+        events_compaction_config=EventsCompactionConfig(
+            summarizer=summarizer, compaction_interval=1, overlap_size=0
+        ),
+    )
+    asyncio.run(turn(Runner(app=app, session_service=service, auto_create_session=True), "hello"))
+    batch = [Event(author="user", message="thanks"), Event(state={"n": 1})]
+    asyncio.run(service.append_events(session_of(service), batch))
+    steps = [checkpoint.step for checkpoint in service.store.agent(NAME).log()][::-1]
+    assert steps == ["create", "user", "assistant", "end", "compact", "user"]
+    assert "compaction: Reply 1." in run("show", NAME, "--chat")
 
 
 def test_a_rewind_is_a_checkpoint_that_a_restore_undoes(service):

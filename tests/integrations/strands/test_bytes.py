@@ -50,16 +50,18 @@ KEYS = (
 
 async def answers(storage, seed):
     pick, found = random.Random(seed), []
+    views = [storage, storage, storage.namespace("/"), storage.namespace("a").namespace("/b/")]
     for _ in range(500):
         key = pick.choice(KEYS)
         write = ("write", key, pick.choice(AS_STATE + AS_TEXT))
         start = ("list", key[: pick.randrange(len(key) + 1)])
         method, *arguments = pick.choice([write, write, start, ("read", key), ("delete", key)])
+        view = pick.choice(views)
         try:
-            found.append((method, key, await getattr(storage, method)(*arguments)))
+            found.append((method, key, await getattr(view, method)(*arguments)))
         except StorageError:
             found.append((method, key, StorageError))
-    return found, await storage.search("thé agent")
+    return found, [await view.search("thé agent b") for view in views]
 
 
 @pytest.mark.parametrize("seed", range(2))
