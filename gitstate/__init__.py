@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from gitstate.core.retention import PruneReport as PruneReport
     from gitstate.core.save_hooks import Save as Save
     from gitstate.core.side_log import SideLog as SideLog
+    from gitstate.core.copying import CopyReport as CopyReport
     from gitstate.core.summaries import AgentInfo as AgentInfo
     from gitstate.core.verifying import VerifyReport as VerifyReport
     from gitstate.dropin import AgentCheckpoint as AgentCheckpoint
@@ -92,6 +93,7 @@ _MODULES = {
     "core.retention": "PruneReport",
     "core.save_hooks": "Save",
     "core.side_log": "SideLog",
+    "core.copying": "CopyReport",
     "core.summaries": "AgentInfo",
     "core.verifying": "VerifyReport",
     "dropin": "AgentCheckpoint",

@@ -60,7 +60,7 @@ class Agent(AgentQueries, Generic[StoreT]):
         """The default memory that `resume` returned. The first checkpoint builds on it."""
 
     def __repr__(self) -> str:
-        return f"<Agent {self.name!r} in {self.store.path}>"
+        return f"<Agent {self.name!r} in {self.store.address}>"
 
     def __copy__(self) -> Self:
         # Each copy has its own handle, so that one's write is a conflict for the other's append.

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from gitstate._util.urls import is_database_url
 from gitstate.agent import Agent, Checkpoint, State
 from gitstate.errors import (
     CheckpointNotFoundError,
@@ -85,7 +86,9 @@ class _Steps:
         self._mutex = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Steps, (self.key[0], self._agent.store.path), {"key": self.key}
+        store = self._agent.store
+        where = self.key[1] if is_database_url(store.address) else store.path
+        return _Steps, (self.key[0], where), {"key": self.key}
 
     def save(self, step: str, memory: Any, decisions: Any) -> Checkpoint:
         with self._mutex:
@@ -105,8 +108,8 @@ class _Steps:
         if error := self._unreadable.get(f"{agent.name}_{step}.json"):
             raise error
         raise StepNotFoundError(
-            f"Agent {agent.name!r} has no step {step!r} in {agent.store.path}: it was never saved, "
-            "or has been pruned. `gitstate log` lists the steps that it has."
+            f"Agent {agent.name!r} has no step {step!r} in {agent.store.address}: it was never "
+            "saved, or has been pruned. `gitstate log` lists the steps that it has."
         )
 
     def prune(self, keep_last: int) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
@@ -15,10 +15,11 @@ from gitstate._util.threads import in_thread
 from gitstate.agent import Agent, handle_of
 from gitstate.core import agents, events, packer
 from gitstate.core.handle import Handle
-from gitstate.core.location import Location, make_folder
+from gitstate.core.location import Location, backend_of
 from gitstate.errors import GitStateError, InvalidInputError
 
 if TYPE_CHECKING:
+    from gitstate.core.copying import CopyReport
     from gitstate.core.summaries import AgentInfo
     from gitstate.history.compare import Comparison
     from gitstate.history.grep import Hit
@@ -33,6 +34,9 @@ class Store(Location):
     A write waits `lock_timeout` seconds for another writer. With `git_delay`, saves are quicker,
     and stock git sees them up to that many seconds late. `pre_save` functions may refuse a
     checkpoint, and `post_save` functions hear of it.
+
+    With a `postgresql://` URL for `path`, many machines share the store. Each keeps repositories
+    as a cache, below the folder `cache`.
     """
 
     def agent(self, name: str, *, workdir: str | os.PathLike[str] | None = None) -> Agent[Self]:
@@ -139,10 +143,21 @@ class Store(Location):
         else:
             agents.delete(Handle(self, name))
 
+    def copy_to(self, other: "Store | str | os.PathLike[str]") -> "CopyReport":
+        """Copies every agent, with its numbers, branches, effects and side logs, and the events.
+
+        It can be run again, and then copies what has changed. An agent that has been written to
+        in `other` is left as it is, and is in the report's `skipped`.
+        """
+        from gitstate.core.copying import copy_store
+
+        with nullcontext(other) if isinstance(other, Store) else Store(other or "") as target:
+            return copy_store(self, target)
+
     def events(self) -> Iterator[events.Event]:
         """What was done other than saving (restores, prunes, repairs, restarts), oldest first."""
-        with explaining_failures(f"read the events in {self.path}"):
-            yield from events.read(self.path)
+        with explaining_failures(f"read the events in {self.address}"):
+            yield from events.read(backend_of(self).events)
 
     def record_event(
         self,
@@ -159,8 +174,8 @@ class Store(Location):
         if checkpoint is not None and type(checkpoint) is not int:
             raise InvalidInputError(f"checkpoint is {checkpoint!r}. Give its number, or None.")
         with suppress(OSError, InvalidInputError):
-            make_folder(self)
-        events.record(self.path, kind, agent, cause, checkpoint, **details)
+            backend_of(self).make_folder()
+        events.record(backend_of(self).events, kind, agent, cause, checkpoint, **details)
 
     def push(
         self,
@@ -174,7 +189,7 @@ class Store(Location):
         """`Agent.push` for every agent, into one remote repository, all or nothing."""
         from gitstate.remotes import pushing, transport
 
-        with explaining_failures(f"push {self.path}"):
+        with explaining_failures(f"push {self.address}"):
             connect = transport.Remote.at(timeout, progress, interactive)
             return pushing.push(self, None, url, connect, allow_secrets)
 
@@ -190,7 +205,7 @@ class Store(Location):
         """`Agent.pull` for every agent in a remote that holds a whole store."""
         from gitstate.remotes import pulling, transport
 
-        with explaining_failures(f"pull into {self.path}"):
+        with explaining_failures(f"pull into {self.address}"):
             connect = transport.Remote.at(timeout, progress, interactive)
             return pulling.pull(self, None, url, connect, missing_ok)
 
@@ -200,6 +215,7 @@ class Store(Location):
     def close(self) -> None:
         """Packs what was written, and frees memory. Optional, and the store stays usable."""
         packer.close(self)
+        backend_of(self).close()
 
     def __contains__(self, name: str) -> bool:
         return agents.exists(lambda: handle_of(self.agent(name)))
@@ -211,4 +227,4 @@ class Store(Location):
         self.close()
 
     def __repr__(self) -> str:
-        return f"Store({str(self.path)!r})"
+        return f"Store({self.address!r})"

@@ -21,6 +21,7 @@ pytest.register_assert_rewrite("tests.support", "tests.faults.scenarios")
 HOST_PREFIXES = (
     "GITSTATE_",
     "GIT_",
+    "PG",
     "XDG_",
     "CLAUDE_",
     "CODEX_",
@@ -35,6 +36,20 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-faults", action="store_true", help="try every fault point, not a seeded sample"
     )
+    parser.addoption(
+        "--postgres", action="store_true", help="run the tests that take a store on PostgreSQL"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("postgres"):
+        wanted = [
+            item
+            for item in items
+            if "address" in item.fixturenames and not item.get_closest_marker("folder")
+        ]
+        config.hook.pytest_deselected(items=list(set(items) - set(wanted)))
+        items[:] = wanted
 
 
 @pytest.fixture(autouse=True)
@@ -62,9 +77,29 @@ def no_background_packing(monkeypatch):
 
 
 @pytest.fixture
-def address(tmp_path):
+def address(tmp_path, request):
     """What opens the test's store, in `Store(...)` or `--dir`, from any process."""
+    if request.config.getoption("postgres"):
+        return request.getfixturevalue("database")
     return str(tmp_path / "store")
+
+
+@pytest.fixture(scope="session")
+def server():
+    from tests.postgres.servers import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def database(server):
+    """The URL of a new store on PostgreSQL."""
+    from gitstate.core.postgres import database
+
+    yield server.new_store()
+    while database._open:
+        database._open.popitem()[1].close()
 
 
 @pytest.fixture

@@ -52,6 +52,7 @@ COMMANDS = {
     "Remotes": {
         "push": ("remotes", "Send an agent to a git remote."),
         "pull": ("remotes", "Bring an agent from a git remote."),
+        "copy": ("copying", "Copy a whole store, to or from a folder or PostgreSQL."),
         "purge": ("purging", "Rewrite a secret out of every checkpoint."),
     },
 }
@@ -133,8 +134,8 @@ dir_option = click.option(
     expose_value=False,
     is_eager=True,
     callback=_remember_store,
-    help="The store. Default: $GITSTATE_DIR, else the nearest .gitstate; for a session file, "
-    "your data folder.",
+    help="The store: a folder, or a postgresql:// URL. Default: $GITSTATE_DIR, else the nearest "
+    ".gitstate; for a session file, your data folder.",
 )
 
 

@@ -71,7 +71,7 @@ def agents_command(
     elif is_filtered:
         note("No agent matches.")
     elif limit != 0:
-        path = safe(str(selection.store.path))
+        path = safe(selection.store.address)
         note(f"There are no agents in {path}. `gitstate demo` makes one.")
     note_by_reason(paint("Left out", "red"), selection.failed)
 

@@ -6,13 +6,19 @@ from pathlib import Path
 
 from gitstate import Agent, Checkpoint
 from gitstate._util import shell
+from gitstate._util.urls import without_password
 from gitstate.cli.options import chosen_dir
 
 
 def command_line(*words: str) -> str:
     """A gitstate command, quoted for the shell, on the store that is in use."""
-    store = ("--dir", folder) if (folder := chosen_dir()) else ()
-    return shell.join("gitstate", *store, *words)
+    return shell.join("gitstate", *dir_arguments(), *words)
+
+
+def dir_arguments() -> list[str]:
+    """`--dir` as it was given, but for a URL's password."""
+    folder = chosen_dir()
+    return ["--dir", without_password(folder)] if folder else []
 
 
 def agent_command(verb: str, name: str, *arguments: str, flags: Iterable[str] = ()) -> str:

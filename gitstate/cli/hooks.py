@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from gitstate._util.times import parse_duration
+from gitstate._util.urls import require_folder
 from gitstate.cli import dir_option
 from gitstate.cli.hints import command_line
 from gitstate.cli.installer import hook_command, launchers, settings
@@ -110,10 +111,10 @@ def install_command(
         raise click.UsageError(f"--files is for {CLAUDE_CODE}, not {name}. Leave it out.")
     if name == CLAUDE_CODE:
         is_chosen = chosen_dir() or os.environ.get("GITSTATE_DIR")
-        store = open_store().path if is_chosen else None
+        store = _hooks_store() if is_chosen else None
         edit = settings.plan_install(_settings_path(settings_file), store, files)
     else:
-        store = open_store().path
+        store = _hooks_store()
         edit = launchers.plan_install(store, name, *filter(None, [argument, interval]))
         if not dry_run:
             launchers.make_folder(store)
@@ -199,6 +200,12 @@ def _settings_path(given: str | None) -> Path:
     if given == "":
         raise click.UsageError("--settings is empty. Give the file's path, or leave it out.")
     return Path(os.path.abspath(os.path.expanduser(given or settings.default_path())))
+
+
+def _hooks_store() -> Path:
+    store = open_store()
+    require_folder(store.address, "A hook is a program on one machine, and")
+    return store.path
 
 
 def _describe(name: str, settings_path: Path, store: Path) -> dict[str, Any]:

@@ -15,9 +15,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from gitstate.core.location import Location, make_folder
+from gitstate.core.location import Location, backend_of
 from gitstate.errors import UnsupportedFormatError
-from gitstate.repo.disk import Disk
 from gitstate.repo.lock import locked
 from gitstate.repo.removals import Removals
 
@@ -85,7 +84,7 @@ class Deletions:
 
     def __init__(self, location: Location) -> None:
         self._location = location
-        self._disk = Disk(str(location.path / _FOLDER))
+        self._disk = backend_of(location).records(_FOLDER)
 
     def keys(self, escaped_name: str | None = None) -> list[str]:
         """Those of one agent, or all."""
@@ -138,6 +137,6 @@ class Deletions:
                     f"{path} is a link, and gitstate writes through none. Replace it with a real "
                     "folder."
                 )
-        make_folder(self._location).make_folder(_FOLDER)
+        backend_of(self._location).make_folder().make_folder(_FOLDER)
         with locked(self._disk, "lock", self._location.lock_timeout):
             yield

@@ -11,9 +11,10 @@ from gitstate import encoding
 from gitstate._util.names import checked_name
 from gitstate._util.times import parse_time
 from gitstate.core import packer
+from gitstate.core.backend import again_if_stale
 from gitstate.core.handle import Handle
 from gitstate.errors import ConflictError, InvalidInputError, NotFoundError, UnstorableValueError
-from gitstate.repo import callers, ledger, ledger_recovery, recovery, upgrading, writer
+from gitstate.repo import ledger, ledger_recovery, recovery, upgrading, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.gitobjects import MAX_OBJECT_BYTES, Batch
 from gitstate.repo.ledger import DONE, FORGOTTEN, STARTED, Entry, Ledger
@@ -139,7 +140,7 @@ def checked_key(key: str) -> str:
 
 
 def is_live(repository: Repository, entry: Entry) -> bool:
-    return entry.status == STARTED and callers.is_live(repository.disk, entry.caller, entry.id)
+    return entry.status == STARTED and repository.is_calling(entry.caller, entry.id)
 
 
 def new_entry(key: str, status: str, head: Commit | None) -> Entry:
@@ -169,6 +170,7 @@ def forget(handle: Handle, key: str) -> None:
     handle.record("effect", f"forgotten, and may run again: {key}")
 
 
+@again_if_stale
 def forget_many(handle: Handle, older_than: timedelta | datetime | str | None, lost: bool) -> int:
     """See `Agent.forget_effects`."""
     if older_than is None and not lost:
@@ -196,6 +198,7 @@ def forget_many(handle: Handle, older_than: timedelta | datetime | str | None, l
     return count
 
 
+@again_if_stale
 def _decide(handle: Handle, key: str, status: str, result: bytes) -> None:
     require_agent(handle)
     with transaction(handle, "change an effect of") as writing:

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -34,8 +34,61 @@ class Event:
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
+Edit = Callable[[str, bytes], Mapping[int, bytes]]
+"""Takes a log's name and some whole lines of it. Gives the bytes to write over, by offset."""
+
+
+class EventLog:
+    """A folder's events, with the backup hook's log and what revived agents printed."""
+
+    def __init__(self, store: Path) -> None:
+        self._store, self._disk = store, Disk(str(store))
+
+    def append(self, line: bytes) -> None:
+        older, path = (os.path.join(self._store, name) for name in FILES)
+        flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
+        with open(os.open(path, flags, 0o600), "r+b", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            if size:
+                file.seek(size - 1)
+                line = line if file.read(1) == b"\n" else b"\n" + line
+            elif os.stat(self._store).st_mode & 0o2020 == 0o2020:  # It is shared with its group.
+                os.chmod(path, 0o660)
+            file.write(line + b"\n")
+        if size > _ROTATE_AT_BYTES:
+            os.replace(path, older)
+
+    def lines(self) -> Iterator[bytes]:
+        for name in FILES:
+            with suppress(FileNotFoundError), open(self._store / name, "rb") as lines:
+                yield from lines
+
+    def edit(self, edit: Edit, holding: Collection[bytes] = ()) -> None:
+        """In place and at the same length, so that no concurrent append is lost.
+
+        If `holding` is given, lines with none of those texts may be passed over.
+        """
+        for file in self._files():
+            changes = edit(file, self._disk.read(file) or b"")
+            for count, (offset, data) in enumerate(changes.items(), 1):
+                self._disk.overwrite(file, offset, data, sync=count == len(changes))
+
+    def remove(self, paths: Collection[object]) -> None:
+        for file in self._files():
+            if self._disk.path(file) in paths:
+                self._disk.remove(file)
+
+    def _files(self) -> list[str]:
+        disk = self._disk
+        revived = () if os.path.islink(disk.path("logs")) else disk.names("logs")
+        files = [*FILES, "push.log", *(f"logs/{name}" for name in revived if name.endswith(".log"))]
+        return [
+            n for n in files if os.path.isfile(disk.path(n)) and not os.path.islink(disk.path(n))
+        ]
+
+
 def record(
-    store: Path,
+    log: EventLog,
     /,
     kind: str,
     agent: str | None,
@@ -54,23 +107,21 @@ def record(
         "details": details,
     }
     try:
-        _append(store, json.dumps(fields, default=str).encode())
+        log.append(json.dumps(fields, default=str).encode())
     except (TypeError, ValueError) as error:
         raise InvalidInputError(
             f"The event {kind!r} was not recorded: {error}. Give its details as JSON data."
         ) from None
     except OSError as error:
-        _logger.warning("The event %r was not recorded in %s: %s", kind, store, error)
+        _logger.warning("The event %r was not recorded: %s", kind, error)
 
 
-def read(store: Path) -> Iterator[Event]:
+def read(log: EventLog) -> Iterator[Event]:
     """Oldest first. A line that a crash tore is skipped."""
-    for name in FILES:
-        with suppress(FileNotFoundError), open(store / name, "rb") as lines:
-            yield from filter(None, map(_parse, lines))
+    return filter(None, map(parse, log.lines()))
 
 
-def _parse(line: bytes) -> Event | None:
+def parse(line: bytes) -> Event | None:
     try:
         fields = json.loads(line)
         return Event(
@@ -85,28 +136,16 @@ def _parse(line: bytes) -> Event | None:
         return None
 
 
-def log_files(store: Disk) -> list[str]:
-    """The events, the backup hook's log, and what revived agents printed."""
-    revived = () if os.path.islink(store.path("logs")) else store.names("logs")
-    files = [*FILES, "push.log", *(f"logs/{name}" for name in revived if name.endswith(".log"))]
-    return [n for n in files if os.path.isfile(store.path(n)) and not os.path.islink(store.path(n))]
-
-
-def erase(store: Path, agent: str) -> None:
+def erase(log: EventLog, agent: str) -> None:
     """Blanks an agent's events and the log lines that name it, and removes what it printed."""
-    disk, printed = Disk(str(store)), list[object]()
-    spellings = _spellings(agent) | {names.escape(agent).encode()}
+    spellings, printed = _spellings(agent) | {names.escape(agent).encode()}, list[object]()
     own_event = b'"agent": %s, "cause": ' % json.dumps(agent).encode()
-    for file in log_files(disk):  # The events come first.
-        if disk.path(file) in printed:
-            disk.remove(file)
-            continue
-        if not (lines := _lines_with(disk.read(file) or b"", spellings)):
-            continue
-        mention, sure_mention = _mentions(agent)
+
+    def blank(file: str, content: bytes) -> dict[int, bytes]:
         changed = {}
-        for offset, line in lines.items():
-            if own_event in line and (event := _parse(line)) and event.kind == "revive":
+        for offset, line in _lines_with(content, spellings).items():
+            mention, sure_mention = _mentions(agent)
+            if own_event in line and (event := parse(line)) and event.kind == "revive":
                 printed.append(event.details.get("log"))
             if own_event in line or (file not in FILES and mention.search(line)):
                 changed[offset] = b" " * len(line)
@@ -114,9 +153,10 @@ def erase(store: Path, agent: str) -> None:
                 start, key, rest = line.partition(b'"cause": ')
                 if (masked := sure_mention.sub(lambda m: b"*" * len(m[0]), rest)) != rest:
                     changed[offset] = start + key + masked
-        # In place and at the same length, so that no concurrent append is lost.
-        for count, (offset, line) in enumerate(changed.items(), 1):
-            disk.overwrite(file, offset, line, sync=count == len(changed))
+        return changed
+
+    log.edit(blank, spellings)
+    log.remove(printed)
 
 
 def _lines_with(content: bytes, texts: set[bytes]) -> dict[int, bytes]:
@@ -145,18 +185,3 @@ def _mentions(agent: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     quoted = rb"(?<=')%s(?=')|(?<=\")%s(?=\"[^:])" % (name, name)
     sure = quoted if _ORDINARY_WORD.fullmatch(agent) else word
     return re.compile(folder + b"|" + word), re.compile(folder + b"|" + sure)
-
-
-def _append(store: Path, line: bytes) -> None:
-    older, path = (os.path.join(store, name) for name in FILES)
-    flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
-    with open(os.open(path, flags, 0o600), "r+b", buffering=0) as file:
-        size = file.seek(0, os.SEEK_END)
-        if size:
-            file.seek(size - 1)
-            line = line if file.read(1) == b"\n" else b"\n" + line
-        elif os.stat(store).st_mode & 0o2020 == 0o2020:  # The store is shared with its group.
-            os.chmod(path, 0o660)
-        file.write(line + b"\n")
-    if size > _ROTATE_AT_BYTES:
-        os.replace(path, older)

@@ -18,7 +18,7 @@ class Files(Mapping[str, bytes]):
     """Each file's bytes by its path, such as `src/a.py`. A link gives its target."""
 
     def __init__(self, source: FileSource | None = None, commit: Commit | None = None) -> None:
-        self._source = source
+        self.source = source
         self._parts = parts_of(source, commit, ALL_PARTS) if source else {}
         entry = self._parts.get(FILES)
         self.tree = entry.id if entry and entry.is_folder else None
@@ -31,7 +31,7 @@ class Files(Mapping[str, bytes]):
         """Why each path that was there was left out. A folder's path ends in a slash."""
         entry = self._parts.get(SKIPPED)
         with self._reading():
-            found = entry and self._source and encoding.decode(entry, self._source, plain=True)
+            found = entry and self.source and encoding.decode(entry, self.source, plain=True)
         pairs = found.items() if isinstance(found, dict) else ()
         return {path: why for path, why in pairs if type(path) is type(why) is str}
 
@@ -48,23 +48,23 @@ class Files(Mapping[str, bytes]):
 
     def changes_since(self, old: "Files") -> Iterator[FileChange]:
         """Both must be of one agent. It reads only the folders that differ."""
-        source = self._source or old._source
+        source = self.source or old.source
         return trees.changes(source, old.tree, self.tree) if source else iter(())
 
     def read(self, file: File) -> bytes:
-        assert self._source
+        assert self.source
         with self._reading():
-            return self._source.read_file(file.id)
+            return self.source.read_file(file.id)
 
     def find(self, path: object) -> File | None:
         """The entry of the file at a path, without listing the rest."""
-        if not (isinstance(path, str) and self._source):
+        if not (isinstance(path, str) and self.source):
             return None
         if "entries" in vars(self):
             return self.entries.get(path)
         try:
             with self._reading():
-                found = trees.find(self._source, self.tree, path)
+                found = trees.find(self.source, self.tree, path)
         except UnicodeEncodeError:  # No name is spelled so.
             return None
         return found if found and found.mode != trees.FOLDER else None

@@ -1,6 +1,5 @@
 """A handle on one agent. Every read and every write transaction starts here."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -12,9 +11,9 @@ from gitstate.core import events, packer
 from gitstate.core.cache import OpenAgent
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
 from gitstate.core.deletions import Deletions, exemption
-from gitstate.core.location import Location, cache_of, make_folder
+from gitstate.core.location import Location, backend_of, cache_of
 from gitstate.errors import AgentNotFoundError, CorruptedStoreError
-from gitstate.repo import layout, names, refs, removals, upgrading, writer
+from gitstate.repo import names, refs, upgrading, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
 from gitstate.repo.repository import ReadView, Repository
@@ -93,21 +92,10 @@ class Handle:
         location = self.location
 
         # It may have a deleted agent's checkpoints, from a fork or an import, and is another.
-        def fill_all(disk: Disk) -> None:
-            if fill:
-                fill(disk)
-            earlier = Deletions(location).keys(names.escape(self.name))
-            if lines := [*facts, *map(exemption, earlier)]:
-                removals.start(disk, lines)
+        def all_facts() -> list[str]:
+            return [*facts, *map(exemption, Deletions(location).keys(names.escape(self.name)))]
 
-        if not layout.create(make_folder(location), self.name, location.lock_timeout, fill_all):
-            return False
-        repository = self.repository
-        repository.forget()  # What it knows is of an agent that was deleted.
-        if not (log := repository.refresh()).refs and log.generation and not repository.backlog:
-            # Nobody has left anything in it to recover.
-            repository.recovered, repository.written_to = log.generation, log.end
-        return True
+        return backend_of(location).create(self.repository, location.lock_timeout, fill, all_facts)
 
     def note_head(self, *candidates: Commit | None) -> None:
         """Remembers which checkpoint is the newest, or which ones may be, for `has_seen`."""
@@ -119,7 +107,9 @@ class Handle:
         return (head and (head.number, head.time)) in self._seen if self._seen else None
 
     def record(self, kind: str, cause: str, checkpoint: int | None = None, **details: Any) -> None:
-        events.record(self.location.path, kind, self.name, cause, checkpoint, **details)
+        events.record(
+            backend_of(self.location).events, kind, self.name, cause, checkpoint, **details
+        )
 
     @contextmanager
     def explaining(self, action: str) -> Iterator[None]:
@@ -135,12 +125,11 @@ class Handle:
     def missing(self) -> AgentNotFoundError:
         from difflib import get_close_matches
 
-        path = self.location.path
         if refs.EFFECTS in self.repository.journal.refs:
             return AgentNotFoundError(
                 f"Agent {self.name!r} has effects, but no checkpoint yet. Save one first."
             )
-        others = [other for other in layout.agent_names(str(path)) if other != self.name]
+        others = [other for other in backend_of(self.location).names() if other != self.name]
         by_lower_case = {other.lower(): other for other in others}
         if close := get_close_matches(self.name.lower(), by_lower_case, n=1):
             hint = f"Did you mean {by_lower_case[close[0]]!r}?"
@@ -148,8 +137,9 @@ class Handle:
             hint = "`gitstate agents` lists those that are."
         else:
             hint = "Save a checkpoint first, or choose another store (--dir)."
-        return AgentNotFoundError(f"There is no agent {self.name!r} in {path}. {hint}")
+        return AgentNotFoundError(
+            f"There is no agent {self.name!r} in {self.location.address}. {hint}"
+        )
 
     def _open(self) -> Repository:
-        store = str(self.location.path)
-        return Repository(os.path.join(store, layout.folder_of(store, self.name)), self.name)
+        return backend_of(self.location).open(self.name)

@@ -16,6 +16,7 @@ from gitstate import encoding
 from gitstate._util import shell
 from gitstate._util.threads import in_thread
 from gitstate.core import effects
+from gitstate.core.backend import again_if_stale
 from gitstate.core.handle import Handle
 from gitstate.errors import (
     ConflictError,
@@ -25,7 +26,7 @@ from gitstate.errors import (
     OutcomeUnknownError,
     UnstorableValueError,
 )
-from gitstate.repo import callers, ledger, ledger_recovery
+from gitstate.repo import ledger, ledger_recovery
 from gitstate.repo.ledger import DONE, FORGOTTEN, STARTED, Entry
 from gitstate.repo.repository import ReadView, Repository
 
@@ -109,6 +110,7 @@ class _Call:
         self._entry: Entry
         self.is_ours = False
 
+    @again_if_stale
     def begin(self) -> float:
         """Finds the stored result or records the start, and gives 0; or the seconds to wait."""
 
@@ -120,7 +122,7 @@ class _Call:
         if (pause := handle.read(look, may_be_missing=True)) is not None:
             return pause
         with handle.explaining("record an effect of"):
-            if not handle.repository.exists():
+            if not handle.repository.seems_to_exist():
                 handle.create()
         # No caller can start or finish while this lock is held, so what is seen here is certain.
         with effects.transaction(handle, "record an effect of") as writing:
@@ -131,7 +133,7 @@ class _Call:
             is_started = entry is not None and entry.status == STARTED
             if not is_started and writing.ledger.losses <= set(entry.past if entry else ()):
                 new = effects.new_entry(self._key, STARTED, writing.head)
-                caller = self._held.enter_context(callers.calling(writing.repository.disk, new.id))
+                caller = self._held.enter_context(writing.repository.calling(new.id))
                 new = new._replace(caller=caller, arguments=self._digest(ledger.new_id()))
                 self._entry, self.is_ours = writing.put(self._key, found, new), True
                 return 0
@@ -187,6 +189,7 @@ class _Call:
             with suppress(GitStateError):
                 self._end(effects.next_version(self._entry, FORGOTTEN, b"null"))
 
+    @again_if_stale
     def _end(self, new: Entry) -> None:
         if not self._handle.repository.exists():
             raise ConflictError(
@@ -258,7 +261,7 @@ class _Call:
         )
 
     def _command(self, *flags: str) -> str:
-        name, store = self._handle.name, ("--dir", str(self._handle.location.path))
+        name, store = self._handle.name, ("--dir", self._handle.location.address)
         words = (*store, *flags, "--", name) if name.startswith("-") else (name, *flags, *store)
         return shell.join("gitstate", "effects", *words)
 

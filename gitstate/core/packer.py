@@ -15,7 +15,8 @@ from gitstate._util.threads import for_each
 from gitstate._util.timers import Timers
 from gitstate.core.location import Location, cache_of, clear_cache
 from gitstate.errors import LockTimeoutError
-from gitstate.repo import compaction, packing, side_files, writer
+from gitstate.repo import compaction, layout, packing, side_files, writer
+from gitstate.repo.disk import Disk
 from gitstate.repo.lock import NO_WAIT
 from gitstate.repo.repository import ReadView, Repository
 
@@ -112,7 +113,7 @@ def _tidy(
 ) -> bool:
     """Brings git's files up to date, and perhaps packs them. False if a writer was in the way."""
     try:
-        if not repository.exists():
+        if not layout.is_repository(repository.disk):
             repository.forget()
             return True
         packs, seen, objects = False, None, {}
@@ -138,11 +139,13 @@ def _tidy(
                     compaction.compact(repository, prepared)
                 writer.catch_up(repository)
         if packs:
-            side_files.trim(repository.disk)
+            side_files.trim(Disk(repository.disk.root))
     except LockTimeoutError:
         return False
     except Exception as error:
-        level = logging.WARNING if is_owed and repository.exists() else logging.INFO
+        level = (
+            logging.WARNING if is_owed and layout.is_repository(repository.disk) else logging.INFO
+        )
         _logger.log(level, "%s was left as it is: %s", repository.disk.root, error)
     return True
 

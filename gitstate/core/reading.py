@@ -1,6 +1,8 @@
 """Reading a checkpoint's state, or one value of it."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from gitstate._util.paths import format_path, is_file_path
@@ -9,7 +11,7 @@ from gitstate.core.files import Files
 from gitstate.core.handle import Handle
 from gitstate.core.parts import FILES, MEMORY, Keys, StatePath, full_path, may_name_file, value_at
 from gitstate.encoding.deserializing import Unknown
-from gitstate.errors import InvalidInputError, NotFoundError, PrunedError
+from gitstate.errors import CorruptedStoreError, InvalidInputError, NotFoundError, PrunedError
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
 from gitstate.workdir import trees
@@ -51,7 +53,23 @@ def watched(handle: Handle, state: State) -> State:
 
     if state.files.tree:
         state.files.require_current = require_current
+        state.files.source = _Reread(handle, state.files.source)
     return state
+
+
+class _Reread:
+    """Reads again from the agent what its source has lost, as a cache that was dropped has."""
+
+    def __init__(self, handle: Handle, source: Any) -> None:
+        self._handle, self._source = handle, source
+        self.read_file = partial(self._read, "read_file")
+        self.read_folder = partial(self._read, "read_folder")
+        self.read_rows = partial(self._read, "read_rows")
+
+    def _read(self, method: str, id: bytes) -> Any:
+        with suppress(CorruptedStoreError):
+            return getattr(self._source, method)(id)
+        return self._handle.read(lambda repository, view: getattr(view.objects, method)(id))
 
 
 def names_files(paths: Iterable[object], *handles: Handle | None) -> bool:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gitstate.core import deletions, packer
+from gitstate.core.backend import again_if_stale
 from gitstate.core.checkpoint import Ref, State, find, read_state, require_ref
 from gitstate.core.files import Files
 from gitstate.core.handle import Handle
@@ -22,6 +23,7 @@ def restore(handle: Handle, ref: Ref, files: bool | None = None) -> State:
     return _warned(*restore_reporting(handle, ref, files))
 
 
+@again_if_stale
 def restore_reporting(
     handle: Handle, ref: Ref, files: bool | None
 ) -> "tuple[State, FolderReport | None]":
@@ -42,6 +44,7 @@ def rehearse(handle: Handle, ref: Ref) -> "FolderReport | None":
     return workdirs.rehearse(handle, ref)
 
 
+@again_if_stale
 def resume_files(handle: Handle) -> State:
     """Puts the folder back as the newest checkpoint has it, and makes it if it is missing."""
     from gitstate.core.snapshots import root_of
@@ -120,6 +123,7 @@ def move_main(repository: Repository, view: ReadView, target: Commit) -> None:
         writer.commit(repository, {}, branches.checkout(repository, view, target), view.highest)
 
 
+@again_if_stale
 def fork(source: Handle, ref: Ref | None, target: Handle) -> None:
     from gitstate.repo import forking, ledger_recovery
 

@@ -8,6 +8,7 @@ from typing import Any
 from gitstate import encoding
 from gitstate._util.times import parse_time
 from gitstate.core import packer
+from gitstate.core.backend import again_if_stale
 from gitstate.core.checkpoint import Ref, find, require_ref
 from gitstate.core.graphs import place_of
 from gitstate.core.handle import Handle
@@ -96,6 +97,7 @@ def gc(handle: Handle) -> PruneReport:
     return report
 
 
+@again_if_stale
 def _run(
     handle: Handle, choose: pruning.Chooser, *, dry_run: bool = False, thorough: bool = False
 ) -> PruneReport:

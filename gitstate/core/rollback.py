@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gitstate.core import pauses, saving
+from gitstate.core.backend import again_if_stale
 from gitstate.core.checkpoint import Checkpoint, State, describe, find
 from gitstate.core.conversation import (
     StateRepair,
@@ -62,6 +63,7 @@ def plan(handle: Handle, path: StatePath | None) -> Rollback | None:
     return handle.read(read)
 
 
+@again_if_stale
 def recover(handle: Handle, path: StatePath | None) -> State:
     with handle.writing("recover") as (repository, view):
         candidates = _candidates(view, find(repository, view, None))

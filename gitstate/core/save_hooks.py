@@ -90,7 +90,13 @@ def before(store: Path, callables: Sequence[Hook], programs: Sequence[str], save
                     raise refusal(path, reason)
 
 
-def after(store: Path, callables: Sequence[Hook], programs: Sequence[str], save: Save) -> None:
+def after(
+    store: Path,
+    log: events.EventLog,
+    callables: Sequence[Hook],
+    programs: Sequence[str],
+    save: Save,
+) -> None:
     """Runs the post-save hooks. The save has succeeded, so a failure is only recorded."""
     failures = []
     for hook in callables:
@@ -104,7 +110,7 @@ def after(store: Path, callables: Sequence[Hook], programs: Sequence[str], save:
     for name, reason in failures:
         cause = f"the post-save hook {name} failed: {reason}"
         _logger.warning("%r was saved, but %s", save.agent, cause)
-        events.record(store, "hook-failed", save.agent, cause, save.checkpoint.number)
+        events.record(log, "hook-failed", save.agent, cause, save.checkpoint.number)
 
 
 def _call(hook: Hook, save: Save) -> object:

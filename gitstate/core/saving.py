@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from gitstate import encoding
 from gitstate._util.names import checked_name
 from gitstate.core import packer, reading, save_hooks
+from gitstate.core.backend import again_if_stale
 from gitstate.core.cache import OpenAgent
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find, read_state
 from gitstate.core.draft import Draft
 from gitstate.core.edits import OMITTED, DraftEdit
 from gitstate.core.handle import Handle
-from gitstate.core.location import Location
+from gitstate.core.location import Location, backend_of
 from gitstate.core.parts import ALL_PARTS, DECISIONS, EXTRA, MEMORY, PARTS, StatePath, parts_of
 from gitstate.core.save_hooks import Save
 from gitstate.encoding import Stored
@@ -57,6 +58,7 @@ class Options(NamedTuple):
     """The parts that the caller counts on being there to carry forward."""
 
 
+@again_if_stale
 def save(
     handle: Handle, step: str, edit: DraftEdit, expect: Expected, options: Options
 ) -> Checkpoint:
@@ -97,7 +99,7 @@ def save(
     with handle.explaining("save"):
         agent, programs = handle.cached, save_hooks.executables(str(location.path))
         repository = agent.repository
-        if not repository.exists():
+        if not repository.seems_to_exist():
             if parent is not None:
                 raise handle.missing()
             _require_expected(handle, None, expect)
@@ -148,7 +150,9 @@ def save(
     if location.post_save or programs:
         load = partial(reading.load, Handle(location, handle.name), checkpoint)
         saved = Save(handle.name, checkpoint, load)
-        save_hooks.after(location.path, location.post_save, programs, saved)
+        save_hooks.after(
+            location.path, backend_of(location).events, location.post_save, programs, saved
+        )
     return checkpoint
 
 
@@ -189,7 +193,7 @@ def _commit(
     # A save that also restores is always synced. After a power cut, recovery could not tell the
     # lost restore from another program moving `main`.
     sync = location.durable or bool(changes)
-    delay = location.git_delay if may_lag and not changes else 0
+    delay = (location.git_delay or backend_of(location).git_delay) if may_lag and not changes else 0
     delay = packer.note_write(location, repository, delay)
     changes |= {refs.tag(commit.step): commit.id, refs.MAIN: commit.id}
     agent.uids.count += 1
@@ -221,7 +225,7 @@ def _require_expected(handle: Handle, head: Commit | None, expect: Expected) -> 
 
 def _require_nothing_lost(handle: Handle, draft: Draft, seen_sizes: Mapping[str, int]) -> None:
     """Refuses a first checkpoint that leaves out what an earlier one, now gone, held."""
-    if MEMORY in draft.parts and handle.location.path.exists():
+    if MEMORY in draft.parts and backend_of(handle.location).exists():
         return  # The agent was deleted, and a save of a new memory starts it afresh.
     left_out = [name for name in PARTS if PARTS[name].is_carried and name not in draft.parts]
     if lost := [
@@ -230,7 +234,7 @@ def _require_nothing_lost(handle: Handle, draft: Draft, seen_sizes: Mapping[str,
         if name in seen_sizes and (name, seen_sizes[name]) != (DECISIONS, len("[]\n"))
     ]:
         raise ConflictError(
-            f"{handle.name!r} now has no checkpoint in {handle.location.path}, so its "
+            f"{handle.name!r} now has no checkpoint in {handle.location.address}, so its "
             f"{' and '.join(lost)} can't be carried forward, and nothing was saved. If the store "
             "was moved, put it back. To start afresh, give every part, or pass expect=0."
         )

@@ -16,9 +16,11 @@ from gitstate._util.files import explaining_failures
 from gitstate._util.progress import Progress
 from gitstate._util.times import parse_time
 from gitstate.core import catalog, labels, summaries
+from gitstate.core.backend import UnreachableError
 from gitstate.core.handle import Handle
-from gitstate.core.location import Location
-from gitstate.core.summaries import (
+from gitstate.core.location import Location, backend_of
+from gitstate.core.summaries import AgentInfo, Reading, Summary
+from gitstate.core.terms import (
     EPOCH,
     HAD_LABEL,
     HAD_STATUS,
@@ -27,13 +29,13 @@ from gitstate.core.summaries import (
     IS_ENCRYPTED,
     MICROSECOND,
     STATUSES,
-    AgentInfo,
-    Reading,
-    Summary,
+    Query,
+    Term,
 )
 from gitstate.errors import GitStateError, InvalidInputError, NotFoundError, UnsupportedFormatError
 from gitstate.repo import layout, signs
 from gitstate.repo.disk import Disk
+from gitstate.repo.repository import Repository
 
 OnError = Callable[[str, GitStateError], object]
 """Is given the name of each agent that can't be judged, and why."""
@@ -56,6 +58,8 @@ class Selector:
     ever: bool = False
     by_checkpoint_id: bool = False
     """Whether to choose only LangGraph's threads, in LangGraph's order."""
+    prefix: str = field(default="", compare=False)
+    """What every name that it allows starts with."""
 
     @classmethod
     def of(
@@ -76,8 +80,9 @@ class Selector:
             raise InvalidInputError(f"status is {status!r}. Give 'ok', 'error' or 'waiting'.")
         if order not in ("written", "checkpoint_id"):
             raise InvalidInputError(f"order is {order!r}. Give 'written' or 'checkpoint_id'.")
+        prefix = re.split(r"[*?[]", match)[0] if isinstance(match, str) else ""
         times = _cutoff(since), _cutoff(idle)
-        return cls(pattern, _wanted(where), status, *times, bool(ever), order != "written")
+        return cls(pattern, _wanted(where), status, *times, bool(ever), order != "written", prefix)
 
     @property
     def is_by_name(self) -> bool:
@@ -87,6 +92,18 @@ class Selector:
     @property
     def needs_history(self) -> bool:
         return bool(self.where or (self.ever and self.status) or self.by_checkpoint_id)
+
+    @property
+    def query(self) -> Query:
+        """What an index can check. Every agent that `judge` does not refuse passes it."""
+        kind, needs = HAD_LABEL if self.ever else HAS_LABEL, list[list[Term]]()
+        for key, values in self.where.items():
+            given = [(HAS_KEY, key)] if values is None else [(kind, key, v) for v in values]
+            needs.append([*given, (IS_ENCRYPTED,)])
+        if self.status and self.ever:
+            needs.append([(HAD_STATUS, self.status)])
+        status = None if self.ever else self.status
+        return Query(self.prefix, needs, status, self.since, self.idle, self.by_checkpoint_id)
 
     def allows(self, name: str) -> bool:
         return self.match is None or self.match.fullmatch(name) is not None
@@ -115,9 +132,13 @@ class Selector:
         return verdict
 
     def read(self, location: Location, name: str, folder: str | None = None) -> Reading | None:
-        root = os.path.join(location.path, folder or layout.folder_of(str(location.path), name))
-        past = self.status if self.ever else None
-        return summaries.read(Handle(location, name), root, history=self.needs_history, past=past)
+        """It leaves the cache of open agents to those that are being written."""
+        if folder:
+            repository = Repository(os.path.join(location.path, folder), name)
+        else:
+            repository = backend_of(location).open(name)
+        past, history = self.status if self.ever else None, self.needs_history
+        return summaries.read(Handle(location, name), repository, history=history, past=past)
 
     def chooses(self, location: Location, name: str) -> bool:
         """By what the repository holds now."""
@@ -134,7 +155,9 @@ def find(
     progress: Progress | None = None,
 ) -> Iterator[AgentInfo]:
     """Chooses now, and reads each agent that was chosen when it is asked for."""
-    with explaining_failures(f"list the agents in {location.path}"):
+    with explaining_failures(f"list the agents in {location.address}"):
+        if (names := backend_of(location).candidates(selector.query)) is not None:
+            return _confirmed(location, selector, filter(selector.allows, names), on_error)
         search = _Search(location, selector, on_error)
         chosen = search.choose(progress or (lambda _: None))
     return filter(None, map(search.confirm, chosen))
@@ -142,8 +165,8 @@ def find(
 
 def named(location: Location, selector: Selector) -> list[str]:
     """The names that it allows, sorted. No agent is opened, so some may have no checkpoint."""
-    with explaining_failures(f"list the agents in {location.path}"):
-        return list(filter(selector.allows, layout.agent_names(str(location.path))))
+    with explaining_failures(f"list the agents in {location.address}"):
+        return list(filter(selector.allows, backend_of(location).names(selector.prefix)))
 
 
 def checked_limit(limit: int | None) -> int | None:
@@ -172,6 +195,24 @@ def require_known_keys(location: Location, selector: Selector) -> None:
     for key in selector.where:
         if not next(find(location, Selector(where={key: None}), lambda *_: None), None):
             raise NotFoundError(f"No agent has the label {key!r}. {_hint(location, key)}")
+
+
+def _confirmed(
+    location: Location, selector: Selector, names: Iterator[str], on_error: OnError
+) -> Iterator[AgentInfo]:
+    """What is shown comes from the repository, where it may have changed since the choice."""
+    for name in names:
+        try:
+            reading = selector.read(location, name)
+        except UnreachableError:
+            raise
+        except GitStateError as error:
+            on_error(name, error)
+            continue
+        if reading and (verdict := selector.judge(reading.summary)):
+            yield reading.info
+        elif reading and verdict is None:
+            on_error(name, _encrypted())
 
 
 def _hint(location: Location, key: str) -> str:

@@ -10,12 +10,12 @@ from typing import Any
 
 from gitstate import encoding
 from gitstate._util.files import explaining_failures
+from gitstate.core.backend import again_if_stale
 from gitstate.core.handle import Handle
 from gitstate.encoding.deserializing import Deserializer, reporting_damage
 from gitstate.errors import InvalidInputError
 from gitstate.repo import layout
 from gitstate.repo.disk import Disk
-from gitstate.repo.lock import locked
 from gitstate.repo.side_files import NAME, overwrite, parse, serialize
 
 _MAX_ZEROS = 32 << 10
@@ -34,7 +34,6 @@ class SideLog:
                 "dashes."
             )
         self._handle = handle
-        self._disk = Disk(handle.repository.disk.root)
         self._file = f"gitstate/{name}-writes"
         self._mutex = threading.RLock()
         self._is_locked = False
@@ -46,18 +45,13 @@ class SideLog:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other writers of this log out. Take it before saving, never inside a save."""
-        handle, disk = self._handle, self._disk
         with self._mutex:
             if self._is_locked:
                 yield
                 return
             with ExitStack() as stack:
-                with explaining_failures(f"save {handle.name!r}"):
-                    is_there = disk.exists(f"{self._file}-lock")
-                    if not is_there and (layout.is_repository(disk) or not handle.create()):
-                        layout.require_no_links(disk)
-                    timeout = handle.location.lock_timeout
-                    stack.enter_context(locked(disk, f"{self._file}-lock", timeout))
+                with explaining_failures(f"save {self._handle.name!r}"):
+                    self._lock(stack)
                 try:
                     self._is_locked = True
                     yield
@@ -112,6 +106,19 @@ class SideLog:
                 elif size:
                     # A file that keeps its blocks is quicker to empty, and to sync next time.
                     self._disk.overwrite(self._file, 0, bytes(size))
+
+    @property
+    def _disk(self) -> Disk:
+        return self._handle.repository.disk
+
+    @again_if_stale
+    def _lock(self, held: ExitStack) -> None:
+        handle, repository, name = self._handle, self._handle.repository, f"{self._file}-lock"
+        if not repository.disk.exists(name) and (
+            repository.seems_to_exist() or not handle.create()
+        ):
+            layout.require_no_links(repository.disk)
+        held.enter_context(repository.locked(name, handle.location.lock_timeout))
 
     def _content(self) -> bytes:
         with self._mutex, explaining_failures(f"read {self._handle.name!r}"):

@@ -1,6 +1,5 @@
 """The agents that a selector must not destroy, though it chooses them."""
 
-import os
 from contextlib import suppress
 
 from gitstate.core import effects
@@ -54,7 +53,6 @@ def _has_side_records_since(disk: Disk, time: int) -> bool:
     """A graph that is resumed writes only to its side log until the step ends."""
     for file in side_files.files(disk):
         with suppress(FileNotFoundError):
-            is_recent = os.lstat(disk.path(file)).st_mtime_ns // 1000 >= time
-            if is_recent and side_files.parse(disk.read(file) or b""):
+            if disk.modified(file) >= time and side_files.parse(disk.read(file) or b""):
                 return True
     return False

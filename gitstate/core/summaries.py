@@ -2,35 +2,26 @@
 
 import os
 import struct
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from hashlib import blake2s
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from gitstate.core import graphs, labels, stops
+from gitstate.core import terms
 from gitstate.core.checkpoint import Checkpoint, describe
 from gitstate.core.handle import Handle
 from gitstate.core.labels import Label, Labels
+from gitstate.core.terms import EPOCH, MICROSECOND, STATUSES, Status, Term
 from gitstate.errors import CorruptedStoreError
 from gitstate.repo import journal, refs, signs
 from gitstate.repo.commits import Commit
 from gitstate.repo.repository import ReadView, Repository
 from gitstate.repo.signs import Sign
 
-Status = Literal["ok", "error", "waiting"]
-STATUSES: tuple[Status, ...] = ("ok", "error", "waiting")
-
-EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
-
-# The kinds of term. A label's are followed by its key, and by its value as text.
-HAS_KEY, HAS_LABEL, HAD_LABEL, HAD_STATUS, IS_ENCRYPTED, IS_READ = "KLHSER"
-
 _FIELDS = struct.Struct(">QQ?qBI")  # How to read the sign, `written`, the status, the id's length.
 _DIGEST_BYTES = 8
-_LATEST = (datetime.max.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
 
 
 @dataclass(frozen=True)
@@ -78,9 +69,9 @@ class Reading(NamedTuple):
         """The catalog's row. None for an agent with no sign, which is read every time."""
         if not self.sign:
             return None
-        written, status, terms, salt, id = self.summary
+        written, status, digests, salt, id = self.summary
         numbers = *self.sign[:-1], written, STATUSES.index(status), len(id)
-        body = _FIELDS.pack(*numbers) + id + terms
+        body = _FIELDS.pack(*numbers) + id + digests
         return body + _seal(salt, body)
 
 
@@ -97,11 +88,10 @@ def unpacked(row: bytes, root: str) -> Summary | None:
     return Summary(written, STATUSES[status], rest[length:], salt, rest[:length])
 
 
-def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -> Reading | None:
-    """None for an agent with no checkpoint. `past` is a status whose last reason is wanted.
-
-    It leaves the cache of open agents to those that are being written.
-    """
+def read(
+    handle: Handle, repository: Repository, *, history: bool, past: str | None = None
+) -> Reading | None:
+    """None for an agent with no checkpoint. `past` is a status whose last reason is wanted."""
 
     def summarise(view: ReadView) -> Reading | None:
         if not (head := view.head):
@@ -112,25 +102,23 @@ def read(handle: Handle, root: str, *, history: bool, past: str | None = None) -
                 )
             return None
         sign, written = signs.of_view(repository, view, main), _written(repository, view, head)
-        salt, terms, found = sign.value if sign else b"", set[tuple[str, ...]](), None
-        declared = () if graphs.place_of(head) else stops.stops(view.objects, head)
-        current = declared or stops.open_stops(view.objects, head)
-        status: Status = current[0].kind if current else "ok"
-        reason, at = _reason(current), head.number if current else None
+        salt, held, found, id = sign.value if sign else b"", set[Term](), None, b""
+        status, reason = terms.status_at(view.objects, head)
+        at = None if status == "ok" else head.number
         if history:
-            found, last = _labels(view), _last_stops(view)
-            terms = _terms(found) | {(HAD_STATUS, kind) for kind in (status, *last)}
+            commits = view.commits().values()
+            found, last = Labels(view.objects, commits), terms.last_stops(view.objects, commits)
+            held, id = terms.of(found, [status, *last]), terms.greatest_id(commits)
             if past != status and past in last:
                 reason, at = last[past]
         when = EPOCH + written * MICROSECOND
         info = AgentInfo(handle.name, describe(head), status, reason, at, when, handle)
         if found:
             vars(info)["labels"] = found.values
-        digests = b"".join(sorted(_digest(salt, term) for term in terms))
-        id = _greatest_id(view) if history else b""
+        digests = b"".join(sorted(_digest(salt, term) for term in held))
         return Reading(info, Summary(written, status, digests, salt, id), sign)
 
-    repository = Repository(root, handle.name)
+    root = repository.disk.root
     with handle.explaining("read"):
         main = signs.of_main(root)
         return repository.reading(summarise)
@@ -140,34 +128,6 @@ def _labels(view: ReadView) -> Labels:
     return Labels(view.objects, view.commits().values())
 
 
-def _greatest_id(view: ReadView) -> bytes:
-    places = filter(None, map(graphs.place_of, view.commits().values()))
-    return max((str(place.id) for place in places), default="").encode(errors="surrogatepass")
-
-
-def _terms(found: Labels) -> set[tuple[str, ...]]:
-    terms: set[tuple[str, ...]] = {(IS_READ,), *((HAD_LABEL, *pair) for pair in found.ever)}
-    for key, value in found.values.items():
-        terms |= {(HAS_KEY, key), (HAS_LABEL, key, labels.as_text(value))}
-    return terms | {(IS_ENCRYPTED,)} if found.is_encrypted else terms
-
-
-def _last_stops(view: ReadView) -> dict[str, tuple[str, int]]:
-    """For each status that a checkpoint has had, the newest reason and its number."""
-    last: dict[str, tuple[str, int]] = {}
-    for commit in sorted(view.commits().values(), key=lambda commit: commit.number):
-        found = stops.stops(view.objects, commit)
-        last |= {stop.kind: (_reason((stop,)), commit.number) for stop in found}
-        if not found:
-            last["ok"] = "", commit.number
-    return last
-
-
-def _reason(found: tuple[stops.Stop, ...]) -> str:
-    texts = [stop.text or "(encrypted)" for stop in found if stop.kind == found[0].kind]
-    return "; ".join(dict.fromkeys(texts))
-
-
 def _written(repository: Repository, view: ReadView, head: Commit) -> int:
     """Where it is in doubt, the latest time that it may be."""
     log, times = repository.journal, [0, repository.journal.written]
@@ -175,13 +135,10 @@ def _written(repository: Repository, view: ReadView, head: Commit) -> int:
         for name in (journal.FILE, refs.MAIN, refs.PACKED):
             with suppress(FileNotFoundError):
                 times.append(os.lstat(repository.disk.path(name)).st_mtime_ns // 1000)
-    # An archive or a power cut can set an mtime back. A caller may date a checkpoint ahead.
-    if (dated := (head.time - EPOCH) // MICROSECOND) <= time.time_ns() // 1000:
-        times.append(dated)
-    return min(max(times), _LATEST)
+    return terms.last_write(max(times), head)
 
 
-def _digest(salt: bytes, term: tuple[str, ...]) -> bytes:
+def _digest(salt: bytes, term: Term) -> bytes:
     return _seal(salt, ascii(term).encode())
 
 

@@ -7,7 +7,7 @@ from gitstate._util.files import explaining_failures
 from gitstate.core.handle import Handle
 from gitstate.core.parts import parts_of
 from gitstate.encoding.raw_text import DictKeys
-from gitstate.errors import GitStateError, StorageError
+from gitstate.errors import CorruptedStoreError, GitStateError, StorageError
 from gitstate.repo import fsck_repair, layout, refs
 from gitstate.repo.commits import Commit
 from gitstate.repo.fsck import Findings, Problem, check
@@ -48,7 +48,15 @@ def verify(handle: Handle, fix: bool) -> VerifyReport:
         agent, timeout = handle.cached, handle.location.lock_timeout
         if not agent.repository.exists():
             raise handle.missing()
-        report = _fix(agent.repository, timeout) if fix else _check(agent.repository, timeout)
+        agent.repository.refetch(afresh=True)
+        can_fix = fix and not agent.repository.is_cache
+        report = _fix(agent.repository, timeout) if can_fix else _check(agent.repository, timeout)
+        if fix and not (can_fix or report.ok):
+            raise CorruptedStoreError(
+                f"The database's own rows of {handle.name!r} are damaged, and were left as they "
+                f"are: {report.problems[0].message} Restore them from the server's backup. Or copy "
+                f"{agent.repository.disk.root} into a folder store as NAME.git, and fix it there."
+            )
     if fix or not report.ok:
         agent.encoders = {}
         with suppress(OSError):  # So that the next save reads every file again, too.

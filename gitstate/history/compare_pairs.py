@@ -83,7 +83,7 @@ def _matches(location: Location, find: Find, given: Handle | str) -> _Matches:
         found[key] = Handle(location, name)
     if not found:
         raise AgentNotFoundError(
-            f"No agent in {location.path} matches {given!r}. `gitstate agents` lists them."
+            f"No agent in {location.address} matches {given!r}. `gitstate agents` lists them."
         )
     return found
 

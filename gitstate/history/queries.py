@@ -40,7 +40,9 @@ class AgentQueries:
 
     @property
     def path(self) -> Path:
-        """The bare repository, for `git --git-dir`."""
+        """The bare repository, for `git --git-dir`. A database's cache is brought up to date."""
+        with self._handle.explaining("read"):
+            self._handle.repository.refetch()
         return Path(self._handle.repository.disk.root)
 
     @property

@@ -15,7 +15,7 @@ def read(agent: Agent) -> tuple[list[Any], Checkpoint | None]:
     messages = state.memory.get(KEY, []) if isinstance(state.memory, dict) else None
     if not isinstance(messages, list):
         raise InvalidInputError(
-            f"The agent {agent.name!r} in {agent.store.path} has no list at memory.{KEY}, so it "
+            f"The agent {agent.name!r} in {agent.store.address} has no list at memory.{KEY}, so it "
             "is not a session. Choose another session id or store."
         )
     return messages, state.checkpoint

@@ -75,7 +75,7 @@ class GitSession(SessionABC):
         self._mutex = threading.Lock()
 
     def __repr__(self) -> str:
-        return f"GitSession({self.session_id!r}, {str(self.agent.store.path)!r})"
+        return f"GitSession({self.session_id!r}, {self.agent.store.address!r})"
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The latest `limit` items, or all of them, oldest first."""

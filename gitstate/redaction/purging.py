@@ -4,8 +4,9 @@ import logging
 from collections.abc import Mapping
 
 from gitstate._util.progress import Progress
-from gitstate.core import catalog, events
+from gitstate.core.backend import again_if_stale
 from gitstate.core.handle import Handle
+from gitstate.core.location import backend_of
 from gitstate.errors import ConflictError, InvalidInputError
 from gitstate.redaction.commits import CommitScrubber, relinked
 from gitstate.redaction.digests import TextDigest
@@ -16,9 +17,7 @@ from gitstate.redaction.scrubbing import Scrubber
 from gitstate.repo import (
     branches,
     compaction,
-    layout,
     ledger_recovery,
-    quarantine,
     refs,
     remote_state,
     removals,
@@ -27,7 +26,7 @@ from gitstate.repo import (
     writer,
 )
 from gitstate.repo.commits import Commit
-from gitstate.repo.disk import DAMAGED, Disk
+from gitstate.repo.disk import DAMAGED
 from gitstate.repo.gitobjects import Batch
 from gitstate.repo.ledger import Ledger
 from gitstate.repo.objectstore import ObjectStore
@@ -38,6 +37,7 @@ from gitstate.repo.repository import ReadView, Repository
 _logger = logging.getLogger("gitstate")
 
 
+@again_if_stale
 def purge(handle: Handle, secret: str, dry_run: bool, progress: Progress) -> PurgeReport:
     """Rewrites every commit and side log without the text. A rerun finishes an interrupted one."""
     job = _Purge(handle, secret, progress)
@@ -87,7 +87,7 @@ class _Purge:
     ) -> None:
         self._handle, self._secret, self._text = handle, secret, PurgedText(secret)
         self._progress, self._fact, self._rehashes = progress, fact, rehashes
-        self._store, self._repository = Disk(str(handle.location.path)), handle.repository
+        self._backend, self._repository = backend_of(handle.location), handle.repository
         if self._text.redact(handle.name) != handle.name:
             raise InvalidInputError(
                 "That text is in the agent's own name. Fork the agent to another name, purge the "
@@ -98,15 +98,14 @@ class _Purge:
         """Takes no lock and writes nothing, so it works on a read-only store."""
         logs = side_files.files(self._repository.disk)
         plan = self._repository.reading(lambda view: self._plan(view, logs))
-        return plan.report(sum(map(len, self._spans_in_events().values())), (), dry_run=True)
+        return plan.report(self._mask_events(dry_run=True), (), dry_run=True)
 
     def run(self) -> PurgeReport:
         handle, repository = self._handle, self._repository
         timeout = handle.location.lock_timeout
-        layout.sweep(self._store, timeout)  # The store's lock is always taken before an agent's.
-        quarantine.sweep(self._store.root)
+        self._backend.sweep(timeout)  # The store's lock is always taken before an agent's.
         with (
-            side_files.lock_all(repository.disk, timeout) as logs,
+            side_files.lock_all(repository, timeout) as logs,
             writer.writing(repository, timeout) as view,
         ):
             handle.guard()
@@ -133,24 +132,22 @@ class _Purge:
         plan.add_ledger()
         return plan
 
-    def _spans_in_events(self) -> dict[str, list[tuple[int, int]]]:
-        files = events.log_files(self._store)
-        return {file: self._text.spans(self._store.read(file) or b"") for file in files}
+    def _mask_events(self, *, dry_run: bool = False) -> int:
+        found: list[tuple[int, int]] = []
 
-    def _mask_events(self) -> int:
-        """In place and at the same length, so that no concurrent append is lost."""
-        found = self._spans_in_events()
-        for file, spans in found.items():
-            for start, end in spans:
-                self._store.overwrite(file, start, b"*" * (end - start), sync=end == spans[-1][1])
-        return sum(map(len, found.values()))
+        def mask(file: str, content: bytes) -> dict[int, bytes]:
+            found.extend(spans := self._text.spans(content))
+            return {} if dry_run else {start: b"*" * (end - start) for start, end in spans}
+
+        self._backend.events.edit(mask)
+        return len(found)
 
     def _remove_traces(self) -> None:
         self._progress("Packing")
         if not self._fact:  # Otherwise no one here asked to lose them.
             remote_state.remove_damaged(self._repository.disk)
         rewriting.remove_traces(self._repository)
-        catalog.forget(self._store, layout.folder_of(self._store.root, self._handle.name))
+        self._backend.uncatalog(self._handle.name)
 
     def _files_that_hold_it(self, side_logs: list[str]) -> tuple[str, ...]:
         disk, text = self._repository.disk, self._text

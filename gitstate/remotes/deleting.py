@@ -30,7 +30,7 @@ def delete_everywhere(handle: Handle) -> None:
     """Records the deletion first, so that a kill leaves it to the next pull or delete."""
 
     def record() -> None:
-        view, disk = handle.repository.view(), handle.repository.disk
+        view, disk = handle.repository.reading(lambda view: view), handle.repository.disk
         if not view.main and remote_state.last_url(disk):
             raise ConflictError(
                 f"{handle.name!r} has no checkpoint left here by which to know its copies, so "
@@ -217,7 +217,7 @@ class KnownDeletions:
             return False
 
         def confirm() -> None:
-            if local.repository.view().highest != local.view.highest:
+            if local.repository.reading(lambda view: view.highest) != local.view.highest:
                 raise RaceError(f"{local.name!r} was saved to as it was pulled. Pull again.")
 
         agents.delete(local.handle, everywhere=confirm)

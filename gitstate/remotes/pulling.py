@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gitstate.core import agents
 from gitstate.core.checkpoint import describe
 from gitstate.core.handle import Handle
-from gitstate.core.location import Location, make_folder
+from gitstate.core.location import Location, backend_of
 from gitstate.core.parts import parts_of
 from gitstate.errors import AgentNotFoundError, ConflictError, InvalidInputError, RemoteError
 from gitstate.redaction import purging, scanning
@@ -70,7 +70,7 @@ def pull(
         raise urls.no_remote(name)
     remote, done = connect(url), dict[str, PullReport]()
     copies.retrying(partial(_attempt, store, name, remote, missing_ok, done))
-    if name is None and store.path.is_dir():
+    if name is None and backend_of(store).exists():
         urls.remember_for_store(store, remote.url)
     return [done[each] for each in sorted(done)]
 
@@ -109,7 +109,7 @@ def _attempt(
         elif name or not is_missing:
             done[each] = _unchanged(local, remote.url, is_missing)
     if behind:
-        make_folder(store)
+        backend_of(store).make_folder()
         with open_quarantine(str(store.path)) as quarantine:
             for fetched in copies.fetch(remote, quarantine, listing, behind):
                 each, head = fetched.local.name, fetched.local.view.head

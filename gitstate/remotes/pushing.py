@@ -94,7 +94,8 @@ def push(
         reports = [PushReport(name, next(iter(remotes)), None, 0, 0, False, deleted=True)]
     elif not (name or deleting.was_deleted(store, None)):
         raise AgentNotFoundError(
-            f"There is no agent in {store.path}. Save a checkpoint first, or choose another store."
+            f"There is no agent in {store.address}. Save a checkpoint first, or choose another "
+            "store."
         )
     if failure:
         raise RemoteError(

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from gitstate.core.handle import Handle
-from gitstate.core.location import Location
+from gitstate.core.location import Location, backend_of
 from gitstate.errors import InvalidInputError
 from gitstate.remotes import address
 from gitstate.repo import remote_state
@@ -13,8 +13,6 @@ from gitstate.repo.lock import locked
 from gitstate.repo.remote_state import RemoteState
 
 Url = str | os.PathLike[str]
-
-_STORE_RECORDS = ".work/remote"
 
 
 def default(store: Location, name: str | None) -> str | None:
@@ -47,13 +45,13 @@ def of_agent(handle: Handle) -> list[str]:
 
 
 def of_store(store: Location) -> str | None:
-    return remote_state.last_url(Disk(str(store.path / _STORE_RECORDS)))
+    return remote_state.last_url(backend_of(store).records(remote_state.STORE_RECORDS))
 
 
 def remember_for_store(store: Location, url: str) -> None:
     if of_store(store) != url:
-        disk = Disk(str(store.path / _STORE_RECORDS))
-        Disk(str(store.path)).make_folder(_STORE_RECORDS)
+        disk = backend_of(store).records(remote_state.STORE_RECORDS)
+        backend_of(store).make_folder().make_folder(remote_state.STORE_RECORDS)
         with locked(disk, "lock", store.lock_timeout):
             remote_state.remember_url(disk, url)
 

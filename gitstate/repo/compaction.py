@@ -123,6 +123,7 @@ def collect(
             log.former_mains,
             version=log.version,
             written=log.written,
+            revision=log.revision,
         )
         _switch_journal(repository, started)
     else:
@@ -175,7 +176,9 @@ def _empty_journal(repository: Repository, tight: bool) -> None:
     # Damage in old history is for `verify` to report. It must not stop new saves.
     with suppress(CorruptedStoreError, UnsupportedFormatError):
         repository.commit_index(repository.view()).save(disk)
-    started = journal.start(disk, kept, log.highest, version=log.version, written=log.written)
+    started = journal.start(
+        disk, kept, log.highest, version=log.version, written=log.written, revision=log.revision
+    )
     _switch_journal(repository, started)
 
 

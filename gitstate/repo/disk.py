@@ -74,11 +74,19 @@ class Disk:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def modified(self, name: str) -> int:
+        """In microseconds since 1970."""
+        return os.lstat(self._prefix + name).st_mtime_ns // 1000
+
     def names(self, folder: str) -> list[str]:
         try:
             return os.listdir(self._prefix + folder)
         except (FileNotFoundError, NotADirectoryError):
             return []
+
+    def own_files(self) -> list[str]:
+        """The names in `gitstate/`, among which are the side logs."""
+        return self.names("gitstate")
 
     def files_below(self, folder: str) -> Iterator[str]:
         try:
@@ -162,7 +170,7 @@ class Disk:
             for chunk in chunks:
                 write_all(descriptor, chunk)
             if sync:
-                flush(descriptor)
+                self._flush(descriptor)
         finally:
             os.close(descriptor)
 
@@ -181,7 +189,7 @@ class Disk:
                 os.lseek(descriptor, offset, os.SEEK_SET)
             write_all(descriptor, data)
             if sync:
-                flush(descriptor)
+                self._flush(descriptor)
 
     def truncate(self, name: str, length: int) -> None:
         with self.opened(name, os.O_WRONLY) as descriptor:
@@ -224,7 +232,7 @@ class Disk:
 
     def sync_file(self, name: str) -> None:
         with self.opened(name, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY) as descriptor:
-            flush(descriptor)
+            self._flush(descriptor)
 
     def sync_folder(self, name: str = "") -> None:
         if sys.platform == "win32":
@@ -246,7 +254,26 @@ class Disk:
         """Durably saves a copy of damaged content in `DAMAGED`."""
         self.publish(self._damaged_path(name), content, sync=True)
 
+    def _flush(self, descriptor: int) -> None:
+        flush(descriptor)
+
     def _damaged_path(self, name: str) -> str:
         self.make_folder(DAMAGED)
         self.sync_folder("gitstate")
         return f"{DAMAGED}/{os.urandom(4).hex()}-{name.replace('/', '-')[-120:]}"
+
+
+class CacheDisk(Disk):
+    """Files that are private, and can be fetched again. Nothing waits for the disk."""
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root, shared=False)
+
+    def sync_file(self, name: str) -> None:
+        pass
+
+    def sync_folder(self, name: str = "") -> None:
+        pass
+
+    def _flush(self, descriptor: int) -> None:
+        pass

@@ -40,6 +40,10 @@ _REF_NAME = re.compile(
 Moves = Mapping[str, tuple[bytes | None, bytes | None]]
 """The old and the new value of each ref."""
 
+Revision = tuple[int, int]
+"""In a cache, the database's last write that it has: its number, and its random token."""
+NO_REVISION: Revision = (0, 0)
+
 
 class Journal:
     """The journal's content in memory, as of the last read or append."""
@@ -55,6 +59,7 @@ class Journal:
         self.former_mains: set[bytes | None] = set()
         """Each value of `main` since the last compaction. After a crash its file may hold any."""
         self.highest = 0
+        self.revision = NO_REVISION
         self.objects: dict[bytes, GitObject] = {}
         self.records = 0
         self.end = _PREAMBLE.size
@@ -121,12 +126,12 @@ class Journal:
         highest: int,
         *,
         sync: bool,
-        is_upkeep: bool = False,
+        written: int,
+        revision: Revision = NO_REVISION,
     ) -> None:
         """Writes one record. With `sync`, the write is durable once this returns."""
         rows = {name: (_to_hex(old), _to_hex(new)) for name, (old, new) in moves.items()}
-        written = self.written if is_upkeep else _now()
-        record = _record(self._crc, objects, rows, highest, written)
+        record = _record(self._crc, objects, rows, highest, written, revision)
         needed = self.end + len(record)
         padding = 0
         if needed > self._capacity:
@@ -140,7 +145,7 @@ class Journal:
                 disk.truncate(FILE, self.end)
             raise
         self._capacity = max(self._capacity, needed + padding)
-        self._written = written
+        self._written, self.revision = written, revision
         self._add(record[: _RECORD.size], objects, moves, highest)
 
     def _read_records(self, data: bytes) -> None:
@@ -155,12 +160,14 @@ class Journal:
             try:
                 fields = orjson.loads(view[head:body])
                 moves = _parse_moves(fields["refs"])
-                former = [_from_hex(id) for id in fields.get("former", ())]
-                objects = _parse_objects(data, body, end)
+                former = [from_hex(id) for id in fields.get("former", ())]
+                objects = parse_objects(data, body, end)
+                number, token = map(int, fields.get("revision", NO_REVISION))
                 highest = int(fields["highest"])
                 self._written = int(fields.get("written", 0))
             except (ValueError, TypeError, LookupError, AttributeError, struct.error):
                 break
+            self.revision = number, token
             self.former_mains.update(former)
             self._add(data[position:head], objects, moves, highest)
             position = end
@@ -203,17 +210,18 @@ def start(
     *,
     version: int,
     written: int = 0,
+    revision: Revision = NO_REVISION,
 ) -> Journal:
     """Durably replaces the journal with a new one. Upkeep passes on the old one's `written`."""
-    generation, written = os.urandom(8), written or _now()
+    generation, written = os.urandom(8), written or now()
     crc = zlib_ng.crc32(_PREAMBLE.pack(_MAGIC, version, generation, 0)[:-4])
     # Every restore comes here, with perhaps thousands of branches, so it does little for each.
     rows = {name: (id.hex() if id else None,) * 2 for name, id in refs.items()}
-    record = _record(crc, objects or {}, rows, highest, written, former_mains)
+    record = _record(crc, objects or {}, rows, highest, written, revision, former_mains)
     disk.publish(FILE, _PREAMBLE.pack(_MAGIC, version, generation, crc) + record, sync=True)
     started = Journal(generation, crc, version)
     started.former_mains.update(former_mains)
-    started.refs, started._written = dict(refs), written
+    started.refs, started._written, started.revision = dict(refs), written, revision
     started.abandoned = {name: id for name, id in refs.items() if id and ABANDONED in name}
     moves = {MAIN: (refs[MAIN], refs[MAIN])} if MAIN in refs else {}
     started._add(record[: _RECORD.size], objects or {}, moves, highest)
@@ -248,27 +256,34 @@ def _record(
     rows: Mapping[str, tuple[str | None, ...]],
     highest: int,
     written: int,
+    revision: Revision,
     former_mains: Collection[bytes | None] = (),
 ) -> bytes:
     fields: dict[str, object] = {"refs": rows, "highest": highest, "written": written}
     if former_mains:
         fields["former"] = [_to_hex(id) for id in former_mains]
+    if revision != NO_REVISION:
+        fields["revision"] = revision
     head = orjson.dumps(fields)
+    content = with_objects(head, objects)
+    crc = zlib_ng.crc32(content, previous_crc)
+    return _RECORD.pack(len(head), len(content) - len(head), crc) + content
+
+
+def with_objects(head: bytes, objects: Mapping[bytes, GitObject]) -> bytes:
     parts = [head]
     for id, (kind, data) in objects.items():
         parts += (_OBJECT.pack(kind, id, len(data)), data)
-    content = b"".join(parts)
-    crc = zlib_ng.crc32(content, previous_crc)
-    return _RECORD.pack(len(head), len(content) - len(head), crc) + content
+    return b"".join(parts)
 
 
 def _parse_moves(refs: Mapping[str, list[str | None]]) -> Moves:
     if not all(map(can_hold, refs)):
         raise ValueError("not a ref of ours")
-    return {name: (_from_hex(old), _from_hex(new)) for name, (old, new) in refs.items()}
+    return {name: (from_hex(old), from_hex(new)) for name, (old, new) in refs.items()}
 
 
-def _parse_objects(data: bytes, position: int, end: int) -> dict[bytes, GitObject]:
+def parse_objects(data: bytes, position: int, end: int) -> dict[bytes, GitObject]:
     objects = {}
     while position < end:
         kind, id, length = _OBJECT.unpack_from(data, position)
@@ -279,7 +294,8 @@ def _parse_objects(data: bytes, position: int, end: int) -> dict[bytes, GitObjec
     return objects
 
 
-def _now() -> int:
+def now() -> int:
+    """In microseconds since 1970."""
     return time.time_ns() // 1000
 
 
@@ -287,7 +303,7 @@ def _to_hex(id: bytes | None) -> str | None:
     return id.hex() if id else None
 
 
-def _from_hex(digits: str | None) -> bytes | None:
+def from_hex(digits: str | None) -> bytes | None:
     if digits is not None and len(digits) != 40:
         raise ValueError("not an id")
     return bytes.fromhex(digits) if digits else None

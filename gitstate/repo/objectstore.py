@@ -1,5 +1,7 @@
 """Finds an object in the journal, a pack or a loose file, and checks it against its id."""
 
+import copy
+from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from gitstate._util.objects import TreeEntry, TreeRow
@@ -27,6 +29,12 @@ class ObjectStore:
         """Roughly the bytes held in memory."""
         parsed = 1024 * len(self._commits) + 2048 * len(self._folders)
         return parsed + sum([pack.weight for pack in self._packs or ()])
+
+    def with_new(self, objects: Mapping[bytes, GitObject]) -> "ObjectStore":
+        """One that also finds these objects, which are not written yet."""
+        extended = copy.copy(self)
+        vars(extended)["_journaled"] = ChainMap(dict(objects), self._journaled)  # type: ignore[arg-type]
+        return extended
 
     def packs(self, *, rescan: bool = False) -> list[Pack]:
         if self._packs is None or rescan:
@@ -159,11 +167,12 @@ class ObjectStore:
                     else:
                         found[child] = BLOB
             elif kind in (COMMIT, TAG):
-                stack += reversed(_links(data))
+                stack += reversed(links(data))
         return found
 
 
-def _links(data: bytes) -> list[bytes]:
+def links(data: bytes) -> list[bytes]:
+    """The ids that a commit or a tag names. A commit's tree is first."""
     lines = [line.partition(b" ") for line in data.partition(b"\n\n")[0].split(b"\n")]
     try:
         return [

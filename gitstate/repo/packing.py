@@ -96,8 +96,13 @@ def copy_pack(source: Disk, path: str, target: Disk) -> None:
         suffix: packs.read_in_blocks(source, path + suffix, 0, source.size(path + suffix) or 0)
         for suffix in _TEMPORARIES
     }
-    _write_temporaries(target, contents)
-    _move_into_place(target, packs.FOLDER, path.rpartition("/")[2])
+    receive_pack(target, path.rpartition("/")[2], contents)
+
+
+def receive_pack(disk: Disk, stem: str, contents: Mapping[str, Iterable[bytes]]) -> None:
+    """Writes a pack, given the blocks of its `.idx` and of its `.pack`."""
+    _write_temporaries(disk, contents)
+    _move_into_place(disk, packs.FOLDER, stem)
 
 
 def merge_small_packs(disk: Disk, present: Sequence[Pack], *, tight: bool = False) -> None:

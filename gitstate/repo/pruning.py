@@ -162,6 +162,8 @@ def _prune(
         ):
             with explaining_failures("return the space of the pruned checkpoints (`gc` will)"):
                 raise error
+        if thorough:
+            repository.republish()
         compaction.collect(repository, live, ids_by_pack, thorough=thorough)
         after = _disk_usage(repository)
         for commit in new_history[:MAX_COMMITS_TO_CACHE]:

@@ -39,7 +39,7 @@ def recover(repository: Repository, view: ReadView, *, main_was_current: bool = 
         repository.forget()
         view = repository.view()
     log = repository.journal
-    if log.records <= 1:
+    if log.records <= 1 and not repository.is_cache:
         # A killed writer may have renamed the journal, or the repository, and not synced that.
         repository.disk.sync_folder("gitstate")
         Disk(os.path.dirname(repository.disk.root)).sync_folder()

@@ -7,6 +7,7 @@ next transfer compares the two histories in full.
 import hashlib
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -18,6 +19,12 @@ from gitstate.repo.repository import ReadView, Repository
 
 ORIGIN = "origin"
 """In place of a URL: wherever stock git cloned this repository from."""
+
+STORE_RECORDS = ".work/remote"
+"""Where a whole store keeps its last URL."""
+COPIED = "gitstate/copied"
+"""Digests of what `gitstate copy` last put here."""
+FILES = re.compile(r"gitstate/(?:copied|remote|seen-[0-9a-f]{16})")
 
 _LAST_URL = "gitstate/remote"
 _PAST_DAMAGE = "gitstate/past-damage"

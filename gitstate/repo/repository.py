@@ -2,15 +2,16 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeVar
 
 from gitstate.errors import AgentNotFoundError, CorruptedStoreError, PrunedError
-from gitstate.repo import layout, loose, refs
+from gitstate.repo import callers, layout, lock, loose, refs
 from gitstate.repo.commit_index import CommitIndex
 from gitstate.repo.commits import Commit, NotACheckpointError
 from gitstate.repo.disk import Disk
 from gitstate.repo.gitobjects import GitObject
-from gitstate.repo.journal import Journal
+from gitstate.repo.journal import NO_REVISION, Journal, Revision
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.refs import MAIN
 
@@ -65,8 +66,23 @@ class Backlog(NamedTuple):
     refs: dict[str, bytes | None]
 
 
+class Write(NamedTuple):
+    """One atomic change to a repository."""
+
+    objects: Mapping[bytes, GitObject]
+    changes: refs.Changes
+    highest: int
+    written: int
+    """The time of the last write that was not upkeep, in microseconds since 1970."""
+
+
 class Repository:
-    """One process's cached state of an agent's repository. Safe to share between threads."""
+    """One process's cached state of an agent's repository. Safe to share between threads.
+
+    A subclass makes it a cache of an original that is kept elsewhere.
+    """
+
+    is_cache = False
 
     def __init__(self, path: str, name: str) -> None:
         self.name = name
@@ -105,6 +121,33 @@ class Repository:
 
     def exists(self) -> bool:
         return layout.is_repository(self.disk)
+
+    def seems_to_exist(self) -> bool:
+        """For a writer. A cache answers from memory, and finds out when it takes the lock."""
+        return self.exists()
+
+    def locked(
+        self, name: str, timeout: float, *, is_packer: bool = False
+    ) -> AbstractContextManager[None]:
+        """Holds the write lock, or that of a side log."""
+        return lock.locked(self.disk, name, timeout, is_packer=is_packer)
+
+    def calling(self, id: str) -> AbstractContextManager[int]:
+        """Shows others that an effect's caller is alive. Gives the number for `is_calling`."""
+        return callers.calling(self.disk, id)
+
+    def is_calling(self, number: int, id: str) -> bool:
+        return callers.is_live(self.disk, number, id)
+
+    def publish(self, write: Write, *, sync: bool, is_upkeep: bool) -> Revision:
+        """A cache commits the write to its original here, before the journal has it."""
+        return NO_REVISION
+
+    def republish(self) -> None:
+        """A cache has its original drop all that the refs don't reach. Hold the write lock."""
+
+    def refetch(self, *, afresh: bool = False) -> None:
+        """A cache brings its folder up to date for stock git. `afresh` trusts nothing in it."""
 
     def may_have_effects(self) -> bool:
         """False for most agents, which then need not import the ledger. Take a view first."""

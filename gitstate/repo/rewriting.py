@@ -49,6 +49,7 @@ def drop_unreachable(repository: Repository, *, keep_held: bool = True) -> None:
 
     `keep_held` spares what stock git's reflogs and work trees hold.
     """
+    repository.republish()
     view = repository.view()
     compaction.require_valid_packs(repository)
     roots = [

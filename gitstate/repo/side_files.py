@@ -9,25 +9,27 @@ from gitstate.errors import LockTimeoutError
 from gitstate.repo import layout
 from gitstate.repo.disk import Disk
 from gitstate.repo.lock import NO_WAIT, locked
+from gitstate.repo.repository import Repository
 
 NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
+FILES = re.compile(rf"gitstate/{NAME.pattern}-writes")
 _FILE = re.compile(rf"({NAME.pattern}-writes)(?:-lock|-new)?")
 
 
 def files(disk: Disk) -> list[str]:
-    matches = map(_FILE.fullmatch, disk.names("gitstate"))
+    matches = map(_FILE.fullmatch, disk.own_files())
     return sorted({f"gitstate/{match[1]}" for match in matches if match})
 
 
 @contextmanager
-def lock_all(disk: Disk, timeout: float) -> Iterator[list[str]]:
+def lock_all(repository: Repository, timeout: float) -> Iterator[list[str]]:
     """Locks each of an agent's side logs, and gives their files. Take it before the write lock."""
-    found = files(disk)
+    found = files(repository.disk)
     with ExitStack() as stack:
         if found:
-            layout.require_no_links(disk)
+            layout.require_no_links(repository.disk)
         for file in found:
-            stack.enter_context(locked(disk, f"{file}-lock", timeout))
+            stack.enter_context(repository.locked(f"{file}-lock", timeout))
         yield found
 
 

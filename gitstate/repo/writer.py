@@ -15,8 +15,7 @@ from contextlib import contextmanager
 from gitstate import errors
 from gitstate.repo import compaction, journal, layout, loose, packing, recovery, refs
 from gitstate.repo.gitobjects import COMMIT, TREE, GitObject
-from gitstate.repo.lock import locked
-from gitstate.repo.repository import Backlog, ReadView, Repository
+from gitstate.repo.repository import Backlog, ReadView, Repository, Write
 
 _logger = logging.getLogger("gitstate")
 
@@ -42,7 +41,7 @@ def exclusive(repository: Repository, timeout: float, *, is_packer: bool = False
         layout.require_no_links(repository.disk)
         repository.refresh()  # Refuses a newer format before anything is written.
     try:
-        with locked(repository.disk, layout.LOCK, timeout, is_packer=is_packer):
+        with repository.locked(layout.LOCK, timeout, is_packer=is_packer):
             try:
                 repository.writing_thread = threading.get_ident()
                 yield
@@ -116,6 +115,7 @@ def commit(
     sync: bool = True,
     delay: float = 0,
     is_upkeep: bool = False,
+    written: int = 0,
 ) -> OSError | None:
     """Stores the objects and moves the refs, all or nothing. Call only inside `writing`.
 
@@ -124,7 +124,28 @@ def commit(
     the error is returned, not raised, and the next writer finishes the work. Upkeep leaves an idle
     agent idle.
     """
-    disk = repository.disk
+    written = written or (repository.journal.written if is_upkeep else journal.now())
+    write = Write(objects, changes, highest, written)
+    revision = repository.publish(write, sync=sync, is_upkeep=is_upkeep)
+    try:
+        return apply(repository, write, revision, sync=sync, delay=delay)
+    except (OSError, errors.CorruptedStoreError) as error:
+        if not repository.is_cache:
+            raise
+        repository.forget()  # The write is made, and the cache will fetch it.
+        return error if isinstance(error, OSError) else OSError(str(error))
+
+
+def apply(
+    repository: Repository,
+    write: Write,
+    revision: journal.Revision,
+    *,
+    sync: bool = False,
+    delay: float = 0,
+) -> OSError | None:
+    """The part of `commit` that changes this folder."""
+    disk, (objects, changes, highest, written) = repository.disk, write
     # A change to the ledger is all new objects, and a search would cost more with every pack.
     is_all_new = len(changes) == 1 and refs.EFFECTS in changes
     new, needs_a_pack = (objects, False) if is_all_new else _not_yet_stored(repository, objects)
@@ -137,7 +158,7 @@ def commit(
         log = repository.journal
         moves = {name: (log.refs.get(name), id) for name, id in changes.items()}
         main = log.refs.get(refs.MAIN)
-        log.append(disk, new, moves, highest, sync=sync, is_upkeep=is_upkeep)
+        log.append(disk, new, moves, highest, sync=sync, written=written, revision=revision)
     now = time.monotonic()
     backlog = repository.backlog = repository.backlog or Backlog(now, main, {}, {})
     backlog.objects.update(new)

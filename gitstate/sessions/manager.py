@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gitstate._util.files import explaining_failures
+from gitstate._util.urls import is_database_url, require_folder
 from gitstate.agent import Checkpoint, Ref
 from gitstate.errors import CorruptedSessionError, InvalidInputError
 from gitstate.sessions import files, hosts, versions
@@ -22,7 +23,8 @@ def session_store(store: Store | str | os.PathLike[str] | None = None) -> Store:
     """The store for session files: by default the user's data folder, as they have no project."""
     if isinstance(store, Store):
         return store
-    if store is None and not os.environ.get("GITSTATE_DIR"):
+    chosen = os.environ.get("GITSTATE_DIR", "")
+    if store is None and (not chosen or is_database_url(chosen)):
         from platformdirs import user_data_dir
 
         # A user id with no home, as in many containers, gets the project's store.
@@ -53,6 +55,7 @@ class SessionManager:
             given = os.path.abspath(os.path.expanduser(path))
             self.path = Path(os.path.realpath(os.path.expanduser(path)))
         self.store = session_store(store)
+        require_folder(self.store.address, "Session files belong to one machine, and their history")
         # A history pulled from another machine keeps its name, even if that path is a link here.
         is_foreign = given != str(self.path) and not os.path.exists(given) and given in self.store
         self.agent = self.store.agent(given if is_foreign else str(self.path))

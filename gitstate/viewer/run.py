@@ -15,6 +15,7 @@ from gitstate.core.checkpoint import describe
 from gitstate.core.effects import Effect
 from gitstate.core.graphs import place_of
 from gitstate.core.handle import Handle
+from gitstate.core.location import backend_of
 from gitstate.core.parts import FILES, MEMORY
 from gitstate.encoding.deserializing import parse, reporting_damage
 from gitstate.history.effects import EffectsByStep
@@ -50,7 +51,7 @@ def read_run(agent: AgentQueries, check_every_step: bool, progress: Progress) ->
         # The page may be opened on another system than the one that built it.
         "commands": {
             shell: {
-                "store": quote(_store_argument(handle.location.path)),
+                "store": quote(_store_argument(handle.location.address)),
                 "agent": quote(agent.name),
             }
             for shell, quote in (("posix", quote_posix), ("windows", quote_powershell))
@@ -63,12 +64,10 @@ def read_run(agent: AgentQueries, check_every_step: bool, progress: Progress) ->
     }
 
 
-def _store_argument(store: Path) -> str:
+def _store_argument(address: str) -> str:
     """A page is shared, so it doesn't name the user's home folder. `Store` expands the `~`."""
-    home = os.path.expanduser("~")
-    return (
-        Path("~", store.relative_to(home)).as_posix() if store.is_relative_to(home) else str(store)
-    )
+    home, store = os.path.expanduser("~"), Path(address)
+    return Path("~", store.relative_to(home)).as_posix() if store.is_relative_to(home) else address
 
 
 def _read_steps(
@@ -165,7 +164,7 @@ def _measures(meta: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, float
 
 def _restores(handle: Handle) -> list[dict[str, Any]]:
     restores: list[dict[str, Any]] = []
-    for event in events.read(handle.location.path):
+    for event in events.read(backend_of(handle.location).events):
         if event.agent == handle.name and event.kind == "delete":
             restores.clear()  # They belonged to an earlier agent with this name.
         elif event.agent == handle.name and event.kind == "restore":

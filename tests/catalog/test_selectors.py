@@ -13,6 +13,7 @@ import pytest
 from gitstate import Store
 from gitstate.cli import output
 from gitstate.core import events
+from gitstate.core.location import backend_of
 from tests.support import git, invoke, needs_git
 
 SECRET = "hunter2-hunter2"
@@ -238,14 +239,14 @@ def test_only_recent_side_records_spare_an_idle_agent(store):
 
 def test_an_erasure_parses_no_event_of_another_agent(store, monkeypatch):
     for number in range(20):
-        events.record(store.path, "prune", f"other-{number}", "dropped 1")
-    events.record(store.path, "prune", "cust-7", "dropped 1")
-    events.record(store.path, "fork", "other", "from cust-7 and not cust-70")
+        events.record(backend_of(store).events, "prune", f"other-{number}", "dropped 1")
+    events.record(backend_of(store).events, "prune", "cust-7", "dropped 1")
+    events.record(backend_of(store).events, "fork", "other", "from cust-7 and not cust-70")
     with monkeypatch.context() as patch:
         patch.setattr(events.json, "loads", loads := Mock(wraps=json.loads))
-        events.erase(store.path, "cust-7")
+        events.erase(backend_of(store).events, "cust-7")
     assert loads.call_count == 1
-    causes = [event.cause for event in events.read(store.path)]
+    causes = [event.cause for event in events.read(backend_of(store).events)]
     assert causes == ["dropped 1"] * 20 + ["from ****** and not cust-70"]
 
 

@@ -44,7 +44,7 @@ class GitSessionStore:
         self._queues: WeakValueDictionary[str, JobQueue] = WeakValueDictionary()
 
     def __repr__(self) -> str:
-        return f"GitSessionStore({str(self.store.path)!r})"
+        return f"GitSessionStore({self.store.address!r})"
 
     def agent(self, key: SessionKey) -> Agent:
         """The transcript's checkpoints, for `log`, `diff`, `restore` and the rest."""

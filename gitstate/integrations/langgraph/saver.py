@@ -307,7 +307,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
         await in_thread(self.close)()
 
     def __repr__(self) -> str:
-        return f"GitSaver({str(self.store.path)!r})"
+        return f"GitSaver({self.store.address!r})"
 
     def _thread_of(self, config: RunnableConfig) -> Recorder:
         return self._threads.get(config.get("configurable", {}).get("thread_id"))

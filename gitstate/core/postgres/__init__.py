@@ -1,0 +1,1 @@
+"""A store whose truth is in PostgreSQL. See docs/internals/postgres.md."""
