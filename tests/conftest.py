@@ -46,7 +46,7 @@ def pytest_collection_modifyitems(config, items):
         wanted = [
             item
             for item in items
-            if "address" in item.fixturenames and not item.get_closest_marker("folder")
+            if "address_of" in item.fixturenames and not item.get_closest_marker("folder")
         ]
         config.hook.pytest_deselected(items=list(set(items) - set(wanted)))
         items[:] = wanted
@@ -77,11 +77,17 @@ def no_background_packing(monkeypatch):
 
 
 @pytest.fixture
-def address(tmp_path, request):
-    """What opens the test's store, in `Store(...)` or `--dir`, from any process."""
-    if request.config.getoption("postgres"):
-        return request.getfixturevalue("database")
-    return str(tmp_path / "store")
+def address_of(tmp_path, request):
+    """Gives what opens the test's store of some name, in `Store(...)` or after `--dir`."""
+    if not request.config.getoption("postgres"):
+        return lambda name: str(tmp_path / name)
+    database = request.getfixturevalue("database")
+    return lambda name: f"{database}_{name}"
+
+
+@pytest.fixture
+def address(address_of):
+    return address_of("store")
 
 
 @pytest.fixture(scope="session")
@@ -93,10 +99,12 @@ def server():
 
 
 @pytest.fixture
-def database(server):
+def database(server, monkeypatch):
     """The URL of a new store on PostgreSQL."""
     from gitstate.core.postgres import database
+    from tests.postgres.servers import PASSWORD
 
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)  # So that a store's `address` opens it.
     yield server.new_store()
     while database._open:
         database._open.popitem()[1].close()

@@ -23,7 +23,7 @@ def steps(agent, *names):
 def test_a_checkpoint_describes_itself(agent):
     before = datetime.now(UTC)
     saved = agent.save("plan", {"a": 1}, ["go"], meta={"cost": Decimal("0.1"), "note": "a\n\nb"})
-    assert Store(agent.store.path).agent(agent.name).head == saved
+    assert Store(agent.store.address).agent(agent.name).head == saved
     assert (saved.number, saved.step) == (1, "plan")
     assert saved.meta == {"cost": Decimal("0.1"), "note": "a\n\nb"}
     assert before <= saved.time <= datetime.now(UTC)
@@ -85,13 +85,13 @@ def test_a_refused_value_writes_nothing(agent):
         agent.save("two", memory, [{"tool": object()}])
     assert {path: path.read_bytes() for path in agent.path.rglob("*") if path.is_file()} == before
     agent.save("two", memory, [])
-    assert Store(agent.store.path).agent(agent.name).load().memory == memory
+    assert Store(agent.store.address).agent(agent.name).load().memory == memory
 
 
 def test_a_state_that_was_pruned_can_be_saved_again(agent):
     memory = {"messages": [{"text": f"{n}" * 900} for n in range(100)]}
     agent.save("large", memory)
-    other = Store(agent.store.path).agent(agent.name)
+    other = Store(agent.store.address).agent(agent.name)
     other.save("small", {})
     other.prune(1)
     agent.save("large", memory)
@@ -223,7 +223,7 @@ def test_a_first_write_with_no_memory_carries_the_default_forward(agent, write, 
             "out of range",
         ),
         (lambda agent: Store(b"store"), "not a path"),
-        (lambda agent: Store(agent.store.path, lock_timeout=None), "seconds to wait"),
+        (lambda agent: Store(agent.store.address, lock_timeout=None), "seconds to wait"),
     ],
 )
 def test_a_mistaken_argument_is_named_and_changes_nothing(agent, mistake, said):

@@ -39,8 +39,8 @@ ODD_NAMES = [
 def test_any_text_names_an_agent(store):
     for name in ODD_NAMES:
         store.agent(name).save("step", name)
-    assert Store(store.path).agents() == sorted(ODD_NAMES)
-    assert [Store(store.path).agent(name).load().memory for name in ODD_NAMES] == ODD_NAMES
+    assert Store(store.address).agents() == sorted(ODD_NAMES)
+    assert [Store(store.address).agent(name).load().memory for name in ODD_NAMES] == ODD_NAMES
     assert [path.name for path in store.path.parent.iterdir()] == [store.path.name]
     folders = [path.name for path in store.path.glob("*.git")]
     assert len({folder.lower() for folder in folders}) == len(ODD_NAMES)
@@ -90,7 +90,7 @@ def test_a_mistyped_name_suggests_the_right_one(agent):
 
 def test_a_deleted_agent_is_gone_and_can_start_anew(agent):
     agent.save("old", {"secret": 1})
-    elsewhere = Store(agent.store.path).agent(agent.name)
+    elsewhere = Store(agent.store.address).agent(agent.name)
     elsewhere.save("older", {"secret": 2})
     agent.store.delete(agent.name)
     assert agent.name not in agent.store

@@ -19,7 +19,7 @@ EMAIL = "ann@example.com"
 
 
 def failed(store):
-    return sorted(i.name for i in Store(store.path).find(status="error", where={"email": EMAIL}))
+    return sorted(i.name for i in Store(store.address).find(status="error", where={"email": EMAIL}))
 
 
 @pytest.fixture
@@ -161,7 +161,7 @@ def test_a_delete_during_a_query_is_not_written_back(store, file, monkeypatch):
 
 
 def test_an_earlier_releases_delete_is_caught_up_with(store, file, first_release):
-    first_release(f"import gitstate; gitstate.Store({str(store.path)!r}).delete('thread-a')")
+    first_release(f"import gitstate; gitstate.Store({store.address!r}).delete('thread-a')")
     assert failed(store) == ["thread-b"]
     assert catalog.key_of("thread-a.git") not in everything_in(file.parent)
 
@@ -208,7 +208,7 @@ def test_it_has_the_stores_permissions(store, monkeypatch, shared, mode):
 def test_processes_that_write_delete_and_ask_at_once_each_see_their_own(store, file):
     script = f"""
 import gitstate, sys
-store, name = gitstate.Store({str(store.path)!r}, durable=False), sys.argv[1]
+store, name = gitstate.Store({store.address!r}, durable=False), sys.argv[1]
 for turn in range(12):
     store.agent(name).save("s", {{}}, meta={{"turn": name + str(turn)}})
     assert [i.name for i in store.find(where={{"turn": name + str(turn)}})] == [name]
@@ -223,7 +223,7 @@ for turn in range(12):
 
 def test_a_save_does_not_import_sqlite(store):
     script = (
-        f"import gitstate, sys; gitstate.Store({str(store.path)!r}).agent('a').save('s', {{}});"
+        f"import gitstate, sys; gitstate.Store({store.address!r}).agent('a').save('s', {{}});"
         "assert 'sqlite3' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

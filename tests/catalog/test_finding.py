@@ -204,7 +204,7 @@ def test_a_save_that_git_has_yet_to_see_is_found(tmp_path):
 
 
 def test_an_earlier_releases_agent_is_as_idle_as_its_files(store, first_release):
-    save = f"import gitstate; gitstate.Store({str(store.path)!r}).agent('a').save('s', {{}}, %s)"
+    save = f"import gitstate; gitstate.Store({store.address!r}).agent('a').save('s', {{}}, %s)"
     first_release(save % "meta={'customer_id': 7}")
     assert names(store, idle=(cutoff := moment()), where={"customer_id": 7}) == ["a"]
     store.agent("a").gc()

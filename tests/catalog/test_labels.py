@@ -76,7 +76,7 @@ def test_a_prune_keeps_nothing_for_keys_that_every_save_gives(store):
 def test_the_first_release_opens_an_agent_that_keeps_some(store, agent, first_release):
     agent.prune(1)
     first_release(
-        f"import gitstate; a = gitstate.Store({str(store.path)!r}).agent('a');"
+        f"import gitstate; a = gitstate.Store({store.address!r}).agent('a');"
         "assert a.load().memory == {'step': 's5'} and a.verify().ok; a.save('s6', {})"
     )
     assert labels(agent) == LABELS

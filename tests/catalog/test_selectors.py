@@ -23,7 +23,7 @@ DESTROYING = [["delete"], ["prune", "--keep-last", "1"], ["purge"]]
 
 @pytest.fixture(autouse=True)
 def store(store, monkeypatch):
-    monkeypatch.setenv("GITSTATE_DIR", str(store.path))
+    monkeypatch.setenv("GITSTATE_DIR", store.address)
     for name, meta in [
         ("b", {"customer_id": 7, "error": "timed\nout\x1b[2J"}),
         ("c", {"customer_id": 8, "waiting": "Refund?"}),
@@ -48,7 +48,7 @@ def listed(*words):
 
 def intact(store):
     """The agents that no delete, prune or purge has touched."""
-    agents = map(Store(store.path).agent, store.agents())
+    agents = map(Store(store.address).agent, store.agents())
     return [a.name for a in agents if a.has("first") and a.get("key", "first") == SECRET]
 
 

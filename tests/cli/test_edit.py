@@ -33,7 +33,7 @@ def agent(tmp_path):
 
 
 def edit(agent, *arguments):
-    return invoke("--dir", agent.store.path, "edit", "a", *arguments)
+    return invoke("--dir", agent.store.address, "edit", "a", *arguments)
 
 
 @pytest.mark.parametrize(

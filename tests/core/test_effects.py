@@ -46,7 +46,7 @@ def charge():
 
 
 def reopened(agent, **settings):
-    return Store(agent.store.path, **settings).agent(agent.name)
+    return Store(agent.store.address, **settings).agent(agent.name)
 
 
 def statuses(agent, **options):
@@ -170,7 +170,7 @@ def test_a_pre_save_hook_is_told_that_it_can_not(store, charge):
     def hook(save):
         pytest.raises(InvalidInputError, agent.once, "k", charge)
 
-    agent = Store(store.path, pre_save=hook).agent("a")
+    agent = Store(store.address, pre_save=hook).agent("a")
     agent.save("plan")
     assert charge.calls == []
 

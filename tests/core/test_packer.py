@@ -76,11 +76,11 @@ def test_a_delayed_save_writes_only_the_journal_and_every_reader_sees_it(delayed
     before = files(save(delayed, 1))
     assert files(save(delayed, 2, 3)) == before
     assert seen_by_git(delayed) == 0
-    other = Store(delayed.store.path).agent("agent")
+    other = Store(delayed.store.address).agent("agent")
     assert other.load("step-2").memory == {"number": 2}
     assert other.verify().ok
     first_release(
-        f"import gitstate; agent = gitstate.Store({str(delayed.store.path)!r}).agent('agent')\n"
+        f"import gitstate; agent = gitstate.Store({delayed.store.address!r}).agent('agent')\n"
         "assert agent.load().memory == {'number': 3} and agent.verify().ok\n"
         "agent.save('old', 4)"
     )
@@ -156,7 +156,7 @@ def test_git_repack_drops_nothing_that_a_delayed_save_needs(delayed, tmp_path, k
         handle_of(delayed).repository.objects.packs(rescan=True)
     delayed.save("large", state)
     git(delayed.path, "repack", "-adq")
-    reader = Store(delayed.store.path).agent("agent")
+    reader = Store(delayed.store.address).agent("agent")
     assert reader.load().memory == state
     assert reader.verify().ok
 
@@ -204,7 +204,7 @@ def test_an_idle_thread_is_small_and_the_first_release_goes_on_with_it(
     assert seen_by_git(agent) == 6
     fsck(agent.path)
     first_release(
-        f"import gitstate; agent = gitstate.Store({str(saver.store.path)!r}).agent('t')\n"
+        f"import gitstate; agent = gitstate.Store({saver.store.address!r}).agent('t')\n"
         "assert len(agent.get('messages', plain=True)) == 5 and agent.verify().ok\n"
         "agent.save('old', 1); agent.restore(6); agent.save('older', 2); assert agent.verify().ok"
     )
@@ -230,7 +230,7 @@ def test_a_copy_that_left_out_the_empty_folder_is_read_and_fixed(agent):
 
 def test_gc_makes_what_the_first_release_left_as_small(store, first_release):
     first_release(
-        f"import gitstate; agent = gitstate.Store({str(store.path)!r}).agent('old')\n"
+        f"import gitstate; agent = gitstate.Store({store.address!r}).agent('old')\n"
         "for n in range(9): agent.save(f'step-{n}', n)\n"
         "agent.restore(8); agent.save('more', 0)"
     )
@@ -244,7 +244,7 @@ def test_a_save_does_not_wait_for_the_slow_part_of_packing(agent, monkeypatch):
 
     def save_meanwhile(objects):
         monkeypatch.setattr(packing, "prepare_pack", prepare)
-        save(Store(agent.store.path, lock_timeout=0).agent(agent.name), 3)
+        save(Store(agent.store.address, lock_timeout=0).agent(agent.name), 3)
         return prepare(objects)
 
     monkeypatch.setattr(packing, "prepare_pack", save_meanwhile)
@@ -278,7 +278,7 @@ def test_the_packer_does_not_revive_a_deleted_agent(delayed, caplog):
 
 def test_a_backlog_does_not_outlive_a_delete_by_another_process(delayed):
     delayed.save("erased", {"card": "a secret"})
-    Store(delayed.store.path).delete("agent")
+    Store(delayed.store.address).delete("agent")
     save(delayed, 1).store.close()
     assert git(delayed.path, "tag") == "step-1"
     assert b"a secret" not in every_byte(delayed.store.path)

@@ -107,7 +107,7 @@ def test_a_checkpoint_keeps_those_that_it_needs(agent):
 def test_a_log_that_is_being_read_goes_on_after_a_prune(agent):
     for _ in range(60):
         agent.save("more")
-    log = Store(agent.store.path).agent(agent.name).log()
+    log = Store(agent.store.address).agent(agent.name).log()
     assert next(log).number == 66
     agent.prune(keep_last=40)
     assert [checkpoint.number for checkpoint in log] == list(range(65, 26, -1))

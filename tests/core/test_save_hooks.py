@@ -115,10 +115,10 @@ def test_asking_git_about_a_hook_runs_nothing_that_the_project_names(tmp_path):
 @needs_shell
 def test_a_warning_is_logged_by_the_library_and_shown_by_the_command(store):
     install(store, "post-save", "echo no network; exit 1")
-    script = f"import gitstate; gitstate.Store({str(store.path)!r}).agent('a').save('step')"
+    script = f"import gitstate; gitstate.Store({store.address!r}).agent('a').save('step')"
     library = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert (library.stdout, library.stderr) == (b"", b"")
-    assert "no network" in invoke("--dir", store.path, "save", "a", "step", input="{}").stderr
+    assert "no network" in invoke("--dir", store.address, "save", "a", "step", input="{}").stderr
 
 
 @needs_shell

@@ -19,7 +19,7 @@ def test_records_come_back_exactly_in_another_store_object(agent):
     for record in records:
         agent.side_log("tasks").append(record)
     agent.side_log("tasks").append(Result("done"))
-    *plain, instance = Store(agent.store.path).agent(agent.name).side_log("tasks").read()
+    *plain, instance = Store(agent.store.address).agent(agent.name).side_log("tasks").read()
     assert plain == records
     assert isinstance(instance, Record) and instance.fields == {"text": "done"}
     assert agent.side_log("other").read() == []

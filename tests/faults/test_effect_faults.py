@@ -230,7 +230,7 @@ def test_a_lost_entry_is_unknown_and_other_keys_run(paid):
     pytest.raises(CorruptedStoreError, agent.once, "k", pytest.fail, "k")
     assert "effects" in [problem.code for problem in agent.verify().problems]
     for command in (["log"], ["restore", "plan"]):
-        done = invoke(command[0], "agent", *command[1:], "--dir", agent.store.path)
+        done = invoke(command[0], "agent", *command[1:], "--dir", agent.store.address)
         assert (done.exit_code, "verify --fix" in done.stderr) == (0, True)
     assert agent.verify(fix=True).ok
     with pytest.raises(OutcomeUnknownError, match="took its result"):
@@ -246,11 +246,11 @@ def test_after_a_lost_folder_no_unlisted_key_runs_until_someone_says_so(paid):
     for key in ("k", "new"):
         with pytest.raises(OutcomeUnknownError, match="--forget-lost"):
             agent.once(key, pytest.fail, key)
-    assert "--forget-lost" in invoke("effects", "agent", "--dir", agent.store.path).stderr
+    assert "--forget-lost" in invoke("effects", "agent", "--dir", agent.store.address).stderr
     agent.resolve_effect("k", "found")
     agent.forget_effect("new")
     assert [agent.once(key, str, key) for key in ("k", "new")] == ["found", "new"]
-    invoke("effects", "agent", "--forget-lost", "--dir", agent.store.path)
+    invoke("effects", "agent", "--forget-lost", "--dir", agent.store.address)
     assert agent.once("any", str, "any") == "any"
 
 

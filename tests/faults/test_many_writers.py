@@ -65,7 +65,7 @@ def test_children_forked_while_a_thread_writes_lose_nothing(agent):
 
 
 def test_a_writer_that_was_overtaken_gets_a_conflict(store):
-    ours, theirs = store.agent("shared"), Store(store.path).agent("shared")
+    ours, theirs = store.agent("shared"), Store(store.address).agent("shared")
     ours.resume(default={})
     theirs.append("first", {"items": [1]})
     with pytest.raises(ConflictError, match="@1 'first'"):
@@ -94,13 +94,13 @@ def test_waiting_has_a_deadline_and_a_killed_holder_frees_the_lock(agent):
         signal.pause()
 
     holder = FORK.Process(
-        target=Store(agent.store.path, pre_save=hold).agent(agent.name).save, args=["x"]
+        target=Store(agent.store.address, pre_save=hold).agent(agent.name).save, args=["x"]
     )
     holder.start()
     grandchild = int(os.read(reading, 20))
     try:
         with pytest.raises(LockTimeoutError, match=f"process {holder.pid} "):
-            Store(agent.store.path, lock_timeout=0.05).agent(agent.name).save("late")
+            Store(agent.store.address, lock_timeout=0.05).agent(agent.name).save("late")
         assert agent.load().checkpoint.step == "first"
         holder.kill()
         assert agent.save("next").number == 2
@@ -125,7 +125,7 @@ def test_readers_beside_prunes_and_packs_are_right_or_told_it_is_pruned(agent):
     writer.start()
     reads = 0
     while writer.is_alive() or not reads:
-        for reader in (agent, Store(agent.store.path).agent(agent.name)):
+        for reader in (agent, Store(agent.store.address).agent(agent.name)):
             newest = reader.load()
             assert newest.memory == state(newest.checkpoint.number)
             for checkpoint in reader.log():

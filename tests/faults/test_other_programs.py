@@ -30,7 +30,7 @@ def agent(agent):
 
 
 def reopened(agent):
-    return Store(agent.store.path).agent(agent.name)
+    return Store(agent.store.address).agent(agent.name)
 
 
 def numbers(agent, **options):
@@ -148,7 +148,7 @@ def test_reading_writes_nothing_so_a_read_only_copy_works(agent, tmp_path):
     def refuse(name, path, arguments, proceed):
         raise OSError(30, "Read-only file system")
 
-    with intercepting(tmp_path, refuse), Store(agent.store.path) as store:
+    with intercepting(tmp_path, refuse), Store(agent.store.address) as store:
         copy = store.agent(agent.name)
         assert copy.load("step-2").memory == memory(2)
         assert len(copy.diff()) == 2

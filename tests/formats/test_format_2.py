@@ -67,7 +67,7 @@ def test_raising_keeps_every_checkpoint_and_happens_once(agent):
 
 def without_journal(agent):
     (agent.path / journal.FILE).unlink()
-    Store(agent.store.path).agent(agent.name).restore("s2")
+    Store(agent.store.address).agent(agent.name).restore("s2")
 
 
 @pytest.mark.parametrize(

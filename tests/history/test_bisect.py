@@ -224,7 +224,7 @@ def test_a_format_that_is_not_recognised_is_not_blamed(agent):
         agent.save("turn", {"content": content})
     found = agent.bisect(bad_if_corrupt())
     assert (found.first_bad, [each.number for each in found.skipped]) == (None, [3, 4])
-    said = invoke("--dir", agent.store.path, "bisect", agent.name, "--corrupt")
+    said = invoke("--dir", agent.store.address, "bisect", agent.name, "--corrupt")
     assert "@3 turn holds no conversation in a recognised format" in said.stderr
     agent.save("emptied", {"content": ""})
     assert agent.bisect(bad_if_corrupt()).first_bad.step == "emptied"

@@ -225,7 +225,7 @@ def trials(store):
         save(store, f"v1/{task}", turn(A), meta={"reward": 1.0})
         save(store, f"v2/{task}", turn(call), meta={"reward": reward}, text="\x1b[2Jhi")
     save(store, "v2/new", turn(A))
-    return lambda *arguments: invoke("--dir", store.path, "compare", *arguments)
+    return lambda *arguments: invoke("--dir", store.address, "compare", *arguments)
 
 
 def test_globs_are_paired_and_grouped(trials):

@@ -82,7 +82,7 @@ def test_the_first_page_reads_no_more_of_a_longer_history(store, reads):
     for length in (30, 150):
         run(store.agent(str(length)), *range(length))
         reads.clear()
-        next(Store(store.path).agent(str(length)).log_entries())
+        next(Store(store.address).agent(str(length)).log_entries())
         counts.append(len(reads))
     assert counts[0] == counts[1] > 0
 
@@ -284,9 +284,9 @@ def test_a_step_of_a_long_list_reads_only_its_last_group(agent, reads):
     agent.save("start", {"items": [f"{n:33000}" for n in range(700)]})
     agent.append("step", {"items": ["new"]})
     reads.clear()
-    Store(agent.store.path).agent(agent.name).get("items[0]")
+    Store(agent.store.address).agent(agent.name).get("items[0]")
     every_group = len(reads)
     reads.clear()
-    (change,) = Store(agent.store.path).agent(agent.name).diff()
+    (change,) = Store(agent.store.address).agent(agent.name).diff()
     assert (change.path, change.new) == (("memory", "items", 700), "new")
     assert len(reads) < every_group

@@ -28,7 +28,7 @@ def labels(store):
 def test_each_run_becomes_an_agent_with_labels(store, tmp_path, form):
     runs = [run(0, 1, reward=0.0, traj=[]), run(1, 1)]
     file = write(tmp_path / "r.json", {"runs": runs} if form == "object" else runs, form == "lines")
-    command = ["--dir", store.path, "import", NAME, file, "--each", "--key", "traj", "--json"]
+    command = ["--dir", store.address, "import", NAME, file, "--each", "--key", "traj", "--json"]
     command += ["--meta", "reward", "--meta", "info.task.user"]
     assert [each["added"] for each in json.loads(invoke(*command).stdout)] == [1, 2]
     assert labels(store) == {
@@ -84,7 +84,7 @@ def test_another_run_under_a_known_name_writes_nothing(store, tmp_path):
 @pytest.mark.parametrize(("options", "status"), [(["--key", "traj"], 3), ([], 0)])
 def test_without_each_it_is_suggested(store, tmp_path, lines, options, status):
     file = write(tmp_path / "r.json", [run(0, 1), run(0, 2)], lines)
-    done = invoke("--dir", store.path, "import", "x", file, *options)
+    done = invoke("--dir", store.address, "import", "x", file, *options)
     assert (done.exit_code, "add --each" in done.stderr) == (status, True)
 
 
@@ -93,12 +93,12 @@ def test_without_each_it_is_suggested(store, tmp_path, lines, options, status):
 )
 def test_a_name_with_a_field_needs_each(store, tmp_path, name, status):
     file = write(tmp_path / "r.json", [run(0, 1), run(0, 2)])
-    done = invoke("--dir", store.path, "import", name, file)
+    done = invoke("--dir", store.address, "import", name, file)
     assert (done.exit_code, "add --each" in done.stderr) == (status, True)
     assert store.agents() == ([] if status else [name])
 
 
 def test_one_run_is_not_many(store, tmp_path):
     file = write(tmp_path / "r.json", run(0, 1)["traj"])
-    assert "Leave out --each" in invoke("--dir", store.path, "import", "x", file, "--each").stderr
-    assert invoke("--dir", store.path, "import", "x", file).stderr == ""
+    assert "Leave out --each" in invoke("--dir", store.address, "import", "x", file, "--each").stderr
+    assert invoke("--dir", store.address, "import", "x", file).stderr == ""

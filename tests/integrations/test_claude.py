@@ -30,7 +30,7 @@ def anyio_backend():
 
 @pytest.fixture
 def sessions(store):
-    return GitSessionStore(store.path)
+    return GitSessionStore(store.address)
 
 
 def entry(uuid, text="hello"):
@@ -77,7 +77,7 @@ async def test_the_conformance_suite_with_nothing_skipped(tmp_path):
 )
 async def test_what_is_sent_again_is_stored_once(sessions, afresh, batches, stored):
     for batch in batches.split():
-        target = GitSessionStore(sessions.store.path) if afresh else sessions
+        target = GitSessionStore(sessions.store.address) if afresh else sessions
         await target.append(KEY, entries(batch))
     assert await sessions.load(KEY) == entries(stored)
 
@@ -113,7 +113,7 @@ async def test_it_follows_what_others_do_to_the_agent(sessions, store, meddle, s
 async def test_appends_and_listings_read_little_of_a_long_history(sessions, monkeypatch):
     history = [entry(f"u{number}", f"{number} " * 300) for number in range(2000)]
     await sessions.append(KEY, history)
-    other = GitSessionStore(sessions.store.path)
+    other = GitSessionStore(sessions.store.address)
     sizes, read = [], Reader.file
 
     def counted(self, file):
@@ -215,7 +215,7 @@ async def test_the_summary_follows_a_restore_and_a_save_by_other_code(sessions):
 
     await sessions.append(KEY, entries("aT"))
     await sessions.append(KEY, entries("U"))
-    agent = Store(sessions.store.path).agent("claude/-srv-shop/s1")
+    agent = Store(sessions.store.address).agent("claude/-srv-shop/s1")
     agent.restore(1)
     assert await titles() == [("T", "hello")]
     agent.save("repair", {"messages": [entry("a", "mended"), title("V")]})

@@ -92,7 +92,7 @@ async def test_seeded_calls_match_sqlite(store, seed):
             + [("clear_session",)]
         )
         assert await getattr(ours, method)(*arguments) == await getattr(peer, method)(*arguments)
-    assert await GitSession("chat", store.path).get_items() == await peer.get_items(10_000)
+    assert await GitSession("chat", store.address).get_items() == await peer.get_items(10_000)
     peer.close()
     fsck(ours.agent.path)
 
@@ -133,7 +133,7 @@ async def test_a_call_that_awaits_approval_is_resumed_by_another_session(store, 
     state = await RunState.from_json(agent, paused.to_state().to_json())
     state.approve(state.get_interruptions()[0])
 
-    second = GitSession("chat", store.path, repair=repair, session_settings={"limit": limit})
+    second = GitSession("chat", store.address, repair=repair, session_settings={"limit": limit})
     await second.get_items()
     await Runner.run(agent, state, session=second, run_config=OFFLINE)
 
@@ -152,7 +152,7 @@ async def test_pop_and_clear_can_be_undone_and_keep_other_state(store):
     assert steps(session) == ["setup", "assistant", "pop", "clear"]
     assert session.agent.load().memory == {"customer": 7, "messages": []}
 
-    Store(store.path).agent("chat").restore("assistant")
+    Store(store.address).agent("chat").restore("assistant")
     await session.add_items([user("c")])
     assert await session.get_items() == [user("a"), reply("b"), user("c")]
 
@@ -278,7 +278,7 @@ async def test_processes_lose_no_item_and_pop_none_twice(store):
 
 
 async def test_a_waiting_write_leaves_the_loop_free_and_a_cancelled_one_is_whole(store):
-    session = GitSession("chat", store.path)
+    session = GitSession("chat", store.address)
     await session.add_items([user("a")])
     locked, release = threading.Event(), threading.Event()
 

@@ -24,7 +24,7 @@ ORPHAN = {"type": "function_call_output", "call_id": "c", "output": "x"}
 
 
 def hooks(store, *arguments, status=0):
-    result = invoke("hooks", *arguments, "--dir", store.path)
+    result = invoke("hooks", *arguments, "--dir", store.address)
     assert result.exit_code == status, result.output
     return result
 

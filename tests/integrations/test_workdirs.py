@@ -37,7 +37,7 @@ def saved_notes(agent):
 
 
 def restore(store, name, ref):
-    result = invoke("--dir", store.path, "restore", name, ref, "--workdir", "work")
+    result = invoke("--dir", store.address, "restore", name, ref, "--workdir", "work")
     assert result.exit_code == 0, result.stderr
     return result.stdout
 

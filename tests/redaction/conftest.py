@@ -7,5 +7,5 @@ __all__ = ["remote", "there"]
 
 
 @pytest.fixture
-def here(tmp_path):
-    return Store(tmp_path / "here", durable=False).agent("researcher")
+def here(address_of):
+    return Store(address_of("here"), durable=False).agent("researcher")

@@ -90,7 +90,7 @@ def test_a_binary_file_and_a_name_that_would_outgrow_a_disk_are_left(here, tmp_p
     assert [value.path for value in report.left_values] == [("files", path) for path in paths]
     expected = files | {"text": report.replacement}
     assert dict(here.load().files) == {path: text.encode() for path, text in expected.items()}
-    result = invoke("--dir", here.store.path, "purge", here.name, input="hunter")
+    result = invoke("--dir", here.store.address, "purge", here.name, input="hunter")
     assert result.exit_code == 1 and "It stays in files:a/data.bin of @1," in result.stdout
 
 

@@ -79,7 +79,7 @@ def test_the_text_goes_from_every_place(here, secret):
     assert tail not in every_byte(here.store.path)
     expected = state(marker)
     expected["large"] = {marker: noise(40_000), "k" * 57 + secret[:7]: 1}
-    purged = Store(here.store.path).agent(here.name).load(f"use {marker}")
+    purged = Store(here.store.address).agent(here.name).load(f"use {marker}")
     assert (purged.memory, purged.decisions) == (expected, [{"argument": marker}])
     assert (purged.extra, purged.checkpoint.meta) == ([marker], {"k": marker})
     assert here.load(3).checkpoint.step == marker
@@ -146,7 +146,7 @@ def test_a_purge_that_was_cut_short_is_finished_by_the_next(here, monkeypatch):
 
 
 def test_another_writer_does_not_build_on_what_was_purged(here):
-    other = Store(here.store.path).agent(here.name)
+    other = Store(here.store.address).agent(here.name)
     memory = {"messages": [noise(300, seed=n) + SECRET for n in range(200)]}
     other.save("a", memory)
     here.purge(SECRET)
@@ -397,7 +397,7 @@ def test_a_hash_in_a_users_own_meta_stays(here):
 
 def test_the_command_says_what_it_found_and_what_stays(here):
     def purge(text, *options):
-        return invoke("--dir", here.store.path, "purge", here.name, *options, input=text)
+        return invoke("--dir", here.store.address, "purge", here.name, *options, input=text)
 
     here.save("a", {"client": pickle.dumps(SECRET)})
     here.save("b")

@@ -10,10 +10,10 @@ def remote(tmp_path):
 
 
 @pytest.fixture
-def here(tmp_path):
-    return Store(tmp_path / "here").agent("researcher")
+def here(address_of):
+    return Store(address_of("here")).agent("researcher")
 
 
 @pytest.fixture
-def there(tmp_path):
-    return Store(tmp_path / "there").agent("researcher")
+def there(address_of):
+    return Store(address_of("there")).agent("researcher")

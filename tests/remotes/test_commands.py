@@ -18,7 +18,7 @@ from tests.support import ROOT, invoke
 
 
 def run(agent, *arguments, **options):
-    return invoke("--dir", agent.store.path, *arguments, **options)
+    return invoke("--dir", agent.store.address, *arguments, **options)
 
 
 def script(containing):
@@ -103,7 +103,7 @@ def test_the_backup_hook_pushes_each_save(here, there, remote, on_path, monkeypa
         shutil.rmtree(here.store.path / ".work/remote")
         monkeypatch.setenv("GITSTATE_REMOTE", str(remote))
     hook(here.store.path, "post-save", script("push.log"))
-    save(Store(here.store.path).agent("new"), "first")
+    save(Store(here.store.address).agent("new"), "first")
     log, deadline = here.store.path / "push.log", time.monotonic() + 120
     while not (log.exists() and log.read_text()) and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -146,6 +146,6 @@ def test_the_container_script_resumes_and_pushes_when_stopped(tmp_path, remote, 
 @pytest.mark.parametrize("names", [(), ("researcher",)])
 def test_a_mistyped_url_does_not_show_its_password(here, start, names):
     save(here, "a")
-    arguments = ["--dir", here.store.path, "push", *names, f"{start}:hunter2@127.0.0.1/a.git"]
+    arguments = ["--dir", here.store.address, "push", *names, f"{start}:hunter2@127.0.0.1/a.git"]
     done = subprocess.run([sys.executable, "-m", "gitstate", *arguments], capture_output=True)
     assert b"URL" in done.stderr and b"hunter2" not in done.stdout + done.stderr

@@ -290,7 +290,7 @@ def test_a_deletion_during_a_transfer_leaves_no_name(stores, verb):
 
     def then_delete(*arguments):
         result = real(*arguments)
-        Store(store.path).delete(NAME, everywhere=True)
+        Store(store.address).delete(NAME, everywhere=True)
         return result
 
     with mock.patch.object(*point, then_delete):

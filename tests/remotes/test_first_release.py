@@ -14,10 +14,10 @@ def old(first_release, here, remote):
 
     def run(code):
         start = (
-            f"import gitstate; agent = gitstate.Store({str(here.store.path)!r}).agent('researcher')"
+            f"import gitstate; agent = gitstate.Store({here.store.address!r}).agent('researcher')"
         )
         first_release(f"{start}\nremote, secret = {str(remote)!r}, {SECRET!r}\n{code}")
-        return Store(here.store.path).agent(here.name)
+        return Store(here.store.address).agent(here.name)
 
     run(
         "import json; agent.save('a', {'log': f'{json.dumps(secret)} and more', 'steps': []})\n"

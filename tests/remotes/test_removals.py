@@ -74,7 +74,7 @@ def test_a_backup_copied_over_the_agent_is_not_taken_for_a_prune(here, remote, t
     save(here, "c")
     here.push(remote)
     shutil.copytree(tmp_path / "backup", here.path, dirs_exist_ok=True)
-    here = Store(here.store.path).agent(here.name)
+    here = Store(here.store.address).agent(here.name)
     here.verify(fix=True)
     save(here, "d", "e")
     if prunes:
@@ -103,7 +103,7 @@ def test_a_push_that_was_killed_after_it_landed(here, there, remote, remove):
     hook(remote, "post-receive", "kill -9 $(cat pusher)")
     script = f"import os; print(os.getpid(), file=open({str(remote / 'pusher')!r}, 'w'));"
     script += (
-        f"import gitstate; gitstate.Store({str(here.store.path)!r}).agent('researcher').push()"
+        f"import gitstate; gitstate.Store({here.store.address!r}).agent('researcher').push()"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
     hook(remote, "post-receive", "")
@@ -249,7 +249,7 @@ def test_the_record_outlives_a_lost_journal_and_stock_gc(here, there, remote):
     git(here.path, "gc", "--quiet", "--prune=now")
     for file in ("journal", *(path.name for path in here.path.glob("gitstate/seen-*"))):
         (here.path / "gitstate" / file).unlink()
-    here = Store(here.store.path).agent(here.name)
+    here = Store(here.store.address).agent(here.name)
     assert here.verify(fix=True).ok
     assert here.pull(remote).received == 0
     here.push()
@@ -324,7 +324,7 @@ def test_a_read_only_store_can_be_pushed():
                     os.setuid(65534)
                 os.chdir(folder)
                 os.environ["HOME"] = folder
-                os._exit(Store(agent.store.path).agent("researcher").push(remote).sent)
+                os._exit(Store(agent.store.address).agent("researcher").push(remote).sent)
             finally:
                 os._exit(99)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1

@@ -214,7 +214,7 @@ def test_checkpoints_lost_to_damage_come_back_and_are_not_dropped_from_the_remot
     (here.path / "objects" / blob[:2] / blob[2:]).write_bytes(b"rot")
     journal = here.path / "gitstate" / "journal"
     journal.write_bytes(journal.read_bytes().replace(b'"only"', b'"rot!"'))
-    here = Store(here.store.path).agent(here.name)
+    here = Store(here.store.address).agent(here.name)
     here.verify(fix=True)
     assert live(here) == ["a", "b"]
     if then_purges:

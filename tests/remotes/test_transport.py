@@ -177,7 +177,7 @@ def test_a_killed_pull_leaves_nothing_in_the_way(here, there, server):
     save(here, "a")
     here.push(server.url)
     reached, released = stall(server, "on_reply")
-    command = ["-m", "gitstate", "--dir", there.store.path, "pull", there.name, server.url]
+    command = ["-m", "gitstate", "--dir", there.store.address, "pull", there.name, server.url]
     with subprocess.Popen([sys.executable, *command]) as process:
         assert reached.wait(60)
         process.send_signal(signal.SIGKILL)

@@ -110,7 +110,7 @@ def test_files_that_git_ignores_stop_nothing_and_stay(agent, has_journal):
     paths = scatter(agent, STRAYS, b"\0\0\0\1Bud1")
     assert run_git(agent.path, "fsck").returncode == 0
 
-    agent = Store(agent.store.path).agent(agent.name)
+    agent = Store(agent.store.address).agent(agent.name)
     assert agent.verify().ok
     agent.save("more")
     agent.prune(2)

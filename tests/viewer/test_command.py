@@ -18,7 +18,7 @@ from tests.support import gitstate, invoke
 @pytest.fixture
 def view_arguments(agent):
     agent.save("plan", {"budget": 3})
-    return ("--dir", agent.store.path, "view")
+    return ("--dir", agent.store.address, "view")
 
 
 def test_it_writes_a_file_or_standard_output(agent, view_arguments):

@@ -9,7 +9,7 @@ def test_runs_side_by_side(store, tab, view, tmp_path):
     save(store, "good", turn(A, result=MARKUP), turn(("pay", {"to": "acct-1", "sum": 5})))
     other = turn(("pay", {"to": "acct\u200b-1", "sum": 5}))
     save(store, name, turn(A, result="x" * 5000), other, turn((MARKUP, "\ud800")))
-    assert invoke("--dir", store.path, "compare", "good", name, "-o", file).exit_code == 0
+    assert invoke("--dir", store.address, "compare", "good", name, "-o", file).exit_code == 0
 
     tab.set_viewport_size({"width": 320, "height": 600})
     tab.goto("about:blank")  # The page before may have left its policy.

@@ -242,7 +242,7 @@ def test_damage_stops_a_restore_before_it_writes(agent, work, settled, damaged):
     agent.gc()
     (pack,) = agent.path.glob("objects/pack/*.pack")
     pack.write_bytes(pack.read_bytes().replace(damaged, damaged.upper()))
-    agent, before = Store(agent.store.path).agent("coder", workdir=work), stats(work)
+    agent, before = Store(agent.store.address).agent("coder", workdir=work), stats(work)
     pytest.raises(CorruptedStoreError, agent.restore, "plan")
     assert (agent.head, stats(work)) == (head, before)
 

@@ -188,7 +188,7 @@ def test_the_last_release_refuses_an_agent_with_files(agent, work, first_release
     agent.save("plan")
     first_release(
         "import gitstate, pytest\n"
-        f"agent = gitstate.Store({str(agent.store.path)!r}).agent('coder')\n"
+        f"agent = gitstate.Store({agent.store.address!r}).agent('coder')\n"
         "pytest.raises(gitstate.UnsupportedFormatError, agent.save, 'drops them')"
     )
 
@@ -343,7 +343,7 @@ def test_another_process_reads_only_what_changed(agent, work, settled, opened, m
     opened.clear()
     entered, real = [], folders.Folder.enter
     monkeypatch.setattr(folders.Folder, "enter", lambda f, n: entered.append(n) or real(f, n))
-    Store(agent.store.path).agent("coder", workdir=work).save("execute")
+    Store(agent.store.address).agent("coder", workdir=work).save("execute")
     assert (opened, set(entered)) == (["b"], {b"src"})
     assert agent.load().files == {"a": b"1", "src/b": b"22", "src/c": b"3"}
 
@@ -378,7 +378,7 @@ def test_the_cache_vouches_for_no_object_that_was_pruned(agent, work, settled):
     agent.prune(abandoned=True)
     agent.gc()
     agent.save("again")
-    assert Store(agent.store.path).agent("coder").load().files == read(work)
+    assert Store(agent.store.address).agent("coder").load().files == read(work)
     assert agent.verify().ok
 
 

@@ -5,8 +5,8 @@ from gitstate.integrations.langgraph import GitSaver
 
 
 @pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path / "store", durable=False)
+def store(address):
+    return Store(address, durable=False)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ def steps(agent):
 
 
 def command(store, *arguments):
-    result = invoke("--dir", store.path, *arguments)
+    result = invoke("--dir", store.address, *arguments)
     assert result.exit_code == 0, result.stderr
     return result.stdout
 

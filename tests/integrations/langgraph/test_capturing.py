@@ -37,7 +37,7 @@ def disk():
 
 @pytest.fixture
 def slow_saver(store, disk):
-    return GitSaver(Store(store.path, durable=False, pre_save=[lambda save: disk.wait(60)]))
+    return GitSaver(Store(store.address, durable=False, pre_save=[lambda save: disk.wait(60)]))
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ def test_a_save_that_fails_late_fails_the_run_and_leaves_no_gap(
         handed_over(4)
         disk.set()
 
-    saver = GitSaver(Store(store.path, durable=False, pre_save=[refuse]))
+    saver = GitSaver(Store(store.address, durable=False, pre_save=[refuse]))
     graph = chain(saver, a=say("a"), b=say("b"), c=last)
     with pytest.raises(SaveRefusedError, match="Not a"):
         Driver(is_async).call(graph, "invoke", {"log": []}, {**THREAD, "max_concurrency": 16})
@@ -198,7 +198,7 @@ def test_more_runs_at_once_than_the_saver_caches_threads(saver, monkeypatch):
         return await asyncio.gather(*runs)
 
     results = asyncio.run(serve())
-    graph.checkpointer = GitSaver(saver.store.path)
+    graph.checkpointer = GitSaver(saver.store.address)
     for config, result in zip(configs, results, strict=True):
         states = list(graph.get_state_history(config))
         assert states[0].values == result

@@ -102,7 +102,7 @@ def test_a_damaged_thread_is_not_left_out_of_an_import_in_silence(saver, agent, 
     agent.gc()
     next(agent.path.glob("objects/pack/*.pack")).write_bytes(b"")
     with pytest.raises(CorruptedStoreError):
-        GitSaver(tmp_path / "new").import_threads(GitSaver(saver.store.path))
+        GitSaver(tmp_path / "new").import_threads(GitSaver(saver.store.address))
 
 
 def test_threads_come_over_from_an_async_saver(saver, tmp_path):

@@ -187,7 +187,7 @@ from langgraph.types import Send
 from tests.integrations.langgraph.graphs import THREAD, Log, chain, say
 builder = StateGraph(Log).add_node("tools", chain(None, fetch=say("a page"), read=lambda s: 1 / 0))
 builder.add_conditional_edges(START, lambda state: [Send("tools", state)])
-graph = builder.compile(checkpointer=GitSaver(gitstate.Store({str(store.path)!r})))
+graph = builder.compile(checkpointer=GitSaver(gitstate.Store({store.address!r})))
 try:
     graph.invoke({{"log": []}}, THREAD, durability="sync")
 except ZeroDivisionError:

@@ -61,7 +61,7 @@ def waiting(saver):
 
 def refusal(store, *arguments, **options):
     head = store.agent("t").head
-    result = invoke("--dir", store.path, *arguments, **options)
+    result = invoke("--dir", store.address, *arguments, **options)
     assert result.exit_code and store.agent("t").head == head
     return result.stderr
 
@@ -101,7 +101,7 @@ def test_a_save_of_plain_data_keeps_the_graphs_classes(store, agent, waiting, wa
     if way == "python":
         agent.save("mine", memory)
     else:
-        assert invoke("--dir", store.path, "save", "t", "mine", input=json.dumps(memory)).stdout
+        assert invoke("--dir", store.address, "save", "t", "mine", input=json.dumps(memory)).stdout
     agent.prune(1)
     plan = [graphs.Step("one"), graphs.Step("two")]
     assert next(waiting.get_state_history(THREAD)).values == START | {"log": ["a"], "plan": plan}
@@ -182,7 +182,7 @@ def test_an_edit_says_when_the_next_task_will_not_see_it(store, saver, start):
     builder.set_conditional_entry_point(lambda s: Send("check", s) if start == "send" else "check")
     graph = builder.compile(checkpointer=saver)
     graph.invoke({"note": "old"}, THREAD)
-    said = invoke("--dir", store.path, "edit", "t", "note", "new").stderr
+    said = invoke("--dir", store.address, "edit", "t", "note", "new").stderr
     seen = graph.invoke(Command(resume="yes"), THREAD)["log"]
     assert (seen, "own copy" in said) == ((["new"], False) if start == "node" else (["old"], True))
 
@@ -192,7 +192,7 @@ def test_commands_say_that_a_thread_is_encrypted(store):
     graphs.chat(saver, graphs.MessagesState).invoke(question(0), THREAD)
     assert "are encrypted" in refusal(store, "compare", "t", "t")
     assert "are encrypted" in command(store, "show", "t", "--chat")
-    assert "is encrypted" in invoke("--dir", store.path, "log", "t", "--grep", "absent").stderr
+    assert "is encrypted" in invoke("--dir", store.address, "log", "t", "--grep", "absent").stderr
 
 
 def test_an_encrypted_value_can_be_replaced_and_not_changed(store, agent):
@@ -228,7 +228,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from gitstate.integrations.langgraph import GitSaver
 builder = StateGraph(MessagesState).add_node("ask", lambda state: {{"messages": interrupt("?")}})
-graph = builder.add_edge(START, "ask").compile(checkpointer=GitSaver({str(store.path)!r}))
+graph = builder.add_edge(START, "ask").compile(checkpointer=GitSaver({store.address!r}))
 graph.invoke(Command(resume="b"), {THREAD})
 graph.invoke({{"messages": "c"}}, {THREAD})
 """

@@ -127,17 +127,17 @@ def test_the_command_goes_on_past_a_thread_that_it_cant_import(store, old, file)
     with old.conn:
         old.conn.execute("UPDATE checkpoints SET checkpoint = x'c1' WHERE thread_id = 'torn'")
     store.agent("taken").save("mine", {})
-    result = invoke("--dir", store.path, "import", "*", file)
+    result = invoke("--dir", store.address, "import", "*", file)
     assert (result.exit_code, result.stdout) == (3, "Imported 5 checkpoints into 1 thread.\n")
     for reason in "own serializer", "not saved by a graph", "It is damaged":
         assert reason in result.stderr
-    assert "none is 'mine'" in invoke("--dir", store.path, "import", "mine", file).stderr
+    assert "none is 'mine'" in invoke("--dir", store.address, "import", "mine", file).stderr
 
 
 def test_another_database_and_a_missing_package_are_explained(store, old, file):
     old.conn.execute("CREATE TABLE orders (id)")
-    assert "no such table" in invoke("--dir", store.path, "import", "*", file).stderr
+    assert "no such table" in invoke("--dir", store.address, "import", "*", file).stderr
     code = "import sys; sys.modules['langgraph'] = None; from gitstate.cli import main; main()"
-    arguments = [sys.executable, "-c", code, "--dir", store.path, "import", "*", file]
+    arguments = [sys.executable, "-c", code, "--dir", store.address, "import", "*", file]
     result = subprocess.run(arguments, capture_output=True, text=True)
     assert result.returncode == 3 and "`langgraph` extra" in result.stderr

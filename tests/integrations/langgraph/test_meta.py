@@ -92,7 +92,7 @@ def test_a_wait_outlasts_the_commits_of_a_parallel_subgraph(store, agent):
             has_asked.set()
 
     inner = chain(None, one=lambda state: has_asked.wait(30) and None, two=say("two"))
-    saver = GitSaver(Store(store.path, durable=False, post_save=[note]))
+    saver = GitSaver(Store(store.address, durable=False, post_save=[note]))
     parallel(saver, asks=ask("ok"), inner=inner).invoke({"log": []}, THREAD)
     assert (agent.head.step, stopped(agent.head)) == ("inner:two", {"waiting": "ok?"})
 

@@ -203,7 +203,7 @@ def test_a_graph_behaves_as_it_does_in_memory(store, scenario, is_async, durabil
     expected, actual = Driver(is_async, durability), Driver(is_async, durability)
     expected.history(scenario(expected, InMemorySaver()))
     graph = scenario(actual, GitSaver(store))
-    graph.checkpointer = GitSaver(store.path)
+    graph.checkpointer = GitSaver(store.address)
     actual.history(graph)
     assert actual.seen == expected.seen
     fsck(store.agent("t").path)

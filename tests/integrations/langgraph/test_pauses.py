@@ -91,7 +91,7 @@ def test_ready_warns_of_a_step_that_is_still_to_run(store, saver, agent, route, 
         asyncio.run(run())
     is_warned = "may only be paused" in str(agent.check(ready=True).findings)
     assert is_warned == (ending != "finished")
-    said = invoke("--dir", store.path, "repair", "t", "--ready").stderr
+    said = invoke("--dir", store.address, "repair", "t", "--ready").stderr
     assert ("may only be paused" in said) == is_warned
     assert graph.get_state(THREAD).values["messages"][-1].type == "tool"
 

@@ -36,7 +36,7 @@ def test_a_graph_goes_on_from_a_repair(store, saver, agent, schema, prune):
     assert [found.value for found in state.interrupts] == ["send?"]
     if prune == "command":
         command(store, "prune", "t", "--keep-last", "1")
-    graph.checkpointer = GitSaver(store.path)
+    graph.checkpointer = GitSaver(store.address)
     assert graph.get_state(THREAD) == state
     messages = graph.invoke(Command(resume="yes"), THREAD)["messages"]
     assert (messages[:-1], messages[-1].content) == (state.values["messages"], "yes")

@@ -161,7 +161,7 @@ def test_an_async_save_leaves_the_loop_free_and_is_whole_when_cancelled(store):
         with pytest.raises(asyncio.CancelledError):
             await saving
 
-    saver = GitSaver(Store(store.path, pre_save=[slowly]))
+    saver = GitSaver(Store(store.address, pre_save=[slowly]))
     asyncio.run(cancel())
     assert saver.get(THREAD)["channel_values"] == {"x": 1}
 
@@ -169,7 +169,7 @@ def test_an_async_save_leaves_the_loop_free_and_is_whole_when_cancelled(store):
 def test_a_running_saver_does_not_bring_back_what_was_purged(store, saver):
     graph = graphs.abc(saver)
     graph.invoke({"log": ["hunter2-secret"]}, THREAD)
-    Store(store.path).agent("t").purge("hunter2-secret")
+    Store(store.address).agent("t").purge("hunter2-secret")
     assert "hunter2" not in repr(graph.get_state(THREAD).values)
     assert "hunter2" not in repr(graph.invoke({"log": []}, THREAD))
 

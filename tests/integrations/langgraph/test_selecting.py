@@ -60,13 +60,13 @@ def test_encrypted_labels_are_named_and_never_copied(store):
     saver = GitSaver(store, serde=EncryptedSerializer(ReversingCipher()))
     chain(saver, asks=ask("secret")).invoke({"log": []}, LABELLED)
     assert state_of(store, match="t", where={"run_id": "first"}) == [("waiting", "(encrypted)")]
-    result = invoke("--dir", store.path, "delete", "--where", "customer_id=cust-7", "--yes")
+    result = invoke("--dir", store.address, "delete", "--where", "customer_id=cust-7", "--yes")
     assert (result.exit_code, store.agents()) == (3, ["t"])
     assert "Left out t: Its labels are encrypted" in result.stderr
-    assert invoke("--dir", store.path, "grep", "secret").exit_code == 3
-    result = invoke("--dir", store.path, "purge", "--all", "--yes", input="a long secret")
+    assert invoke("--dir", store.address, "grep", "secret").exit_code == 3
+    result = invoke("--dir", store.address, "purge", "--all", "--yes", input="a long secret")
     assert (result.exit_code, "Left out t: It is encrypted" in result.stderr) == (3, True)
-    result = invoke("--dir", store.path, "purge", "t", input="a long secret")
+    result = invoke("--dir", store.address, "purge", "t", input="a long secret")
     assert "may still be in t. It is encrypted" in result.stderr
     store.agent("t").prune(1)
     files = [path for path in store.path.rglob("*") if path.is_file()]
@@ -76,7 +76,7 @@ def test_encrypted_labels_are_named_and_never_copied(store):
 def test_a_thread_that_was_resumed_is_not_idle_though_it_has_no_new_checkpoint(store, saver):
     def approved(state):
         interrupt("Refund?")
-        results.append(invoke("--dir", store.path, "delete", "--idle", cutoff, "--yes"))
+        results.append(invoke("--dir", store.address, "delete", "--idle", cutoff, "--yes"))
 
     graph, results = chain(saver, before=say("a"), approved=approved), []
     graph.invoke({"log": []}, LABELLED)
@@ -102,7 +102,7 @@ def fail(state):
 
 builder = StateGraph(dict).add_node(fail).add_edge(START, "fail")
 with suppress(RuntimeError):
-    builder.compile(checkpointer=GitSaver({str(store.path)!r})).invoke({{"a": 1}}, {LABELLED!r})
+    builder.compile(checkpointer=GitSaver({store.address!r})).invoke({{"a": 1}}, {LABELLED!r})
 """)
     found = state_of(store, status="error", where={"customer_id": "cust-7"})
     assert found == [("error", "RuntimeError: timed out")]
