@@ -220,7 +220,7 @@ for key in map(str, range(10)):
 
 
 def test_eight_processes_run_each_key_once(agent, tmp_path):
-    command = [sys.executable, "-c", RACER, agent.store.path, tmp_path / "charges"]
+    command = [sys.executable, "-c", RACER, agent.store.address, tmp_path / "charges"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     racers = [subprocess.Popen([*command, str(number)], **pipes) for number in range(8)]
     for racer in racers:
@@ -251,7 +251,7 @@ gitstate.Store(sys.argv[1]).agent("researcher").once("k", charge)
 
 @pytest.mark.parametrize("child", [[], pytest.param(["child"], marks=needs_signals)])
 def test_a_killed_caller_is_unknown_at_once_though_its_child_lives(agent, child):
-    command = [sys.executable, "-c", HANGING, agent.store.path, *child]
+    command = [sys.executable, "-c", HANGING, agent.store.address, *child]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as caller:
         caller.stdout.readline()
         assert statuses(agent) == {"k": "running"}

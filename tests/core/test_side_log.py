@@ -90,7 +90,7 @@ def test_processes_append_without_losing_records(agent):
         "log = gitstate.Store(sys.argv[1]).agent('researcher').side_log('tasks')\n"
         "for n in range(30): log.append([sys.argv[2], n])"
     )
-    command = [sys.executable, "-c", script, str(agent.store.path)]
+    command = [sys.executable, "-c", script, str(agent.store.address)]
     assert [p.wait() for p in [subprocess.Popen([*command, who]) for who in "abc"]] == [0, 0, 0]
     assert sorted(agent.side_log("tasks").read()) == [[w, n] for w in "abc" for n in range(30)]
 

@@ -46,11 +46,11 @@ def entries(letters):
     return [entry(letter) if letter.islower() else title(letter) for letter in letters]
 
 
-async def test_the_conformance_suite_with_nothing_skipped(tmp_path):
+async def test_the_conformance_suite_with_nothing_skipped(address_of):
     made = []
 
     def make():
-        made.append(GitSessionStore(tmp_path / str(len(made))))
+        made.append(GitSessionStore(address_of(str(len(made)))))
         return made[-1]
 
     await run_session_store_conformance(make, skip_optional=frozenset())
@@ -148,7 +148,7 @@ asyncio.run(main(*sys.argv[1:]))
 
 
 async def test_racing_processes_store_each_uuid_once(sessions):
-    command = [sys.executable, "-c", WORKER, sessions.store.path, json.dumps(KEY)]
+    command = [sys.executable, "-c", WORKER, sessions.store.address, json.dumps(KEY)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     workers = [subprocess.Popen([*command, name], **pipes) for name in "xy"]
     for worker in workers:

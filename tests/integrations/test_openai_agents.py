@@ -265,7 +265,7 @@ asyncio.run(main(*sys.argv[1:]))
 async def test_processes_lose_no_item_and_pop_none_twice(store):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     workers = [
-        subprocess.Popen([sys.executable, "-c", WORKER, store.path, n], **pipes) for n in "ab"
+        subprocess.Popen([sys.executable, "-c", WORKER, store.address, n], **pipes) for n in "ab"
     ]
     for worker in workers:
         worker.stdout.readline()

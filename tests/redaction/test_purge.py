@@ -335,7 +335,7 @@ def test_what_a_killed_command_left_in_the_work_folder_goes(here, remote, action
     here.push(remote)
     if action == "delete":
         here.fork("HEAD", "other")
-    killed = subprocess.run([sys.executable, "-c", KILLED, here.store.path, action, remote])
+    killed = subprocess.run([sys.executable, "-c", KILLED, here.store.address, action, remote])
     work = here.store.path / ".work"
     assert killed.returncode == 9 and list(work.rglob("*.pack"))
     here.purge(SECRET, dry_run=True)

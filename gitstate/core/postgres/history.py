@@ -131,7 +131,7 @@ class History:
         values["terms"] = {slot: term for slot, term in terms.items() if sent.get(slot) != term}
         update, size = self._update(cache, write, kinds, source.read)
         values["weight"] = max(0 if update.packs else size, _MIN_WEIGHT)
-        revision = self._commit(_ADD[bool(values["terms"])], update, values, sync)
+        revision = self._commit(log.revision, _ADD[bool(values["terms"])], update, values, sync)
         self._sent_terms = revision, terms
         return revision, size
 
@@ -150,7 +150,7 @@ class History:
         values = catalog.values(source, next(iter(history), None), commits, write.written, False)
         whole = write._replace(changes=tips | branches.tags_of(history))
         update, size = self._update(cache, whole, kinds, source.read)
-        return self._commit(_REPLACE, update, values | {"weight": 0}, True), size
+        return self._commit(cache.journal.revision, _REPLACE, update, values | {"weight": 0}, True), size
 
     def fold(self, cache: Repository) -> None:
         """Packs the updates that are not packed yet. The revision stays."""
@@ -187,9 +187,9 @@ class History:
         return updates.send_pack(cache.disk, kinds, read, send)
 
     def _commit(
-        self, statement: str, update: Update, values: dict[str, Any], sync: bool
+        self, after: Revision, statement: str, update: Update, values: dict[str, Any], sync: bool
     ) -> Revision:
         terms = values["terms"]
         values |= {"record": update.serialize(), "packs": [pack.stem for pack in update.packs]}
         values |= {"slots": list(terms), "terms": list(terms.values())}
-        return self._lease.write(statement, values, sync=sync).revision
+        return after[0] + 1, self._lease.write(statement, values, sync=sync)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from gitstate._util.timers import Timers
 from gitstate.core.backend import StaleCacheError, UnreachableError
 from gitstate.core.postgres.schema import DURABLY, QUICKLY
-from gitstate.core.postgres.server import NoAnswerError, Server
+from gitstate.core.postgres.server import NoAnswerError, Rows, Server
 from gitstate.errors import ConflictError, GitStateError, LockTimeoutError, StorageError
 from gitstate.repo.journal import Revision
 
@@ -53,7 +53,7 @@ RETURNING {QUICKLY}"""
 _CONFIRM = f"""
 UPDATE {{s}}.agents SET stamp = stamp
 WHERE key = %(key)s AND (stamp = %(new)s OR %(new)s = ANY(lapsed))
-RETURNING {DURABLY}, {_COLUMNS}"""
+RETURNING {DURABLY}, stamp = %(new)s, {_COLUMNS}"""
 
 _START_CALL = f"""
 WITH lapsed AS (
@@ -101,7 +101,7 @@ def change(columns: str, *steps: str, deletes: bool = False) -> str:
         {"DELETE FROM {s}.agents" if deletes else own}
         WHERE key = %(key)s AND stamp = %(stamp)s RETURNING key, {_COLUMNS}
     ){"".join(f", {step}" for step in steps)}
-    SELECT CASE WHEN %(sync)s THEN {DURABLY} ELSE {QUICKLY} END, {_COLUMNS} FROM agent"""
+    SELECT CASE WHEN %(sync)s THEN {DURABLY} ELSE {QUICKLY} END, true, {_COLUMNS} FROM agent"""
 
 
 class Lease:
@@ -155,18 +155,18 @@ class Lease:
                     with suppress(GitStateError):  # It will lapse.
                         self._server.run(_RELEASE, values)
 
-    def write(self, statement: str, values: Mapping[str, Any], *, sync: bool = True) -> Row:
-        """Runs a `change`. If it returns, that was made once. If refused, it never will be."""
+    def write(self, statement: str, values: Mapping[str, Any], *, sync: bool = True) -> int:
+        """Runs a `change`, and returns its stamp. It is then made once. If refused, it never is."""
         with self._mutex:
             before, self._held = self._held, None
             for _ in range(2):
                 if not before:
                     break
                 given = {**values, **self._values(), "stamp": self._stamp, "sync": sync}
-                if row := self._settle(statement, given):
-                    self._held = self.last_seen = row
-                    self._stamp = given["new"]
-                    return row
+                for is_still_ours, *row in self._settle(statement, given):
+                    self._stamp, self.last_seen = given["new"], Row(*row)
+                    self._held = self.last_seen if is_still_ours else None
+                    return self._stamp
                 # A server that restarted may have forgotten the lease. Then nobody has written.
                 taken, self._held = self._acquire(), None
                 before = taken if taken == before else None
@@ -207,8 +207,8 @@ class Lease:
             return Row(*row)
         return None
 
-    def _settle(self, statement: str, values: Mapping[str, Any]) -> Row | None:
-        """Sends the write until the server says whether it has it."""
+    def _settle(self, statement: str, values: Mapping[str, Any]) -> Rows:
+        """Sends the write until the server says whether it has it. No row means no."""
         deadline, is_in_doubt = time.monotonic() + max(self._timeout, LOCK_SECONDS), False
         while True:
             try:
@@ -217,7 +217,7 @@ class Lease:
                         True  # An earlier copy of the statement may have been carried out.
                     )
                     rows = self._server.run(_CONFIRM, values)
-                return Row(*rows[0][1:]) if rows else None
+                return [row[1:] for row in rows]
             except UnreachableError as error:
                 if not (is_in_doubt := is_in_doubt or isinstance(error, NoAnswerError)):
                     raise

@@ -16,9 +16,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import TypeVar
 
 from gitstate.core.backend import StaleCacheError, UnreachableError
-from gitstate.core.postgres import cache, leases
+from gitstate.core.postgres import cache, history, leases
 from gitstate.core.postgres.cache import Cache
-from gitstate.core.postgres.history import MAX_UNPACKED, History
+from gitstate.core.postgres.history import History
 from gitstate.core.postgres.leases import Lease, Row
 from gitstate.core.postgres.server import Server
 from gitstate.core.postgres.side_files import AgentDisk
@@ -172,7 +172,7 @@ class Replica(Repository):
                 raise _DamagedError(str(error)) from error
             finally:
                 self._writer = None
-            if self._last_write and (row := self.lease.last_seen) and row.unpacked >= MAX_UNPACKED:
+            if self._last_write and (row := self.lease.last_seen) and row.unpacked >= history.MAX_UNPACKED:
                 try:
                     self._history.fold(self)
                 except (GitStateError, OSError) as error:

@@ -107,7 +107,7 @@ class AgentDisk(CacheDisk):
         with self._mutex:
             files, now = self._files(), journal.now()
             values = {"file": name, "start": start, "written": now, "data": data}
-            token = self._lease.write(_WRITE, values, sync=sync).side_token
+            token = self._lease.write(_WRITE, values, sync=sync)
             content = files.get(name, (b"",))[0][:start] + data
             self._known = token, {**files, name: (content, now)}
 

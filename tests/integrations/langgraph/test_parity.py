@@ -44,11 +44,6 @@ needs_ordered_replay = pytest.mark.skipif(
 )
 
 
-@pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path / "store", durable=False)
-
-
 def test_the_conformance_suite_passes_whole(store):
     @checkpointer_test(name="GitSaver")
     async def saver():

@@ -76,7 +76,7 @@ def test_step_names_of_parallel_nodes_sends_subgraphs_and_stops(store, saver):
 
 
 def test_a_new_process_resumes_after_an_interrupt_and_after_a_kill(store, saver):
-    child = graphs.in_new_process(graphs.pause_then_die_in_a_parallel_step, store.path)
+    child = graphs.in_new_process(graphs.pause_then_die_in_a_parallel_step, store.address)
     assert child.wait(120) == -signal.SIGKILL
     graph = graphs.parallel(saver, quick=say("quick ran twice"), slow=say("slow"))
     assert graph.invoke(None, THREAD) == {"log": ["quick", "slow", "join"]}
@@ -89,7 +89,7 @@ def test_a_new_process_resumes_after_an_interrupt_and_after_a_kill(store, saver)
 
 
 def test_processes_that_share_a_thread_lose_nothing(store, saver):
-    children = [graphs.in_new_process(graphs.take_turns, store.path, name, 4) for name in "xy"]
+    children = [graphs.in_new_process(graphs.take_turns, store.address, name, 4) for name in "xy"]
     while not all(store.path.with_name(f"store-{name}").exists() for name in "xy"):
         assert [child.poll() for child in children] == [None, None]
         time.sleep(0.01)

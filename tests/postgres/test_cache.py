@@ -1,0 +1,174 @@
+"""A cache can be lost or damaged at any moment, and keeps nothing that was removed."""
+
+import os
+import random
+import shutil
+import stat
+import threading
+
+import pytest
+
+from gitstate import CorruptedStoreError, GitStateError, InvalidInputError, StorageError, Store
+from gitstate.core.postgres import history as rows
+from tests.postgres.support import TABLES, every_row, history, table
+from tests.remotes.support import every_byte
+from tests.support import fsck, git
+
+SECRET = "correct-horse-battery"
+
+
+def test_a_cache_that_is_deleted_again_and_again_loses_nothing(a, b):
+    def remove():
+        while not done.wait(rng.uniform(0, 0.02)):
+            shutil.rmtree(a.store.path, ignore_errors=True)
+
+    done, rng, saved = threading.Event(), random.Random(1), []
+    (thread := threading.Thread(target=remove)).start()
+    try:
+        for n in range(80):
+            try:
+                a.append("step", {"items": [n]})
+                saved.append(n)
+                assert a.get("items") == saved
+            except GitStateError:
+                pass
+    finally:
+        done.set()
+        thread.join()
+    assert len(saved) > 40 and a.get("items") == b.get("items") == saved
+
+
+def test_a_cache_that_goes_in_the_middle_of_a_save_costs_only_time(machine, b, tmp_path):
+    left = [1]
+    store = machine("a", pre_save=lambda save: left and left.pop() and shutil.rmtree(store.path))
+    (work := tmp_path / "work").mkdir()
+    (work / "notes.md").write_text("kept")
+    b.save("one", {"items": [1]})
+    store.agent("x", workdir=work).append("two", {"items": [2]})
+    state = store.agent("x").load()
+    store.agent("x").gc()
+    shutil.rmtree(store.path)
+    assert (state.files["notes.md"], b.get("items"), b.head.number) == (b"kept", [1, 2], 2)
+
+
+@pytest.mark.parametrize("damage", ["flip", "empty", "remove"])
+def test_damage_to_any_file_of_the_cache_is_mended(machine, a, tmp_path, monkeypatch, damage):
+    monkeypatch.setattr(rows, "MAX_UNPACKED", 4 * rows._MIN_WEIGHT)
+    a.once("k", int)
+    for n in range(4):
+        a.append("step", {"items": [n]})
+    folder = machine("template").agent("x").path
+    files = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    for index, file in enumerate(sorted(files)):
+        agent = machine(f"m{index}").agent("x")
+        agent.store.path.mkdir(0o700, parents=True)
+        path = shutil.copytree(folder, agent.store.path / folder.name) / file
+        content = bytearray(path.read_bytes() or b"0")
+        content[len(content.rstrip(b"\0")) // 2] ^= 1
+        path.unlink() if damage == "remove" else path.write_bytes(content * (damage == "flip"))
+        if index % 2:
+            assert history(agent) == history(a)
+        agent.append("step", {"items": [a.head.number]})
+        assert agent.once("k", pytest.fail) == 0 and history(agent) == history(a)
+        assert agent.verify().ok
+    assert a.get("items") == list(range(4 + len(files)))
+
+
+def test_what_stock_git_does_in_the_cache_reaches_no_other_machine(a, b, tmp_path):
+    a.save("one", 1)
+    a.save("two", 2)
+    git(a.path, "update-ref", "refs/heads/main", "one")
+    assert a.save("three", 3).number == 3
+    # A save must send what it needs, even if git has already put it in the cache.
+    (work := tmp_path / "work").mkdir()
+    (work / "notes.md").write_text("only here")
+    blob = git(a.path, "hash-object", "-w", work / "notes.md")
+    git(a.path, "pack-objects", "-q", a.path / "objects/pack/pack", input=blob + "\n")
+    a.store.agent("x", workdir=work).save("four")
+    assert b.load().files["notes.md"] == b"only here" and b.load("two").memory == 2
+
+
+def test_a_damaged_row_is_reported_and_left_and_the_agent_can_be_deleted(machine, a, server, database):
+    a.save("one", 1)
+    a.gc()
+    server.sql(f"UPDATE {table(database, 'updates')} SET record = set_byte(record, 30, 255 - get_byte(record, 30))")
+    with pytest.raises(CorruptedStoreError, match="row of the database is damaged.*backup"):
+        machine("empty").agent("x").load()
+    pytest.raises(CorruptedStoreError, a.verify, fix=True)
+    a.store.delete("x")
+    assert a.store.agents() == []
+
+
+def test_a_database_that_is_put_back_from_a_backup_is_not_confused(machine, a, b, server, database):
+    a.save("one", 1)
+    a.side_log("notes").append("old")
+    for name in TABLES:
+        server.sql(f"CREATE TABLE {table(database, name)}_copy AS TABLE {table(database, name)}")
+    a.save("lost", "lost")
+    a.side_log("notes").append("lost")
+    assert machine("c").agent("x").load().memory == "lost"
+    server.sql(f"DELETE FROM {table(database, 'agents')}")
+    for name in TABLES[:5]:
+        server.sql(f"INSERT INTO {table(database, name)} TABLE {table(database, name)}_copy")
+    assert machine("c").agent("x").load().memory == 1
+    b.save("two", 2)  # The same number as the lost one.
+    b.side_log("notes").append("new")
+    assert (a.load().memory, a.side_log("notes").read()) == (2, ["old", "new"])
+
+
+def test_two_stores_share_a_cache_folder_and_nothing_else(machine, server):
+    one, two = (machine("same", server.new_store()).agent("x") for _ in range(2))
+    one.save("step", 1)
+    two.save("step", 2)
+    assert (one.load().memory, two.load().memory) == (1, 2) and one.path != two.path
+
+
+def test_the_cache_is_private_and_is_no_store(machine, a, monkeypatch):
+    monkeypatch.setenv("GITSTATE_SHARED", "group")
+    a.save("step", 1)
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in (a.store.path, *a.path.rglob("*"))}
+    assert modes == {0o700, 0o600}
+    pytest.raises(InvalidInputError, Store, a.store.path).match("its `address`")
+    a.store.path.chmod(0o755)
+    pytest.raises(StorageError, machine, "a", a.store.address).match("open to other users")
+
+
+def test_the_cache_stays_within_its_limit(machine, monkeypatch):
+    monkeypatch.setenv("GITSTATE_CACHE_MB", "1")
+    writer, reader = machine("a"), machine("b")
+    states = {f"t{n}": os.urandom(100_000).hex() for n in range(20)}
+    for name, state in states.items():
+        writer.agent(name).save("step", state)
+    for store in (reader, writer):
+        assert {name: store.agent(name).load().memory for name in states} == states
+        assert sum(path.stat().st_size for path in store.path.rglob("*")) < 1.25 * (1 << 20)
+
+
+@pytest.mark.parametrize("use", ["read", "write", "list"])
+@pytest.mark.parametrize("removal", ["prune", "purge", "delete"])
+def test_what_is_removed_is_in_no_row_and_leaves_every_cache(
+    a, b, server, database, monkeypatch, removal, use
+):
+    monkeypatch.setattr(rows, "MAX_UNPACKED", 3 * rows._MIN_WEIGHT)
+    for n in range(4):  # Some are packed, and some are not.
+        a.save("login", {"password": SECRET, "n": n}, meta={"token": SECRET})
+    a.save("later", {}, meta={"token": "none"})
+    if removal != "prune":
+        a.side_log("notes").append(SECRET)
+        a.once("k", lambda: SECRET)
+        a.store.record_event("note", f"saw {SECRET}", "x")
+    other = b.store.agent("other")
+    other.save("step")
+    kept = other.path / "description"
+    kept.touch()
+    fsck(b.path)
+    assert SECRET.encode() in every_byte(b.store.path) and SECRET.encode() in every_row(server, database)
+
+    if removal == "delete":
+        a.store.delete("x", everywhere=True)
+    else:
+        a.prune(keep_last=1) if removal == "prune" else a.purge(SECRET)
+    {"read": other.load, "write": lambda: other.save("step"), "list": b.store.agents}[use]()
+    for content in (every_row(server, database), every_byte(a.store.path), every_byte(b.store.path)):
+        assert SECRET.encode() not in content
+    assert kept.exists()
