@@ -46,7 +46,9 @@ def pytest_collection_modifyitems(config, items):
         wanted = [
             item
             for item in items
-            if "address_of" in item.fixturenames and not item.get_closest_marker("folder")
+            if "address_of" in item.fixturenames
+            and "first_release" not in item.fixturenames
+            and not item.get_closest_marker("folder")
         ]
         config.hook.pytest_deselected(items=list(set(items) - set(wanted)))
         items[:] = wanted
@@ -91,7 +93,7 @@ def address(address_of):
 
 
 @pytest.fixture(scope="session")
-def server():
+def postgres():
     from tests.postgres.servers import Postgres
 
     with Postgres() as server:
@@ -99,13 +101,13 @@ def server():
 
 
 @pytest.fixture
-def database(server, monkeypatch):
+def database(postgres, monkeypatch):
     """The URL of a new store on PostgreSQL."""
     from gitstate.core.postgres import database
     from tests.postgres.servers import PASSWORD
 
     monkeypatch.setenv("PGPASSWORD", PASSWORD)  # So that a store's `address` opens it.
-    yield server.new_store()
+    yield postgres.new_store()
     while database._open:
         database._open.popitem()[1].close()
 

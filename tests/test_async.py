@@ -119,6 +119,7 @@ def test_agent_aprune(agent):
     assert [found.number for found in agent.log()] == [3, 1]
 
 
+@pytest.mark.folder
 def test_agent_averify(agent):
     assert run(agent.averify()).ok
     agent.gc()

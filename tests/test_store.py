@@ -146,6 +146,7 @@ def test_a_file_in_the_stores_place_is_explained(tmp_path):
 
 
 @needs_git
+@pytest.mark.folder
 def test_a_clone_keeps_the_name_that_its_user_typed(agent):
     agent.save("plan", 1)
     git(".", "clone", "--bare", agent.path, agent.store.path / "My Copy.git")
@@ -163,6 +164,7 @@ def open_files():
     return process.num_handles() if sys.platform == "win32" else process.num_fds()
 
 
+@pytest.mark.folder
 def test_many_agents_hold_no_descriptors_and_bounded_memory(store, monkeypatch):
     monkeypatch.setattr("gitstate.core.cache._MAX_BYTES", 200_000)
     store.close()
@@ -186,6 +188,7 @@ def test_many_agents_hold_no_descriptors_and_bounded_memory(store, monkeypatch):
         ("deleted", {"decisions": ["new"]}),
     ],
 )
+@pytest.mark.folder
 def test_a_save_does_not_carry_emptiness_forward_from_a_lost_agent(agent, how, seen_by, given):
     if seen_by == "default":
         agent.resume(default={"plan": None})

@@ -27,7 +27,11 @@ def split(url: str) -> tuple[str, list[tuple[str, str]]]:
     pairs = [
         (unquote(each.partition("=")[0]), each) for each in (parts[5] or "").split("&") if each
     ]
-    is_cut = "@" in parts[4] or re.search(r"\?.*=", "".join(parts.groups("")[1:3])) or any("@" in name for name, _ in pairs)
+    is_cut = (
+        "@" in parts[4]
+        or re.search(r"\?.*=", "".join(parts.groups("")[1:3]))
+        or any("@" in name for name, _ in pairs)
+    )
     if is_cut or not all("=" in text for _, text in pairs):
         raise InvalidInputError(
             "The store's URL can't be read. If its password has one of @ / ? & %, write them as "

@@ -14,6 +14,7 @@ import click
 
 import gitstate
 from gitstate import Agent, Store
+from gitstate._util.urls import is_database_url
 from gitstate.cli.hints import agent_command, command_line, path_argument
 from gitstate.cli.options import chosen_dir, open_store
 from gitstate.errors import AgentNotFoundError, GitStateError, InvalidInputError, NotFoundError
@@ -87,7 +88,9 @@ def session_of(name: str) -> "SessionManager | None":
         return None
     store = open_store()
     if name in store:
-        return _stored_session(name, store) if os.path.isabs(name) else None
+        return _stored_session(name, store) if os.path.isabs(name) and _keeps_sessions() else None
+    if not (_keeps_sessions() or os.path.isfile(name)):
+        return None
     session = session_at(name)
     is_path = os.path.isabs(name) or _LOOKS_LIKE_PATH.match(name) or os.path.isfile(name)
     if is_path or _has_checkpoints(session):
@@ -141,7 +144,8 @@ def open_session(name: str) -> "SessionManager":
 def open_target(name: str, messages_path: str | None = None) -> "SessionManager | Agent":
     """The session or the agent that the argument names. An unknown name is taken for a file."""
     store = open_store()
-    target = session_of(name) or (store.agent(name) if name in store else open_session(name))
+    is_agent = name in store or not _keeps_sessions()
+    target = session_of(name) or (store.agent(name) if is_agent else open_session(name))
     if messages_path is not None and not isinstance(target, Agent):
         raise click.UsageError("--path is only for an agent of the store.")
     return target
@@ -152,6 +156,10 @@ def names_of(target: "SessionManager | Agent") -> tuple[str, str]:
     if isinstance(target, Agent):
         return target.name, target.name
     return str(target.path), path_argument(target.agent.name)
+
+
+def _keeps_sessions() -> bool:
+    return not is_database_url(chosen_dir() or "")
 
 
 def _has_checkpoints(session: "SessionManager") -> bool:

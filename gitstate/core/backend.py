@@ -80,7 +80,7 @@ class Backend:
         self, prefix: str = "", has_checkpoint: Callable[[str], bool] | None = None
     ) -> list[str]:
         """The agents, sorted. With `has_checkpoint`, only those that have one."""
-        found = [name for name in layout.agent_names(str(self.path)) if name.startswith(prefix)]
+        found = layout.agent_names(str(self.path), prefix)
         return list(filter(has_checkpoint, found)) if has_checkpoint else found
 
     def candidates(self, query: Query) -> Iterator[str] | None:

@@ -1,5 +1,6 @@
 """Checking every stored byte of an agent, and fixing what can be fixed."""
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -7,13 +8,15 @@ from gitstate._util.files import explaining_failures
 from gitstate.core.handle import Handle
 from gitstate.core.parts import parts_of
 from gitstate.encoding.raw_text import DictKeys
-from gitstate.errors import CorruptedStoreError, GitStateError, StorageError
+from gitstate.errors import GitStateError, StorageError
 from gitstate.repo import fsck_repair, layout, refs
 from gitstate.repo.commits import Commit
 from gitstate.repo.fsck import Findings, Problem, check
 from gitstate.repo.lock import locked
 from gitstate.repo.objectstore import ObjectStore
 from gitstate.repo.repository import Repository
+
+_logger = logging.getLogger("gitstate")
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,10 @@ def verify(handle: Handle, fix: bool) -> VerifyReport:
         can_fix = fix and not agent.repository.is_cache
         report = _fix(agent.repository, timeout) if can_fix else _check(agent.repository, timeout)
         if fix and not (can_fix or report.ok):
-            raise CorruptedStoreError(
-                f"The database's own rows of {handle.name!r} are damaged, and were left as they "
-                f"are: {report.problems[0].message} Restore them from the server's backup. Or copy "
-                f"{agent.repository.disk.root} into a folder store as NAME.git, and fix it there."
+            _logger.warning(
+                "The fault is in the database's own rows, which a fix leaves alone. Restore them "
+                "from the server's backup, or copy %s into a folder store and fix it there.",
+                agent.repository.disk.root,
             )
     if fix or not report.ok:
         agent.encoders = {}

@@ -49,10 +49,11 @@ def folder_of(store: str, name: str) -> str:
     return escaped
 
 
-def agent_names(store: str) -> list[str]:
-    disks = {folder: Disk(os.path.join(store, folder)) for folder in agent_folders(Disk(store))}
-    found = [name_at(store, folder) for folder, disk in disks.items() if is_repository(disk)]
-    return sorted({name for name in found if name})
+def agent_names(store: str, prefix: str = "") -> list[str]:
+    folders = agent_folders(Disk(store))
+    found = ((name_at(store, folder), os.path.join(store, folder)) for folder in folders)
+    wanted = [(name, path) for name, path in found if name and name.startswith(prefix)]
+    return sorted({name for name, path in wanted if is_repository(Disk(path))})
 
 
 def agent_folders(store: Disk) -> list[str]:

@@ -20,6 +20,11 @@ FEATURES = (
     "pushing",
     "purging",
     "catalog",
+    "memories",
+    "conversations",
+    "adk",
+    "strands",
+    "postgres",
 )
 
 if __name__ == "__main__":

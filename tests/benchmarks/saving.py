@@ -101,7 +101,7 @@ def run(saver, workload):
         context, opened = saver(folder), []
         overhead = timed(lambda: opened.append(context.__enter__()))
         steps = [
-            timed(lambda: opened[0](f"step-{number}", state, new))  # noqa: B023
+            timed(lambda: opened[0](f"step-{number}", state, new))
             for number, (state, new) in enumerate(workload())
         ]
         overhead += timed(lambda: context.__exit__(None, None, None))

@@ -15,6 +15,8 @@ from gitstate.repo.disk import Disk
 from gitstate.repo.lock import locked
 from tests.support import git, link_or_skip, needs_git, needs_modes
 
+pytestmark = pytest.mark.folder
+
 EMAIL = "ann@example.com"
 
 

@@ -121,6 +121,7 @@ def test_an_agent_that_changes_after_the_choice_is_judged_again(desk):
     assert list(found) == []
 
 
+@pytest.mark.folder
 def test_a_damaged_agent_is_reported_and_hides_no_other(desk, caplog):
     path = desk.agent("support/1").path
     desk.agent("support/1").gc()
@@ -203,6 +204,7 @@ def test_a_save_that_git_has_yet_to_see_is_found(tmp_path):
     assert names(store, status="error", idle=cutoff) == ["a"]
 
 
+@pytest.mark.folder
 def test_an_earlier_releases_agent_is_as_idle_as_its_files(store, first_release):
     save = f"import gitstate; gitstate.Store({store.address!r}).agent('a').save('s', {{}}, %s)"
     first_release(save % "meta={'customer_id': 7}")
@@ -217,6 +219,7 @@ def test_an_earlier_releases_agent_is_as_idle_as_its_files(store, first_release)
 
 
 @needs_git
+@pytest.mark.folder
 def test_a_plain_clone_is_found_and_is_new(store, tmp_path):
     source = Store(tmp_path / "source").agent("a")
     source.save("s", {}, meta={"error": "no"}, time=datetime(2020, 1, 1, tzinfo=UTC))

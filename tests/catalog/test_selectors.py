@@ -203,6 +203,7 @@ def test_an_effect_that_starts_after_the_choice_spares_its_agent(store, answer):
 @pytest.mark.parametrize(
     "command", [["gc"], ["check"], ["grep", SECRET], *([*words, "--yes"] for words in DESTROYING)]
 )
+@pytest.mark.folder
 def test_a_damaged_agent_is_named_at_the_end(store, command, selector):
     damage(store.agent("a"))
     assert run(*command, selector, status=3).stderr.splitlines()[-1].startswith("Left out a: ")
@@ -213,6 +214,7 @@ def test_a_damaged_agent_is_named_at_the_end(store, command, selector):
 
 
 @pytest.mark.parametrize("offset", [0, 300])
+@pytest.mark.folder
 def test_an_erasure_names_an_agent_whose_only_copy_is_a_damaged_journal(store, tmp_path, offset):
     with Store(tmp_path / "live", git_delay=60) as live:
         live.agent("d").save("first", {"key": SECRET}, meta={"customer_id": 7})
@@ -250,6 +252,7 @@ def test_an_erasure_parses_no_event_of_another_agent(store, monkeypatch):
     assert causes == ["dropped 1"] * 20 + ["from ****** and not cust-70"]
 
 
+@pytest.mark.folder
 def test_verify_names_the_damaged(store):
     assert run("verify", "--all").stdout == "Verified 3 agents: no problems.\n"
     damage(store.agent("b"))

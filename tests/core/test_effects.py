@@ -250,6 +250,7 @@ gitstate.Store(sys.argv[1]).agent("researcher").once("k", charge)
 
 
 @pytest.mark.parametrize("child", [[], pytest.param(["child"], marks=needs_signals)])
+@pytest.mark.folder
 def test_a_killed_caller_is_unknown_at_once_though_its_child_lives(agent, child):
     command = [sys.executable, "-c", HANGING, agent.store.address, *child]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as caller:
@@ -356,6 +357,7 @@ UPKEEP = {
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[needs_git] * name.startswith("git")) for name in UPKEEP]
 )
+@pytest.mark.folder
 def test_the_ledger_outlives_upkeep(agent, charge, name, monkeypatch):
     monkeypatch.setattr(compaction, "MAX_JOURNAL_RECORDS", 8)
     for number in range(6):
@@ -376,6 +378,7 @@ def test_the_ledger_outlives_upkeep(agent, charge, name, monkeypatch):
 
 
 @needs_git
+@pytest.mark.folder
 def test_a_clone_with_no_checkpoint_has_the_ledger(agent, charge):
     agent.once("k", charge)
     cloned(agent)

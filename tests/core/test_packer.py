@@ -19,6 +19,8 @@ from gitstate.repo import compaction, disk, packing
 from tests.remotes.support import every_byte
 from tests.support import fsck, git, import_or_skip, run_git
 
+pytestmark = pytest.mark.folder
+
 NEVER = 3600
 
 needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="there is no fork")

@@ -85,6 +85,7 @@ def test_a_prune_that_would_keep_nothing_or_says_nothing_is_refused(agent, rules
     assert len(numbers(agent)) == 6
 
 
+@pytest.mark.folder
 def test_abandoned_lines_stay_until_asked_for_and_numbers_are_never_reused(agent):
     agent.restore(3)
     report = agent.prune(keep_last=1)

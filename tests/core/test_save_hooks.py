@@ -50,6 +50,7 @@ def test_an_async_function_does_not_pass_for_a_check(tmp_path):
 
 
 @needs_shell
+@pytest.mark.folder
 def test_executables_get_the_state_and_names_as_data(agent, tmp_path):
     install(agent.store, "pre-save.copy", f'cp "$GITSTATE_STATE" {tmp_path}/state.json')
     install(
@@ -67,6 +68,7 @@ def test_executables_get_the_state_and_names_as_data(agent, tmp_path):
 
 
 @needs_shell
+@pytest.mark.folder
 def test_a_failing_post_save_hook_is_recorded_and_the_save_stands(agent):
     install(agent.store, "post-save", "echo no network; exit 1")
     agent.store.post_save = (lambda save: 1 / 0,)
@@ -77,6 +79,7 @@ def test_a_failing_post_save_hook_is_recorded_and_the_save_stands(agent):
 
 
 @needs_shell
+@pytest.mark.folder
 def test_a_hook_that_saves_does_not_start_itself_again(agent):
     script = "import gitstate; gitstate.Store().agent('audit').save('heard')"
     install(agent.store, "post-save", f'"{sys.executable}" -c "{script}"')
@@ -113,6 +116,7 @@ def test_asking_git_about_a_hook_runs_nothing_that_the_project_names(tmp_path):
 
 
 @needs_shell
+@pytest.mark.folder
 def test_a_warning_is_logged_by_the_library_and_shown_by_the_command(store):
     install(store, "post-save", "echo no network; exit 1")
     script = f"import gitstate; gitstate.Store({store.address!r}).agent('a').save('step')"
@@ -127,6 +131,7 @@ def test_a_warning_is_logged_by_the_library_and_shown_by_the_command(store):
     ["語" * 65_536, "😀" * 32_750, "😀" * 32_751, "\ud800" * 65_536, "\0" * 65_536, "a\0b"],
     ids=["longest", "just-fits", "just-too-long", "surrogates", "nuls", "short"],
 )
+@pytest.mark.folder
 def test_executables_get_any_name_whole(store, tmp_path, name):
     lines = [
         f'if [ -n "${key}_FILE" ]; then cat "${key}_FILE"; else printf %s "${key}"; fi'

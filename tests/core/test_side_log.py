@@ -55,6 +55,7 @@ def test_changed_reports_only_what_others_wrote(agent):
     assert not ours.changed()
 
 
+@pytest.mark.folder
 def test_a_torn_record_is_skipped_and_later_ones_are_kept(agent):
     log = agent.side_log("tasks")
     log.append("whole")

@@ -21,6 +21,8 @@ from tests.faults.interception import intercepting
 from tests.faults.scenarios import memory
 from tests.support import fsck, git, run_git
 
+pytestmark = pytest.mark.folder
+
 
 @pytest.fixture
 def agent(agent):

@@ -135,6 +135,7 @@ for attempt in attempts:
 
 
 @pytest.mark.parametrize("reader", ["lowered", "released"])
+@pytest.mark.folder
 def test_a_reader_of_format_1_refuses_it(request, agent, remote, tmp_path, monkeypatch, reader):
     stores = [str(agent.store.path), *(str(tmp_path / n) for n in ("clone", "behind", "fresh"))]
     agent.push(remote)

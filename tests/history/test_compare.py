@@ -102,6 +102,7 @@ def test_an_edit_counts_only_before_the_call_ran(store):
         "pi--healthy--aborted-and-errored-turns.jsonl",
     ],
 )
+@pytest.mark.folder
 def test_a_session_file_has_the_calls_of_its_import(store, tmp_path, case):
     import_run(store.agent("imported"), CASES / case)
     file, lines = tmp_path / "session.jsonl", (CASES / case).read_bytes().splitlines(True)

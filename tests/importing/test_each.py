@@ -100,5 +100,7 @@ def test_a_name_with_a_field_needs_each(store, tmp_path, name, status):
 
 def test_one_run_is_not_many(store, tmp_path):
     file = write(tmp_path / "r.json", run(0, 1)["traj"])
-    assert "Leave out --each" in invoke("--dir", store.address, "import", "x", file, "--each").stderr
+    assert (
+        "Leave out --each" in invoke("--dir", store.address, "import", "x", file, "--each").stderr
+    )
     assert invoke("--dir", store.address, "import", "x", file).stderr == ""

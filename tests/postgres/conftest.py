@@ -26,8 +26,8 @@ def b(machine):
 
 
 @pytest.fixture
-def relay(server):
-    with Relay(server) as relay:
+def relay(postgres):
+    with Relay(postgres) as relay:
         yield relay
 
 
@@ -46,7 +46,9 @@ def start(database, tmp_path):
         )
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         environment = os.environ | {"PYTHONPATH": str(ROOT)}
-        children.append(subprocess.Popen([sys.executable, "-u", "-c", setup + script], env=environment, **pipes))
+        children.append(
+            subprocess.Popen([sys.executable, "-u", "-c", setup + script], env=environment, **pipes)
+        )
         return children[-1]
 
     yield start

@@ -6,7 +6,17 @@ import zstandard
 
 from tests.remotes.support import every_byte
 
-TABLES = ("agents", "updates", "packs", "side_files", "terms", "callers", "removals", "events", "records")
+TABLES = (
+    "agents",
+    "updates",
+    "packs",
+    "side_files",
+    "terms",
+    "callers",
+    "removals",
+    "events",
+    "records",
+)
 
 
 def table(url, name):
@@ -16,8 +26,12 @@ def table(url, name):
 def every_row(server, url):
     """All that the tables hold, with records decompressed and packs unpacked by stock git."""
     found = [repr(server.sql(f"SELECT * FROM {table(url, name)}")).encode() for name in TABLES]
-    found += [zstandard.decompress(record) for (record,) in server.sql(f"SELECT record FROM {table(url, 'updates')}")]
-    packs = f"SELECT string_agg(block, '' ORDER BY number) FROM {table(url, 'packs')} GROUP BY agent, stem"
+    found += [
+        zstandard.decompress(record)
+        for (record,) in server.sql(f"SELECT record FROM {table(url, 'updates')}")
+    ]
+    blocks = table(url, "packs")
+    packs = f"SELECT string_agg(block, '' ORDER BY number) FROM {blocks} GROUP BY agent, stem"
     with TemporaryDirectory() as folder:
         subprocess.run(["git", "init", "-q", "--bare", f"{folder}/all.git"], check=True)
         for (content,) in server.sql(packs):

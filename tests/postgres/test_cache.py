@@ -88,10 +88,12 @@ def test_what_stock_git_does_in_the_cache_reaches_no_other_machine(a, b, tmp_pat
     assert b.load().files["notes.md"] == b"only here" and b.load("two").memory == 2
 
 
-def test_a_damaged_row_is_reported_and_left_and_the_agent_can_be_deleted(machine, a, server, database):
+def test_a_damaged_row_is_reported_and_left_and_the_agent_can_be_deleted(
+    machine, a, postgres, database
+):
     a.save("one", 1)
     a.gc()
-    server.sql(f"UPDATE {table(database, 'updates')} SET record = set_byte(record, 30, 255 - get_byte(record, 30))")
+    postgres.sql(f"UPDATE {table(database, 'updates')} SET record = substr(record, 1, 30)")
     with pytest.raises(CorruptedStoreError, match="row of the database is damaged.*backup"):
         machine("empty").agent("x").load()
     pytest.raises(CorruptedStoreError, a.verify, fix=True)
@@ -99,25 +101,27 @@ def test_a_damaged_row_is_reported_and_left_and_the_agent_can_be_deleted(machine
     assert a.store.agents() == []
 
 
-def test_a_database_that_is_put_back_from_a_backup_is_not_confused(machine, a, b, server, database):
+def test_a_database_that_is_put_back_from_a_backup_is_not_confused(
+    machine, a, b, postgres, database
+):
     a.save("one", 1)
     a.side_log("notes").append("old")
     for name in TABLES:
-        server.sql(f"CREATE TABLE {table(database, name)}_copy AS TABLE {table(database, name)}")
+        postgres.sql(f"CREATE TABLE {table(database, name)}_copy AS TABLE {table(database, name)}")
     a.save("lost", "lost")
     a.side_log("notes").append("lost")
     assert machine("c").agent("x").load().memory == "lost"
-    server.sql(f"DELETE FROM {table(database, 'agents')}")
+    postgres.sql(f"DELETE FROM {table(database, 'agents')}")
     for name in TABLES[:5]:
-        server.sql(f"INSERT INTO {table(database, name)} TABLE {table(database, name)}_copy")
+        postgres.sql(f"INSERT INTO {table(database, name)} TABLE {table(database, name)}_copy")
     assert machine("c").agent("x").load().memory == 1
     b.save("two", 2)  # The same number as the lost one.
     b.side_log("notes").append("new")
     assert (a.load().memory, a.side_log("notes").read()) == (2, ["old", "new"])
 
 
-def test_two_stores_share_a_cache_folder_and_nothing_else(machine, server):
-    one, two = (machine("same", server.new_store()).agent("x") for _ in range(2))
+def test_two_stores_share_a_cache_folder_and_nothing_else(machine, postgres):
+    one, two = (machine("same", postgres.new_store()).agent("x") for _ in range(2))
     one.save("step", 1)
     two.save("step", 2)
     assert (one.load().memory, two.load().memory) == (1, 2) and one.path != two.path
@@ -147,7 +151,7 @@ def test_the_cache_stays_within_its_limit(machine, monkeypatch):
 @pytest.mark.parametrize("use", ["read", "write", "list"])
 @pytest.mark.parametrize("removal", ["prune", "purge", "delete"])
 def test_what_is_removed_is_in_no_row_and_leaves_every_cache(
-    a, b, server, database, monkeypatch, removal, use
+    a, b, postgres, database, monkeypatch, removal, use
 ):
     monkeypatch.setattr(rows, "MAX_UNPACKED", 3 * rows._MIN_WEIGHT)
     for n in range(4):  # Some are packed, and some are not.
@@ -162,13 +166,19 @@ def test_what_is_removed_is_in_no_row_and_leaves_every_cache(
     kept = other.path / "description"
     kept.touch()
     fsck(b.path)
-    assert SECRET.encode() in every_byte(b.store.path) and SECRET.encode() in every_row(server, database)
+    assert SECRET.encode() in every_byte(b.store.path) and SECRET.encode() in every_row(
+        postgres, database
+    )
 
     if removal == "delete":
         a.store.delete("x", everywhere=True)
     else:
         a.prune(keep_last=1) if removal == "prune" else a.purge(SECRET)
     {"read": other.load, "write": lambda: other.save("step"), "list": b.store.agents}[use]()
-    for content in (every_row(server, database), every_byte(a.store.path), every_byte(b.store.path)):
+    for content in (
+        every_row(postgres, database),
+        every_byte(a.store.path),
+        every_byte(b.store.path),
+    ):
         assert SECRET.encode() not in content
     assert kept.exists()

@@ -32,14 +32,19 @@ def source(tmp_path):
 
 
 def everything(store):
-    found = [(i.name, i.written, i.status, i.labels, history(store.agent(i.name))) for i in store.find()]
+    found = [
+        (i.name, i.written, i.status, i.labels, history(store.agent(i.name))) for i in store.find()
+    ]
     logs = [store.agent(name).side_log("notes").read() for name in ("x", "only a log")]
     return found, logs, list(store.events())
 
 
 def test_a_store_goes_there_and_back_whole(source, machine, database, tmp_path):
     result = invoke("copy", source.path, database)
-    assert (result.exit_code, result.stdout) == (0, f"Copied 3 agents to {Store(database).address}.\n")
+    assert (result.exit_code, result.stdout) == (
+        0,
+        f"Copied 3 agents to {Store(database).address}.\n",
+    )
     assert machine("a").copy_to(tmp_path / "back").copied == ("only a log", "x", "y")
     for store in (machine("b"), Store(tmp_path / "back")):
         assert everything(store) == everything(source)
@@ -47,11 +52,16 @@ def test_a_store_goes_there_and_back_whole(source, machine, database, tmp_path):
         assert git(agent.path, "for-each-ref") == git(source.agent("x").path, "for-each-ref")
         assert agent.save("next").number == 7 and agent.verify().ok
         fsck(agent.path)
-    deletions = [sorted(p.name for p in (tmp_path / n).glob(".work/deleted/*/*/*")) for n in ("source", "back")]
+    deletions = [
+        sorted(p.name for p in (tmp_path / n).glob(".work/deleted/*/*/*"))
+        for n in ("source", "back")
+    ]
     assert deletions[0] == deletions[1] != []
 
 
-def test_a_second_run_copies_what_changed_and_replaces_nobodys_writes(source, machine, server, database):
+def test_a_second_run_copies_what_changed_and_replaces_nobodys_writes(
+    source, machine, postgres, database
+):
     source.copy_to(target := machine("a"))
     assert source.copy_to(target).copied == ()
     source.agent("x").purge(SECRET)
@@ -61,13 +71,21 @@ def test_a_second_run_copies_what_changed_and_replaces_nobodys_writes(source, ma
     target.agent("only a log").side_log("notes").append("there")
     result = invoke("copy", source.path, database, "--json")
     report = json.loads(result.stdout)
-    assert (result.exit_code, report["copied"], list(report["skipped"])) == (1, ["x"], ["only a log", "y"])
+    assert (result.exit_code, report["copied"], list(report["skipped"])) == (
+        1,
+        ["x"],
+        ["only a log", "y"],
+    )
     assert history(target.agent("x")) == history(source.agent("x"))
-    assert target.agent("y").head.step == "there" and SECRET.encode() not in every_row(server, database)
+    assert target.agent("y").head.step == "there" and SECRET.encode() not in every_row(
+        postgres, database
+    )
     # What was written only in the database goes back to the folder that it came from.
     target.agent("x").save("on the database")
     assert target.copy_to(source).copied == ("only a log", "x")
-    assert source.agent("x").head.step == "on the database" and source.agent("y").head.step == "here"
+    assert (
+        source.agent("x").head.step == "on the database" and source.agent("y").head.step == "here"
+    )
 
 
 @pytest.mark.parametrize("where", [(writer, "commit"), (side_files, "overwrite")])
@@ -85,4 +103,6 @@ def test_a_copy_that_was_cut_short_is_finished_by_the_next(source, machine, monk
 def test_a_missing_source_and_a_copy_onto_itself_are_refused(source, tmp_path):
     pytest.raises(InvalidInputError, source.copy_to, source.path)
     result = invoke("copy", tmp_path / "typo", tmp_path / "new")
-    assert result.exit_code == 3 and "no agent in" in result.stderr and not (tmp_path / "new").exists()
+    assert (
+        result.exit_code == 3 and "no agent in" in result.stderr and not (tmp_path / "new").exists()
+    )

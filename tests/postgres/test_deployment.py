@@ -21,33 +21,39 @@ from gitstate import (
     Store,
     UnsupportedFormatError,
 )
+from gitstate._util import shell
 from tests.postgres.servers import PASSWORD, PgBouncer, Postgres, free_port, program
 from tests.postgres.support import every_row, history, table
 from tests.remotes.support import every_byte
 from tests.support import git, invoke
 
 
-def test_reading_makes_no_tables(a, server, database):
-    assert (a.head, a.store.agents(), list(a.store.find()), list(a.store.events())) == (None, [], [], [])
-    assert server.sql("SELECT to_regnamespace(%s)", [database.rpartition("=")[2]]) == [(None,)]
+def test_reading_makes_no_tables(a, postgres, database):
+    assert (a.head, a.store.agents(), list(a.store.find()), list(a.store.events())) == (
+        None,
+        [],
+        [],
+        [],
+    )
+    assert postgres.sql("SELECT to_regnamespace(%s)", [database.rpartition("=")[2]]) == [(None,)]
 
 
-def test_a_newer_format_is_refused(machine, a, server, database):
+def test_a_newer_format_is_refused(machine, a, postgres, database):
     a.save("step")
-    server.sql(f"UPDATE {table(database, 'store')} SET format = 2")
+    postgres.sql(f"UPDATE {table(database, 'store')} SET format = 2")
     for action in (a.load, lambda: a.save("more"), machine("b").agents):
         pytest.raises(UnsupportedFormatError, action).match("Upgrade gitstate")
 
 
-def test_through_pgbouncer_in_transaction_mode(machine, server, database, b):
+def test_through_pgbouncer_in_transaction_mode(machine, postgres, database, b):
     def work(n):
         agent = stores[n % 2].agent("x")
         agent.once(str(n // 2), int)
         with agent.side_log("notes").locked():
             return agent.append("step", {"items": [n]}, expect=ANY).number
 
-    with PgBouncer(server) as pooler, ThreadPoolExecutor(12) as threads:
-        url = database.replace(str(server.port), str(pooler.port))
+    with PgBouncer(postgres) as pooler, ThreadPoolExecutor(12) as threads:
+        url = database.replace(str(postgres.port), str(pooler.port))
         stores = [machine(name, url) for name in "cd"]
         assert sorted(threads.map(work, range(40))) == list(range(1, 41))
     assert sorted(b.get("items")) == list(range(40))
@@ -74,14 +80,14 @@ print(os.waitpid(pid, 0)[1], agent.head.number)
     assert sorted(a.get("items")) == sorted([*range(20)] * 2)
 
 
-def test_a_role_that_may_only_read_runs_every_read(machine, a, server, database, tmp_path):
+def test_a_role_that_may_only_read_runs_every_read(machine, a, postgres, database, tmp_path):
     a.save("one", {"n": 1}, meta={"team": 7})
     a.once("k", int)
     a.save("two", {"n": 2})
     a.restore("one")
     a.side_log("notes").append(1)
     role = schema = database.rpartition("=")[2]
-    server.sql(
+    postgres.sql(
         f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'; GRANT USAGE ON SCHEMA {schema} TO {role};"
         f"GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role}"
     )
@@ -90,7 +96,7 @@ def test_a_role_that_may_only_read_runs_every_read(machine, a, server, database,
     for command in (
         *("agents --where team=7", "grep 2", "log x --all", "show x", "diff x @1 @2", "blame x n"),
         *("effects x", "events", "verify x", "view x -o x.html", "prune x --keep-last 1 --dry-run"),
-        *(f"purge x --dry-run", f"push x {tmp_path}/remote.git"),
+        *("purge x --dry-run", f"push x {tmp_path}/remote.git"),
     ):
         result = invoke("--dir", url, *command.split(), input="a-secret-to-purge")
         assert result.exit_code == 0, (command, result.stderr)
@@ -104,41 +110,75 @@ def test_a_role_that_may_only_read_runs_every_read(machine, a, server, database,
 
 def test_libpqs_variables_and_tls(tmp_path, monkeypatch):
     subprocess.run(
-        [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "key",
-         "-out", "cert", "-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"],
-        check=True, capture_output=True,
+        [
+            program("openssl"),
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-nodes",
+            "-keyout",
+            "key",
+            "-out",
+            "cert",
+            "-subj",
+            "/CN=127.0.0.1",
+            "-addext",
+            "subjectAltName=IP:127.0.0.1",
+        ],
+        check=True,
+        capture_output=True,
     )
-    server = Postgres(ssl="on")
-    server.settings |= {f"ssl_{n}_file": server.write(n, Path(n).read_text()) for n in ("key", "cert")}
-    with server:
-        variables = {"HOST": "127.0.0.1", "PORT": server.port, "USER": "app", "PASSWORD": PASSWORD}
+    postgres = Postgres(ssl="on")
+    postgres.settings |= {
+        f"ssl_{n}_file": postgres.write(n, Path(n).read_text()) for n in ("key", "cert")
+    }
+    with postgres:
+        variables = {
+            "HOST": "127.0.0.1",
+            "PORT": postgres.port,
+            "USER": "app",
+            "PASSWORD": PASSWORD,
+        }
         for name, value in (variables | {"DATABASE": "postgres", "SSLMODE": "verify-full"}).items():
             monkeypatch.setenv(f"PG{name}", str(value))
         monkeypatch.setenv("GITSTATE_DIR", "postgresql://")
         pytest.raises(StorageError, Store().agent("x").save, "step").match("root certificate")
         monkeypatch.setenv("PGSSLROOTCERT", os.path.abspath("cert"))
         Store().agent("x").save("step")
-        ours = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'gitstate'"
-        assert server.sql(ours) == [(True,)]
+        ours = "SELECT pid FROM pg_stat_activity WHERE application_name = 'gitstate'"
+        assert postgres.sql(f"SELECT DISTINCT ssl FROM pg_stat_ssl WHERE pid IN ({ours})") == [
+            (True,)
+        ]
 
 
 @pytest.mark.parametrize("in_query", [False, True])
-def test_the_password_is_shown_nowhere(server, database, home, in_query):
+def test_the_password_is_shown_nowhere(postgres, database, home, in_query):
     url = database.replace(f":{PASSWORD}", "") + f"&password={PASSWORD}" if in_query else database
     agent = (store := Store(url)).agent("x")
     agent.save("one", {"n": 1})
     agent.save("two", {"n": 2})
     pytest.raises(ZeroDivisionError, agent.once, "k", divmod, 1, 0)
-    shown = [repr(store), repr(agent), str(pytest.raises(OutcomeUnknownError, agent.once, "k", divmod, 1, 0).value)]
+    shown = [
+        repr(store),
+        repr(agent),
+        str(pytest.raises(OutcomeUnknownError, agent.once, "k", divmod, 1, 0).value),
+    ]
     for command in (
         *("restore x @1", "effects x", "log y", "agents --json", "events", "view x -o x.html"),
-        *("fork x @1 twin --json", "hooks install backup --to ../b.git", "hooks list", "demo"),
+        *("fork x @1 twin --json", "hooks install backup --to ../b.git", "hooks list"),
         *("snapshot x.html", "push x", "agents --status error"),
     ):
         shown.append(invoke("--dir", url, *command.split()).output)
-    shown += [invoke("copy", url, "copy").output, invoke("copy", url, url).output, Path("x.html").read_text()]
-    assert store.address in shown[3] and store.address in shown[-1].replace("\\u0026", "&")
-    stored = every_row(server, database) + every_byte(home) + every_byte(store.path)
+    shown += [
+        invoke("copy", url, "copy").output,
+        invoke("copy", url, url).output,
+        Path("x.html").read_text(),
+    ]
+    assert shell.quote(store.address) in shown[3] and store.address in shown[-1].replace(
+        "\\u0026", "&"
+    )
+    stored = every_row(postgres, database) + every_byte(home) + every_byte(store.path)
     assert PASSWORD.encode() not in "".join(shown).encode() + stored
     assert pickle.loads(pickle.dumps(store)).agent("x").head.number == 1
 
@@ -172,7 +212,15 @@ def test_a_url_that_fails_keeps_its_password_to_itself(url):
 
 
 def test_any_text_is_a_name(a, b):
-    names = ["a\0b", "\ud800", "'; DROP TABLE agents; --", "%(key)s {s}", "../..", "é" * 60_000, "é" * 300]
+    names = [
+        "a\0b",
+        "\ud800",
+        "'; DROP TABLE agents; --",
+        "%(key)s {s}",
+        "../..",
+        "é" * 60_000,
+        "é" * 300,
+    ]
     for name in names:
         a.store.agent(name).save(name, name, meta={name: name})
         a.store.record_event("note", name, name)

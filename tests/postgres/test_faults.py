@@ -10,7 +10,8 @@ import pytest
 
 from gitstate import ANY, ConflictError, OutcomeUnknownError, StorageError, Store
 from gitstate.core.postgres import history as rows
-from gitstate.core.postgres import leases, server as connections
+from gitstate.core.postgres import leases
+from gitstate.core.postgres import server as connections
 from gitstate.repo.disk import Disk
 from tests.postgres.servers import Postgres, wait_until
 from tests.support import fsck
@@ -102,7 +103,9 @@ def once(verdict, marker):
 def cut_off(machine, relay, database, monkeypatch):
     """An agent whose statements the relay can read, since none is prepared."""
     real = connections.Server.run
-    monkeypatch.setattr(connections.Server, "run", lambda *a, **k: real(*a, **k | {"prepare": False}))
+    monkeypatch.setattr(
+        connections.Server, "run", lambda *a, **k: real(*a, **k | {"prepare": False})
+    )
     return prepared(machine("a", relay.url(database)), "x")
 
 
@@ -122,11 +125,11 @@ def test_a_connection_cut_during_the_commit_gives_one_write(cut_off, relay, b, a
 
 @pytest.mark.parametrize("verdict", ["after", "late"])
 def test_the_outcome_is_found_out_though_another_machine_has_taken_over(
-    cut_off, relay, b, server, database, verdict
+    cut_off, relay, b, postgres, database, verdict
 ):
     def take_over():
         wait_until(lambda: relay.held or b.head.number == 3)
-        server.sql(f"UPDATE {database.rpartition('=')[2]}.agents SET held_until = now()")
+        postgres.sql(f"UPDATE {database.rpartition('=')[2]}.agents SET held_until = now()")
         b.append("other", {"items": ["b"]}, expect=ANY)
         relay.fault = lambda data: None
 
@@ -221,14 +224,14 @@ def short_leases(monkeypatch):
 @pytest.mark.slow
 def test_the_server_crashes_again_and_again(tmp_path, short_leases):
     # With its own setting off, only gitstate's makes a commit wait.
-    with Postgres(synchronous_commit="off", wal_writer_delay="10s") as server:
-        url = server.new_store()
+    with Postgres(synchronous_commit="off", wal_writer_delay="10s") as postgres:
+        url = postgres.new_store()
 
         def crash():
-            server.stop()
+            postgres.stop()
             with pytest.raises(StorageError, match="Could not reach .*Connection refused"):
                 Store(url).agent("x").load()
-            server.start()
+            postgres.start()
 
         write_through(url, tmp_path, [crash] * 3)
 

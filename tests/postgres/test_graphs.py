@@ -19,7 +19,7 @@ import time
 saver = GitSaver(store)
 
 def slow(state):
-    while state["log"][-1] == "die":
+    while state["log"][-1] == "die" and store.path.parent.name == "one":
         if ["quick"] in [value for *_, value in saver.get_tuple(THREAD).pending_writes]:
             with store.agent("t").side_log("langgraph").locked():
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -33,7 +33,9 @@ for line in sys.stdin:
 """
 
 
-def test_one_replica_finishes_the_step_in_which_the_other_was_killed(start, database, tmp_path, monkeypatch):
+def test_one_replica_finishes_the_step_in_which_the_other_was_killed(
+    start, database, tmp_path, monkeypatch
+):
     def turn(replica, text, lines):
         print(text, file=replica.stdin, flush=True)
         return [replica.stdout.readline().strip() for _ in range(lines)]
@@ -52,16 +54,21 @@ def test_one_replica_finishes_the_step_in_which_the_other_was_killed(start, data
     assert (tmp_path / "t.html").stat().st_size and list((tmp_path / "fourth").glob("*/*.git"))
 
 
-def test_threads_come_over_from_a_real_postgres_saver(server, database):
+def test_threads_come_over_from_a_real_postgres_saver(postgres, database):
     module = pytest.importorskip("langgraph.checkpoint.postgres")
     from langgraph.types import Command
 
-    with module.PostgresSaver.from_conn_string(server.url()) as theirs:
+    with module.PostgresSaver.from_conn_string(postgres.url()) as theirs:
         theirs.setup()
         graphs.nested(theirs).invoke({"log": []}, THREAD)
         ours = GitSaver(database)
         assert ours.import_threads(theirs) == {"t": len(list(theirs.list(THREAD)))}
         assert ours.import_threads(theirs) == {"t": 0}
-        states = [[s.values for s in graphs.nested(each).get_state_history(THREAD)] for each in (ours, theirs)]
-        results = [graphs.nested(each).invoke(Command(resume="yes"), THREAD) for each in (ours, theirs)]
+        states = [
+            [s.values for s in graphs.nested(each).get_state_history(THREAD)]
+            for each in (ours, theirs)
+        ]
+        results = [
+            graphs.nested(each).invoke(Command(resume="yes"), THREAD) for each in (ours, theirs)
+        ]
     assert states[0] == states[1] and results[0] == results[1] and results[0]["log"][-1] == "z"

@@ -39,7 +39,10 @@ def test_random_work_on_three_machines_matches_one_folder(machine, tmp_path, mon
             [(s.checkpoint.number, s.memory, dict(s.files)) for s in states],
             agent.head and (agent.head.number, [(e.key, e.result) for e in agent.effects()]),
             agent.side_log("notes").read(),
-            [[(i.status, i.labels) for i in store.find(where={"k": k}, ever=k == 2)] for k in range(3)],
+            [
+                [(i.status, i.labels) for i in store.find(where={"k": k}, ever=k == 2)]
+                for k in range(3)
+            ],
             [[i.name for i in store.find(status=status)] for status in ("ok", "error", "waiting")],
         )
 
@@ -151,13 +154,13 @@ def test_a_lapsed_effect_is_unknown_and_its_late_result_counts_unless_resolved(s
 
 
 def test_a_long_history_is_packed_and_a_machine_that_is_behind_gets_only_the_rest(
-    machine, server, database, a, b
+    machine, postgres, database, a, b
 ):
     for n in range(300):
         a.append("step", {"items": [n]})
         if n == 200:
             (kept := b.path / "description").touch()
-    assert server.sql(f"SELECT count(*) FROM {table(database, 'updates')}") == [(2 + 300 - 256,)]
+    assert postgres.sql(f"SELECT count(*) FROM {table(database, 'updates')}") == [(2 + 300 - 256,)]
     assert b.get("items") == machine("empty").agent("x").get("items") == list(range(300))
     assert kept.exists()
 
@@ -180,13 +183,18 @@ def test_a_fork_and_a_pull_reach_other_machines(a, b, tmp_path):
 
 def test_find_reads_only_the_agents_that_match(machine, a):
     for n in range(120):
-        a.store.agent(f"t/{n}").save("s", meta={"team": n % 40} | ({"error": "no"} if n == 7 else {}))
+        a.store.agent(f"t/{n}").save(
+            "s", meta={"team": n % 40} | ({"error": "no"} if n == 7 else {})
+        )
     a.store.agent("t/3").save("moved", meta={"team": 99})
     store = machine("empty")
     assert [info.name for info in store.find(status="error")] == ["t/7"]
     assert [info.name for info in store.find("t/*", where={"team": 3})] == ["t/83", "t/43"]
     assert len(list(store.path.glob("*.git"))) == 3
-    assert [info.name for info in store.find()] == ["t/3", *(f"t/{n}" for n in range(119, -1, -1) if n != 3)]
+    assert [info.name for info in store.find()] == [
+        "t/3",
+        *(f"t/{n}" for n in range(119, -1, -1) if n != 3),
+    ]
 
 
 def test_a_save_takes_three_round_trips_and_a_warm_read_one(machine, relay, database, monkeypatch):

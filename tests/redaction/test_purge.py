@@ -177,6 +177,7 @@ def test_a_purge_spreads_while_the_other_side_saves(here, there, remote, purger_
         assert SECRET.encode() not in every_byte(folder)
 
 
+@pytest.mark.folder
 def test_a_clone_can_purge_its_origin(here, there, remote):
     here.save("a", SECRET)
     here.push(remote)
@@ -216,6 +217,7 @@ def test_a_purge_reaches_the_saves_that_carried_the_text_forward(
         assert not any(text[-9:].encode() in every_byte(folder) for text in (secret, other))
 
 
+@pytest.mark.folder
 def test_the_first_releases_spare_files_and_logs_are_purged(here):
     for number in range(6):
         here.save("a", [number, SECRET])

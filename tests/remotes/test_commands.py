@@ -96,6 +96,7 @@ def test_a_session_file_is_restored_to_a_new_path_on_another_machine(tmp_path, r
 
 
 @pytest.mark.parametrize("is_remembered", [True, False])
+@pytest.mark.folder
 def test_the_backup_hook_pushes_each_save(here, there, remote, on_path, monkeypatch, is_remembered):
     save(here, "a")
     here.store.push(remote)

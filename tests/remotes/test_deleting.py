@@ -207,6 +207,7 @@ def test_an_agent_that_took_in_its_forks_saves_is_still_deleted(stores):
     assert there.agents() == ["fork"]
 
 
+@pytest.mark.folder
 def test_a_plain_clone_of_a_fork_can_delete_it(here, there, remote):
     save(here, "a")
     (fork := here.fork(None, "fork")).push(remote)
@@ -322,6 +323,7 @@ def test_no_event_or_log_keeps_the_name(tmp_path, name):
 
 
 @pytest.mark.parametrize("link", [".work/deleted", ".work/deleted/" + "0" * 32])
+@pytest.mark.folder
 def test_a_deletion_is_not_written_through_a_link(here, tmp_path, link):
     save(here, "a")
     (outside := tmp_path / "outside").mkdir()
@@ -346,6 +348,7 @@ def test_a_deletion_that_cannot_be_read_is_not_kept_in_place_of_the_real_one(sto
     assert there.agent(NAME).pull(remote).deleted
 
 
+@pytest.mark.folder
 def test_an_agent_that_lost_every_checkpoint_must_be_pulled_first(here, remote):
     save(here, "a")
     here.push(remote)

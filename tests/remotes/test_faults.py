@@ -17,6 +17,8 @@ from tests.faults.interception import intercepting
 from tests.faults.powerloss import Recorder
 from tests.remotes.support import assert_sound, every_byte, save
 
+pytestmark = pytest.mark.folder
+
 SECRET = "leaked-on-step-two"
 
 

@@ -5,6 +5,8 @@ import pytest
 from gitstate import Store
 from tests.remotes.support import assert_same, every_byte, live, save, steps
 
+pytestmark = pytest.mark.folder
+
 SECRET = 'correct "horse" battery'
 
 

@@ -183,6 +183,7 @@ def test_the_gate_reads_keys_and_results_once(here, shared, remote):
     assert here.push().effects == 1
 
 
+@pytest.mark.folder
 def test_a_pull_brings_back_what_damage_took(here, shared):
     here.once("pushed", lambda: 1)
     here.push()

@@ -68,6 +68,7 @@ def test_a_copied_folder_does_not_lose_its_saves_to_the_originals_prune(here, th
 
 
 @pytest.mark.parametrize("prunes", [False, True])
+@pytest.mark.folder
 def test_a_backup_copied_over_the_agent_is_not_taken_for_a_prune(here, remote, tmp_path, prunes):
     save(here, "a", "b")
     shutil.copytree(here.path, tmp_path / "backup")
@@ -102,9 +103,7 @@ def test_a_push_that_was_killed_after_it_landed(here, there, remote, remove):
     here.save("two", {"key": SECRET})
     hook(remote, "post-receive", "kill -9 $(cat pusher)")
     script = f"import os; print(os.getpid(), file=open({str(remote / 'pusher')!r}, 'w'));"
-    script += (
-        f"import gitstate; gitstate.Store({here.store.address!r}).agent('researcher').push()"
-    )
+    script += f"import gitstate; gitstate.Store({here.store.address!r}).agent('researcher').push()"
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
     hook(remote, "post-receive", "")
     here.save("three", {})
@@ -124,7 +123,7 @@ def test_of_two_pushes_that_change_different_branches_only_one_lands(here, there
     there.save("dead end")
     there.restore("b")
     here.purge(SECRET)
-    command = f"{sys.executable} -m gitstate --dir {here.store.path} push researcher"
+    command = f"{sys.executable} -m gitstate --dir '{here.store.address}' push researcher"
     hook(remote, "pre-receive", f"cat >/dev/null; rm hooks/pre-receive; {command}")
     with pytest.raises(ConflictError, match="purged"):
         there.push()
@@ -257,6 +256,7 @@ def test_the_record_outlives_a_lost_journal_and_stock_gc(here, there, remote):
     assert steps(here) == steps(there) == ["b"]
 
 
+@pytest.mark.folder
 def test_a_clone_of_a_pruned_remote_pushes_and_keeps_its_record(here, there, remote):
     save(here, "a", "b")
     here.prune(1)
@@ -267,6 +267,7 @@ def test_a_clone_of_a_pruned_remote_pushes_and_keeps_its_record(here, there, rem
     assert record_of(there) == record_of(here)
 
 
+@pytest.mark.folder
 def test_a_pull_of_new_saves_reads_only_those(here, there, remote):
     save(here, *map(str, range(60)))
     here.push(remote)

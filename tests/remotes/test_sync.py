@@ -160,6 +160,7 @@ def test_a_pull_keeps_what_a_new_save_needs(here, there, shared):
     assert live(there) == ["a", "c", "d"]
 
 
+@pytest.mark.folder
 def test_a_clone_follows_a_prune_past_all_that_it_has(here, there, remote):
     save(here, "a", "b")
     here.push(remote)
@@ -203,6 +204,7 @@ def test_an_emptied_remote_is_filled_again(here, remote, shared):
 
 
 @pytest.mark.parametrize("then_purges", [False, True])
+@pytest.mark.folder
 def test_checkpoints_lost_to_damage_come_back_and_are_not_dropped_from_the_remote(
     here, remote, then_purges
 ):
@@ -229,6 +231,7 @@ def test_checkpoints_lost_to_damage_come_back_and_are_not_dropped_from_the_remot
     assert_sound(here)
 
 
+@pytest.mark.folder
 def test_a_lost_record_of_the_remote_costs_nothing(here, there, shared):
     for agent in (here, there):
         (record,) = agent.path.glob("gitstate/seen-*")
@@ -379,6 +382,7 @@ def test_a_pruned_rival_line_does_not_come_back(here, there, remote, whole_store
     fsck(remote)
 
 
+@pytest.mark.folder
 def test_a_clone_that_saves_and_prunes_before_its_first_transfer_can_push(here, there, remote):
     save(here, "a", "b")
     here.push(remote)
@@ -401,7 +405,7 @@ def test_a_store_is_not_pushed_beside_one_agent_but_may_be_beside_a_readme(here,
 
 
 def test_an_empty_remote_that_was_pulled_as_a_store_is_pushed_to_as_one(here, there, remote):
-    here.store.path.mkdir()
+    here.store.path.mkdir(0o700, parents=True)
     assert here.store.pull(remote, missing_ok=True) == []
     for agent in (here, here.store.agent("second")):
         save(agent, "a")

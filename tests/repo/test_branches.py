@@ -100,6 +100,7 @@ def test_the_loose_refs_are_those_that_git_lists(agent):
 
 
 @pytest.mark.parametrize("has_journal", [True, False])
+@pytest.mark.folder
 def test_files_that_git_ignores_stop_nothing_and_stay(agent, has_journal):
     for number in range(4):
         agent.save(f"step-{number}", {"key": "hunter2-hunter2", "number": number})

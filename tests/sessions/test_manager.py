@@ -38,6 +38,8 @@ from tests.sessions.samples import (
 )
 from tests.support import DATA, HAS_MODES, fsck, link_or_skip, needs_data, needs_signals
 
+pytestmark = pytest.mark.folder
+
 
 @pytest.fixture
 def session(tmp_path, store):

@@ -234,6 +234,7 @@ def test_a_stat_cache_that_is_wrong_destroys_nothing(agent, work, settled, monke
 
 
 @pytest.mark.parametrize("damaged", [b"wanted", b"to be replaced"])
+@pytest.mark.folder
 def test_damage_stops_a_restore_before_it_writes(agent, work, settled, damaged):
     write(work, {"a": b"1", "b": b"wanted"})
     agent.save("plan")

@@ -119,8 +119,8 @@ class History:
         tip = write.changes.get(refs.MAIN, log.refs.get(refs.MAIN))
         head, ledger = source.commit(tip) if tip else None, write.changes.get(refs.EFFECTS)
         commits = [source.commit(id) for id in kinds if kinds[id] == COMMIT and id != ledger]
-        if commits and (commits != [head] or commits[0].number <= log.highest):
-            return self.replace(cache, write)  # As in a pull: its labels may not be the newest.
+        if any(commit.number <= log.highest for commit in commits):
+            return self.replace(cache, write)  # From a pull. Its labels may not be the newest.
         row = self._lease.row()
         was_ok = bool(
             row and row.status == "ok" and head and head.parent == log.refs.get(refs.MAIN)
@@ -150,7 +150,9 @@ class History:
         values = catalog.values(source, next(iter(history), None), commits, write.written, False)
         whole = write._replace(changes=tips | branches.tags_of(history))
         update, size = self._update(cache, whole, kinds, source.read)
-        return self._commit(cache.journal.revision, _REPLACE, update, values | {"weight": 0}, True), size
+        return self._commit(
+            cache.journal.revision, _REPLACE, update, values | {"weight": 0}, True
+        ), size
 
     def fold(self, cache: Repository) -> None:
         """Packs the updates that are not packed yet. The revision stays."""

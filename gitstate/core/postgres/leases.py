@@ -164,7 +164,7 @@ class Lease:
                     break
                 given = {**values, **self._values(), "stamp": self._stamp, "sync": sync}
                 for is_still_ours, *row in self._settle(statement, given):
-                    self._stamp, self.last_seen = given["new"], Row(*row)
+                    self._stamp, self.last_seen = int(given["new"]), Row(*row)
                     self._held = self.last_seen if is_still_ours else None
                     return self._stamp
                 # A server that restarted may have forgotten the lease. Then nobody has written.

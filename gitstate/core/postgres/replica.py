@@ -55,8 +55,10 @@ class Replica(Repository):
         self._turns = defaultdict[str, threading.Lock](threading.Lock)
         self._writer: int | None = None
         """The thread that holds the lease and the folder's lock."""
-        self._last_write: tuple[Revision, bool] | None = None
-        """Its last revision, and whether that replaced the agent's rows."""
+        self._has_replaced = False
+        """Whether its last write replaced the agent's rows."""
+        self._may_repeat = True
+        """Whether it has written nothing yet that a second attempt would do twice."""
         self._added = 0
 
     @property
@@ -140,11 +142,12 @@ class Replica(Repository):
             revision, size = self._history.replace(self, write)
         else:
             revision, size = self._history.add(self, write, sync=sync)
-        self._last_write, self._added = (revision, replaces), self._added + size
+        self._has_replaced, self._added = replaces, self._added + size
+        self._may_repeat &= is_upkeep and refs.REMOVALS not in write.changes
         return revision
 
     def republish(self) -> None:
-        if self._last_write != (self.journal.revision, True):
+        if not self._has_replaced:
             writer.commit(self, {}, {}, self.journal.highest, is_upkeep=True)
 
     def calling(self, id: str) -> AbstractContextManager[int]:
@@ -155,7 +158,7 @@ class Replica(Repository):
 
     @contextmanager
     def _writing(self, timeout: float) -> Iterator[None]:
-        self._last_write = None
+        self._has_replaced, self._may_repeat = False, True
         with self._cache.locked(self.disk, max(timeout, 1)):
             try:
                 self._writer = threading.get_ident()
@@ -167,12 +170,12 @@ class Replica(Repository):
                 with suppress(OSError):
                     updates.clear(self.disk)
                 self.forget()
-                if self._last_write:  # It must not run again.
+                if not self._may_repeat:
                     raise
                 raise _DamagedError(str(error)) from error
             finally:
                 self._writer = None
-            if self._last_write and (row := self.lease.last_seen) and row.unpacked >= history.MAX_UNPACKED:
+            if (row := self.lease.last_seen) and row.unpacked >= history.MAX_UNPACKED:
                 try:
                     self._history.fold(self)
                 except (GitStateError, OSError) as error:

@@ -226,8 +226,8 @@ def pause_then_die_in_a_parallel_step(folder):
 
 def take_turns(folder, name, turns):
     graph = abc(GitSaver(folder))
-    while not os.path.exists(f"{folder}-go"):
-        open(f"{folder}-{name}", "w").close()
+    while not os.path.exists("go"):
+        open(name, "w").close()
         time.sleep(0.005)
     for turn in range(int(turns)):
         graph.invoke({"log": [f"{name}{turn}"]}, THREAD)

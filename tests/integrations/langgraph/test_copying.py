@@ -97,6 +97,7 @@ def test_importing_again_does_not_move_a_thread(saver, agent, change, caplog):
     assert "were not imported" in caplog.text
 
 
+@pytest.mark.folder
 def test_a_damaged_thread_is_not_left_out_of_an_import_in_silence(saver, agent, tmp_path):
     busy_thread(saver)
     agent.gc()

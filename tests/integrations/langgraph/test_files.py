@@ -88,7 +88,9 @@ def test_a_stop_holds_the_folder_as_the_node_left_it(saver, agent, stop):
 @pytest.mark.parametrize("restores", [0, 1, 2], ids=["kept", "restored", "undone"])
 def test_a_finished_task_runs_again_only_if_its_edits_were_taken_back(store, saver, restores):
     paused = threading.Event()
-    store = type(store)(store.address, post_save=lambda s: ":" in s.checkpoint.step and paused.set())
+    store = type(store)(
+        store.address, post_save=lambda s: ":" in s.checkpoint.step and paused.set()
+    )
 
     def late(state):
         assert paused.wait(60)

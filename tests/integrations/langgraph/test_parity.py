@@ -28,7 +28,6 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, Interrupt, Send
 from pydantic import RootModel, SecretStr
 
-from gitstate import Store
 from gitstate.encoding import Record
 from gitstate.integrations.langgraph import GitSaver
 from tests.integrations.langgraph import graphs

@@ -1,6 +1,7 @@
 """What a thread looks like as an agent, and what kills and other processes leave."""
 
 import asyncio
+import os
 import signal
 import threading
 import time
@@ -90,10 +91,10 @@ def test_a_new_process_resumes_after_an_interrupt_and_after_a_kill(store, saver)
 
 def test_processes_that_share_a_thread_lose_nothing(store, saver):
     children = [graphs.in_new_process(graphs.take_turns, store.address, name, 4) for name in "xy"]
-    while not all(store.path.with_name(f"store-{name}").exists() for name in "xy"):
+    while not all(os.path.exists(name) for name in "xy"):
         assert [child.poll() for child in children] == [None, None]
         time.sleep(0.01)
-    store.path.with_name("store-go").touch()
+    open("go", "w").close()
     assert [child.wait(120) for child in children] == [0, 0]
     states = list(graphs.abc(saver).get_state_history(THREAD))
     assert len(states) == 2 * 4 * 5
@@ -101,6 +102,7 @@ def test_processes_that_share_a_thread_lose_nothing(store, saver):
     assert store.agent("t").verify().ok
 
 
+@pytest.mark.folder
 def test_a_torn_write_is_ignored_and_later_ones_are_kept(saver, agent):
     config = put(saver, generate_config("t"))
     saver.put_writes(config, [("x", "whole")], "1")
