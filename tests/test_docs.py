@@ -95,7 +95,9 @@ def with_examples(pages):
 
 
 @pytest.mark.parametrize("page", with_examples(PAGES), ids=page_name)
-def test_examples_run(page, home, tmp_path_factory, monkeypatch):
+def test_examples_run(page, home, tmp_path_factory, monkeypatch, request):
+    if page.name == "postgres.md":
+        monkeypatch.setenv("GITSTATE_DIR", request.getfixturevalue("database"))
     if page.name in OPTIONAL_FRAMEWORKS:
         pytest.importorskip(OPTIONAL_FRAMEWORKS[page.name], exc_type=ImportError)
     monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")

@@ -62,7 +62,7 @@ def desk(store):
     ],
 )
 def test_filters_give_the_same_with_and_without_the_catalog(desk, filters, expected):
-    assert [names(desk, **filters), names(Store(desk.path), **filters)] == [expected] * 2
+    assert [names(desk, **filters), names(Store(desk.address), **filters)] == [expected] * 2
 
 
 def test_an_agent_says_why_it_stopped(desk):
@@ -149,6 +149,7 @@ def long_agent(store):
 
 
 @needs_git
+@pytest.mark.folder
 def test_upkeep_leaves_an_agent_idle(store, tmp_path):
     agent, remote = long_agent(store), tmp_path / "remote.git"
     git(remote, "init", "--bare")
@@ -172,7 +173,10 @@ def test_upkeep_leaves_an_agent_idle(store, tmp_path):
 
 
 @needs_git
-@pytest.mark.parametrize("action", ["save", "restore", "effect", "pull", "git push"])
+@pytest.mark.parametrize(
+    "action",
+    ["save", "restore", "effect", "pull", pytest.param("git push", marks=pytest.mark.folder)],
+)
 def test_use_ends_idleness(store, tmp_path, action):
     agent, remote = long_agent(store), tmp_path / "remote.git"
     git(remote, "init", "--bare")

@@ -13,7 +13,8 @@ from contextlib import suppress
 import pytest
 
 from gitstate import ConflictError, StorageError
-from gitstate.repo import compaction, writer
+from gitstate.repo import compaction
+from gitstate.repo.repository import Repository
 from tests.faults.interception import intercepting, operations
 from tests.faults.powerloss import Recorder
 from tests.faults.scenarios import (
@@ -224,14 +225,14 @@ def test_a_users_tags_in_a_folder_named_like_a_step_stay(tmp_path):
 
 
 def test_a_writer_whose_agent_is_deleted_under_it_is_told_so(tmp_path, monkeypatch):
-    agent, locked = built(tmp_path, saving(1)), writer.locked
+    agent, locked = built(tmp_path, saving(1)), Repository.locked
 
     def deleted_first(*arguments, **options):
         open_agent(tmp_path).store.delete(agent.name)
         return locked(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(writer, "locked", deleted_first)
+        patch.setattr(Repository, "locked", deleted_first)
         with pytest.raises(ConflictError, match="was deleted"):
             agent.save("late")
     assert not agent.path.exists()

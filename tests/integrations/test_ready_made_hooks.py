@@ -16,7 +16,10 @@ from gitstate.errors import SaveRefusedError
 from gitstate.integrations.hooks import TRIGGERS
 from tests.support import ROOT, fsck, git, invoke
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+pytestmark = [
+    pytest.mark.folder,
+    pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell"),
+]
 
 PROMPT = {"role": "user", "content": "Hello"}
 CALL = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}

@@ -1,10 +1,13 @@
 """Poolers, forks, roles, TLS, passwords and names."""
 
+import gzip
 import json
 import os
 import pickle
+import re
 import subprocess
 import traceback
+from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -175,9 +178,8 @@ def test_the_password_is_shown_nowhere(postgres, database, home, in_query):
         invoke("copy", url, url).output,
         Path("x.html").read_text(),
     ]
-    assert shell.quote(store.address) in shown[3] and store.address in shown[-1].replace(
-        "\\u0026", "&"
-    )
+    shown.append(gzip.decompress(b64decode(re.search("H4sI[^<]*", shown[-1])[0])).decode())
+    assert shell.quote(store.address) in shown[3] and store.address in shown[-1]
     stored = every_row(postgres, database) + every_byte(home) + every_byte(store.path)
     assert PASSWORD.encode() not in "".join(shown).encode() + stored
     assert pickle.loads(pickle.dumps(store)).agent("x").head.number == 1

@@ -332,6 +332,7 @@ store.agent("researcher").fork("HEAD", "fork") if action == "fork" else store.de
 
 
 @pytest.mark.parametrize("action", ["fork", "delete", "pull"])
+@pytest.mark.folder
 def test_what_a_killed_command_left_in_the_work_folder_goes(here, remote, action):
     here.save("a", SECRET)
     here.push(remote)

@@ -189,6 +189,7 @@ def test_a_growing_text_is_searched_in_proportion_to_what_is_stored(here, monkey
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.folder
 def test_the_events_and_logs_lose_every_spelling(here, depth):
     secret = "k/+&" + noise(12)
     written = nested(secret, depth, random.Random(depth))

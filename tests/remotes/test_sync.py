@@ -26,7 +26,7 @@ def clone(remote, agent):
     git(".", "clone", "--quiet", "--bare", remote, agent.store.path / "researcher.git")
 
 
-@pytest.mark.parametrize("by_clone", [False, True])
+@pytest.mark.parametrize("by_clone", [False, pytest.param(True, marks=pytest.mark.folder)])
 def test_a_copy_has_the_same_checkpoints_steps_and_lines(here, there, remote, by_clone):
     save(here, "plan", "tool:search", "main", "dead end")
     here.restore(2)
@@ -44,6 +44,7 @@ def test_a_copy_has_the_same_checkpoints_steps_and_lines(here, there, remote, by
     fsck(remote)
 
 
+@pytest.mark.folder
 def test_a_missing_agent_is_an_error_unless_allowed(there, remote):
     with pytest.raises(AgentNotFoundError, match="--missing-ok"):
         there.pull(remote)

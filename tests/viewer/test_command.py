@@ -41,6 +41,7 @@ def test_without_a_file_it_opens_a_private_one(agent, view_arguments, monkeypatc
     assert opened.parent.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.folder
 def test_errors_name_the_cause_and_leave_the_file(view_arguments):
     Path("run.html").write_text("kept")
     result = invoke(*view_arguments, "reseacher", "-o", "run.html")

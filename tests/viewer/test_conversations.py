@@ -201,6 +201,7 @@ def test_other_lists_and_texts_are_no_conversation(agent):
     assert read_run(agent, False, lambda detail: None)["versions"] == []
 
 
+@pytest.mark.folder
 def test_a_session_file_shows_what_its_changed_lines_say(store, view, tmp_path):
     def line(role, text):
         ids = {"uuid": text * 50, "parentUuid": None, "sessionId": "s"}

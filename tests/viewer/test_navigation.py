@@ -87,6 +87,7 @@ def test_escape_closes_one_thing_and_the_focus_follows(run, view):
 
 
 @pytest.mark.parametrize("tab_name", ["conversation", "state"])
+@pytest.mark.folder
 def test_a_hit_in_a_session_file_leads_to_its_words(store, view, tmp_path, tab_name):
     texts = [f"Turn {number}" for number in range(120)]
     texts[50] = "filler\n" * 200 + 'She said "café" twice'

@@ -388,7 +388,7 @@ def test_a_strangers_tree_is_refused_whole(agent, work, tmp_path, monkeypatch, c
         with pytest.raises(InvalidInputError, match="can't be written safely"):
             attempt()
     assert (agent.head, stats(work)) == (head, before)
-    assert sorted(os.listdir(tmp_path)) == ["store", "work"]
+    assert set(os.listdir(tmp_path)) - {"store"} == {"work"}
 
 
 def test_a_strangers_tree_can_not_reach_a_store_inside_the_folder(work):

@@ -27,20 +27,7 @@ _WRITE = leases.change(
     )""",
 )
 
-# One step of the index for each name, however many records are below it.
-_NAMES = """
-WITH RECURSIVE found (start) AS (
-    SELECT %(folder)s::text COLLATE "C"
-    UNION ALL
-    SELECT (
-        SELECT %(folder)s || split_part(substr(name, length(%(folder)s) + 1), '/', 1)
-        FROM {s}.records
-        WHERE name > start || CASE WHEN start = %(folder)s THEN '' ELSE '/~' END
-            AND name < %(folder)s || '~'
-        ORDER BY name LIMIT 1
-    ) FROM found WHERE start IS NOT NULL
-)
-SELECT substr(start, length(%(folder)s) + 1) FROM found WHERE start > %(folder)s"""
+_BETWEEN = "SELECT name FROM {s}.records WHERE name > %(after)s AND name < %(before)s"
 
 
 class AgentDisk(CacheDisk):
@@ -124,11 +111,18 @@ class StoreDisk(CacheDisk):
         return rows[0] if rows else None
 
     def names(self, folder: str) -> list[str]:
-        return [name for (name,) in self._server.run(_NAMES, {"folder": self._below(folder)})]
+        """It takes a step of the index for each, however many records are below them."""
+        start, found = self._below(folder), list[str]()
+        values = {"after": start, "before": start + "~"}
+        while rows := self._server.run(f"{_BETWEEN} ORDER BY name LIMIT 1", values):
+            name, slash, _ = rows[0][0].removeprefix(start).partition("/")
+            found.append(name)
+            values["after"] = start + name + "/~" * len(slash)
+        return found
 
     def files_below(self, folder: str) -> Iterator[str]:
-        query = "SELECT name FROM {s}.records WHERE name > %(folder)s AND name < %(folder)s || '~'"
-        rows = self._server.run(query, {"folder": self._below(folder)})
+        start = self._below(folder)
+        rows = self._server.run(_BETWEEN, {"after": start, "before": start + "~"})
         return (name.removeprefix(self._below("")) for (name,) in rows)
 
     def publish(

@@ -116,6 +116,7 @@ def test_a_torn_write_is_ignored_and_later_ones_are_kept(saver, agent):
         assert found == [("1", "x", "whole"), ("3", "x", "later")]
 
 
+@pytest.mark.folder
 def test_writes_may_come_before_their_checkpoint_or_after_its_child(saver, agent):
     checkpoints = [generate_checkpoint() for _ in range(6)]
     configs = [generate_config("t", checkpoint_id=checkpoint["id"]) for checkpoint in checkpoints]
