@@ -11,8 +11,17 @@ from itertools import takewhile
 from typing import Any
 from uuid import uuid4
 
-from gitstate import ANY, Agent, AgentNotFoundError, Checkpoint, SaveRefusedError, StorageError
+from gitstate import (
+    ANY,
+    Agent,
+    AgentNotFoundError,
+    Checkpoint,
+    ConflictError,
+    SaveRefusedError,
+    StorageError,
+)
 
+_LOG = "adk"
 _WRITE = "gitstate.write"
 """In `meta`, an id that the checkpoints of one write share. It is in a list, to be no label."""
 
@@ -22,7 +31,7 @@ class Scope:
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
-        self.notes = agent.side_log("adk")
+        self.notes = agent.side_log(_LOG)
 
     def read(self) -> tuple[dict[str, Any], Checkpoint | None]:
         unsaved = self.catch_up()
@@ -43,8 +52,12 @@ class Scope:
         return {}
 
     def settle(self) -> None:
-        """The caller holds the lock, so the writer of any note is gone."""
+        """The caller holds the lock, so the writer of any note is dead, or has lost its leases."""
         for note in self.notes.read():
+            session = self.agent.store.agent(note["session"])
+            if _newest(session) == note["after"][session.name]:
+                # A writer that only froze may yet save the session. After this write it can't.
+                session.side_log(_LOG).replace([])
             if self._is_due(note):
                 self.apply(note)
             self.notes.clear()
@@ -84,7 +97,7 @@ def changing(
 ) -> Iterator[dict[str, Any]]:
     """Applies the deltas if the block saves the session, with the `meta` that it is given.
 
-    The user's scope comes first, so that all writers take the locks in the same order.
+    The user's scope comes first and the session last, so that all take the locks in that order.
     """
     changed = {scope: delta for scope, delta in deltas if delta}
     if not changed:
@@ -94,13 +107,19 @@ def changing(
         for scope in changed:
             locks.enter_context(scope.notes.locked())
             scope.settle()
+        locks.enter_context(session.side_log(_LOG).locked())
         agents = (session, *(scope.agent for scope in changed))
-        after = {each.name: head.number if (head := each.head) else 0 for each in agents}
+        after = {each.name: _newest(each) for each in agents}
         write = {"id": uuid4().hex, "session": session.name, "after": after}
         for scope, delta in changed.items():
             scope.notes.replace([write | {"delta": delta}])
         # After an error the notes stay, as after a kill: the save may have been made all the same.
         yield {_WRITE: [write["id"]]}
         for scope, delta in changed.items():
-            scope.apply(write | {"delta": delta})
-            scope.notes.clear()
+            with suppress(ConflictError):  # Whoever took over the scope settles its note.
+                scope.apply(write | {"delta": delta})
+                scope.notes.clear()
+
+
+def _newest(agent: Agent) -> int:
+    return head.number if (head := agent.head) else 0

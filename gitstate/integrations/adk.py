@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 from urllib.parse import unquote
 
-from gitstate import Agent, AgentNotFoundError, Checkpoint, ConflictError, in_thread
+from gitstate import Agent, AgentNotFoundError, Checkpoint, in_thread
 from gitstate.integrations._adk_scopes import Scope, changing, read_together
 from gitstate.integrations._conversations import KEY
 from gitstate.integrations._stores import StoreOrPath, as_store
@@ -117,14 +117,16 @@ class GitSessionService(BaseSessionService):
         meta: Values = {"app_name": app, "user_id": user, "session_id": session.id}
         meta[_UPDATED] = [session.last_update_time]
         own, *shared = _by_scope(state)
-        try:
-            deltas = zip(self._scopes(app, user), shared, strict=True)
-            with changing(agent, deltas) as mark:
+
+        def save() -> None:
+            if agent.head:
+                raise AlreadyExistsError(
+                    f"Session with id {session.id} already exists. Get it, or choose another id."
+                )
+            with changing(agent, zip(self._scopes(app, user), shared, strict=True)) as mark:
                 agent.save("create", {_STATE: own, KEY: []}, meta=meta | mark, expect=0)
-        except ConflictError:
-            raise AlreadyExistsError(
-                f"Session with id {session.id} already exists. Get it, or choose another id."
-            ) from None
+
+        agent.retry(save)
         session.state = own | self._shared_state(app, user)
 
     def _get(self, app: str, user: str, id: str, config: GetSessionConfig) -> Session | None:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import traceback
 
 
@@ -9,9 +10,11 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def start(action):
+def start(action, is_doomed=False):
     if pid := os.fork():
         return pid
+    if is_doomed and (leases := sys.modules.get("gitstate.core.postgres.leases")):
+        leases.LOCK_SECONDS = 0.1  # The next writer waits that out.
     try:
         action()
     except BaseException:
@@ -28,4 +31,4 @@ def wait(pid):
 
 
 def is_killed(action):
-    return wait(start(action))
+    return wait(start(action, is_doomed=True))

@@ -136,6 +136,8 @@ class Replica(Repository):
 
     def publish(self, write: Write, *, sync: bool, is_upkeep: bool) -> Revision:
         row = self.lease.row()
+        if row and self.journal.revision[0] > row.number:  # From a writer that shares the cache.
+            raise ConflictError(f"Another writer took over {self.name!r}. Load it and try again.")
         if not row or self.journal.revision != row.revision:
             raise CorruptedStoreError(f"The cache {self.disk.root} changed. Try again.")
         if replaces := is_upkeep or refs.REMOVALS in write.changes:

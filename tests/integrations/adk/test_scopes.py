@@ -1,6 +1,8 @@
 """An event changes its session, its user and its app, or none of them."""
 
 import asyncio
+import os
+import signal
 from functools import partial, wraps
 from itertools import count
 
@@ -51,22 +53,24 @@ def everywhere(n):
     return {"n": n, "user:n": n, "app:n": n}
 
 
+def interrupted(writes, interrupt, action):
+    made = count(1)
+    for owner, name in WRITES:
+
+        @wraps(original := getattr(owner, name))
+        def write(*arguments, original=original, **options):
+            result = original(*arguments, **options)
+            if next(made) == writes:
+                interrupt()
+            return result
+
+        setattr(owner, name, write)
+    action()
+
+
 def killed_after(writes, action):
     """Runs the action in a process that dies after that many writes. False if it makes fewer."""
-
-    def doomed():
-        made = count(1)
-        for owner, name in WRITES:
-
-            @wraps(original := getattr(owner, name))
-            def write(*arguments, original=original, **options):
-                result = original(*arguments, **options)
-                return die() if next(made) == writes else result
-
-            setattr(owner, name, write)
-        action()
-
-    return is_killed(doomed)
+    return is_killed(partial(interrupted, writes, die, action))
 
 
 @pytest.mark.parametrize("first_reader", range(3))
@@ -97,6 +101,24 @@ def test_a_kill_while_a_session_is_created_leaves_all_or_nothing(store):
         seen.append((shop.state("ann", "other"), shop.state("ann", f"new{n}")))
     whole = [({"user:n": n, "app:n": n}, everywhere(n)) for n in range(3, 7)]
     assert seen == [({}, {}), ({}, {}), *whole]
+
+
+@pytest.mark.parametrize("cache", ["own", "shared"])
+def test_a_writer_that_freezes_and_loses_its_leases_saves_its_event_once(database, cache):
+    shop, frozen = Shop(Store(database, cache="shared")).open(), Shop(Store(database, cache=cache))
+    freeze = partial(signal.raise_signal, signal.SIGSTOP)
+    for n in range(1, 7):
+        write = partial(interrupted, n, freeze, partial(frozen.append, everywhere(n)))
+        pid = start(write, is_doomed=True)
+        os.waitpid(pid, os.WUNTRACED)
+        try:
+            shop.append({"app:n": -n}, shop.call("get_session", "ann", "other"))
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        assert not wait(pid)
+        # Its third write is the session's, and so decides which of the two events came first.
+        assert shop.state("ann", "own") == everywhere(n) | {"app:n": n if n < 3 else -n}
+    assert len(list(shop.service.store.agent("adk/shop/ann").log())) == 6
 
 
 def test_later_changes_neither_split_an_event_nor_are_undone_by_it(store):
