@@ -16,6 +16,7 @@ from gitstate.agent import Agent, handle_of
 from gitstate.core import agents, events, packer
 from gitstate.core.handle import Handle
 from gitstate.core.location import Location, backend_of
+from gitstate.core.saving import Expected, require_expected
 from gitstate.errors import GitStateError, InvalidInputError
 
 if TYPE_CHECKING:
@@ -130,18 +131,24 @@ class Store(Location):
         )
         return compare(self, self.find, ours, theirs, changed, ignore, ignore_order, tolerance)
 
-    def delete(self, name: str, *, everywhere: bool = False) -> None:
+    def delete(self, name: str, *, everywhere: bool = False, expect: Expected = None) -> None:
         """Removes an agent and all its checkpoints. This can't be undone.
 
         Remotes keep their copy, and a pull brings it back. With `everywhere`, the next push
-        deletes it from them, and the next pull deletes it from other stores.
+        deletes it from them, and the next pull deletes it from other stores. `expect` is as in
+        `Agent.save`.
         """
+        handle = Handle(self, name)
+        if expect is not None:
+            handle.guard = lambda: handle.read(
+                lambda _, view: require_expected(handle, view.head, expect, "deleted")
+            )
         if everywhere:
             from gitstate.remotes.deleting import delete_everywhere
 
-            delete_everywhere(Handle(self, name))
+            delete_everywhere(handle)
         else:
-            agents.delete(Handle(self, name))
+            agents.delete(handle)
 
     def copy_to(self, other: "Store | str | os.PathLike[str]") -> "CopyReport":
         """Copies every agent, with its numbers, branches, effects and side logs, and the events.

@@ -102,7 +102,7 @@ def save(
         if not repository.seems_to_exist():
             if parent is not None:
                 raise handle.missing()
-            _require_expected(handle, None, expect)
+            require_expected(handle, None, expect)
             # Encode first, so that a refused value leaves no empty repository behind.
             encoded = encode(Draft(repository.objects), None, 1, 1)
             if handle.workdir:
@@ -111,7 +111,7 @@ def save(
         with writer.writing(repository, location.lock_timeout, may_lag=True) as view:
             view = upgrading.raise_format(repository, view, 1)
             head, number = view.head, view.highest + 1
-            _require_expected(handle, head, expect)
+            require_expected(handle, head, expect)
             base = head if parent is None else find(repository, view, parent)
             folder = _capture(handle, view) if handle.workdir else None
             if folder and repository.journal.version < _FORMAT_WITH_FILES:
@@ -202,7 +202,9 @@ def _commit(
     agent.last_commit, agent.encoders = commit.id, draft.encoders
 
 
-def _require_expected(handle: Handle, head: Commit | None, expect: Expected) -> None:
+def require_expected(
+    handle: Handle, head: Commit | None, expect: Expected, undone: str = "saved"
+) -> None:
     next_step = "Load it and try again."
     if expect is ANY:
         return
@@ -218,7 +220,7 @@ def _require_expected(handle: Handle, head: Commit | None, expect: Expected) -> 
     if not is_expected:
         now = f"is now at @{head.number} {head.step!r}" if head else "now has no checkpoint"
         raise ConflictError(
-            f"Someone else wrote to {handle.name!r} first: it {now}, and nothing was saved. "
+            f"Someone else wrote to {handle.name!r} first: it {now}, and nothing was {undone}. "
             + next_step
         )
 

@@ -27,7 +27,6 @@ from gitstate.integrations.pydantic_ai._stored import MARK, MissingEntryError, S
 
 T = TypeVar("T")
 
-_DELETING = "delete"
 # By how much a record's `updated_at` may be later than the store's time for its write.
 _CLOCK_SKEW = timedelta(seconds=5)
 
@@ -161,9 +160,8 @@ class GitConversationStore(ConversationStore):
             fields = stored.fields | as_json(details)
             meta = stored.head.meta if stored.head else {}
             kept = {key: meta[key] for key in _describing.STATUSES if key in meta}
-            step = _DELETING if _is_being_deleted(stored) else "update"
             labels = _describing.labels_of(fields)
-            return stored.write(step, fields, [], labels | kept, stored.run_start)
+            return stored.write("update", fields, [], labels | kept, stored.run_start)
 
         record = (await self._change(conversation_id, expected_revision, update)).record()
         assert record is not None
@@ -171,10 +169,10 @@ class GitConversationStore(ConversationStore):
 
     async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         def delete(stored: Stored) -> Stored:
-            # `Store.delete` takes no `expect`. This checkpoint does, and turns later saves away.
-            stored.write(_DELETING, stored.fields, [], {}, stored.run_start)
-            with suppress(AgentNotFoundError):
-                self.store.delete(conversation_id)
+            try:
+                self.store.delete(conversation_id, expect=stored.head or 0)
+            except AgentNotFoundError:
+                raise ConversationConflict(conversation_id) from None
             return Stored(stored.agent)
 
         await self._change(conversation_id, expected_revision, delete)
@@ -190,12 +188,6 @@ class GitConversationStore(ConversationStore):
         given = dump_record(record)
 
         def write(stored: Stored) -> Stored:
-            if _is_being_deleted(stored):
-                raise ConversationConflict(
-                    record.conversation_id,
-                    message=f"Conversation {record.conversation_id!r} is being deleted. If that "
-                    "was cut short, delete it again, or keep it: `gitstate restore` it to HEAD~1.",
-                )
             before = stored.fields
             kept = {key: before.get(key) for key in ("title", "metadata")} if before else {}
             after = given | kept
@@ -271,7 +263,3 @@ class GitConversationStore(ConversationStore):
             with suppress(MissingEntryError, NotFoundError):
                 return stored.history(head_id, limit)
         raise KeyError(f"No conversation in the store has the entry {head_id!r}.")
-
-
-def _is_being_deleted(stored: Stored) -> bool:
-    return stored.head is not None and stored.head.step == _DELETING

@@ -208,16 +208,20 @@ def test_of_writers_that_loaded_the_same_revision_one_wins(conversations, addres
         assert len(copies[0].messages) == count
 
 
-def test_a_delete_that_is_cut_short_takes_no_save_and_can_be_repeated(conversations, monkeypatch):
-    conversation = saved(conversations, said("one"))
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(type(conversations.store), "delete", lambda *_: 1 / 0)
-        asyncio.run(conversations.delete("c"))
-    asyncio.run(conversations.update("c", title="Late"))
-    with pytest.raises(ConversationConflict, match="delete it again"):
-        asyncio.run(conversations.save(conversation))
-    asyncio.run(conversations.delete("c"))
-    assert conversations.store.agents() == []
+def test_a_late_delete_spares_a_conversation_that_was_made_again(conversations, monkeypatch):
+    saved(conversations, said("old"))
+
+    def overtaken(*arguments, **options):
+        monkeypatch.setattr(type(conversations.store), "delete", delete)
+        conversations.store.delete("c")
+        saved(conversations, said("new"))
+        delete(*arguments, **options)
+
+    delete, old = type(conversations.store).delete, asyncio.run(conversations.read_record("c"))
+    monkeypatch.setattr(type(conversations.store), "delete", overtaken)
+    with pytest.raises(ConversationConflict):
+        asyncio.run(conversations.delete_record("c", expected_revision=old.revision))
+    assert asyncio.run(conversations.load("c")).messages[0].parts[0].content == "new"
 
 
 def test_a_list_goes_by_the_last_save_and_not_the_last_write(conversations):
