@@ -16,6 +16,7 @@ from gitstate.cli.options import command, json_option
 from gitstate.cli.output import ANSWER_IS_NO, checkpoint_json, label, note, paint, safe, say_json
 from gitstate.cli.selection import Selection, note_by_reason, selector_options
 from gitstate.core import selecting
+from gitstate.core.labels import SHARED
 from gitstate.core.selecting import Selector
 from gitstate.encoding import to_json
 from gitstate.errors import AgentNotFoundError, GitStateError, InvalidInputError
@@ -176,10 +177,15 @@ def _lines(rows: list[_Row], is_filtered: bool, with_labels: bool, sort: str) ->
         if info.reason:
             past = "" if info.reason_at == info.head.number else f"at @{info.reason_at}: "
             parts.append(past + _short(info.reason))
-        if with_labels and info.labels:
-            pairs = (_short(f"{key}={value}") for key, value in info.labels.items())
+        if with_labels and (shown := [key for key in info.labels if not _is_marker(key)]):
+            pairs = (_short(f"{key}={info.labels[key]}") for key in shown)
             parts.append(paint(" ".join(pairs), dim=True))
         yield "  ".join(parts)
+
+
+def _is_marker(label: str) -> bool:
+    """Whether an integration keeps it for itself."""
+    return label.startswith("gitstate.") and label != SHARED
 
 
 def _short(text: str) -> str:

@@ -198,6 +198,7 @@ def test_the_commands_read_a_conversation(conversations, store, address):
     run(conversations, shop(), "look typo ship", scope="team-1")
     asyncio.run(conversations.update("c", metadata={"plan": "pro", "error": "no status"}))
     assert printed("agents", "--where", "plan=pro", "--where", "model=script").split()[:1] == ["c"]
+    assert "framework=pydantic-ai input_tokens=" in printed("agents", "--labels")
     assert printed("agents", "--status", "error", "--json").strip() == "[]"
     with pytest.raises(ConnectionError):
         run(conversations, shop(), "bill")
