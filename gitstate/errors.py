@@ -1,6 +1,6 @@
 """Every error that gitstate raises. Each message gives the cause and the next step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
@@ -26,6 +26,17 @@ class NotFoundError(GitStateError, LookupError):
 
 class AgentNotFoundError(NotFoundError):
     """The store has no checkpoint for this agent."""
+
+    def __init__(self, *args: object, hint: Callable[[], str] = str) -> None:
+        """`hint` ends the message. It may search a store, so it runs only if that is read."""
+        super().__init__(*args)
+        self._hint = hint
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} {self._hint()}".rstrip()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self),)
 
 
 class CheckpointNotFoundError(NotFoundError):

@@ -88,6 +88,24 @@ def test_a_mistyped_name_suggests_the_right_one(agent):
         agent.store.agent("Resercher").load()
 
 
+def test_the_store_is_searched_for_a_hint_only_when_the_error_is_read(agent, store):
+    with pytest.raises(AgentNotFoundError) as caught:
+        store.agent("Resercher").load()
+    agent.save("plan")
+    assert "Did you mean 'researcher'" in str(caught.value)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_a_delete_expects_a_checkpoint(agent, store, everywhere):
+    old, new = agent.save("old"), agent.save("new")
+    with pytest.raises(ConflictError, match="now at @2 'new', and nothing was deleted"):
+        store.delete(agent.name, everywhere=everywhere, expect=old)
+    assert agent.head == new
+    store.delete(agent.name, everywhere=everywhere, expect=new)
+    assert agent.name not in store
+
+
 def test_a_deleted_agent_is_gone_and_can_start_anew(agent):
     agent.save("old", {"secret": 1})
     elsewhere = Store(agent.store.address).agent(agent.name)

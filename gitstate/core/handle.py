@@ -1,8 +1,9 @@
 """A handle on one agent. Every read and every write transaction starts here."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import cache
 from typing import Any, TypeVar
 
 from gitstate._util.files import explaining_failures
@@ -12,7 +13,7 @@ from gitstate.core.cache import OpenAgent
 from gitstate.core.checkpoint import Checkpoint, Ref, describe, find
 from gitstate.core.deletions import Deletions, exemption
 from gitstate.core.location import Location, backend_of, cache_of
-from gitstate.errors import AgentNotFoundError, CorruptedStoreError
+from gitstate.errors import AgentNotFoundError, CorruptedStoreError, GitStateError
 from gitstate.repo import names, refs, upgrading, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.disk import Disk
@@ -123,23 +124,24 @@ class Handle:
             raise
 
     def missing(self) -> AgentNotFoundError:
-        from difflib import get_close_matches
-
         if refs.EFFECTS in self.repository.journal.refs:
             return AgentNotFoundError(
                 f"Agent {self.name!r} has effects, but no checkpoint yet. Save one first."
             )
-        others = [other for other in backend_of(self.location).names() if other != self.name]
-        by_lower_case = {other.lower(): other for other in others}
-        if close := get_close_matches(self.name.lower(), by_lower_case, n=1):
-            hint = f"Did you mean {by_lower_case[close[0]]!r}?"
-        elif others:
-            hint = "`gitstate agents` lists those that are."
-        else:
-            hint = "Save a checkpoint first, or choose another store (--dir)."
         return AgentNotFoundError(
-            f"There is no agent {self.name!r} in {self.location.address}. {hint}"
+            f"There is no agent {self.name!r} in {self.location.address}.", hint=cache(self._hint)
         )
+
+    def _hint(self) -> str:
+        from difflib import get_close_matches
+
+        with suppress(GitStateError, OSError):
+            others = {n.lower(): n for n in backend_of(self.location).names() if n != self.name}
+            if not others:
+                return "Save a checkpoint first, or choose another store (--dir)."
+            if close := get_close_matches(self.name.lower(), others, n=1):
+                return f"Did you mean {others[close[0]]!r}?"
+        return "`gitstate agents` lists those that are."
 
     def _open(self) -> Repository:
         return backend_of(self.location).open(self.name)

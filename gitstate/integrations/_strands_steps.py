@@ -47,8 +47,6 @@ def _at(value: Any, *path: str) -> Iterator[Any]:
 
 def _added(agent: Agent, messages: list[Any]) -> list[Any]:
     """Those that the newest checkpoint lacks, though a window may have dropped or cut others."""
-    if not (messages and agent.head):
-        return messages
     with suppress(NotFoundError, InvalidInputError):
         for last in map(_identity, agent.get(("memory", KEY), plain=True, last=1)):
             for position in reversed(range(len(messages))):

@@ -99,8 +99,6 @@ class GitStorage(Storage):
 
     def _read(self, key: str) -> bytes | None:
         agent, entry = self._locate(key)
-        if not agent.head:  # The error for a missing agent takes a search of the store.
-            return None
         try:
             if entry:
                 value = agent.get(("memory", entry), plain=True)
@@ -168,7 +166,7 @@ def _checked_key(key: str) -> str:
 
 def _holds(agent: Agent, entry: str) -> bool:
     with suppress(NotFoundError):
-        return bool(agent.head) and agent.get(("memory", entry), plain=True) is not None
+        return agent.get(("memory", entry), plain=True) is not None
     return False
 
 

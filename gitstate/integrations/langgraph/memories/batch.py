@@ -35,10 +35,8 @@ class _Found(NamedTuple):
 class Batch:
     """Making it checks every operation and does the reads, which so see none of its puts."""
 
-    def __init__(
-        self, store: Store, index: Index | None, seen: set[str], ops: Iterable[Op]
-    ) -> None:
-        self._store, self._index, self._seen = store, index, seen
+    def __init__(self, store: Store, index: Index | None, ops: Iterable[Op]) -> None:
+        self._store, self._index = store, index
         self.texts: dict[str, str] = {}
         """Those to embed, by digest."""
         self.queries: dict[str, None] = {}
@@ -86,7 +84,7 @@ class Batch:
 
     def _get(self, op: GetOp) -> Item | None:
         namespace, key = checked(op.namespace), str(op.key)
-        entry = namespaces.read(agent_of(self._store, namespace), key, self._seen)
+        entry = namespaces.read(agent_of(self._store, namespace), key)
         return Item(**namespaces.fields_of(namespace, key, entry)) if entry else None
 
     def _put(self, op: PutOp) -> None:

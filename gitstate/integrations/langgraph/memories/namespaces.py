@@ -12,7 +12,6 @@ from langgraph.store.base import InvalidNamespaceError, PutOp
 from gitstate import (
     ANY,
     Agent,
-    AgentNotFoundError,
     Checkpoint,
     ConflictError,
     NotFoundError,
@@ -28,7 +27,6 @@ Entry = dict[str, Any]
 _PREFIX = "memories/"
 _SURELY_NOT_EMPTY = 64
 """In bytes. A smaller namespace is read to see whether it has an item."""
-_MAX_SEEN = 10_000
 _NOT_LABELS = ("langgraph", "checkpoint_", "gitstate.", "ls_", "lc_", "__")
 
 
@@ -56,22 +54,15 @@ def below(store: Store, prefix: Namespace) -> Iterator[tuple[Namespace, Agent, C
             yield namespace, agent, head
 
 
-def read(agent: Agent, key: str, seen: set[str]) -> Entry | None:
-    """`seen` has the agents that were there before, which saves asking. It may be out of date."""
-    # To explain a missing agent, `get` would list the whole store.
-    if agent.name not in seen:
-        if not (head := agent.head) or _is_thread(head):
-            return None
-        if len(seen) >= _MAX_SEEN:
-            seen.clear()
-        seen.add(agent.name)
+def read(agent: Agent, key: str) -> Entry | None:
     try:
         return _as_entry(agent, key, agent.get(("memory", key), plain=True))
-    except AgentNotFoundError:
-        seen.discard(agent.name)
-        return None
     except NotFoundError:
         return None
+    except ConflictError:
+        if _is_thread(agent.checkpoint()):
+            return None
+        raise
 
 
 def read_all(agent: Agent) -> dict[str, Entry]:

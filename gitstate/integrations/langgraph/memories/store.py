@@ -25,11 +25,10 @@ class GitStore(BaseStore):
     def __init__(self, store: StoreOrPath = None, *, index: IndexConfig | None = None) -> None:
         self.store = as_store(store)
         self._index = Index(index) if index else None
-        self._seen: set[str] = set()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see none of the batch's puts. Each namespace's puts are one commit."""
-        batch = Batch(self.store, self._index, self._seen, ops)
+        batch = Batch(self.store, self._index, ops)
         if not self._index:
             return batch.finish()
         model = self._index.embeddings
@@ -39,7 +38,7 @@ class GitStore(BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         if not self._index:
             return await in_thread(self.batch)(ops)
-        batch = await in_thread(Batch)(self.store, self._index, self._seen, ops)
+        batch = await in_thread(Batch)(self.store, self._index, ops)
         model = self._index.embeddings
         texts = await model.aembed_documents(list(batch.texts.values())) if batch.texts else []
         queries = await asyncio.gather(*map(model.aembed_query, batch.queries))
