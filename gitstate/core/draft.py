@@ -97,7 +97,7 @@ class Draft:
         return self.batch.add_folder(entries).id, sizes
 
     def has_newer_tags(self) -> bool:
-        """Whether what it adds holds a tag that format 1 lacks. Call it after `write_tree`."""
+        """Whether what it adds holds a tag that format 2 lacks. Call it after `write_tree`."""
         objects = self.batch.objects
         found = {id for id, (_, data) in objects.items() if has_newer_tags(data)}
         # A chunk of a long text may only quote one.

@@ -13,6 +13,7 @@ from gitstate._util.times import parse_time
 from gitstate.core import packer
 from gitstate.core.backend import again_if_stale
 from gitstate.core.handle import Handle
+from gitstate.encoding.deserializing import has_newer_tags
 from gitstate.errors import ConflictError, InvalidInputError, NotFoundError, UnstorableValueError
 from gitstate.repo import ledger, ledger_recovery, recovery, upgrading, writer
 from gitstate.repo.commits import Commit
@@ -54,6 +55,9 @@ class Transaction:
         past = {*new.past, *(id for entry in old.values() for id in (entry.id, *entry.past))}
         # Whoever writes after a loss knows of it, so this version can be trusted.
         new = new._replace(past=tuple(sorted(past | self.ledger.losses)))
+        if has_newer_tags(new.result):
+            view = self.repository.view()
+            upgrading.raise_format(self.repository, view, upgrading.FORMAT_WITH_NEWER_TAGS)
         salts = self.ledger.salts or [ledger.new_id()]
         self.commit(ledger.replacing(old or [ledger.slot_for(salts[0], key)], new))
         return new

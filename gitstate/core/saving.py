@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from gitstate.core.snapshots import Capture
 
 _MAX_META_BYTES = 1 << 20
-_FORMAT_WITH_FILES = _FORMAT_WITH_NEWER_TAGS = 2
+_FORMAT_WITH_FILES = 2
 
 
 class AnyHead(enum.Enum):
@@ -126,10 +126,12 @@ def save(
                     uid = agent.uids.peek() if view.removals else ""
                     draft = _draft_on(agent, view, base)
                     encoded = encode(draft, base, number, version, uid, folder)
-                if version < _FORMAT_WITH_NEWER_TAGS and (
+                if version < upgrading.FORMAT_WITH_NEWER_TAGS and (
                     encoded[0].has_newer_tags() or has_newer_tags(meta_json)
                 ):
-                    view = upgrading.raise_format(repository, view, _FORMAT_WITH_NEWER_TAGS)
+                    view = upgrading.raise_format(
+                        repository, view, upgrading.FORMAT_WITH_NEWER_TAGS
+                    )
                     head, base = view.head, base and find(repository, view, describe(base))
                     draft, version = _draft_on(agent, view, base), repository.journal.version
                     encoded = encode(draft, base, number, version, encoded[1].uid)

@@ -12,9 +12,9 @@ from gitstate import encoding
 from gitstate._util.files import explaining_failures
 from gitstate.core.backend import again_if_stale
 from gitstate.core.handle import Handle
-from gitstate.encoding.deserializing import Deserializer, reporting_damage
+from gitstate.encoding.deserializing import Deserializer, has_newer_tags, reporting_damage
 from gitstate.errors import InvalidInputError
-from gitstate.repo import layout
+from gitstate.repo import layout, upgrading, writer
 from gitstate.repo.disk import Disk
 from gitstate.repo.side_files import NAME, overwrite, parse, serialize
 
@@ -74,6 +74,7 @@ class SideLog:
         """Adds a record, which may be any storable value. Returns the log's size in bytes."""
         line = serialize([encoding.dumps(record, root="record")])
         with self.locked():
+            self._raise_format_for(line)
             old = self._content()
             if old and not old.endswith(b"\n"):
                 line = b"\n" + line
@@ -92,8 +93,10 @@ class SideLog:
                 f"replace takes a list of records, not {type(records).__name__}. Wrap it in one."
             )
         content = serialize(encoding.dumps(record, root="record") for record in records)
-        with self.locked(), self._writing(content):
-            overwrite(self._disk, self._file, content, self._handle.location.durable)
+        with self.locked():
+            self._raise_format_for(content)
+            with self._writing(content):
+                overwrite(self._disk, self._file, content, self._handle.location.durable)
         return len(content)
 
     def clear(self) -> None:
@@ -119,6 +122,14 @@ class SideLog:
         ):
             layout.require_no_links(repository.disk)
         held.enter_context(repository.locked(name, handle.location.lock_timeout))
+
+    @again_if_stale
+    def _raise_format_for(self, records: bytes) -> None:
+        handle, version = self._handle, upgrading.FORMAT_WITH_NEWER_TAGS
+        if has_newer_tags(records) and (repository := handle.repository).journal.version < version:
+            timeout = handle.location.lock_timeout
+            with handle.explaining("save"), writer.writing(repository, timeout) as view:
+                upgrading.raise_format(repository, view, version)
 
     def _content(self) -> bytes:
         with self._mutex, explaining_failures(f"read {self._handle.name!r}"):

@@ -41,7 +41,7 @@ def has_tags(text: bytes) -> bool:
 
 
 def has_newer_tags(json: bytes) -> bool:
-    """Whether it holds a tag that format 1 lacks."""
+    """Whether it holds a tag that format 2 lacks."""
     return b"$" in json and bool(_NEWER_TAG.search(json))
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gitstate.errors import UnsupportedFormatError
 from gitstate.repo.gitobjects import COMMIT, Batch
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """The newest format that can be read. An agent stays in format 1 until it needs more."""
 
 POSITION_DIGEST = slice(10, None)

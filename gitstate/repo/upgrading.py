@@ -9,6 +9,9 @@ from gitstate.repo.gitobjects import Batch
 from gitstate.repo.pruning import reparent
 from gitstate.repo.repository import ReadView, Repository
 
+FORMAT_WITH_NEWER_TAGS = 3
+"""A reader of format 2 would purge around an array's text, or break the array."""
+
 
 def raise_format(repository: Repository, view: ReadView, version: int) -> ReadView:
     """Durably brings the agent to at least this format. Call only inside `writer.writing`.

@@ -109,6 +109,18 @@ def build_format_2(store, work):
         agent.once("unknown", int, "x")
 
 
+def newer_values():
+    import numpy
+
+    arrays = [numpy.array([["ab", "é"]]), numpy.arange(9000, dtype=">f4").reshape(3, -1).T]
+    return [range(1, 9, 2), bytearray(b"\0\xff"), numpy.float32(0.1), numpy.complex64(1j), *arrays]
+
+
+def build_format_3(store):
+    """What format 3 adds: the newer tags."""
+    store.agent("analyst").save("measure", newer_values())
+
+
 def anonymous(member):
     """Leaves out the files that name the machine: the locks, and the cache of the folder."""
     member.uname = member.gname = ""
@@ -121,5 +133,5 @@ def anonymous(member):
 if __name__ == "__main__":
     target = FOLDER / f"version-{FORMAT_VERSION}.tar.gz"
     with tempfile.TemporaryDirectory() as folder, tarfile.open(target, "x:gz") as archive:
-        build_format_2(Store(Path(folder, "store")), Path(folder, "work"))
+        build_format_3(Store(Path(folder, "store")))
         archive.add(Path(folder, "store"), "store", filter=anonymous)

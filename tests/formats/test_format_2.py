@@ -19,7 +19,8 @@ def raised(agent):
 
 def formats(repository):
     """What the journal says, if there is one, and what the commits of every branch say."""
-    said = git(repository, "log", "--branches", "--format=%(trailers:key=Format,valueonly)").split()
+    branches = "--exclude=gitstate/effects", "--branches"  # The ledger has a format of its own.
+    said = git(repository, "log", *branches, "--format=%(trailers:key=Format,valueonly)").split()
     log = repository / journal.FILE
     return {*map(int, said), *([int.from_bytes(log.read_bytes()[16:20])] if log.exists() else [])}
 
@@ -165,6 +166,9 @@ def test_a_reader_of_format_1_refuses_it(request, agent, remote, tmp_path, monke
         lambda agent: agent.append("new", decisions=[{(range(1),): 1}]),
         lambda agent: agent.save("new", extra=bytearray()),
         lambda agent: agent.save("new", meta={"r": range(3)}),
+        lambda agent: agent.once("key", range, 3) and agent.save("new"),
+        lambda agent: agent.side_log("log").append(range(3)) and agent.save("new"),
+        lambda agent: agent.side_log("log").replace([range(3)]) and agent.save("new"),
     ],
 )
 def test_a_newer_tag_raises_the_format(store, agent, act):
@@ -173,10 +177,10 @@ def test_a_newer_tag_raises_the_format(store, agent, act):
     pytest.raises(UnstorableValueError, agent.save, "refused", [range(1), object()])
     assert formats(agent.path) == {1}
     assert act(agent).number == 6
-    assert formats(agent.path) == {2}
+    assert formats(agent.path) == {3}
     assert agent.verify().ok
     store.agent("new").save("first", [range(1)])
-    assert formats(store.agent("new").path) == {2}
+    assert formats(store.agent("new").path) == {3}
 
 
 def test_the_first_release_refuses_a_newer_tag_and_its_registrations_load(store, first_release):
