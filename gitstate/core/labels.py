@@ -13,6 +13,7 @@ from gitstate import encoding
 from gitstate.core import graphs
 from gitstate.core.parts import SORTED
 from gitstate.core.pauses import INPUT
+from gitstate.encoding import arrays
 from gitstate.errors import CorruptedStoreError
 from gitstate.repo.commits import Commit
 from gitstate.repo.objectstore import ObjectStore
@@ -126,6 +127,8 @@ def _serialize(rows: _ByNumber) -> bytes:
 
 
 def as_label(value: object) -> Label | None:
+    if arrays.is_numpy(value):
+        value = arrays.as_python(value)
     if isinstance(value, int):
         return value if value.bit_length() <= _MAX_INT_BITS else None
     if isinstance(value, UUID):

@@ -153,6 +153,15 @@ def as_array(value: Any) -> npy.Array | None:
     return npy.Array(content) if holds_file(header) else None
 
 
+def as_python(value: Any) -> Any:
+    """The number, boolean, text or bytes that a value which `is_numpy` is stored as, or None."""
+    try:
+        header, content = decompose(value)
+    except Unstorable:
+        return None
+    return content if "dtype" in header else None
+
+
 def describe(value: Any) -> str:
     """A value that `is_numpy` in one line, which is the same with numpy and without."""
     try:

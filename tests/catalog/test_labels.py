@@ -3,7 +3,7 @@
 import pytest
 
 from gitstate import SecretsFoundError, Store
-from tests.support import fsck, git, needs_git
+from tests.support import fsck, git, import_or_skip, needs_git
 
 EMAIL = "ann@example.com"
 
@@ -42,6 +42,14 @@ def other(agent, remote, tmp_path):
     other = Store(tmp_path / "other").agent("a")
     other.pull(remote)
     return other
+
+
+def test_numpys_numbers_are_labels_as_pythons_are(store):
+    numpy, agent = import_or_skip("numpy"), store.agent("a")
+    numbers = {"loss": numpy.float32(0.1), "seed": numpy.int64(7), "won": numpy.True_}
+    agent.save("train", meta=numbers | {"weights": numpy.ones(2)})
+    assert repr(labels(agent)) == "{'loss': 0.1, 'seed': 7, 'won': True}"
+    assert [info.name for info in store.find(where=numbers | {"seed": 7})] == ["a"]
 
 
 @needs_git
