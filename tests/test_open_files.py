@@ -75,6 +75,7 @@ def test_a_prune_waits_for_a_reader_of_the_journal(agent, held_open):
     fsck(agent.path)
 
 
+@pytest.mark.folder
 def test_a_repair_waits_for_a_reader(tmp_path, store, held_open):
     session = SessionManager(put(tmp_path / "work" / "chat.jsonl", GOOD + TORN), store)
     with held_open(session.path):

@@ -63,7 +63,11 @@ def test_the_commands_say_the_same_without_numpy(agent, address, run):
     expected = "".join(run(*command) for command in commands)
     script = f"""
 import sys
-sys.modules["numpy"] = None
+class Absent:
+    def find_spec(name, *_):
+        if name == "numpy":
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent)
 from gitstate.cli import cli
 for command, *rest in {[*commands, ["edit", "n", "2"]]!r}:
     cli.main(["--dir", {address!r}, command, "researcher", *rest], standalone_mode=False)

@@ -352,6 +352,7 @@ def test_https_is_refused_until_its_certificate_is_trusted(here, there, remote, 
     assert_same(here, there)
 
 
+@pytest.mark.folder
 def test_a_clone_goes_on_using_its_origins_password(here, there, server):
     save(here, "a")
     here.push(server.url)

@@ -235,8 +235,11 @@ class Recorder(Thread):
         self._commit(info, needs, save, declared=declared)
         self.pending.remove(taken)
         if ns == ROOT:
+            # A subgraph may have run ahead of the checkpoint that starts it, and goes on.
             self._last = {
-                k: last for k, last in self._last.items() if last.info.is_stateful_subgraph
+                k: last
+                for k, last in self._last.items()
+                if last.info.is_stateful_subgraph or last.info.within >= info.id
             }
         self._last[ns] = saved
 

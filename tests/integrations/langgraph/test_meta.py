@@ -14,7 +14,7 @@ from gitstate import SecretsFoundError, Store
 from gitstate.integrations.langgraph import GitSaver
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, ask, chain, parallel, say
-from tests.integrations.langgraph.support import CHATS, ReversingCipher, steps
+from tests.integrations.langgraph.support import CHATS, ReversingCipher, needs_deltas, steps
 from tests.support import git
 
 
@@ -168,6 +168,27 @@ def test_each_messages_tokens_are_counted_once_at_its_step(saver, agent, schema)
     graph.invoke({"messages": [reply("given", 4000)]}, THREAD)
     assert spent(agent) == {"model": 3, "inner:model": 20, "summarise": 300}
     assert agent.checkpoint("model").meta["output_tokens"] == 2
+
+
+@needs_deltas
+def test_tokens_are_counted_once_when_a_subgraph_runs_ahead_of_its_parent(store, agent):
+    saved = {step: threading.Event() for step in ("inner:model", "__start__")}
+    store.post_save = [lambda save: saved.get(save.checkpoint.step, threading.Event()).set()]
+
+    class Late(GitSaver):
+        def put(self, config, checkpoint, metadata, versions):
+            if (config["configurable"]["checkpoint_ns"], metadata["step"]) == ("", 0):
+                assert saved["inner:model"].wait(60)
+            return super().put(config, checkpoint, metadata, versions)
+
+    def again(state):
+        assert saved["__start__"].wait(60)
+        return adds(reply("inner", 20))(state)
+
+    inner = chain(None, graphs.DeltaMessages, model=adds(reply("inner", 20)), again=again)
+    graph = chain(Late(store), graphs.DeltaMessages, inner=inner)
+    graph.invoke({"messages": []}, THREAD | {"max_concurrency": 16})
+    assert spent(agent) == {"inner:model": 20}
 
 
 def test_a_subgraphs_tokens_are_not_counted_again_by_another_process(store, saver, agent):
