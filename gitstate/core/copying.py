@@ -46,7 +46,7 @@ class CopyReport:
     copied: tuple[str, ...]
     unchanged: tuple[str, ...]
     skipped: dict[str, str]
-    """Why each was left as it is: it was written to in the other store, or can't be read."""
+    """Why each was left as it is: the other store has more of it, or it can't be read."""
 
 
 class _Content(NamedTuple):
@@ -72,7 +72,8 @@ class _Content(NamedTuple):
 def copy_store(
     source: Location, target: Location, progress: Progress = lambda _: None
 ) -> CopyReport:
-    if source.address == target.address:
+    # A cache is named after its database, however the URL is spelled.
+    if source.address == target.address or source.path.resolve() == target.path.resolve():
         raise InvalidInputError(f"{source.address} is both stores. Give another to copy it to.")
     copied, unchanged, skipped = list[str](), list[str](), {}
     with explaining_failures(f"copy {source.address} to {target.address}"):
@@ -132,6 +133,11 @@ def _replace(
     if had.difference(wanted, _Content({}, {}).digests(files), *noted):
         raise ConflictError(
             "It has writes of its own in the other store. To replace them, delete it there."
+        )
+    if present.highest > view.highest:
+        raise ConflictError(
+            "Its copy has later checkpoints, so it may be damaged: run `gitstate verify`. To "
+            "replace the copy all the same, delete it there."
         )
     disk.publish(remote_state.COPIED, b"\n".join(had | wanted), sync=True)
     if old.tips != new.tips:

@@ -1,6 +1,7 @@
 """`gitstate copy`, between folders and a database."""
 
 import json
+import shutil
 
 import pytest
 
@@ -100,7 +101,17 @@ def test_a_copy_that_was_cut_short_is_finished_by_the_next(source, machine, monk
     assert source.copy_to(target).skipped == {} and everything(target) == everything(source)
 
 
-def test_a_missing_source_and_a_copy_onto_itself_are_refused(source, tmp_path):
+def test_a_source_that_has_lost_checkpoints_does_not_replace_its_copy(source, machine, tmp_path):
+    shutil.copytree(source.path, tmp_path / "older")
+    source.agent("y").save("latest")
+    source.copy_to(target := machine("a"))
+    assert list(Store(tmp_path / "older").copy_to(target).skipped) == ["y"]
+    assert target.agent("y").head.step == "latest"
+
+
+def test_a_missing_source_and_a_copy_onto_itself_are_refused(source, database, tmp_path):
+    respelled = database.replace("postgresql:", "postgres:") + "&application_name=other"
+    pytest.raises(InvalidInputError, Store(database).copy_to, respelled)
     pytest.raises(InvalidInputError, source.copy_to, source.path)
     result = invoke("copy", tmp_path / "typo", tmp_path / "new")
     assert (
