@@ -5,10 +5,18 @@ import re
 from gitstate.errors import InvalidInputError
 
 # Also what is nearly one, so that a password never becomes the name of a folder.
-_DATABASE = re.compile(r"\s*postgres(?:ql)?(?:\+\w+)?:[/\\]", re.IGNORECASE)
+_DATABASE = re.compile(
+    r"""[\s"']*(?:
+        (?:jdbc:)?postgres(?:ql)?(?:\+\w+)?:[/\\]
+        | [\w+]{2,}://[^/]*:[^/]*@
+        | (?:\w+\s*=.*[\s;])?(?:password|dbname)\s*=
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
 # Like libpq, it takes all before the first `@` for the user, unless a `/` comes first.
 _PARTS = re.compile(r"(postgres(?:ql)?://)(?:([^@/:]*)(:[^@/]*)?@)?([^?]*)(?:\?(.*))?", re.DOTALL)
 _SECRET = re.compile("password|secret|_key")
+_IN_TEXT = re.compile(r"(://[^\s/:@]*:)(?!\d+/)\S+(?=@)|([?&]\w*password=)[^\s&]+")
 
 
 def is_database_url(text: str) -> bool:
@@ -21,8 +29,8 @@ def split(url: str) -> tuple[str, list[tuple[str, str]]]:
 
     if not (parts := _PARTS.fullmatch(url)):
         raise InvalidInputError(
-            "The store's URL must start with postgresql://. Give it as text, not as a Path, and "
-            "leave out a driver such as +psycopg."
+            "A database is given as postgresql://user@host/name. Give it as text, not as a Path, "
+            "with no quotes in it and no driver such as +psycopg."
         )
     pairs = [
         (unquote(each.partition("=")[0]), each) for each in (parts[5] or "").split("&") if each
@@ -53,10 +61,14 @@ def without_password(address: str) -> str:
     return joined(start, [text for name, text in pairs if not _SECRET.search(name.lower())])
 
 
-def require_folder(address: str, subject: str) -> None:
+def masked(message: str) -> str:
+    """For a message that may repeat a URL which was given in the wrong place."""
+    return _IN_TEXT.sub(r"\1\2***", message)
+
+
+def require_folder(address: str, subject: str, advice: str = "Give one with --dir.") -> None:
     """`subject` is the start of a sentence that says what needs a folder."""
     if is_database_url(address):
         raise InvalidInputError(
-            f"{subject} needs a store in a folder, which {address} is not. Give one with --dir. "
-            "On a database, pass hooks as Store(pre_save=..., post_save=...)."
+            f"{subject} needs a store in a folder, which {address} is not. {advice}"
         )

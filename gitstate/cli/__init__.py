@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
+from gitstate._util.urls import masked
 from gitstate.cli import output
 from gitstate.errors import GitStateError
 
@@ -97,6 +98,10 @@ class _Commands(click.Group):
             sys.exit(output.CLOSED_PIPE)
         except (KeyboardInterrupt, click.Abort):
             sys.exit(output.INTERRUPTED)
+        except click.UsageError as error:
+            if (message := error.format_message()) != masked(message):
+                raise click.UsageError(masked(message), error.ctx) from None
+            raise
         except GitStateError as error:
             _fail(str(error))
         except MemoryError:

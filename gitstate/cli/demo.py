@@ -15,7 +15,7 @@ import click
 
 from gitstate._util import shell
 from gitstate.cli import demo_agent, demo_coder, output
-from gitstate.cli.hints import command_line, dir_arguments
+from gitstate.cli.hints import command_line
 from gitstate.cli.options import chosen_dir, command, json_option, open_store
 from gitstate.cli.output import CLOSED_PIPE, paint, safe, say
 from gitstate.errors import GitStateError
@@ -145,10 +145,12 @@ class _Tour:
 
 
 def _run(words: tuple[str, ...], *, capture: bool) -> bytes:
-    store = dir_arguments()
+    # Not as an argument, where other users could read a URL's password.
+    store = {"GITSTATE_DIR": chosen} if (chosen := chosen_dir()) else {}
     # -P: a folder named gitstate in the working directory must not be imported in our place.
     result = subprocess.run(
-        [sys.executable, "-P", "-m", "gitstate", *store, *words],
+        [sys.executable, "-P", "-m", "gitstate", *words],
+        env={**os.environ, **store},
         stdin=subprocess.DEVNULL,  # With no keyboard, no command starts a pager.
         capture_output=capture,
         check=False,

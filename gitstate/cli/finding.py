@@ -16,6 +16,7 @@ from gitstate.cli.options import command, json_option
 from gitstate.cli.output import ANSWER_IS_NO, checkpoint_json, label, note, paint, safe, say_json
 from gitstate.cli.selection import Selection, note_by_reason, selector_options
 from gitstate.core import selecting
+from gitstate.core.backend import UnreachableError
 from gitstate.core.labels import SHARED
 from gitstate.core.selecting import Selector
 from gitstate.encoding import to_json
@@ -127,6 +128,8 @@ def _found(selection: Selection, sort: str, progress: Progress) -> Iterator[_Row
             try:
                 if reading := selector.read(store, name):
                     yield name, reading.info
+            except UnreachableError:
+                raise
             except GitStateError as error:
                 yield name, str(error)
         return
@@ -147,6 +150,8 @@ def _with_labels(rows: Iterator[_Row]) -> Iterator[_Row]:
             with suppress(AgentNotFoundError):
                 _ = isinstance(info, str) or info.labels
                 yield name, info
+        except UnreachableError:
+            raise
         except GitStateError as error:
             yield name, str(error)
 

@@ -12,13 +12,8 @@ from gitstate.cli.options import chosen_dir
 
 def command_line(*words: str) -> str:
     """A gitstate command, quoted for the shell, on the store that is in use."""
-    return shell.join("gitstate", *dir_arguments(), *words)
-
-
-def dir_arguments() -> list[str]:
-    """`--dir` as it was given, but for a URL's password."""
-    folder = chosen_dir()
-    return ["--dir", without_password(folder)] if folder else []
+    store = ["--dir", without_password(chosen)] if (chosen := chosen_dir()) else []
+    return shell.join("gitstate", *store, *words)
 
 
 def agent_command(verb: str, name: str, *arguments: str, flags: Iterable[str] = ()) -> str:

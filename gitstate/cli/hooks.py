@@ -204,7 +204,8 @@ def _settings_path(given: str | None) -> Path:
 
 def _hooks_store() -> Path:
     store = open_store()
-    require_folder(store.address, "A hook is a program on one machine, and")
+    advice = "Pass functions instead, as Store(pre_save=..., post_save=...)."
+    require_folder(store.address, "A hook is a program on one machine, and", advice)
     return store.path
 
 

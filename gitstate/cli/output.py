@@ -15,6 +15,7 @@ import click
 
 from gitstate._util.files import write_atomically
 from gitstate._util.shell import UNPRINTABLE
+from gitstate._util.urls import masked
 from gitstate.errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def warn(message: str) -> None:
 
 
 def note_error(error: object) -> None:
-    note(f"{paint('Error:', 'red')} {safe(str(error), multiline=True)}")
+    note(f"{paint('Error:', 'red')} {safe(masked(str(error)), multiline=True)}")
 
 
 def say_bytes(data: bytes) -> None:

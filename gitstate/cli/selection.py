@@ -15,6 +15,7 @@ from gitstate.agent import handle_of
 from gitstate.cli import output
 from gitstate.cli.options import complete_agent, open_store
 from gitstate.cli.output import COULD_NOT, note, paint, safe, say_json
+from gitstate.core.backend import UnreachableError
 from gitstate.errors import AgentNotFoundError, GitStateError, InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
@@ -141,6 +142,7 @@ class Selection:
         self.skipped: dict[str, str] = {}
         self.failed: dict[str, str] = {}
         self._is_guarded = False
+        self._outage: UnreachableError | None = None
 
     def choose(self, *, unsaved: bool = False) -> "Selection":
         """`unsaved` takes in an agent that has made an effect, and has no checkpoint yet."""
@@ -200,15 +202,20 @@ class Selection:
         return results
 
     def counting(self, title: str) -> Generator[str, None, None]:
-        """The names, with a status line."""
+        """The names, with a status line. In an outage the rest fail at once, not each in turn."""
         names = self.remaining
         with output.progress(title) as progress:
             for count, name in enumerate(names):
                 progress(f"{count:,}/{len(names):,}")
-                yield name
+                if self._outage:
+                    self.fail(name, self._outage)
+                else:
+                    yield name
 
     def fail(self, name: str, error: GitStateError) -> None:
         self.failed[name] = str(error)
+        if isinstance(error, UnreachableError):
+            self._outage = error
 
     def say_json(self, results: Mapping[str, Mapping[str, Any]], **more: Any) -> None:
         say_json(

@@ -8,6 +8,7 @@ import click
 
 from gitstate import Agent, Checkpoint
 from gitstate._util.paths import is_file_path
+from gitstate._util.urls import is_database_url
 from gitstate.agent import handle_of
 from gitstate.cli import effects, output, workdirs
 from gitstate.cli.file_changes import content_json
@@ -160,6 +161,11 @@ def import_command(
     from gitstate.cli import threads
     from gitstate.importing import import_run
 
+    if is_database_url(path):
+        raise click.UsageError(
+            "PATH is a database's URL. For a gitstate store, use `gitstate copy`. For LangGraph's "
+            "PostgresSaver, call `GitSaver.import_threads` from Python."
+        )
     if threads.is_database(path):
         threads.import_threads(
             name, path, (key, agent_id, each, meta) != (None, None, False, ()), as_json

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from gitstate._util.urls import is_database_url
 from gitstate.core.backend import Backend
 from gitstate.core.cache import AgentCache
 from gitstate.core.save_hooks import Hook, as_hooks
-from gitstate.errors import InvalidInputError
+from gitstate.errors import InvalidInputError, StorageError
 
 _DEFAULT_NAME = ".gitstate"
 _CACHE = re.compile("postgres-cache-[0-9a-f]{16}")
@@ -115,7 +116,18 @@ def _open(where: str, cache: str | None) -> Backend:
             f"A store on PostgreSQL needs psycopg ({error}). Install it with "
             "`pip install 'psycopg[binary]'`, or install gitstate-ai with its `postgres` extra."
         ) from None
-    return open_database(where, cache)
+    with suppress(RuntimeError, PermissionError, NotADirectoryError):  # RuntimeError: no home.
+        path = (backend := open_database(where, cache)).path
+        if os.access(next(filter(os.path.exists, (path, *path.parents)), path), os.W_OK):
+            return backend
+    if chosen := cache or os.environ.get("GITSTATE_CACHE"):
+        raise StorageError(
+            f"The store's cache can't be kept in {chosen}. Give a folder that you can write to, as "
+            "$GITSTATE_CACHE or as Store(url, cache=...)."
+        )
+    from tempfile import gettempdir
+
+    return _open(where, gettempdir())  # A container's user often has no home to write to.
 
 
 def _shown(path: object) -> str:

@@ -48,6 +48,49 @@ def test_a_newer_format_is_refused(machine, a, postgres, database):
         pytest.raises(UnsupportedFormatError, action).match("Upgrade gitstate")
 
 
+@pytest.mark.parametrize("theirs", ["agents (name text)", "store (format text)", "store (id int)"])
+def test_another_programs_tables_are_not_taken_for_a_store(a, postgres, database, theirs):
+    postgres.sql(f"CREATE SCHEMA {database.rpartition('=')[2]}")
+    postgres.sql(f"CREATE TABLE {table(database, theirs)}")
+    for action in (a.store.agents, lambda: a.save("step")):
+        pytest.raises(StorageError, action).match("choose another schema")
+
+
+def test_a_user_with_no_home_has_a_temporary_cache(database, tmp_path, monkeypatch):
+    (file := tmp_path / "file").touch()
+    pytest.raises(StorageError, Store, database, cache=file).match("GITSTATE_CACHE")
+    monkeypatch.delenv("GITSTATE_CACHE", raising=False)
+    for variable in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(variable, str(file))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert (agent := Store(database).agent("x")).save("step").number == 1
+    assert agent.path.parent.parent == tmp_path
+
+
+@pytest.mark.parametrize(
+    ("command", "word"), [("agents --sort name", None), ("gc --all", b"UPDATE")]
+)
+def test_a_command_on_many_agents_fails_once_in_an_outage(a, relay, database, command, word):
+    for name in "abcdefgh":
+        a.store.agent(name).save("step")
+    start, cuts = word or bytes.fromhex(a.store.agent("b").path.stem), []
+
+    def fault(data):
+        if cuts or start in data:
+            cuts.append(data)
+        return "before" if cuts else None
+
+    relay.fault = fault
+    result = invoke("--dir", relay.url(database), *command.split())
+    assert result.exit_code == 3 and "Could not reach" in result.stderr and len(cuts) < 4
+
+
+def test_the_demo_runs_on_a_url_with_a_password(database):
+    result = invoke("--dir", database, "demo", "--files", "--json")
+    assert json.loads(result.stdout)["first_bad"]["step"] == "tidy"
+    assert PASSWORD not in result.output
+
+
 def test_through_pgbouncer_in_transaction_mode(machine, postgres, database, b):
     def work(n):
         agent = stores[n % 2].agent("x")
@@ -176,6 +219,8 @@ def test_the_password_is_shown_nowhere(postgres, database, home, in_query):
     shown += [
         invoke("copy", url, "copy").output,
         invoke("copy", url, url).output,
+        *(invoke(*misplaced, url).output for misplaced in ([], ["log"], ["agents"])),
+        invoke("import", "*", url).output,
         Path("x.html").read_text(),
     ]
     shown.append(gzip.decompress(b64decode(re.search("H4sI[^<]*", shown[-1])[0])).decode())
@@ -203,6 +248,10 @@ def test_the_password_is_shown_nowhere(postgres, database, home, in_query):
         "postgresql://app:top-secret\0@127.0.0.1:PORT/db",
         "postgresql+psycopg://app:top-secret@127.0.0.1:PORT/db",
         "postgresql:/app:top-secret@127.0.0.1:PORT/db",
+        '"postgresql://app:top-secret@127.0.0.1:PORT/db"',
+        "jdbc:postgresql://127.0.0.1:PORT/db?password=top-secret",
+        "mysql://app:top-secret@127.0.0.1:PORT/db",
+        "host=127.0.0.1 port=PORT password=top-secret",
     ],
 )
 def test_a_url_that_fails_keeps_its_password_to_itself(url):

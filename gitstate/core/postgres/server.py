@@ -36,6 +36,11 @@ _CONNECT_SECONDS = 5
 _MAX_ATTEMPTS = 20
 _SCHEMA_NAME = re.compile(r"[a-z_][a-z0-9_]{0,62}")
 _NO_TABLES = (errors.UndefinedTable, errors.InvalidSchemaName)
+_TABLES = re.findall(r"CREATE TABLE {s}\.(\w+)", schema.CREATE)
+_GREETING = """
+SELECT pg_backend_pid(), ARRAY(
+    SELECT tablename::text FROM pg_tables WHERE schemaname = %s AND tablename = ANY(%s) ORDER BY 1
+)"""
 _MADE_MEANWHILE = (
     errors.UniqueViolation,
     errors.DuplicateSchema,
@@ -175,20 +180,30 @@ class Server:
         except (psycopg.Error, UnicodeError) as error:
             raise self._unreachable(error, was_sent) from None
         try:
+            [(pid, tables)] = connection.execute(_GREETING, [self._schema.strip('"'), _TABLES])
             # A pooler makes up the process id, and can't keep prepared statements for us.
-            if connection.execute("SELECT pg_backend_pid()").fetchone() == (
-                connection.info.backend_pid,
-            ):
+            if pid == connection.info.backend_pid:
                 connection.prepare_threshold = 1
-            with suppress(*_NO_TABLES):
-                for (version,) in connection.execute(f"SELECT format FROM {self._schema}.store"):
-                    self.require_supported(version)
+            if tables:
+                self._require_ours(connection, tables)
         except BaseException as error:
             connection.close()
             if isinstance(error, psycopg.OperationalError):
                 raise self._unreachable(error, was_sent) from None
             raise
         return connection
+
+    def _require_ours(self, connection: _Connection, tables: list[str]) -> None:
+        # The format first, as a newer one may have other tables.
+        with suppress(*_NO_TABLES, errors.UndefinedColumn, errors.UndefinedFunction):
+            for (version,) in connection.execute(f"SELECT format + 0 FROM {self._schema}.store"):
+                self.require_supported(version)
+        if len(tables) < len(_TABLES):
+            raise UnreachableError(
+                f"The schema in {self.address} has only some of a store's tables "
+                f"({', '.join(tables)}). If they are another program's, choose another schema with "
+                "?schema=NAME. Otherwise, restore the rest from a backup."
+            )
 
     def _drop(self, connection: _Connection) -> None:
         """The others most likely have the same fault."""
