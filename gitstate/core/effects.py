@@ -42,9 +42,9 @@ class Effect:
 class Transaction:
     """The ledger, under the agent's write lock."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: Repository, view: ReadView) -> None:
         self.repository = repository
-        self.ledger = Ledger(repository.objects.find, repository.journal.refs.get(EFFECTS))
+        self.ledger = Ledger(view.objects.find, view.effects)
 
     @property
     def head(self) -> Commit | None:
@@ -81,8 +81,9 @@ def transaction(handle: Handle, action: str) -> Iterator[Transaction]:
         with writer.writing(repository, handle.location.lock_timeout) as view:
             if ledger_recovery.is_in_doubt(repository):
                 recovery.recover(repository, view)
+                view = repository.view()
             packer.note_write(handle.location, repository)
-            yield Transaction(repository)
+            yield Transaction(repository, view)
 
 
 def listed(
@@ -109,8 +110,10 @@ def describe(repository: Repository, entry: Entry) -> Effect:
     status: Literal["running", "done", "unknown"] = "running"
     if not is_live(repository, entry):
         if entry.status == STARTED:  # Its caller may have finished since it was read.
-            repository.view()
-            found = ledger_recovery.current(repository).lookup(key_of(entry)).values()
+            key = key_of(entry)
+            found = repository.reading(
+                lambda view: ledger_recovery.current(repository).lookup(key).values()
+            )
             entry = next((e for e in found if e.status == DONE and entry.id in e.past), entry)
         status = "done" if entry.status == DONE else "unknown"
     result = None if entry.unstorable else encoding.loads(entry.result)

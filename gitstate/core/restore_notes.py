@@ -14,6 +14,7 @@ from itertools import chain
 from gitstate.core.files import Files
 from gitstate.repo.commits import Commit, position
 from gitstate.repo.disk import Disk
+from gitstate.repo.layout import RESTORE_NOTES
 from gitstate.repo.repository import ReadView, Repository
 from gitstate.workdir import trees
 from gitstate.workdir.folders import Root
@@ -48,6 +49,8 @@ def temporary_name(token: str) -> bytes:
 
 def finish(repository: Repository, view: ReadView, root: Root) -> bool:
     """Finishes any restore that was cut short. False if what it was to do is no longer known."""
+    if not view.highest:  # In a cache, a note outlives an agent that is deleted.
+        remove(repository.disk, root)
     content = repository.disk.read(_file(root))
     if content is None:
         return True
@@ -82,7 +85,7 @@ def finish(repository: Repository, view: ReadView, root: Root) -> bool:
 
 
 def _file(root: Root) -> str:
-    return f"gitstate/restoring-{hashlib.sha256(os.fsencode(root.path)).hexdigest()[:16]}"
+    return RESTORE_NOTES + hashlib.sha256(os.fsencode(root.path)).hexdigest()[:16]
 
 
 def _find(repository: Repository, view: ReadView, wanted: str) -> Commit | None:

@@ -51,10 +51,12 @@ def verify(handle: Handle, fix: bool) -> VerifyReport:
         agent, timeout = handle.cached, handle.location.lock_timeout
         if not agent.repository.exists():
             raise handle.missing()
-        agent.repository.refetch(afresh=True)
-        can_fix = fix and not agent.repository.is_cache
-        report = _fix(agent.repository, timeout) if can_fix else _check(agent.repository, timeout)
-        if fix and not (can_fix or report.ok):
+        if agent.repository.is_cache:
+            with agent.repository.fetched(afresh=True):
+                report = _scan(agent.repository)
+        else:
+            report = (_fix if fix else _check)(agent.repository, timeout)
+        if fix and agent.repository.is_cache and not report.ok:
             _logger.warning(
                 "The fault is in the database's own rows, which a fix leaves alone. Restore them "
                 "from the server's backup, or copy %s into a folder store and fix it there.",

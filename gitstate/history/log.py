@@ -177,9 +177,8 @@ def _entries(handle: Handle, ref: Ref | None, all: bool, filter: _Filter) -> Ite
     subgraphs_in = lru_cache(maxsize=1)(Subgraphs)
     with handle.explaining("read"):
         repository = handle.repository
-        repository.view()
         effects = None
-        if repository.may_have_effects():
+        if repository.reading(lambda view: repository.may_have_effects()):
             from gitstate.history.effects import EffectsByStep
 
             effects = EffectsByStep(repository)

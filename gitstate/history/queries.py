@@ -41,9 +41,8 @@ class AgentQueries:
     @property
     def path(self) -> Path:
         """The bare repository, for `git --git-dir`. A database's cache is brought up to date."""
-        with self._handle.explaining("read"):
-            self._handle.repository.refetch()
-        return Path(self._handle.repository.disk.root)
+        with self._handle.explaining("read"), self._handle.repository.fetched():
+            return Path(self._handle.repository.disk.root)
 
     @property
     def head(self) -> Checkpoint | None:

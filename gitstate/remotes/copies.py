@@ -47,10 +47,11 @@ class Local:
     @classmethod
     def of(cls, handle: Handle, url: str, listing: Listing, whole_store: bool) -> "Local":
         repository, prefix = handle.repository, naming.prefix_of(handle.name)
+        repository.keep_for(handle)
         if not repository.exists():
             local = cls(handle, repository, ReadView(repository.objects), None, None, prefix)
         else:
-            view = repository.view()
+            view = repository.reading(lambda view: view)
             lags = view.main_file != view.main and repository.backlog
             if lags or view.is_from_files or ledger_recovery.is_in_doubt(repository):
                 recover(handle, repository)

@@ -13,6 +13,7 @@ from gitstate.repo.disk import DAMAGED, Disk
 from gitstate.repo.lock import locked
 
 LOCK = "gitstate/lock"
+RESTORE_NOTES = "gitstate/restoring-"
 STAT_CACHE = "gitstate/stat-cache"
 SPARES = "gitstate/spares"
 """Where the first release kept old files, to write into again. They may hold removed data."""

@@ -23,6 +23,9 @@ _MOVE = re.compile(rb'"%s":\[[^,]{4,42},"([0-9a-f]{40})"\]' % EFFECTS.encode())
 
 def current(repository: Repository) -> Ledger:
     """The ledger as a reader sees it. Take a view first."""
+    if repository.is_cache:  # Its journal may have gone since. A view then fails, as it should.
+        view = repository.view()
+        return Ledger(view.objects.find, view.effects)
     tip = _ahead_of_journal(repository)
     return Ledger(
         repository.objects.find, repository.journal.refs.get(EFFECTS) if tip is None else tip
@@ -36,6 +39,8 @@ def is_in_doubt(repository: Repository) -> bool:
 
 def to_copy(repository: Repository) -> bytes | None:
     """The tip to give a fork or a remote, which would never learn of a doubt."""
+    if repository.is_cache:
+        return current(repository).tip
     batch = Batch()
     tip = _settled(repository, batch, thorough=False)[0]
     if batch.objects:

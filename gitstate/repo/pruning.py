@@ -123,7 +123,8 @@ def _prune(
     on_disk, foreign = branches.partition_refs(repository.disk, view, old_refs)
     compaction.require_valid_packs(repository)
     held = gc_roots.find(repository.disk, objects)
-    record = foreign.pop(REMOVALS, None)
+    foreign.pop(REMOVALS, None)
+    record = removals.tip_of(repository, view)
     others = [*foreign.values(), *gc_roots.roots(held, objects)]
     ids_by_pack = {pack.stem: pack.ids() for pack in repository.objects.packs()}
     packed = set[bytes]().union(*ids_by_pack.values())

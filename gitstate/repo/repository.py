@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, TypeVar
 
 from gitstate.errors import AgentNotFoundError, CorruptedStoreError, PrunedError
@@ -35,6 +35,8 @@ class ReadView(NamedTuple):
     """Whether the tips came from git's files, because the journal is missing or behind."""
     removals: bytes | None = None
     """The tree of the record of removals, if the journal has it."""
+    effects: bytes | None = None
+    """The ledger's commit, if the journal has it."""
 
     @property
     def head(self) -> Commit | None:
@@ -146,8 +148,12 @@ class Repository:
     def republish(self) -> None:
         """A cache has its original drop all that the refs don't reach. Hold the write lock."""
 
-    def refetch(self, *, afresh: bool = False) -> None:
-        """A cache brings its folder up to date for stock git. `afresh` trusts nothing in it."""
+    def fetched(self, *, afresh: bool = False) -> AbstractContextManager[None]:
+        """A cache holds its folder up to date for stock git. `afresh` trusts nothing in it."""
+        return nullcontext()
+
+    def keep_for(self, owner: object) -> None:
+        """This process does not evict a cache while `owner` lives."""
 
     def may_have_effects(self) -> bool:
         """False for most agents, which then need not import the ledger. Take a view first."""
@@ -189,6 +195,7 @@ class Repository:
                 main_file,
                 False,
                 journal.refs.get(refs.REMOVALS),
+                journal.refs.get(refs.EFFECTS),
             )
             if not journal.is_torn and (main_file == main or main_file in journal.former_mains):
                 return view

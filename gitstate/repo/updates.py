@@ -164,10 +164,13 @@ def take_in(
 
 
 def clear(disk: Disk) -> None:
-    """Leaves only the lock. The journal goes first, so no reader takes the rest for whole."""
+    """Leaves only the lock, and the notes of restores, which can't be fetched again.
+
+    The journal goes first, so no reader takes the rest for whole.
+    """
     own = [f"gitstate/{name}" for name in disk.names("gitstate")]
     for name in (journal.FILE, *own, *disk.names("")):
-        if name not in ("gitstate", layout.LOCK):
+        if name not in ("gitstate", layout.LOCK) and not name.startswith(layout.RESTORE_NOTES):
             disk.remove_tree(name)
 
 

@@ -4,12 +4,17 @@ import os
 import random
 import shutil
 import stat
+import sys
 import threading
+from itertools import count
 
 import pytest
 
 from gitstate import CorruptedStoreError, GitStateError, InvalidInputError, StorageError, Store
+from gitstate.core.postgres import cache
 from gitstate.core.postgres import history as rows
+from gitstate.repo import removals
+from gitstate.repo.disk import Disk
 from tests.postgres.support import TABLES, every_row, history, table
 from tests.remotes.support import every_byte
 from tests.support import fsck, git
@@ -49,6 +54,54 @@ def test_a_cache_that_goes_in_the_middle_of_a_save_costs_only_time(machine, b, t
     store.agent("x").gc()
     shutil.rmtree(store.path)
     assert (state.files["notes.md"], b.get("items"), b.head.number) == (b"kept", [1, 2], 2)
+
+
+ACTIONS = {
+    "gc": lambda x: x.gc(),
+    "prune": lambda x: x.prune(keep_last=1),
+    "purge": lambda x: x.purge(SECRET),
+    "once": lambda x: x.once("other", int),
+    "fork": lambda x: x.fork(None, x.name + "-twin"),
+}
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_a_cache_that_goes_at_any_point_of_a_write_takes_nothing_from_the_database(
+    machine, monkeypatch, request, action
+):
+    def prepared(name):
+        agent = here.agent(name)
+        for n in range(3):
+            agent.save("step", {"n": n, "password": SECRET})
+        agent.prune(drop=1)
+        agent.once("k", int)
+        agent.restore(2)
+        return agent
+
+    def facts(name):
+        agent = there.agent(name + "-twin" * (action == "fork"))
+        record = agent._handle.read(lambda _, view: removals.read(view.objects, view.removals))
+        states = [(c.number, agent.load(c).memory) for c in agent.log(all=True)]
+        return states, [effect.key for effect in agent.effects()], len(list(record))
+
+    def opening(disk, *args):
+        if threading.current_thread() is threading.main_thread() and next(calls) == point:
+            shutil.rmtree(here.path, ignore_errors=True)
+        return real(disk, *args)
+
+    here, there, real = machine("here"), machine("there"), Disk.open
+    ACTIONS[action](prepared("model"))
+    for point in count(step=1 if request.config.getoption("all_faults") else 4):
+        agent, calls = prepared(f"x{point}"), count()
+        with monkeypatch.context() as patch:
+            patch.setattr(Disk, "open", opening)
+            try:
+                ACTIONS[action](agent)
+            except StorageError as error:
+                assert "is in the database" in str(error)
+        assert facts(agent.name) == facts("model"), point
+        if next(calls) <= point:
+            break
 
 
 @pytest.mark.parametrize("damage", ["flip", "empty", "remove"])
@@ -135,6 +188,53 @@ def test_the_cache_is_private_and_is_no_store(machine, a, monkeypatch):
     pytest.raises(InvalidInputError, Store, a.store.path).match("its `address`")
     a.store.path.chmod(0o755)
     pytest.raises(StorageError, machine, "a", a.store.address).match("open to other users")
+
+
+def test_a_read_ends_though_each_other_read_evicts_it(machine, a, monkeypatch):
+    def evicting(disk, name, *args):
+        if threading.current_thread() is threading.main_thread():
+            cache.drop(Disk(str(folder)))
+        return real(disk, name, *args)
+
+    a.save("one", 1)
+    a.once("k", int)
+    a.gc()
+    folder, real = a.path, Disk.read
+    monkeypatch.setattr(Disk, "read", evicting)
+    assert a.load().memory == 1 and a.verify().checkpoints == 1
+    assert [effect.key for effect in a.effects()] == ["k"]
+    assert [len(entry.effects) for entry in a.log_entries()] == [1]
+    assert a.fork(None, "twin").once("k", pytest.fail) == 0
+
+
+def test_a_store_that_is_larger_than_the_cache_is_pushed_and_pulled(
+    machine, postgres, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("GITSTATE_CACHE_MB", "0")
+    git(remote := tmp_path / "remote.git", "init", "--bare")
+    one, two = machine("a"), machine("b", postgres.new_store())
+    for n in range(2):
+        for name in "xyz":
+            one.agent(name).save("step", [name, n])
+            one.agent(name).gc()
+        one.push(remote)
+        two.pull(remote)
+    assert [two.agent(name).load().memory for name in "xyz"] == [["x", 1], ["y", 1], ["z", 1]]
+
+
+@pytest.mark.parametrize("meanwhile", ["gc", "delete"])
+def test_a_restore_that_was_cut_short_outlasts_its_cache(a, b, tmp_path, monkeypatch, meanwhile):
+    (work := tmp_path / "work").mkdir()
+    agent = a.store.agent("x", workdir=work)
+    for text in ("old", "new"):
+        (work / "notes.md").write_text(text)
+        agent.save(text, {})
+    with monkeypatch.context() as patch:
+        patch.setattr("gitstate.workdir.writing.carry_out", lambda *_, **__: sys.exit())
+        pytest.raises(SystemExit, agent.restore, "old")
+    b.gc() if meanwhile == "gc" else b.store.delete("x")
+    agent.save("next", {})
+    assert b.load().files["notes.md"] == (b"old" if meanwhile == "gc" else b"new")
 
 
 def test_the_cache_stays_within_its_limit(machine, monkeypatch):

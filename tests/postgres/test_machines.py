@@ -153,6 +153,29 @@ def test_a_lapsed_effect_is_unknown_and_its_late_result_counts_unless_resolved(s
     assert a.once("k", pytest.fail) == ("by hand" if resolved else "late")
 
 
+def test_an_effect_that_ends_as_it_is_listed_is_done(a, b, monkeypatch):
+    def charge():
+        started.set()
+        return may_end.wait()
+
+    def is_calling(*args):
+        may_end.set()
+        thread.join()
+        return real(*args)
+
+    started, may_end, real = threading.Event(), threading.Event(), leases.is_calling
+    (thread := threading.Thread(target=a.once, args=("k", charge))).start()
+    started.wait()
+    monkeypatch.setattr(leases, "is_calling", is_calling)
+    assert [effect.status for effect in b.effects()] == ["done"]
+
+
+def test_the_log_has_the_effects_of_another_machine(a, b):
+    b.save("one", 1)
+    a.once("k", int)
+    assert [len(entry.effects) for entry in b.log_entries()] == [1]
+
+
 def test_a_long_history_is_packed_and_a_machine_that_is_behind_gets_only_the_rest(
     machine, postgres, database, a, b
 ):

@@ -39,6 +39,8 @@ class Cache:
         if not (megabytes.isascii() and megabytes.isdigit()):
             raise InvalidInputError(f"GITSTATE_CACHE_MB is {megabytes!r}. Give a whole number.")
         self._limit = int(megabytes) << 20
+        self.in_use: list[str] = []
+        """The folders that this process does not evict."""
         self._swept: int | None = None
         self._sweeping = threading.Lock()
         self._require_private()
@@ -83,7 +85,7 @@ class Cache:
         finally:
             self._sweeping.release()
 
-    def note_added(self, size: int, in_use: Disk) -> None:
+    def note_added(self, size: int, added_to: Disk) -> None:
         """Measures the cache about once for each sixteenth of its limit that anyone adds."""
         if size < _random.random() * self._limit / 16:
             return
@@ -92,7 +94,7 @@ class Cache:
         ]
         excess = sum(size for _, size, _ in found) - self._limit * 7 // 8
         for _, size, disk in sorted(found, key=lambda each: each[0]):
-            if excess > 0 and disk.root != in_use.root and drop(disk):
+            if excess > 0 and disk.root not in (added_to.root, *self.in_use) and drop(disk):
                 excess -= size
 
     def _drop_removed(self, since: int, removals: int) -> bool:

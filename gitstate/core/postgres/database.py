@@ -18,9 +18,10 @@ from gitstate.core.postgres.schema import NOTE_REMOVAL, QUICKLY
 from gitstate.core.postgres.server import Server
 from gitstate.core.postgres.side_files import StoreDisk
 from gitstate.core.terms import Query
-from gitstate.errors import ConflictError
-from gitstate.repo import layout, removals, updates
+from gitstate.errors import ConflictError, CorruptedStoreError
+from gitstate.repo import layout, refs, removals, updates
 from gitstate.repo.disk import Disk
+from gitstate.repo.gitobjects import Batch
 from gitstate.repo.repository import Repository, Write
 
 # The write that follows makes it durable.
@@ -102,11 +103,14 @@ class Database(Backend):
             try:
                 if fill:
                     fill(replica.disk)
+                log, batch = replica.refresh(), Batch()
+                if fill and not log.refs:
+                    raise CorruptedStoreError(f"The cache {replica.disk.root} changed. Try again.")
+                tips = dict(log.refs)
                 if lines:
-                    removals.start(replica.disk, lines)
-                replica.forget()
-                log = replica.refresh()
-                replica.publish(Write({}, {}, log.highest, log.written), sync=True, is_upkeep=True)
+                    tips[refs.REMOVALS] = removals.extend(batch, replica.objects, None, lines)
+                write = Write(batch.objects, tips, log.highest, log.written)
+                replica.publish(write, sync=True, is_upkeep=True)
             finally:
                 updates.clear(replica.disk)
                 replica.forget()

@@ -8,10 +8,10 @@ from gitstate.core.postgres.leases import Lease
 from gitstate.core.postgres.schema import NOTE_REMOVAL
 from gitstate.core.postgres.server import Server
 from gitstate.errors import CorruptedStoreError
-from gitstate.repo import branches, outgoing, refs, removals, updates, writer
+from gitstate.repo import branches, outgoing, refs, updates, writer
 from gitstate.repo.commits import Commit
 from gitstate.repo.gitobjects import COMMIT, GitObject
-from gitstate.repo.journal import NO_REVISION, Revision
+from gitstate.repo.journal import NO_REVISION, Journal, Revision
 from gitstate.repo.packing import Reader
 from gitstate.repo.repository import Repository, Write
 from gitstate.repo.updates import PackName, Update
@@ -107,20 +107,25 @@ class History:
             values = {"key": self._key, "stem": pack.stem, "first": first, "end": end}
             if len(rows := self._server.run(_BLOCKS, values)) != end - first:
                 raise CorruptedStoreError(
-                    f"{self._server.address} lacks some of {pack.stem}. Restore it from the "
-                    "server's backup."
+                    f"{self._server.address} lacks some of {pack.stem}. If it was not pruned just "
+                    "now, restore it from the server's backup."
                 )
             yield from (block for (block,) in rows)
 
-    def add(self, cache: Repository, write: Write, *, sync: bool) -> tuple[Revision, int]:
-        """Commits a write. Returns its revision, and roughly its size."""
-        log, source = cache.journal, cache.objects.with_new(write.objects)
+    def add(
+        self, cache: Repository, log: Journal, write: Write, *, sync: bool
+    ) -> tuple[Revision, int]:
+        """Commits a write that follows `log`. Returns its revision, and roughly its size.
+
+        Only objects come from the cache, which may go at any moment: a missing one is an error.
+        """
+        source = cache.objects.with_new(write.objects)
         kinds = outgoing.added(source, log.refs, write.changes, write.objects)
         tip = write.changes.get(refs.MAIN, log.refs.get(refs.MAIN))
         head, ledger = source.commit(tip) if tip else None, write.changes.get(refs.EFFECTS)
         commits = [source.commit(id) for id in kinds if kinds[id] == COMMIT and id != ledger]
         if any(commit.number <= log.highest for commit in commits):
-            return self.replace(cache, write)  # From a pull. Its labels may not be the newest.
+            return self.replace(cache, log, write)  # From a pull. Its labels may not be the newest.
         row = self._lease.row()
         was_ok = bool(
             row and row.status == "ok" and head and head.parent == log.refs.get(refs.MAIN)
@@ -129,16 +134,15 @@ class History:
         terms, (sent_at, sent) = values["terms"], self._sent_terms
         sent = sent if sent_at == log.revision else {}
         values["terms"] = {slot: term for slot, term in terms.items() if sent.get(slot) != term}
-        update, size = self._update(cache, write, kinds, source.read)
+        update, size = self._update(cache, log.version, write, kinds, source.read)
         values["weight"] = max(0 if update.packs else size, _MIN_WEIGHT)
         revision = self._commit(log.revision, _ADD[bool(values["terms"])], update, values, sync)
         self._sent_terms = revision, terms
         return revision, size
 
-    def replace(self, cache: Repository, write: Write) -> tuple[Revision, int]:
+    def replace(self, cache: Repository, log: Journal, write: Write) -> tuple[Revision, int]:
         """Commits a write, and leaves in the agent's rows only what its refs then reach."""
-        source, view = cache.objects.with_new(write.objects), Repository.view(cache)
-        moved = {refs.REMOVALS: removals.tip_of(cache, view), **cache.journal.refs, **write.changes}
+        source, moved = cache.objects.with_new(write.objects), {**log.refs, **write.changes}
         tips = {name: id for name, id in moved.items() if id and not name.startswith(refs.TAGS)}
         history = list(source.ancestry(tips.get(refs.MAIN)))
         kinds = source.reachable(tips.values(), check_files=False)
@@ -149,10 +153,8 @@ class History:
         ]
         values = catalog.values(source, next(iter(history), None), commits, write.written, False)
         whole = write._replace(changes=tips | branches.tags_of(history))
-        update, size = self._update(cache, whole, kinds, source.read)
-        return self._commit(
-            cache.journal.revision, _REPLACE, update, values | {"weight": 0}, True
-        ), size
+        update, size = self._update(cache, log.version, whole, kinds, source.read)
+        return self._commit(log.revision, _REPLACE, update, values | {"weight": 0}, True), size
 
     def fold(self, cache: Repository) -> None:
         """Packs the updates that are not packed yet. The revision stays."""
@@ -169,9 +171,14 @@ class History:
         self._lease.write(_FOLD, values, sync=False)
 
     def _update(
-        self, cache: Repository, write: Write, kinds: Mapping[bytes, int], read: Reader
+        self,
+        cache: Repository,
+        version: int,
+        write: Write,
+        kinds: Mapping[bytes, int],
+        read: Reader,
     ) -> tuple[Update, int]:
-        objects, size, version = dict[bytes, GitObject](), 0, cache.journal.version
+        objects, size = dict[bytes, GitObject](), 0
         for id in reversed(list(kinds)):
             objects[id] = write.objects.get(id) or read(id)
             size += len(objects[id][1])

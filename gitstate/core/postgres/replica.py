@@ -10,23 +10,30 @@ import logging
 import os
 import threading
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TypeVar
 
 from gitstate.core.backend import StaleCacheError, UnreachableError
-from gitstate.core.postgres import cache, history, leases
+from gitstate.core.postgres import history, leases
 from gitstate.core.postgres.cache import Cache
 from gitstate.core.postgres.history import History
 from gitstate.core.postgres.leases import Lease, Row
 from gitstate.core.postgres.server import Server
 from gitstate.core.postgres.side_files import AgentDisk
-from gitstate.errors import ConflictError, CorruptedStoreError, GitStateError, LockTimeoutError
+from gitstate.errors import (
+    ConflictError,
+    CorruptedStoreError,
+    GitStateError,
+    LockTimeoutError,
+    StorageError,
+)
 from gitstate.repo import layout, refs, updates, writer
 from gitstate.repo.journal import NO_REVISION, Revision
 from gitstate.repo.lock import NO_WAIT
-from gitstate.repo.repository import MAX_READ_ATTEMPTS, ReadView, Repository, Write
+from gitstate.repo.repository import ReadView, Repository, Write
 from gitstate.repo.updates import Update
 
 T = TypeVar("T")
@@ -53,8 +60,8 @@ class Replica(Repository):
         self.disk = self._disk = AgentDisk(self.disk.root, server, key, self.lease)
         self.forget()
         self._turns = defaultdict[str, threading.Lock](threading.Lock)
-        self._writer: int | None = None
-        """The thread that holds the lease and the folder's lock."""
+        self._holder: int | None = None
+        """The thread that holds the folder's lock, to write or to read undisturbed."""
         self._has_replaced = False
         """Whether its last write replaced the agent's rows."""
         self._may_repeat = True
@@ -81,31 +88,31 @@ class Replica(Repository):
         return ReadView(self.objects)
 
     def reading(self, read: Callable[[ReadView], T]) -> T:
-        if self._writer == threading.get_ident():
+        if self._holder == threading.get_ident():
             return read(self.view())
-        fetched_afresh = b"none"
-        for _ in range(MAX_READ_ATTEMPTS):
+        with suppress(CorruptedStoreError, FileNotFoundError):
             self._sync()
-            generation = self.journal.generation
-            try:
+            return read(self.view())
+        # It was evicted, pruned or damaged. Under its lock, only damage can stop the read again.
+        for attempt in range(_MAX_FETCHES - 1):
+            with suppress(CorruptedStoreError, FileNotFoundError), self.fetched(afresh=attempt > 0):
                 return read(self.view())
-            except (CorruptedStoreError, FileNotFoundError):
-                if self._revision() and self.journal.generation == generation:
-                    if generation == fetched_afresh:
-                        raise
-                    self._sync(afresh=True)
-                    fetched_afresh = self.journal.generation
-        return super().reading(read)
+        with self.fetched(afresh=True):
+            return read(self.view())
 
-    def refetch(self, *, afresh: bool = False) -> None:
-        if self._writer == threading.get_ident():
-            writer.catch_up(self)
-        elif self.lease.row() is None:
-            cache.drop(self.disk)
-        else:
-            with self._cache.locked(self.disk, _WAIT_FOR_FOLDER):
+    @contextmanager
+    def fetched(self, *, afresh: bool = False) -> Iterator[None]:
+        is_held = self._holder == threading.get_ident()
+        with nullcontext() if is_held else self._holding(_WAIT_FOR_FOLDER):
+            if not is_held:
                 self._fetch(self.lease.row(), afresh=afresh, to_write=True)
-                writer.catch_up(self)
+            writer.catch_up(self)
+            yield
+        self._count_added()
+
+    def keep_for(self, owner: object) -> None:
+        self._cache.in_use.append(self.disk.root)
+        weakref.finalize(owner, self._cache.in_use.remove, self.disk.root)
 
     @contextmanager
     def locked(self, name: str, timeout: float, *, is_packer: bool = False) -> Iterator[None]:
@@ -135,15 +142,15 @@ class Replica(Repository):
             lock.release()
 
     def publish(self, write: Write, *, sync: bool, is_upkeep: bool) -> Revision:
-        row = self.lease.row()
-        if row and self.journal.revision[0] > row.number:  # From a writer that shares the cache.
+        row, log = self.lease.row(), self.journal
+        if row and log.revision[0] > row.number:  # From a writer that shares the cache.
             raise ConflictError(f"Another writer took over {self.name!r}. Load it and try again.")
-        if not row or self.journal.revision != row.revision:
+        if not row or log.revision != row.revision:
             raise CorruptedStoreError(f"The cache {self.disk.root} changed. Try again.")
         if replaces := is_upkeep or refs.REMOVALS in write.changes:
-            revision, size = self._history.replace(self, write)
+            revision, size = self._history.replace(self, log, write)
         else:
-            revision, size = self._history.add(self, write, sync=sync)
+            revision, size = self._history.add(self, log, write, sync=sync)
         self._has_replaced, self._added = replaces, self._added + size
         self._may_repeat &= is_upkeep and refs.REMOVALS not in write.changes
         return revision
@@ -159,11 +166,19 @@ class Replica(Repository):
         return leases.is_calling(self._server, self.key, id)
 
     @contextmanager
+    def _holding(self, timeout: float) -> Iterator[None]:
+        with self._cache.locked(self.disk, timeout):
+            try:
+                self._holder = threading.get_ident()
+                yield
+            finally:
+                self._holder = None
+
+    @contextmanager
     def _writing(self, timeout: float) -> Iterator[None]:
         self._has_replaced, self._may_repeat = False, True
-        with self._cache.locked(self.disk, max(timeout, 1)):
+        with self._holding(max(timeout, 1)):
             try:
-                self._writer = threading.get_ident()
                 self._fetch(self.lease.row(), to_write=True)
                 yield
             except (CorruptedStoreError, OSError) as error:
@@ -172,20 +187,21 @@ class Replica(Repository):
                 with suppress(OSError):
                     updates.clear(self.disk)
                 self.forget()
-                if not self._may_repeat:
-                    raise
-                raise _DamagedError(str(error)) from error
-            finally:
-                self._writer = None
-            if (row := self.lease.last_seen) and row.unpacked >= history.MAX_UNPACKED:
-                try:
+                if self._may_repeat:
+                    raise _DamagedError(str(error)) from error
+                raise StorageError(
+                    f"A write to {self.name!r} is in the database, but what follows it on this "
+                    f"machine failed. Run it again to finish. {error}"
+                ) from error
+            try:
+                if (row := self.lease.row()) and row.unpacked >= history.MAX_UNPACKED:
                     self._history.fold(self)
-                except (GitStateError, OSError) as error:
-                    _logger.info("%r was left for the next write to pack: %s", self.name, error)
+            except (GitStateError, OSError) as error:
+                _logger.info("%r was left for the next write to pack: %s", self.name, error)
 
     def _sync(self, *, afresh: bool = False) -> Row | None:
         """Brings the cache up to date. It waits for a writer only until that has done so."""
-        if self._writer == threading.get_ident():
+        if self._holder == threading.get_ident():
             return self.lease.row()
         deadline, first = time.monotonic() + _WAIT_FOR_FOLDER, self._revision()
         while True:
@@ -230,7 +246,7 @@ class Replica(Repository):
     def _take_in(self, had: Revision | None, row: Row | None) -> None:
         news = self._history.since(had) if had and had != NO_REVISION else None
         if afresh := news is None:
-            is_empty = row is not None and not row.number and self._writer is not None
+            is_empty = row is not None and not row.number and self._holder is not None
             news = (None, NO_REVISION) if is_empty else self._history.since(NO_REVISION)
             self._added += _NEW_FOLDER_BYTES
         assert news
