@@ -166,6 +166,18 @@ def test_a_server_that_stays_away_leaves_a_doubt_that_is_named(cut_off, relay, m
     assert cut_off.append("next", {"items": [4]}, expect=3).number == 4
 
 
+def test_a_cut_commit_that_a_standby_then_refuses_is_still_found_out(cut_off, relay, monkeypatch):
+    def connect(**settings):
+        options = {"options": "-c default_transaction_read_only=on"} if next(attempts) == 0 else {}
+        return real(**settings | options)
+
+    real, attempts = connections._Connection.connect, count()
+    monkeypatch.setattr(connections._Connection, "connect", connect)
+    relay.fault = once("after", WRITE)
+    assert cut_off.append("ours", {"items": [3]}).number == 3
+    assert cut_off.get("items")[1:] == [2, 3] and next(attempts) > 1
+
+
 def test_a_silent_server_is_given_up_on(cut_off, relay, monkeypatch):
     monkeypatch.setattr(connections, "SILENCE_SECONDS", 0.3)
     relay.fault = once("silence", b"SELECT")

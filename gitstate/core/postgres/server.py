@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Generator, Mapping
 from contextlib import suppress
+from itertools import cycle
 from typing import Any
 from urllib.parse import unquote
 
@@ -87,7 +88,9 @@ class Server:
         self._schema = f'"{name}"'
         self._settings = _parse(urls.joined(start, [t for name, t in pairs if name != "schema"]))
         self._idle: list[_Connection] = []
-        self._slots = threading.Semaphore(MAX_CONNECTIONS)
+        # Not a semaphore, which is written in Python: an interrupt can leave that locked for good.
+        self._slots = [threading.Lock() for _ in range(MAX_CONNECTIONS)]
+        self._turns = cycle(self._slots)
         self._pid = os.getpid()
 
     @property
@@ -137,7 +140,7 @@ class Server:
         if self._pid != os.getpid():
             raise UnreachableError("This was begun before a fork(). Start it again in the child.")
         statement, was_sent = statement.replace("{s}", self._schema), False
-        with self._slots:
+        with next((slot for slot in self._slots if not slot.locked()), None) or next(self._turns):
             for attempt in range(_MAX_ATTEMPTS):
                 try:
                     connection, is_new = self._idle.pop(), False
@@ -152,8 +155,10 @@ class Server:
                     if attempt == _MAX_ATTEMPTS - 1:
                         raise
                     time.sleep(0.001 * attempt)
-                except errors.ReadOnlySqlTransaction:
+                except errors.ReadOnlySqlTransaction as error:
                     self._drop(connection)  # After a failover, a new one may reach the primary.
+                    if is_new and was_sent:
+                        raise self._unreachable(error, was_sent) from None
                     if is_new:
                         raise
                 except psycopg.Error as error:
