@@ -81,7 +81,7 @@ def test_the_effects_of_format_2_are_there_and_do_not_run_again(tmp_path):
 
 
 def test_the_values_of_format_3_are_there(tmp_path):
-    numpy, agent = import_or_skip("numpy"), unpacked(3, tmp_path).agent("analyst")
+    numpy, agent = pytest.importorskip("numpy"), unpacked(3, tmp_path).agent("analyst")
     for found, saved in zip(agent.load().memory, sample.newer_values(), strict=True):
         assert repr(found) == repr(saved) and numpy.array_equal(found, saved)
     assert agent.verify().ok
