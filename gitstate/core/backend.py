@@ -1,7 +1,7 @@
 """The seam between the core and where a store is kept. See docs/internals/postgres.md.
 
 This class is a store in a folder. `core/postgres/` has the subclass for a database, whose
-repositories are a cache. No other code asks which of the two it has.
+repositories are a cache. Code that recovers or verifies one asks `Repository.is_cache`.
 """
 
 import os

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -140,11 +141,12 @@ def erase(log: EventLog, agent: str) -> None:
     """Blanks an agent's events and the log lines that name it, and removes what it printed."""
     spellings, printed = _spellings(agent) | {names.escape(agent).encode()}, list[object]()
     own_event = b'"agent": %s, "cause": ' % json.dumps(agent).encode()
+    mentions = cache(partial(_mentions, agent))  # Most agents are in no line.
 
     def blank(file: str, content: bytes) -> dict[int, bytes]:
         changed = {}
         for offset, line in _lines_with(content, spellings).items():
-            mention, sure_mention = _mentions(agent)
+            mention, sure_mention = mentions()
             if own_event in line and (event := parse(line)) and event.kind == "revive":
                 printed.append(event.details.get("log"))
             if own_event in line or (file not in FILES and mention.search(line)):

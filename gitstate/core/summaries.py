@@ -1,6 +1,5 @@
 """What selectors need to know of an agent: read from its repository, or kept in the catalog."""
 
-import os
 import struct
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -134,7 +133,7 @@ def _written(repository: Repository, view: ReadView, head: Commit) -> int:
     if view.is_from_files or log.is_torn:
         for name in (journal.FILE, refs.MAIN, refs.PACKED):
             with suppress(FileNotFoundError):
-                times.append(os.lstat(repository.disk.path(name)).st_mtime_ns // 1000)
+                times.append(repository.disk.modified(name))
     return terms.last_write(max(times), head)
 
 

@@ -1,12 +1,12 @@
 """What a catalog knows of an agent: its status, and a term for each thing that is true of it."""
 
-import time
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
 from gitstate.core import graphs, labels, stops
 from gitstate.core.labels import Labels
+from gitstate.repo import journal
 from gitstate.repo.commits import Commit
 from gitstate.repo.objectstore import ObjectStore
 
@@ -68,7 +68,7 @@ def greatest_id(commits: Iterable[Commit]) -> bytes:
 def last_write(recorded: int, head: Commit) -> int:
     """An archive or a power cut can set an mtime back. A caller may date a checkpoint ahead."""
     dated = (head.time - EPOCH) // MICROSECOND
-    return min(max(recorded, dated if dated <= time.time_ns() // 1000 else 0), _LATEST)
+    return min(max(recorded, dated if dated <= journal.now() else 0), _LATEST)
 
 
 def _reason(found: tuple[stops.Stop, ...]) -> str:

@@ -54,14 +54,15 @@ def verify(handle: Handle, fix: bool) -> VerifyReport:
         if agent.repository.is_cache:
             with agent.repository.fetched(afresh=True):
                 report = _scan(agent.repository)
+            if fix and not report.ok:
+                _logger.warning(
+                    "The fault is in the database's own rows, which a fix leaves alone. Restore "
+                    "them from the server's backup, or copy %s into a folder store and fix it "
+                    "there.",
+                    agent.repository.disk.root,
+                )
         else:
             report = (_fix if fix else _check)(agent.repository, timeout)
-        if fix and agent.repository.is_cache and not report.ok:
-            _logger.warning(
-                "The fault is in the database's own rows, which a fix leaves alone. Restore them "
-                "from the server's backup, or copy %s into a folder store and fix it there.",
-                agent.repository.disk.root,
-            )
     if fix or not report.ok:
         agent.encoders = {}
         with suppress(OSError):  # So that the next save reads every file again, too.

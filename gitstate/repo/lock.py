@@ -62,7 +62,7 @@ def locked(disk: Disk, name: str, timeout: float, *, is_packer: bool = False) ->
                     # The packer empties the file just before it lets go.
                     may_be_packer = not holder or holder.startswith(_PACKER)
                     if overdue > _GRACE_FOR_PACKER or not may_be_packer:
-                        raise _timed_out(disk, holder, timeout)
+                        raise timed_out(disk.root, holder, timeout)
                 time.sleep(_jitter.uniform(0.0002, 0.004))
             try:
                 # The agent may have been deleted, and made again, while we waited.
@@ -103,9 +103,9 @@ def _holder(descriptor: int) -> str:
     return read_at(descriptor, HOLDER_OFFSET, _HOLDER_LENGTH).decode(errors="replace").strip()
 
 
-def _timed_out(disk: Disk, note: str, timeout: float) -> LockTimeoutError:
+def timed_out(what: str, note: str, timeout: float) -> LockTimeoutError:
     holder = note if note and note.isprintable() else "another process"
     return LockTimeoutError(
-        f"{disk.root} is locked by {holder}, and still was after {timeout:g} s. Nothing was "
+        f"{what} is locked by {holder}, and still was after {timeout:g} s. Nothing was "
         "changed. Try again, stop that process, or wait longer with Store(lock_timeout=...)."
     )

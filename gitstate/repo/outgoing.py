@@ -3,7 +3,7 @@
 What the folder had before is no guide: a killed writer or stock git may have put it there.
 """
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 
 from gitstate.repo import refs
 from gitstate.repo.gitobjects import BLOB, COMMIT, TREE, tree_rows
@@ -18,12 +18,12 @@ def added(
     A commit in `new` is taken to be new without a search.
     """
     found: dict[bytes, int] = {}
-    seen, older = set[bytes](), _commits(objects, old)
+    seen: set[bytes] = set()
+    older = _commits(objects, old, seen)
 
     def is_old(id: bytes) -> bool:
-        if id in new:
-            return False
-        return id in seen or id in old.values() or any(seen.add(c) or c == id for c in older)  # type: ignore[func-returns-value]
+        # The last test walks on from where the one before it stopped.
+        return id not in new and (id in seen or id in old.values() or id in older)
 
     for name, tip in changes.items():
         if name.startswith(refs.TAGS):
@@ -61,9 +61,8 @@ def _add_tree(objects: ObjectStore, id: bytes, base: bytes | None, found: dict[b
                 found[child] = BLOB
 
 
-def _commits(objects: ObjectStore, tips: Mapping[str, bytes | None]) -> Iterator[bytes]:
-    """Each checkpoint once, starting with those on `main`."""
-    seen = set()
+def _commits(objects: ObjectStore, tips: refs.Changes, seen: set[bytes]) -> Iterator[bytes]:
+    """Each checkpoint once, starting with those on `main`. It adds them to `seen`."""
     for name in sorted(filter(refs.is_our_branch, tips), key=lambda name: name != refs.MAIN):
         for commit in objects.ancestry(tips[name]):
             if commit.id in seen:

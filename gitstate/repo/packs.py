@@ -23,6 +23,7 @@ from gitstate.repo.gitobjects import (
 
 FOLDER = "objects/pack"
 HEADER_LENGTH = 12
+BLOCK_BYTES = 1 << 20
 OFFSET_DELTA, ID_DELTA = 6, 7
 
 IndexRow = tuple[bytes, int, int]
@@ -230,8 +231,8 @@ def stems(disk: Disk, suffix: str) -> set[str]:
 
 def read_in_blocks(disk: Disk, name: str, start: int, end: int) -> Iterator[bytes]:
     with disk.opened(name) as descriptor:
-        for offset in range(start, end, 1 << 20):
-            yield read_at(descriptor, offset, min(1 << 20, end - offset))
+        for offset in range(start, end, BLOCK_BYTES):
+            yield read_at(descriptor, offset, min(BLOCK_BYTES, end - offset))
 
 
 def _ends_with_its_hash(disk: Disk, name: str) -> bool:

@@ -1,5 +1,6 @@
 """Writes in the form in which a database keeps them, and how a cache takes them in."""
 
+import os
 import re
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,15 +19,14 @@ from gitstate.repo.gitobjects import COMMIT
 from gitstate.repo.journal import Revision
 from gitstate.repo.repository import Repository, Write
 
-BLOCK_BYTES = 1 << 20
-"""A pack travels in blocks of at most this size: those of its index, and then its own."""
-
 _OUTGOING = "gitstate/outgoing"
 _STEM = re.compile(r"pack-[0-9a-f]{40}")
 _MAX_BYTES = 64 << 20
 
 
 class PackName(NamedTuple):
+    """A pack travels in blocks: those of its index, and then its own."""
+
     stem: str
     index_blocks: int
     blocks: int
@@ -108,10 +108,9 @@ def send_pack(
         stem = packing.write_pack(disk, kinds.keys(), read, commits, folder=_OUTGOING)
         assert stem
         for file in (f"{_OUTGOING}/{stem}.idx", f"{_OUTGOING}/{stem}.pack"):
-            with open(disk.path(file), "rb") as content:
-                while block := content.read(BLOCK_BYTES):
-                    send(stem, count, block)
-                    count += 1
+            for block in packs.read_in_blocks(disk, file, 0, os.path.getsize(disk.path(file))):
+                send(stem, count, block)
+                count += 1
             counts.append(count)
         return PackName(stem, *counts)
     finally:

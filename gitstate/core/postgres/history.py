@@ -13,6 +13,7 @@ from gitstate.repo.commits import Commit
 from gitstate.repo.gitobjects import COMMIT, GitObject
 from gitstate.repo.journal import NO_REVISION, Journal, Revision
 from gitstate.repo.packing import Reader
+from gitstate.repo.packs import BLOCK_BYTES
 from gitstate.repo.repository import Repository, Write
 from gitstate.repo.updates import PackName, Update
 
@@ -185,7 +186,7 @@ class History:
             if size > writer.MAX_RECORD_BYTES or len(objects) > writer.MAX_RECORD_OBJECTS:
                 pack = self._send_pack(cache, kinds, read)
                 update = Update(write._replace(objects={}), version, [pack])
-                return update, pack.blocks * updates.BLOCK_BYTES
+                return update, pack.blocks * BLOCK_BYTES
         return Update(write._replace(objects=objects), version), size
 
     def _send_pack(self, cache: Repository, kinds: Mapping[bytes, int], read: Reader) -> PackName:

@@ -18,8 +18,9 @@ from gitstate._util.timers import Timers
 from gitstate.core.backend import StaleCacheError, UnreachableError
 from gitstate.core.postgres.schema import DURABLY, QUICKLY
 from gitstate.core.postgres.server import NoAnswerError, Rows, Server
-from gitstate.errors import ConflictError, GitStateError, LockTimeoutError, StorageError
+from gitstate.errors import ConflictError, GitStateError, StorageError
 from gitstate.repo.journal import Revision
+from gitstate.repo.lock import timed_out
 
 LOCK_SECONDS = 5.0
 CALLER_SECONDS = 10.0
@@ -143,7 +144,9 @@ class Lease:
                         "nothing was written. A save of its memory starts it afresh."
                     )
                 if (left := deadline - time.monotonic()) < 0:
-                    raise self.timed_out(self._other_holder.rpartition(" ")[0], timeout)
+                    raise timed_out(
+                        repr(self._name), self._other_holder.rpartition(" ")[0], timeout
+                    )
                 time.sleep(_random.uniform(0.0005, min(0.003 + (timeout - left) / 20, 0.05)))
             yield
         finally:
@@ -174,13 +177,6 @@ class Lease:
                 f"Another writer took over {self._name!r} while this one was stalled or cut off, "
                 "so nothing was written. Load it and try again."
             )
-
-    def timed_out(self, holder: str, timeout: float) -> LockTimeoutError:
-        holder = holder if holder and holder.isprintable() else "another process"
-        return LockTimeoutError(
-            f"{self._name!r} is locked by {holder}, and still was after {timeout:g} s. Nothing was "
-            "changed. Try again, stop that process, or wait longer with Store(lock_timeout=...)."
-        )
 
     def _join(self, thread: int, timeout: float) -> bool:
         with self._mutex:
@@ -213,9 +209,8 @@ class Lease:
         while True:
             try:
                 if not (rows := self._server.run(statement, values)):
-                    is_in_doubt = (
-                        True  # An earlier copy of the statement may have been carried out.
-                    )
+                    # An earlier copy of the statement may have been carried out.
+                    is_in_doubt = True
                     rows = self._server.run(_CONFIRM, values)
                 return [row[1:] for row in rows]
             except UnreachableError as error:

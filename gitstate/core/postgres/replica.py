@@ -30,9 +30,9 @@ from gitstate.errors import (
     LockTimeoutError,
     StorageError,
 )
-from gitstate.repo import layout, refs, updates, writer
+from gitstate.repo import layout, packs, refs, updates, writer
 from gitstate.repo.journal import NO_REVISION, Revision
-from gitstate.repo.lock import NO_WAIT
+from gitstate.repo.lock import NO_WAIT, timed_out
 from gitstate.repo.repository import ReadView, Repository, Write
 from gitstate.repo.updates import Update
 
@@ -134,7 +134,7 @@ class Replica(Repository):
         if not (lock := self._turns[name]).acquire(
             timeout=min(timeout + 0.05, threading.TIMEOUT_MAX)
         ):
-            raise self.lease.timed_out("another thread", timeout)
+            raise timed_out(repr(self.name), "another thread", timeout)
         try:
             with self.lease.held(timeout):
                 yield
@@ -199,7 +199,7 @@ class Replica(Repository):
             except (GitStateError, OSError) as error:
                 _logger.info("%r was left for the next write to pack: %s", self.name, error)
 
-    def _sync(self, *, afresh: bool = False) -> Row | None:
+    def _sync(self) -> Row | None:
         """Brings the cache up to date. It waits for a writer only until that has done so."""
         if self._holder == threading.get_ident():
             return self.lease.row()
@@ -211,11 +211,11 @@ class Replica(Repository):
                 had = self._revision()
             # Whoever moved the cache on since we began had that from the database.
             is_later = had and first and had != first and had[0] >= wanted[0] >= first[0] and row
-            if (had == wanted or is_later) and not afresh:
+            if had == wanted or is_later:
                 return row
             try:
                 with self._cache.locked(self.disk, NO_WAIT):
-                    self._fetch(row, afresh=afresh)
+                    self._fetch(row)
             except LockTimeoutError:
                 if time.monotonic() > deadline:
                     raise
@@ -260,7 +260,7 @@ class Replica(Repository):
             update = update or _EMPTY
             updates.take_in(self, update, revision, self._history.blocks, afresh=afresh)
             self._added += sum(len(data) for _, data in update.write.objects.values())
-            self._added += sum(pack.blocks for pack in update.packs) * updates.BLOCK_BYTES // 2
+            self._added += sum(pack.blocks for pack in update.packs) * packs.BLOCK_BYTES // 2
 
     def _revision(self) -> Revision | None:
         """That of the folder. None if it is damaged."""
