@@ -6,9 +6,8 @@ from typing import Any
 
 from gitstate import Agent, InvalidInputError, NotFoundError
 from gitstate.integrations._conversations import KEY
+from gitstate.integrations._reasons import as_reason
 from gitstate.transcripts import step_name
-
-_MAX_REASON_LENGTH = 2000
 
 
 def describe(agent: Agent, memory: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -22,8 +21,8 @@ def describe(agent: Agent, memory: dict[str, Any]) -> tuple[str, dict[str, Any]]
     meta = {
         "input_tokens": max(given, total - made),  # Only the total always counts cached tokens.
         "output_tokens": made,
-        "error": "; ".join(_errors(memory))[:_MAX_REASON_LENGTH],
-        "waiting": "; ".join(_questions(memory))[:_MAX_REASON_LENGTH],
+        "error": as_reason("; ".join(_errors(memory))),
+        "waiting": as_reason("; ".join(_questions(memory))),
     }
     if added:
         step = step_name(added, "bedrock")

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from gitstate import Agent, AgentNotFoundError, Checkpoint, in_thread
 from gitstate.integrations._adk_scopes import Scope, changing, read_together
 from gitstate.integrations._conversations import KEY
+from gitstate.integrations._reasons import as_reason
 from gitstate.integrations._stores import StoreOrPath, as_store
 from gitstate.integrations._versions import importing
 from gitstate.transcripts import step_name
@@ -266,7 +267,7 @@ def _meta(session: Session, events: list[Event]) -> Values:
             (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
             for usage in usages
         ),
-        "error": ": ".join(filter(None, (last.error_code, last.error_message)))[:2000],
+        "error": as_reason(": ".join(filter(None, (last.error_code, last.error_message)))),
         "waiting": ", ".join(_awaited(session.events[-_RECENT:] + events)),
         _UPDATED: [last.timestamp],
     }

@@ -3,20 +3,16 @@
 The text is made from stored values, so what the serializer encrypts is never in it.
 """
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from gitstate import Record
+from gitstate.integrations._reasons import as_reason
 from gitstate.integrations.langgraph.codec import is_opaque
 from gitstate.integrations.langgraph.history import FAILED, WAITING
 from gitstate.integrations.langgraph.pending import Write
-
-# A purge can't find a text that was cut in two. So nearly all stay whole, and little of the rest.
-_MAX_LENGTH, _MAX_CUT_LENGTH = 2000, 100
-_FIRST_WORDS = re.compile(rf"(.{{0,{_MAX_CUT_LENGTH}}}?(?=\n|\\n)|.{{0,{_MAX_CUT_LENGTH}}}[ (])")
 
 
 def still_open(reports: Iterable[list[Write]]) -> list[Write]:
@@ -45,7 +41,9 @@ def as_meta(stops: list[Write]) -> dict[str, str]:
         for each in (stop.value if type(stop.value) is list and stop.value else [stop.value])
     ]
     found = {FAILED: errors, WAITING: questions}
-    return {key: _bounded("; ".join(dict.fromkeys(texts))) for key, texts in found.items() if texts}
+    return {
+        key: as_reason("; ".join(dict.fromkeys(texts))) for key, texts in found.items() if texts
+    }
 
 
 def declared_in(meta: Mapping[str, Any]) -> dict[str, str]:
@@ -74,10 +72,3 @@ def _text(stored: Any) -> str:
     if type(stored) is list:
         return "[" + ", ".join(map(_text, stored)) + "]"
     return str(stored)
-
-
-def _bounded(text: str) -> str:
-    if len(text) <= _MAX_LENGTH:
-        return text
-    start = _FIRST_WORDS.match(text)
-    return f"{start[0] if start else ''}…"

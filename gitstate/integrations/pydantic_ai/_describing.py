@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gitstate.integrations._reasons import as_reason
 from gitstate.integrations.pydantic_ai._codec import Entry, Json
 from gitstate.integrations.pydantic_ai._stored import FRAMEWORK
 from gitstate.transcripts import step_name
@@ -9,7 +10,7 @@ from gitstate.transcripts import step_name
 STATUSES = ("error", "waiting")
 
 _AMOUNTS = {"input_tokens": int, "output_tokens": int, "cost": float}
-_MAX_TEXT = 500
+_MAX_LABEL_LENGTH = 500
 
 
 def step_of(before: Json, after: Json, new: Sequence[Entry]) -> str:
@@ -33,13 +34,13 @@ def meta_of(before: Json, after: Json, new: Sequence[Entry], error: BaseExceptio
             if (spent := round(number(total) - number(earlier), 10)) > 0:
                 meta[key] = spent
     if error is not None:
-        meta["error"] = f"{type(error).__name__}: {error}".removesuffix(": ")[:_MAX_TEXT]
+        meta["error"] = as_reason(f"{type(error).__name__}: {error}".removesuffix(": "))
     elif new and new[-1].message.get("state") == "interrupted":
         meta["error"] = "the run was interrupted"
     elif requests := after["deferred_tool_requests"]:
         kinds = {"approvals": "approval of", "calls": "the result of"}
         awaited = [f"{kinds[kind]} {c['tool_name']}" for kind in kinds for c in requests[kind]]
-        meta["waiting"] = ", ".join(dict.fromkeys(awaited))[:_MAX_TEXT]
+        meta["waiting"] = as_reason(", ".join(dict.fromkeys(awaited)))
     return meta
 
 
@@ -51,7 +52,7 @@ def labels_of(record: Json) -> Json:
         key: value
         for key, value in values.items()
         if isinstance(value, str | int | float)
-        and len(str(value)) <= _MAX_TEXT
+        and len(str(value)) <= _MAX_LABEL_LENGTH
         and key not in taken
         and not key.startswith("gitstate.")
     }

@@ -19,6 +19,7 @@ from gitstate import check_history, repair_history
 from gitstate.integrations.adk import GitSessionService
 from tests.integrations.adk.shop import IDS, NAME, Scripted, clerk, runner, say, session_of, turn
 from tests.integrations.killing import is_killed
+from tests.integrations.long_errors import assert_purge_leaves_no_part, with_long_errors
 from tests.integrations.pages import data_of
 from tests.support import gitstate, invoke, needs_signals
 
@@ -86,6 +87,14 @@ def test_the_commands_read_well(service, run, tmp_path):
     assert row.endswith("RuntimeError: the model is overloaded")
     run("delete", "--match", "adk/*", "--yes")
     assert service.store.agents() == ["adk/shop", "adk/shop/ann"]
+
+
+@with_long_errors
+def test_a_long_error_is_not_cut_through_a_key(service, text):
+    say(service, "look tea")
+    failure = Event(author="clerk", error_code="Refused", error_message=text)
+    asyncio.run(service.append_event(session_of(service), failure))
+    assert_purge_leaves_no_part(service.store.agent(NAME))
 
 
 @pytest.mark.parametrize(

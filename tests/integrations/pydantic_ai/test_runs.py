@@ -17,6 +17,7 @@ from pydantic_ai.conversation_store import ConversationConflict
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from pydantic_ai.models.test import TestModel
 
+from tests.integrations.long_errors import assert_purge_leaves_no_part, with_long_errors
 from tests.integrations.pydantic_ai import shop as program
 from tests.integrations.pydantic_ai.shop import shop
 from tests.support import invoke
@@ -95,6 +96,16 @@ def test_a_failed_run_keeps_its_finished_calls_and_its_error(conversations, stor
     assert run(conversations, shop(calls.append), "ship+bill").output == "Done."
     assert calls == ["model-0", "ship", "model-1"]
     assert store.agent("c").check(ready=True).ok and not list(store.find(status="error"))
+
+
+@with_long_errors
+def test_a_long_error_is_not_cut_through_a_key(conversations, store, text):
+    def fail(what):
+        raise OSError(text)
+
+    with pytest.raises(OSError):
+        run(conversations, shop(fail), "look")
+    assert_purge_leaves_no_part(store.agent("c"))
 
 
 def test_a_cancelled_run_is_saved(conversations, store):

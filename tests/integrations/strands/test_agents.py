@@ -13,8 +13,9 @@ from strands.session import SnapshotSessionManager
 
 from gitstate.integrations.strands import GitStorage
 from tests.integrations.killing import is_killed
+from tests.integrations.long_errors import assert_purge_leaves_no_part, with_long_errors
 from tests.integrations.pages import data_of
-from tests.integrations.strands.shop import NAME, clerk
+from tests.integrations.strands.shop import KEY, NAME, clerk
 from tests.support import gitstate, invoke, needs_signals
 
 
@@ -74,6 +75,17 @@ def test_the_commands_read_well(storage, run):
     assert row.startswith(NAME) and row.endswith("approval: refund tea?")
     clerk(storage)([{"interruptResponse": {"interruptId": asked.id, "response": "yes"}}])
     assert [info.status for info in storage.store.find()] == ["ok"]
+
+
+@with_long_errors
+def test_a_long_error_is_not_cut_through_a_key(storage, text):
+    say(clerk(storage), "add unicorn")
+    snapshot = json.loads(asyncio.run(storage.read(KEY)))
+    *_, result, _ = messages = snapshot["data"]["messages"]
+    result["content"][0]["toolResult"]["content"] = [{"text": text}]
+    messages.pop()
+    asyncio.run(storage.write(KEY, json.dumps(snapshot).encode()))
+    assert_purge_leaves_no_part(storage.store.agent(NAME))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
