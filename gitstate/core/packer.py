@@ -58,6 +58,8 @@ class _Job(NamedTuple):
 
 def note_write(location: Location, repository: Repository, delay: float = 0) -> float:
     """Call it under the write lock, before the write. Returns how long git's files may lag."""
+    if not repository.is_read_by_git:
+        return delay and math.inf
     if not _Job.of(location, repository).schedule(IDLE_SECONDS):
         return 0
     if delay and not repository.backlog:
@@ -80,7 +82,7 @@ def close(location: Location) -> None:
     cached = [agent.repository for agent in cache_of(location).agents()]
     clear_cache(location)
     jobs = _timers.take(lambda key: key[0] == id(location))
-    jobs += [_Job.of(location, each) for each in cached if each.recovered]
+    jobs += [_Job.of(location, each) for each in cached if each.recovered and each.is_read_by_git]
     _finish(jobs, threads=min(len(jobs) // 8, _MAX_THREADS_AT_CLOSE))
 
 

@@ -68,7 +68,7 @@ class SideLog:
 
     def changed(self) -> bool:
         """Whether someone else has changed it since this object's last `read`. True before one."""
-        return self._content() != self._seen
+        return self._seen is None or self._content() != self._seen
 
     def append(self, record: Any, *, sync: bool = True) -> int:
         """Adds a record, which may be any storable value. Returns the log's size in bytes."""
@@ -117,9 +117,9 @@ class SideLog:
     @again_if_stale
     def _lock(self, held: ExitStack) -> None:
         handle, repository, name = self._handle, self._handle.repository, f"{self._file}-lock"
-        if not repository.disk.exists(name) and (
-            repository.seems_to_exist() or not handle.create()
-        ):
+        is_first = not repository.disk.exists(name)
+        is_old = is_first and (repository.seems_to_exist() or not handle.create())
+        if is_old and not repository.recovered:
             layout.require_no_links(repository.disk)
         held.enter_context(repository.locked(name, handle.location.lock_timeout))
 

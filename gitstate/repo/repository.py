@@ -121,6 +121,11 @@ class Repository:
         """Roughly the bytes held in memory."""
         return 2 * self.journal.end + self.objects.weight + 32 * len(self._index or ()) + 8192
 
+    @property
+    def is_read_by_git(self) -> bool:
+        """False for a cache whose path nobody has asked for. Git's own files then need no care."""
+        return True
+
     def exists(self) -> bool:
         return layout.is_repository(self.disk)
 

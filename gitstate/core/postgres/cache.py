@@ -41,6 +41,7 @@ class Cache:
         self._limit = int(megabytes) << 20
         self.in_use: list[str] = []
         """The folders that this process does not evict."""
+        self.is_read_by_git = False
         self._swept: int | None = None
         self._sweeping = threading.Lock()
         self._require_private()

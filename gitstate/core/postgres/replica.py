@@ -72,6 +72,10 @@ class Replica(Repository):
     def weight(self) -> int:
         return super().weight + self._disk.weight
 
+    @property
+    def is_read_by_git(self) -> bool:
+        return self._cache.is_read_by_git
+
     def exists(self) -> bool:
         return self._sync() is not None
 
@@ -102,6 +106,7 @@ class Replica(Repository):
 
     @contextmanager
     def fetched(self, *, afresh: bool = False) -> Iterator[None]:
+        self._cache.is_read_by_git = True
         is_held = self._holder == threading.get_ident()
         with nullcontext() if is_held else self._holding(_WAIT_FOR_FOLDER):
             if not is_held:
@@ -233,7 +238,6 @@ class Replica(Repository):
                     self._take_in(had, row)
                 if to_write and self.journal.generation:
                     writer.recover_if_needed(self, self.view())
-                    self.view()
                 return
             except (CorruptedStoreError, ConflictError, OSError) as error:
                 self.forget()
