@@ -10,12 +10,14 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 
 from gitstate.integrations.langgraph import turns
 from gitstate.integrations.langgraph.pending import Key, Write
+
+_MAX_JOBS_PER_LOCK = 8
 
 
 @dataclass(eq=False)
@@ -24,6 +26,7 @@ class Job:
 
     save: Callable[[list[Write]], None]
     """It is given the writes that it is to save."""
+    lock: Callable[[], AbstractContextManager[None]]
     key: Key
     parent: Key | None = None
     writes: list[Write] = field(default_factory=list)
@@ -91,20 +94,37 @@ class Backlog:
         try:
             with self._mutex:
                 job = None if self._worker else self._take()
+            limit = _MAX_JOBS_PER_LOCK
             while job:
-                self._save(job)
-                with self._mutex:
-                    self._finish(job)
-                    job = self._take()
+                job = self._save_in_a_row(job, limit)
+                limit = 1  # A backlog that never empties must let other processes in.
         except BaseException as interrupt:
             if self._worker == threading.get_ident():
                 self._give_up(interrupt)
             raise
 
-    def _save(self, job: Job) -> None:
+    def _save_in_a_row(self, job: Job, limit: int) -> Job | None:
+        """Saves it and those waiting behind it under one lock, which may cost two round trips."""
+        with ExitStack() as held:
+            self._save(job, held)
+            for _ in range(limit - 1):
+                with self._mutex:
+                    if job.error or not self._queue:
+                        break
+                    self._finish(job)
+                    following = self._take()
+                assert following
+                self._save(job := following)
+        with self._mutex:
+            self._finish(job)
+            return self._take()
+
+    def _save(self, job: Job, held: ExitStack | None = None) -> None:
         try:
             if job.parent in self._lost:
                 raise self._lost.pop(job.parent)
+            if held:
+                held.enter_context(job.lock())
             job.context.run(job.save, [w for each in (job, *job.riders) for w in each.writes])
         except BaseException as error:
             job.error = error

@@ -85,8 +85,13 @@ class Thread:
             return read()
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         with self._mutex, self._log.locked():
+            yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with self.locked():
             self.refresh()
             yield
 
