@@ -49,25 +49,24 @@ class VerifyReport:
 def verify(handle: Handle, fix: bool) -> VerifyReport:
     with handle.explaining("verify"):
         agent, timeout = handle.cached, handle.location.lock_timeout
-        if not agent.repository.exists():
-            raise handle.missing()
-        if agent.repository.is_cache:
-            with agent.repository.fetched(afresh=True):
-                report = _scan(agent.repository)
-            if fix and not report.ok:
-                _logger.warning(
-                    "The fault is in the database's own rows, which a fix leaves alone. Restore "
-                    "them from the server's backup, or copy %s into a folder store and fix it "
-                    "there.",
-                    agent.repository.disk.root,
-                )
-        else:
-            report = (_fix if fix else _check)(agent.repository, timeout)
+        with (repository := agent.repository).fetched(afresh=True):
+            if not repository.exists():
+                raise handle.missing()
+            if repository.is_cache:
+                report = _scan(repository)
+            else:
+                report = (_fix if fix else _check)(repository, timeout)
+    if repository.is_cache and fix and not report.ok:
+        _logger.warning(
+            "The fault is in the database's own rows, which a fix leaves alone. Restore them from "
+            "the server's backup, or copy %s into a folder store and fix it there.",
+            repository.disk.root,
+        )
     if fix or not report.ok:
         agent.encoders = {}
         with suppress(OSError):  # So that the next save reads every file again, too.
-            agent.repository.disk.remove(layout.STAT_CACHE)
-        agent.repository.forget()
+            repository.disk.remove(layout.STAT_CACHE)
+        repository.forget()
     for problem in report.fixed:
         handle.record("fix", problem.message, code=problem.code)
     return report

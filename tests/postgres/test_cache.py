@@ -10,7 +10,14 @@ from itertools import count
 
 import pytest
 
-from gitstate import CorruptedStoreError, GitStateError, InvalidInputError, StorageError, Store
+from gitstate import (
+    AgentNotFoundError,
+    CorruptedStoreError,
+    GitStateError,
+    InvalidInputError,
+    StorageError,
+    Store,
+)
 from gitstate.core.postgres import cache
 from gitstate.core.postgres import history as rows
 from gitstate.repo import removals
@@ -41,6 +48,31 @@ def test_a_cache_that_is_deleted_again_and_again_loses_nothing(a, b):
         done.set()
         thread.join()
     assert len(saved) > 40 and a.get("items") == b.get("items") == saved
+
+
+def test_gits_own_files_are_written_only_once_a_path_is_asked_for(a):
+    for n in range(6):
+        a.append("step", {"items": [n]})
+    a.store.close()
+    assert not list(a.store.path.glob("*.git/objects/*/*"))
+    a.append("after closing", {"items": [6]})
+    path = a.path
+    assert git(path, "rev-list", "--count", "main").strip() == "7"
+    a.store.close()
+    a.append("step", {"items": [7]})
+    a.store.close()
+    assert git(path, "rev-list", "--count", "main").strip() == "8"
+    fsck(path)
+
+
+def test_verify_fetches_an_agent_once_and_leaves_no_folder_for_a_missing_one(a, b, monkeypatch):
+    a.save("step", {"n": 1})
+    fetches, since = [], rows.History.since
+    monkeypatch.setattr(rows.History, "since", lambda *given: fetches.append(1) or since(*given))
+    assert b.verify().ok and len(fetches) == 1
+    with pytest.raises(AgentNotFoundError):
+        b.store.agent("missing").verify()
+    assert len(list(b.store.path.glob("*.git"))) == 1
 
 
 def test_a_cache_that_goes_in_the_middle_of_a_save_costs_only_time(machine, b, tmp_path):

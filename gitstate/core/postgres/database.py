@@ -49,7 +49,7 @@ def _close_all() -> None:
 
 
 class Database(Backend):
-    # `Agent.path` brings git's files up to date, since other machines write too.
+    # `Agent.path` brings git's files up to date. Until it is first used, they may lag for ever.
     git_delay = 20.0
 
     def __init__(self, url: str, folder: str, server: Server) -> None:

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from gitstate.integrations.langgraph import turns
 from gitstate.integrations.langgraph.pending import Key, Write
 
+# On a database, taking and releasing the lock is two of a save's three round trips.
 _MAX_JOBS_PER_LOCK = 8
 
 
@@ -27,6 +28,7 @@ class Job:
     save: Callable[[list[Write]], None]
     """It is given the writes that it is to save."""
     lock: Callable[[], AbstractContextManager[None]]
+    """What `save` runs inside. It is the same for all the jobs of a backlog."""
     key: Key
     parent: Key | None = None
     writes: list[Write] = field(default_factory=list)
@@ -104,7 +106,7 @@ class Backlog:
             raise
 
     def _save_in_a_row(self, job: Job, limit: int) -> Job | None:
-        """Saves it and those waiting behind it under one lock, which may cost two round trips."""
+        """Saves the job and those behind it under one lock. Returns the next job, if any."""
         with ExitStack() as held:
             self._save(job, held)
             for _ in range(limit - 1):

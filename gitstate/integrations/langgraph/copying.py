@@ -55,7 +55,8 @@ def copy(source: Recorder, target: Recorder, codec: Codec) -> None:
     for info, parent in zip(infos[shared:], parents[shared:], strict=True):
         numbers[info.number] = _copy_commit(source, target.agent, info, parent, numbers)
     for writes in waiting:
-        target.add_writes(writes, codec)
+        with target.writing():
+            target.add_writes(writes, codec)
 
 
 def _parent_of(agent: Agent, number: int) -> int:

@@ -47,7 +47,10 @@ _logger = logging.getLogger("gitstate")
 
 
 class Recorder(Thread):
-    """A `Thread` that also writes. It caches the last checkpoint of each namespace."""
+    """A `Thread` that also writes. It caches the last checkpoint of each namespace.
+
+    Call `put`, `add_writes` and `link` inside `writing`.
+    """
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
@@ -93,9 +96,8 @@ class Recorder(Thread):
     ) -> None:
         """`reported` are writes from the parent's tasks that are not saved yet."""
         key = parent[0], capture.fields["id"]
-        with self.writing():
-            self._retrying(lambda: self._put(parent, capture, reported, codec, folder))
-            self._retrying(lambda: self._commit_if_stopped(key, codec, folder))
+        self._retrying(lambda: self._put(parent, capture, reported, codec, folder))
+        self._retrying(lambda: self._commit_if_stopped(key, codec, folder))
 
     def add_writes(
         self,
@@ -108,11 +110,10 @@ class Recorder(Thread):
         """With `keeps_date`, an interrupt or an error is dated like the commit before it."""
         if not writes:
             return
-        with self.writing():
-            self.require_saved_by_graph()
-            self.pending.add(writes, self.head_number, self.highest_number() if folder else None)
-            time = self.history.tip.time if keeps_date and self.history.tip else None
-            self._retrying(lambda: self._commit_if_stopped(writes[0].key, codec, folder, time))
+        self.require_saved_by_graph()
+        self.pending.add(writes, self.head_number, self.highest_number() if folder else None)
+        time = self.history.tip.time if keeps_date and self.history.tip else None
+        self._retrying(lambda: self._commit_if_stopped(writes[0].key, codec, folder, time))
 
     def link(self, tips: list[int], *, empty: bool = False) -> None:
         """Commits a link to these branch tips, so that `History` still finds them.

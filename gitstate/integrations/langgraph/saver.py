@@ -350,7 +350,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
         # An override may go on to read what it has saved.
         must_wait = self._is_importing or self._overrides("put") or _durability(config) != "async"
         key = ns, checkpoint["id"]
-        return Job(save, thread.locked, key, parent, may_return_early=not must_wait)
+        return Job(save, thread.writing, key, parent, may_return_early=not must_wait)
 
     def _writes_job(
         self,
@@ -366,7 +366,7 @@ class GitSaver(BaseCheckpointSaver[Any]):
             folder = folder_of(self._workdir, name)
             thread.add_writes(captured, codec, folder, keeps_date=self._is_importing)
 
-        return Job(save, thread.locked, key, writes=capture_writes(key, writes, task, path, codec))
+        return Job(save, thread.writing, key, writes=capture_writes(key, writes, task, path, codec))
 
     def _if_matching(
         self, thread: Thread, key: Key, filter: Mapping[str, Any] | None

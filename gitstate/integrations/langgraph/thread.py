@@ -85,13 +85,8 @@ class Thread:
             return read()
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        with self._mutex, self._log.locked():
-            yield
-
-    @contextmanager
     def writing(self) -> Iterator[None]:
-        with self.locked():
+        with self._mutex, self._log.locked():
             self.refresh()
             yield
 

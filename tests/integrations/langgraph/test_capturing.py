@@ -13,7 +13,7 @@ from langgraph.channels import Topic
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
 
-from gitstate import SaveRefusedError, Store
+from gitstate import SaveRefusedError, SideLog, Store
 from gitstate.integrations.langgraph import GitSaver
 from gitstate.integrations.langgraph.backlog import Backlog
 from tests.integrations.langgraph import graphs
@@ -157,6 +157,21 @@ def test_an_interrupt_between_two_saves_blocks_no_later_one(saver, monkeypatch):
         saver.put_writes(generate_config("t", checkpoint_id="1"), [("x", 1)], "1")
     config = saver.put(THREAD, generate_checkpoint(), {}, {})
     assert saver.get_tuple(config)
+
+
+def test_the_first_saves_of_a_backlog_share_a_lock(slow_saver, disk, handed_over, monkeypatch):
+    locks, lock, configs = [], SideLog._lock, [THREAD]
+    monkeypatch.setattr(SideLog, "_lock", lambda *arguments: locks.append(lock(*arguments)))
+    with ThreadPoolExecutor(11) as pool:
+        calls = []
+        for count in range(1, 12):
+            checkpoint = generate_checkpoint()
+            calls.append(pool.submit(slow_saver.put, configs[-1], checkpoint, {}, {}))
+            configs.append(generate_config("t", checkpoint_id=checkpoint["id"]))
+            handed_over(count)
+        disk.set()
+    assert [call.result() for call in calls] == [c.config for c in slow_saver.list(THREAD)][::-1]
+    assert len(locks) == 1 + 3  # After the first eight, other processes get their turns.
 
 
 def test_a_step_serializes_only_what_it_added(saver, monkeypatch):
