@@ -144,5 +144,9 @@ class SideLog:
         """Wraps a write that leaves `content` in the file. After a failure it is read again."""
         self._cached = self._seen = None
         with explaining_failures(f"save {self._handle.name!r}"):
-            yield
+            try:
+                yield
+            except FileNotFoundError:
+                writer.require_not_deleted(self._handle.repository)
+                raise
         self._cached, self._seen = content, content if is_known else None

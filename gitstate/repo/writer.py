@@ -53,12 +53,16 @@ def exclusive(repository: Repository, timeout: float, *, is_packer: bool = False
             finally:
                 repository.writing_thread = None
     except FileNotFoundError:
-        if not repository.exists():
-            raise errors.ConflictError(
-                f"Agent {repository.name!r} was deleted before this write had its turn, so "
-                "nothing was written. A save of its memory starts it afresh."
-            ) from None
+        require_not_deleted(repository)
         raise
+
+
+def require_not_deleted(repository: Repository) -> None:
+    if not repository.exists():
+        raise errors.ConflictError(
+            f"Agent {repository.name!r} was deleted before this write had its turn, so nothing "
+            "was written. A save of its memory starts it afresh."
+        ) from None
 
 
 @contextmanager

@@ -175,7 +175,7 @@ class Lease:
                 before = taken if taken == before else None
             raise ConflictError(
                 f"Another writer took over {self._name!r} while this one was stalled or cut off, "
-                "so nothing was written. Load it and try again."
+                "or deleted it, so nothing was written. Load it and try again."
             )
 
     def _join(self, thread: int, timeout: float) -> bool:

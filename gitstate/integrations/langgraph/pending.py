@@ -104,6 +104,14 @@ class Pending:
         if taken and (not self._batches or self._log.append({"taken": taken}, sync=False) > limit):
             self._compact()
 
+    def redo(self, keys: Iterable[Key], head: int, finished: Collection[str]) -> None:
+        """Brings back what a restore undid, except for tasks that have finished again since."""
+        for key in keys:
+            again = {*finished, *(write.task for write in self.of(key, head))}
+            for batch in self._batches[key].copy():
+                if batch.writes[0].task not in again:
+                    self.add(batch.writes, head)
+
     def drop_undone(self, head: int) -> None:
         """Call it before a commit, whose higher number would bring back what a restore undid."""
         if not all(

@@ -110,6 +110,7 @@ class Recorder(Thread):
         """With `keeps_date`, an interrupt or an error is dated like the commit before it."""
         if not writes:
             return
+        self.refresh()  # Unlike a commit, the side log does not check the head.
         self.require_saved_by_graph()
         self.pending.add(writes, self.head_number, self.highest_number() if folder else None)
         time = self.history.tip.time if keeps_date and self.history.tip else None
@@ -179,14 +180,18 @@ class Recorder(Thread):
         info.within = (metadata.get("parents") or {}).get(ROOT, "") if ns != ROOT else ""
         history, parent = self._parent(info)
         saved = completed(info, capture, parent, codec)
+        if history is not self.history and metadata.get("source") == "loop":
+            # A restore came in the middle of the run, which has gone on with what that undid.
+            keys = [key for key in self.pending.checkpoints() if key == after or key[1] >= info.id]
+            self.pending.redo(keys, self.head_number, {write.task for write in reported})
 
         taken = self._keys_to_take(info)
         writes = [write for key in taken for write in self.pending.of(key, self.head_number)]
         writes += reported
         # Another run on this thread may have taken them before their checkpoint was saved.
         writes += self.committed_writes(self.history, info.key)
-        keys = dict.fromkeys(write.key for write in writes)
-        info.carries = [list(key) for key in keys if key != (ns, parent_id)]
+        carried = dict.fromkeys(write.key for write in writes)
+        info.carries = [list(key) for key in carried if key != (ns, parent_id)]
 
         needs = []
         if info.replays and parent.info.number:
@@ -300,6 +305,7 @@ class Recorder(Thread):
         # A task that finishes while another stays stopped changes why the run has stopped.
         if not (new or (still_open and declared != self._declared_stops())):
             return
+        self.require_saved_by_graph()
         stop = (new or still_open)[-1]
         saved = self._stored_checkpoint(stopped)
         sends = saved.values.get(display.SENDS)

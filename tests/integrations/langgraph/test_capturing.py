@@ -13,12 +13,12 @@ from langgraph.channels import Topic
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint, generate_config
 
-from gitstate import SaveRefusedError, SideLog, Store
+from gitstate import ANY, ConflictError, SaveRefusedError, SideLog, Store
 from gitstate.integrations.langgraph import GitSaver
 from gitstate.integrations.langgraph.backlog import Backlog
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, Driver, chain, question, say
-from tests.integrations.langgraph.support import steps
+from tests.integrations.langgraph.support import needs_deltas, steps
 
 BOTH = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
 
@@ -172,6 +172,67 @@ def test_the_first_saves_of_a_backlog_share_a_lock(slow_saver, disk, handed_over
         disk.set()
     assert [call.result() for call in calls] == [c.config for c in slow_saver.list(THREAD)][::-1]
     assert len(locks) == 1 + 3  # After the first eight, other processes get their turns.
+
+
+@pytest.fixture
+def interfering(store, handed_over):
+    """A saver in whose backlog the action falls: after a step's save, once so many tasks are done."""
+
+    def make(action, step, tasks):
+        def hook(save):
+            if save.checkpoint.step == step and actions:
+                handed_over(0, tasks)
+                actions.pop()()
+
+        actions.append(action)
+        return GitSaver(Store(store.address, durable=False, post_save=hook))
+
+    actions = []
+    yield make
+    assert not actions
+
+
+def test_an_edit_before_a_waiting_interrupt_is_not_passed_over(interfering, agent):
+    saver = interfering(lambda: agent.save("edit", {"log": ["edited"]}, expect=ANY), "a", 3)
+    graph = chain(saver, a=say("a"), pay=graphs.ask("pay"))
+    with pytest.raises(ConflictError):
+        graph.invoke({"log": []}, THREAD)
+    assert graph.get_state(THREAD).values == {"log": ["edited"]}
+
+
+def test_an_interrupt_is_not_committed_over_an_edit_that_it_raced(saver, agent, monkeypatch):
+    config, append = saver.put(THREAD, generate_checkpoint(), {}, {}), SideLog.append
+
+    def late(*arguments):
+        agent.save("edit", {"log": ["edited"]}, expect=ANY)
+        return append(*arguments)
+
+    monkeypatch.setattr(SideLog, "append", late)
+    with pytest.raises(ConflictError):
+        saver.put_writes(config, [("__interrupt__", "pay?")], "1")
+    assert agent.head.step == "edit"
+
+
+@needs_deltas
+@pytest.mark.parametrize(("step", "tasks"), [("__start__", 4), ("a", 3), ("a", 4), ("b", 4)])
+def test_a_restore_between_two_waiting_saves_loses_no_write(interfering, agent, step, tasks):
+    saver = interfering(lambda: agent.restore(1), step, tasks)
+    graph = graphs.abc(saver, graphs.DeltaLog)
+    assert graph.invoke({"log": []}, THREAD) == graph.get_state(THREAD).values
+
+
+def test_a_delete_between_two_waiting_saves_is_named(store, handed_over, disk):
+    hooks = {"pre_save": lambda save: disk.wait(60), "post_save": lambda save: store.delete("t")}
+    saver, checkpoint = GitSaver(Store(store.address, **hooks)), generate_checkpoint()
+    config = generate_config("t", checkpoint_id=checkpoint["id"])
+    with ThreadPoolExecutor() as pool:
+        pool.submit(saver.put, THREAD, checkpoint, {}, {})
+        handed_over(1)
+        late = pool.submit(saver.put_writes, config, [("x", 1)], "1")
+        handed_over(1, 1)
+        disk.set()
+    with pytest.raises(ConflictError, match="deleted"):
+        late.result()
 
 
 def test_a_step_serializes_only_what_it_added(saver, monkeypatch):

@@ -7,6 +7,7 @@ from langgraph.types import Command
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, chain, history_of, say
 from tests.integrations.langgraph.support import command, put
+from tests.postgres.servers import wait_until
 
 
 @pytest.mark.parametrize("schema", [graphs.Log, graphs.DeltaLog])
@@ -27,6 +28,18 @@ def test_after_a_restore_the_graph_runs_on_from_there(store, saver, agent, schem
     assert graph.get_state(end.config).values == {"log": ["a", "first", "c"]}
     agent.restore(5)
     assert states() == before
+
+
+@pytest.mark.parametrize("schema", [graphs.Log, graphs.DeltaLog])
+def test_a_step_that_outlives_a_restore_keeps_its_finished_tasks(saver, agent, schema):
+    def slow(state):
+        wait_until(lambda: "['quick']" in repr(agent.side_log("langgraph").read()))
+        agent.restore(1)
+        return {"log": ["slow"]}
+
+    graph = graphs.parallel(saver, schema, quick=say("quick"), slow=slow)
+    result = graph.invoke({"log": []}, THREAD, durability="sync")
+    assert result == graph.get_state(THREAD).values == {"log": ["quick", "slow", "join"]}
 
 
 @pytest.mark.parametrize("durability", ["sync", "async"])
