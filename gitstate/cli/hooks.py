@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gitstate._util.times import parse_duration
-from gitstate._util.urls import require_folder
+from gitstate._util.urls import is_database_url, require_folder
 from gitstate.cli import dir_option
 from gitstate.cli.hints import command_line
 from gitstate.cli.installer import hook_command, launchers, settings
@@ -165,7 +165,9 @@ def list_command(settings_file: str | None, as_json: bool) -> None:
             say(f"{'':{width}}{paint('Installed', 'green')} in {safe(hook['path'])}")
         if hook["problem"]:
             say(f"{'':{width}}{paint('Problem:', 'red')} {safe(hook['problem'])}")
-    if not any(hook["installed"] for hook in hooks):
+    if is_database_url(open_store().address):
+        note("These hooks need a store in a folder. Give one with --dir.")
+    elif not any(hook["installed"] for hook in hooks):
         note(f"None is installed. To add one: {command_line('hooks', 'install', 'NAME')}")
 
 

@@ -1,5 +1,6 @@
 """Writes in the form in which a database keeps them, and how a cache takes them in."""
 
+import math
 import os
 import re
 import struct
@@ -142,7 +143,8 @@ def take_in(
     if not afresh:
         repository.objects.packs(rescan=True)
         compaction.raise_journal(repository, update.version)
-        writer.apply(repository, write, revision)
+        delay = 0 if repository.is_read_by_git else math.inf
+        writer.apply(repository, write, revision, delay=delay)
         return
     present = {name: id for name, id in write.changes.items() if id}
     if present:

@@ -50,11 +50,11 @@ def test_a_cache_that_is_deleted_again_and_again_loses_nothing(a, b):
     assert len(saved) > 40 and a.get("items") == b.get("items") == saved
 
 
-def test_gits_own_files_are_written_only_once_a_path_is_asked_for(a):
-    for n in range(6):
-        a.append("step", {"items": [n]})
+def test_gits_own_files_are_written_only_once_a_path_is_asked_for(a, b):
+    for n, agent in enumerate([a, b, a] * 2):
+        agent.append("step", {"items": [n]}, expect=n)
     a.store.close()
-    assert not list(a.store.path.glob("*.git/objects/*/*"))
+    assert not list(a.store.path.glob("*.git/objects/??/*"))
     a.append("after closing", {"items": [6]})
     path = a.path
     assert git(path, "rev-list", "--count", "main").strip() == "7"

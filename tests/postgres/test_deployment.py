@@ -291,6 +291,7 @@ def test_the_drop_in_class_takes_a_url(database):
 def test_session_files_and_hook_programs_stay_with_folders(database, monkeypatch):
     Path("chat.json").write_text(json.dumps([{"role": "user", "content": "Hi"}]))
     pytest.raises(InvalidInputError, SessionManager, "chat.json", database).match("in a folder")
+    assert "need a store in a folder" in invoke("--dir", database, "hooks", "list").output
     result = invoke("--dir", database, "hooks", "install", "size-budget", "--max-size", "1MB")
     assert result.exit_code == 3 and "in a folder" in result.stderr
     assert "There is no agent 'typo'" in invoke("--dir", database, "log", "typo").stderr
