@@ -310,10 +310,9 @@ class Agent(AgentQueries, Generic[StoreT]):
         self, text: str, *, dry_run: bool = False, progress: Progress | None = None
     ) -> PurgeReport:
         """Rewrites a text out of every checkpoint, and off the disk. Still rotate the key."""
-        from gitstate.core.effects import require_agent
         from gitstate.redaction import purging
 
-        require_agent(self._handle)
+        purging.require_content(self._handle)
         with self._handle.explaining("purge"):
             return purging.purge(self._handle, text, dry_run, progress or (lambda _: None))
 

@@ -23,10 +23,10 @@ from gitstate.cli.selection import (
     selector_options,
 )
 from gitstate.cli.targets import open_agent
-from gitstate.core.effects import require_agent
 from gitstate.encoding import to_json
 from gitstate.errors import GitStateError, UnsupportedFormatError
 from gitstate.redaction.purged_text import PurgedText
+from gitstate.redaction.purging import require_content
 from gitstate.redaction.reports import shown
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def purge_command(
     if selector:
         _purge_selected(Selection(selector, name), dry_run, yes, as_json)
     agent = open_agent(one_agent(name))
-    require_agent(handle_of(agent))
+    require_content(handle_of(agent))
     text = _read_text()
     if sys.stdin.isatty() and not (dry_run or yes):
         with output.progress("") as progress:

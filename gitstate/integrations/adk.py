@@ -1,12 +1,21 @@
 """A session service for Google's Agent Development Kit in which every event is a checkpoint."""
 
+import logging
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 from urllib.parse import unquote
 
-from gitstate import Agent, AgentNotFoundError, Checkpoint, in_thread
+from gitstate import (
+    Agent,
+    AgentNotFoundError,
+    Checkpoint,
+    InvalidInputError,
+    NotFoundError,
+    in_thread,
+)
 from gitstate.integrations._adk_scopes import Scope, changing, read_together
+from gitstate.integrations._attachments import with_base64, with_bytes
 from gitstate.integrations._conversations import KEY
 from gitstate.integrations._reasons import as_reason
 from gitstate.integrations._stores import StoreOrPath, as_store
@@ -115,8 +124,7 @@ class GitSessionService(BaseSessionService):
     def _create(self, session: Session, state: Values) -> None:
         app, user = session.app_name, session.user_id
         agent = self._agent(app, user, session.id)
-        meta: Values = {"app_name": app, "user_id": user, "session_id": session.id}
-        meta[_UPDATED] = [session.last_update_time]
+        meta = _ids(session) | {_UPDATED: [session.last_update_time]}
         own, *shared = _by_scope(state)
 
         def save() -> None:
@@ -149,18 +157,27 @@ class GitSessionService(BaseSessionService):
         try:
             state = agent.get(("memory", _STATE), head, plain=True)
             stored = [] if count == 0 else agent.get(("memory", KEY), head, plain=True, last=count)
+            session = Session(id=id, app_name=app, user_id=user, state=state)
+            session.events = list(map(Event.model_validate, with_base64(stored)))
         except AgentNotFoundError:  # It has just been deleted.
             return None
-        events, updated = list(map(Event.model_validate, stored)), _updated(head)
-        return Session(
-            id=id, app_name=app, user_id=user, state=state, events=events, last_update_time=updated
-        )
+        except (NotFoundError, ValueError) as error:
+            raise InvalidInputError(
+                f"The agent {agent.name!r} is not a session that ADK can read. Choose another id, "
+                f"or go back to an earlier checkpoint with `gitstate restore`. {error}"
+            ) from error
+        session.last_update_time = _updated(head)
+        return session
 
     def _list(self, app: str, user: str | None) -> list[Session]:
         prefix = _name(app, "") if user is None else _name(app, user, "")
         names = (name.split("/")[2:] for name in self.store.agents(prefix))
-        pairs = (map(unquote, ids) for ids in names if len(ids) == 2)
-        sessions = [found for owner, id in pairs if (found := self._read(app, owner, id, 0))]
+        sessions: list[Session] = []
+        for owner, id in (map(unquote, ids) for ids in names if len(ids) == 2):
+            try:
+                sessions += filter(None, [self._read(app, owner, id, 0)])
+            except InvalidInputError as error:  # One bad edit must not hide all the others.
+                logging.getLogger("gitstate").warning("%s", error)
         shared = {owner: self._shared_state(app, owner) for owner in {s.user_id for s in sessions}}
         for session in sessions:
             session.state |= deepcopy(shared[session.user_id])
@@ -214,7 +231,17 @@ def _lasting(state: Values) -> Values:
 def _storable(state: Values) -> Values:
     """As JSON data, in the way of ADK's own durable services."""
     actions = EventActions(state_delta=_lasting(state))
-    return dict(actions.model_dump(mode="json", by_alias=True)["stateDelta"])
+    dumped = actions.model_dump(mode="json", by_alias=True)["stateDelta"]
+    return dict(_with_floats(dumped, actions.state_delta))
+
+
+def _with_floats(dumped: Any, given: Any) -> Any:
+    """Puts back each infinity and NaN, which pydantic's JSON has as None."""
+    if isinstance(dumped, dict) and isinstance(given, dict):
+        return {key: _with_floats(item, given.get(key)) for key, item in dumped.items()}
+    if isinstance(dumped, list) and isinstance(given, list | tuple):
+        return list(map(_with_floats, dumped, given))
+    return float(given) if dumped is None and isinstance(given, float) else dumped
 
 
 def _by_scope(state: Values) -> list[Values]:
@@ -239,9 +266,10 @@ def _record(event: Event) -> Values:
     record = event.model_copy(update={"actions": actions}).model_dump(
         mode="json", exclude_none=True
     )
+    record["actions"] = _with_floats(record["actions"], {"state_delta": actions.state_delta})
     # Empty actions would crowd every diff.
     record["actions"] = {k: v for k, v in record["actions"].items() if v != _NO_ACTIONS.get(k)}
-    return record
+    return dict(with_bytes(record, lambda key, _: key == "inline_data"))
 
 
 def _step(last: Event, records: list[Values]) -> str:
@@ -254,6 +282,10 @@ def _step(last: Event, records: list[Values]) -> str:
     if last.actions.end_of_agent:
         return "end"
     return "error" if last.error_code else "state" if last.actions.state_delta else "event"
+
+
+def _ids(session: Session) -> Values:
+    return {"app_name": session.app_name, "user_id": session.user_id, "session_id": session.id}
 
 
 def _meta(session: Session, events: list[Event]) -> Values:
@@ -271,7 +303,8 @@ def _meta(session: Session, events: list[Event]) -> Values:
         "waiting": ", ".join(_awaited(session.events[-_RECENT:] + events)),
         _UPDATED: [last.timestamp],
     }
-    return {key: value for key, value in meta.items() if value}
+    # With the ids again, since a fork starts with its source's.
+    return _ids(session) | {key: value for key, value in meta.items() if value}
 
 
 def _awaited(events: list[Event]) -> list[str]:

@@ -103,9 +103,10 @@ class GitSession(SessionABC):
         """Packs what was written. Optional, and the session stays usable."""
         self.agent.store.close()
 
-    # The SDK's wrappers look for the next five names, which its own sessions have. They are not
+    # The SDK's wrappers look for the next six names, which its own sessions have. They are not
     # published, so a version that lacks one falls back on the four methods above.
 
+    _preserves_history_on_append = True
     _windowed_get_items = get_items
     _validatable_pop = pop_item
 

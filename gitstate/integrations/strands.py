@@ -3,6 +3,7 @@
 import builtins
 import json
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
@@ -30,6 +31,7 @@ _LATEST_KEY = re.compile(
 )
 _ENVELOPE = "snapshot"
 """The memory's key for all of a snapshot but its data, or for the whole of one that is unparsed."""
+_ATTACHMENT = "__bytes_encoded__"
 
 
 class GitStorage(Storage):
@@ -85,6 +87,10 @@ class GitStorage(Storage):
         if entry:
             # What Strands keeps for a single session is under `scopes`.
             meta = {} if "/scopes/" in key else {"gitstate.shared": True}
+            with suppress(UnstorableValueError, RecursionError):
+                if value := _with_attachments(data):
+                    agent.update("write", {entry: value}, meta=meta, expect=ANY)
+                    return
             agent.update("write", {entry: _readable(data)}, meta=meta, expect=ANY)
             return
         *_, session_id, _, agent_id = agent.name.split("/")
@@ -107,14 +113,16 @@ class GitStorage(Storage):
                 value = state.memory.get(_ENVELOPE)
                 if isinstance(value, dict) and state.checkpoint:
                     return _serialized(state.memory, state.checkpoint.time)
+            if value is None or isinstance(value, str | bytes):
+                return value.encode() if isinstance(value, str) else value
+            return _dumps(value)
         except NotFoundError:
             return None
-        if not isinstance(value, str | bytes | None):
+        except (AttributeError, LookupError, TypeError) as error:
             raise StorageError(
-                f"{key!r} was edited to hold {type(value).__name__}. Restore {agent.name!r}, or "
-                "edit the value to be text."
-            )
-        return value.encode() if isinstance(value, str) else value
+                f"{key!r} was edited, and is no longer as Strands wrote it ({error!r}). Go back "
+                f"with `gitstate restore {agent.name}`."
+            ) from error
 
     def _delete(self, key: str) -> None:
         agent, entry = self._locate(key)
@@ -176,10 +184,18 @@ def _readable(data: bytes) -> str | bytes:
     return data
 
 
+def _with_attachments(data: bytes) -> dict[str, Any] | None:
+    """JSON that has an attachment is kept parsed, since purge does not see into base64."""
+    with suppress(ValueError, TypeError):
+        if _ATTACHMENT.encode() in data and type(value := _loads(data)) is dict:
+            return value if _dumps(value) == data else None
+    return None
+
+
 def _parsed(data: bytes) -> tuple[dict[str, Any], datetime | None] | None:
     """A snapshot as a memory and a checkpoint's time, if those give back the very same bytes."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
-        snapshot, time = json.loads(data), None
+        snapshot, time = _loads(data), None
         envelope = snapshot | {"data": None}
         # As the checkpoint's time, it stays out of diffs.
         with suppress(ValueError, TypeError, OverflowError):
@@ -199,7 +215,21 @@ def _serialized(memory: dict[str, Any], time: datetime) -> bytes:
     data = dict(memory)
     snapshot = data.pop(_ENVELOPE) | {"data": data}
     snapshot["created_at"] = snapshot["created_at"] or _timestamp(time)
-    return json.dumps(snapshot, ensure_ascii=False).encode()
+    return _dumps(snapshot)
+
+
+def _loads(data: bytes) -> Any:
+    def decoded(fields: dict[str, Any]) -> Any:
+        return b64decode(fields["data"]) if fields.keys() == {_ATTACHMENT, "data"} else fields
+
+    return json.loads(data, object_hook=decoded if _ATTACHMENT.encode() in data else None)
+
+
+def _dumps(value: Any) -> bytes:
+    def encoded(data: bytes) -> dict[str, Any]:
+        return {_ATTACHMENT: True, "data": b64encode(data).decode()}
+
+    return json.dumps(value, ensure_ascii=False, default=encoded).encode()
 
 
 def _timestamp(time: datetime) -> str:

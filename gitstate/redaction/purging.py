@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from gitstate._util.progress import Progress
 from gitstate.core.backend import again_if_stale
+from gitstate.core.effects import require_agent
 from gitstate.core.handle import Handle
 from gitstate.core.location import backend_of
 from gitstate.errors import ConflictError, InvalidInputError
@@ -35,6 +36,14 @@ from gitstate.repo.quarantine import Quarantine
 from gitstate.repo.repository import ReadView, Repository
 
 _logger = logging.getLogger("gitstate")
+
+
+def require_content(handle: Handle) -> None:
+    """Raises unless the agent has a checkpoint, an effect or a side log's record."""
+    with handle.explaining("read"):
+        disk = handle.repository.disk
+        if not any(side_files.parse(disk.read(file) or b"") for file in side_files.files(disk)):
+            require_agent(handle)
 
 
 @again_if_stale

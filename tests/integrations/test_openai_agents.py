@@ -360,7 +360,7 @@ async def sent_to_model(session):
     return model.calls[0].input
 
 
-@pytest.mark.parametrize("limit", [None, 2, 4])
+@pytest.mark.parametrize("limit", [None, 0, 2, 4])
 @pytest.mark.parametrize(
     "wrap",
     [compacting, lambda s: compacting(s, False), lambda s: encrypted(compacting(s))],

@@ -9,6 +9,7 @@ from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 
 from gitstate import UnstorableValueError
+from gitstate.integrations._attachments import with_base64, with_bytes
 
 Json = dict[str, Any]
 
@@ -37,7 +38,7 @@ def dump_messages(messages: Sequence[ModelMessage]) -> list[Json]:
                     fields.pop(field.name, None)
         if "usage" in json:
             json["usage"] = {key: amount for key, amount in json["usage"].items() if amount}
-    return dumped
+    return [with_bytes(json, lambda _, each: each.get("kind") == "binary") for json in dumped]
 
 
 def dump_entries(entries: Sequence[ConversationEntry]) -> list[Entry]:
@@ -46,7 +47,7 @@ def dump_entries(entries: Sequence[ConversationEntry]) -> list[Entry]:
 
 
 def load_entries(entries: Sequence[Entry]) -> list[ConversationEntry]:
-    messages = ModelMessagesTypeAdapter.validate_python([entry.message for entry in entries])
+    messages = ModelMessagesTypeAdapter.validate_python([with_base64(e.message) for e in entries])
     return [
         ConversationEntry(id=entry.id, parent_id=entry.parent_id, message=message)
         for entry, message in zip(entries, messages, strict=True)

@@ -21,7 +21,9 @@ def step_of(before: Json, after: Json, new: Sequence[Entry]) -> str:
         return "fork"
     if after["head_id"] != before.get("head_id"):
         return "branch"
-    return "waiting" if after["deferred_tool_requests"] else "save"
+    if after["deferred_tool_requests"]:
+        return "waiting"
+    return "answered" if before.get("deferred_tool_requests") else "save"
 
 
 def meta_of(before: Json, after: Json, new: Sequence[Entry], error: BaseException | None) -> Json:

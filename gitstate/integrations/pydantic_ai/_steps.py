@@ -1,5 +1,6 @@
 """Saves a run after each step, and picks up one that did not finish."""
 
+import asyncio
 import operator
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -62,6 +63,7 @@ class Run(InMemoryConversationStore):
         self._start: int | None = len(history)
         """The number of messages before this run, until it has finished."""
         self._error: BaseException | None = None
+        self._has_started_a_tool = False
 
     async def drive(
         self,
@@ -84,7 +86,14 @@ class Run(InMemoryConversationStore):
             if so_far := captured.conversation:
                 await self.save(so_far, scope=self._scope)
 
-        options["capabilities"] = [*(options.get("capabilities") or ()), _EachStep(save_so_far)]
+        async def save_approval() -> None:
+            async with first_tool:
+                if not self._has_started_a_tool:
+                    self._has_started_a_tool = True
+                    await save_so_far()
+
+        first_tool, saving = asyncio.Lock(), _EachStep(save_so_far, save_approval)
+        options["capabilities"] = [*(options.get("capabilities") or ()), saving]
         with capture_run_conversation() as captured:
             try:
                 result = await agent.run(prompt, conversation=conversation, **options)
@@ -115,8 +124,11 @@ class Run(InMemoryConversationStore):
         expected_revision: str | None,
     ) -> None:
         messages = [entry.message for entry in new_entries]
-        if self._start == len(self._history) and not any(message.parts for message in messages):
-            return  # A run that is refused leaves the calls that wait for an answer as they were.
+        is_empty = self._start == len(self._history) and not any(m.parts for m in messages)
+        if is_empty:
+            if not self._has_started_a_tool:
+                return  # A run that is refused leaves the calls that wait as they were.
+            record.deferred_tool_requests = None
         is_last = self._error is not None or self._start is None
         # Only the last save looks for changes made in place, so that a step costs what it adds.
         is_same = [] if is_last else list(map(operator.is_, messages, self._saved_messages))
@@ -131,7 +143,7 @@ class Run(InMemoryConversationStore):
                 new.append(entries[-1])
         if entries:
             record.head_id = entries[-1].id
-        if new or is_last:
+        if new or is_last or is_empty:
             await self._write(record, new, self._start, self._error)
         self._saved, self._saved_messages = entries, messages
 
@@ -141,6 +153,7 @@ class _EachStep(AbstractCapability[Any]):
     """Saves before each thing that takes time: a request to the model, or its tool calls."""
 
     save: Callable[[], Awaitable[None]]
+    save_approval: Callable[[], Awaitable[None]]
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -152,6 +165,11 @@ class _EachStep(AbstractCapability[Any]):
         if isinstance(node, CallToolsNode) and node.model_response.tool_calls:
             await self.save()
         return node
+
+    async def before_tool_execute(self, ctx: RunContext[Any], *, args: Any, **_: Any) -> Any:
+        if ctx.tool_call_approved:  # Only now is it sure that the run is not refused.
+            await self.save_approval()
+        return args
 
 
 def _repeats(unfinished: list[ModelMessage], prompt: Any, results: Any) -> bool:

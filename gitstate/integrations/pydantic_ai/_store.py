@@ -160,7 +160,9 @@ class GitConversationStore(ConversationStore):
             fields = stored.fields | as_json(details)
             meta = stored.head.meta if stored.head else {}
             kept = {key: meta[key] for key in _describing.STATUSES if key in meta}
-            labels = _describing.labels_of(fields)
+            # A label lasts until it gets another value.
+            labels = dict.fromkeys(_describing.labels_of(stored.fields), "")
+            labels |= _describing.labels_of(fields)
             return stored.write("update", fields, [], labels | kept, stored.run_start)
 
         record = (await self._change(conversation_id, expected_revision, update)).record()

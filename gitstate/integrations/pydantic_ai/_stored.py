@@ -12,13 +12,19 @@ from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 
 from gitstate import Agent, Checkpoint, InvalidInputError
 from gitstate.integrations._conversations import KEY
-from gitstate.integrations.pydantic_ai._codec import Entry, Json, load_entries, load_record
+from gitstate.integrations.pydantic_ai._codec import (
+    Entry,
+    Json,
+    dump_record,
+    load_entries,
+    load_record,
+)
 
 FRAMEWORK = "pydantic-ai"
 MARK = {"gitstate.pydantic-ai": True}
 """In the `meta` of each checkpoint that has this layout."""
 
-_RECORD, _LEFT, _ID = "record", "left", "entry_id"
+_RECORD, _LEFT, _ID, _WAITING = "record", "left", "entry_id", "deferred_tool_requests"
 # These change at every save, so they stay out of diffs.
 _IN_EXTRA = ("head_id", "revision", "updated_at", "usage")
 
@@ -105,7 +111,10 @@ class Stored:
             fields["branches"] = [tip for tip in fields.get("branches", []) if tip in entries]
         fields["head_id"] = line[-1].id if line else None
         fields |= {"revision": self._made_up_id("revision"), "updated_at": head.time.isoformat()}
-        return replace(self, fields=fields, run_start=before.run_start)
+        adopted = replace(self, fields=fields, run_start=before.run_start)
+        if fields.get(_WAITING) and (record := adopted.record()):
+            fields[_WAITING] = _still_waiting(dump_record(record)[_WAITING], line)
+        return adopted
 
     def _entries(self) -> dict[str, Entry]:
         memory = self._memory()
@@ -165,6 +174,30 @@ def _lasting(fields: Json) -> Json:
         and (value or not key.startswith("branch"))
         and (key, value) != ("format_version", 1)
     }
+
+
+def _still_waiting(requests: Json, line: list[Entry]) -> Json | None:
+    """The deferred calls as the messages now have them, so that what is approved is what runs."""
+    unanswered: dict[str, Json] = {}
+    for message in (entry.message for entry in line):
+        parts = {part.get("tool_call_id"): part for part in message["parts"]}
+        is_response = message["kind"] == "response"
+        unanswered = (
+            parts if is_response else {k: v for k, v in unanswered.items() if k not in parts}
+        )
+    waiting = {
+        kind: [
+            unanswered[id] for call in requests[kind] if (id := call["tool_call_id"]) in unanswered
+        ]
+        for kind in ("calls", "approvals")
+    }
+    unchanged = {
+        call["tool_call_id"]
+        for call in (*requests["calls"], *requests["approvals"])
+        if unanswered.get(call["tool_call_id"], {}).items() <= call.items()
+    }
+    validated = {id: a for id, a in requests["validated_args"].items() if id in unchanged}
+    return requests | waiting | {"validated_args": validated} if any(waiting.values()) else None
 
 
 def _with_id(entry: Entry) -> Json:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 
 import pytest
 
@@ -15,11 +16,16 @@ from google.adk.runners import Runner
 from google.adk.sessions import BufferedSessionService, InMemorySessionService
 from google.genai import types
 
-from gitstate import check_history, repair_history
+from gitstate import InvalidInputError, check_history, repair_history
 from gitstate.integrations.adk import GitSessionService
 from tests.integrations.adk.shop import IDS, NAME, Scripted, clerk, runner, say, session_of, turn
+from tests.integrations.keys import (
+    ATTACHMENT,
+    assert_purge_leaves_no_part,
+    assert_purge_reaches_attachment,
+    with_long_errors,
+)
 from tests.integrations.killing import is_killed
-from tests.integrations.long_errors import assert_purge_leaves_no_part, with_long_errors
 from tests.integrations.pages import data_of
 from tests.support import gitstate, invoke, needs_signals
 
@@ -87,6 +93,44 @@ def test_the_commands_read_well(service, run, tmp_path):
     assert row.endswith("RuntimeError: the model is overloaded")
     run("delete", "--match", "adk/*", "--yes")
     assert service.store.agents() == ["adk/shop", "adk/shop/ann"]
+
+
+def test_a_purge_reaches_an_attachment(service, run):
+    say(
+        service,
+        [types.Part(text="hi"), types.Part.from_bytes(data=ATTACHMENT, mime_type="text/plain")],
+    )
+    assert "hi" in run("show", NAME, "--chat")
+    assert_purge_reaches_attachment(
+        service.store.agent(NAME),
+        lambda: session_of(service).events[0].content.parts[1].inline_data.data,
+    )
+
+
+def test_state_keeps_an_infinity(service):
+    state = {"best": [math.inf, None], "user:worst": {"n": -math.inf}}
+    session = asyncio.run(service.create_session(**IDS, state={"first": math.inf}))
+    asyncio.run(service.append_event(session, Event(author="user", state=state)))
+    assert session_of(service).state == {"first": math.inf, **state}
+    assert session_of(service).events[0].actions.state_delta == state
+
+
+def test_a_fork_takes_its_own_ids_at_its_next_event(service):
+    say(service, "look tea")
+    service.store.agent(NAME).fork(2, "adk/shop/bob/43")
+    session = asyncio.run(service.get_session(app_name="shop", user_id="bob", session_id="43"))
+    asyncio.run(service.append_event(session, Event(author="user")))
+    assert [info.name for info in service.store.find(where={"user_id": "ann"})] == [NAME]
+
+
+def test_what_is_no_session_is_named_and_hides_no_other(service, run, caplog):
+    say(service, "add tea")
+    service.store.agent("adk/shop/ann").fork(1, "adk/shop/ann/backup")
+    assert [s.id for s in asyncio.run(service.list_sessions(app_name="shop")).sessions] == ["42"]
+    assert "adk/shop/ann/backup" in caplog.text
+    run("edit", NAME, "messages[0].timestamp", "soon", "--as", "text")
+    with pytest.raises(InvalidInputError, match=f"{NAME}.*gitstate restore"):
+        session_of(service)
 
 
 @with_long_errors

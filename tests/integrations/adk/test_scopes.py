@@ -17,7 +17,7 @@ from gitstate import Agent, SaveRefusedError, SideLog, Store
 from gitstate.integrations._adk_scopes import Scope
 from gitstate.integrations.adk import GitSessionService
 from tests.integrations.killing import die, is_killed, start, wait
-from tests.support import needs_signals
+from tests.support import invoke, needs_signals
 
 pytestmark = needs_signals
 
@@ -91,6 +91,14 @@ def test_a_kill_after_any_write_leaves_all_or_nothing(store, first_reader):
     assert kept == [False, False, True, True, True, True, True]
     for name in ("adk/shop", "adk/shop/ann"):  # Nothing was applied twice.
         assert len(list(store.agent(name).log())) == 7
+
+
+def test_a_purge_reaches_the_note_of_a_users_first_write(store, address):
+    shop = Shop(store).open()
+    assert killed_after(2, partial(shop.append, {"user:pin": "correct-horse"}))
+    assert not store.agent("adk/shop/ann").head
+    invoke("--dir", address, "purge", "--all", "--yes", input="correct-horse")
+    assert shop.state("ann", "other")["user:pin"].startswith("PURGED-")
 
 
 def test_a_kill_while_a_session_is_created_leaves_all_or_nothing(store):

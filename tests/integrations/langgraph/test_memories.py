@@ -302,6 +302,9 @@ def test_vectors_follow_a_restore_an_edit_and_a_purge(address, memories, command
     command("purge", NAME, "--yes", input="bbbb-secret")
     assert best("b")[0] == "before"
     assert vector_count() == 2
+    asyncio.run(ranked.aput(ALICE, "brief", {"text": "cccc"}))
+    ranked.delete(ALICE, "brief")
+    assert vector_count() == 3 and best("b") and vector_count() == 2
 
 
 def test_a_user_is_erased_with_history_and_vectors(address, command):

@@ -11,13 +11,18 @@ import pytest
 
 pytest.importorskip("pydantic_ai", minversion="2.82", exc_type=ImportError)
 
-from pydantic_ai import Agent, UserError
+from pydantic_ai import Agent, BinaryContent, UserError
 from pydantic_ai.capabilities import Hooks, ProcessHistory
 from pydantic_ai.conversation_store import ConversationConflict
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from pydantic_ai.models.test import TestModel
 
-from tests.integrations.long_errors import assert_purge_leaves_no_part, with_long_errors
+from tests.integrations.keys import (
+    ATTACHMENT,
+    assert_purge_leaves_no_part,
+    assert_purge_reaches_attachment,
+    with_long_errors,
+)
 from tests.integrations.pydantic_ai import shop as program
 from tests.integrations.pydantic_ai.shop import shop
 from tests.support import invoke
@@ -98,6 +103,18 @@ def test_a_failed_run_keeps_its_finished_calls_and_its_error(conversations, stor
     assert store.agent("c").check(ready=True).ok and not list(store.find(status="error"))
 
 
+def test_a_purge_reaches_an_attachment(conversations, store):
+    run(
+        conversations,
+        Agent(TestModel()),
+        ["hi", BinaryContent(ATTACHMENT, media_type="text/plain")],
+    )
+    assert "hi" in invoke("--dir", store.address, "show", "c", "--chat").stdout
+    assert_purge_reaches_attachment(
+        store.agent("c"), lambda: load(conversations).messages[0].parts[0].content[1].data
+    )
+
+
 @with_long_errors
 def test_a_long_error_is_not_cut_through_a_key(conversations, store, text):
     def fail(what):
@@ -140,6 +157,49 @@ def test_an_approval_outlives_a_refusal_and_is_used_once(conversations, store):
     assert run(conversations, agent, deferred_tool_results=approval).output == "Done."
     assert calls == ["model-0", "look", "refund", "model-1", "model-1"]
     assert load(conversations).deferred_tool_requests is None
+
+
+def test_an_approved_tool_that_fails_leaves_its_trace(conversations, store):
+    def note(what):
+        if what == "refund":
+            while_running.append((steps(store)[-1], [info.status for info in store.find()]))
+            raise TimeoutError
+
+    while_running = []
+    approval = run(conversations, shop(), "refund").output.build_results(approve_all=True)
+    with pytest.raises(TimeoutError):
+        run(conversations, shop(note), deferred_tool_results=approval)
+    assert while_running == [("answered", ["ok"])]
+    assert [info.reason for info in store.find(status="error")] == ["TimeoutError"]
+    failed = store.agent("c").head
+    for number in (failed.number, failed.number - 1):  # The second is what a kill leaves.
+        for options in ({"prompt": "look"}, {"deferred_tool_results": approval}):
+            store.agent("c").restore(number)
+            assert run(conversations, shop(), **options).output == "Done."
+            assert store.agent("c").check(ready=True).ok
+
+
+def test_an_approver_sees_what_an_edit_made_of_the_call(conversations, store):
+    def waiting_after(*edit):
+        invoke("--dir", store.address, "edit", "c", *edit)
+        return load(conversations).deferred_tool_requests
+
+    asked = run(conversations, shop(), "look+refund").output
+    assert waiting_after("messages[0].parts[0].content", "refund it") == asked
+    assert waiting_after(
+        "record.deferred_tool_requests.approvals[0].args.order", "1"
+    ).approvals == (asked.approvals)
+    edited = waiting_after("messages[1].parts[1].args.order", "8")
+    assert [call.args for call in edited.approvals] == [{"order": 8}] and not edited.validated_args
+    assert waiting_after("messages[1].parts[1]", "--remove") is None
+
+
+def test_a_label_ends_when_its_key_leaves_the_metadata(conversations, store):
+    run(conversations, shop(), "look")
+    for metadata in ({"trial": True}, {"plan": "pro"}):
+        asyncio.run(conversations.update("c", metadata=metadata))
+    assert not list(store.find(where={"trial": True}))
+    assert list(store.find(where={"plan": "pro"}))
 
 
 def rewriting(ctx, request_context):

@@ -10,10 +10,17 @@ pytest.importorskip("strands.storage")
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 from strands.multiagent import GraphBuilder
 from strands.session import SnapshotSessionManager
+from strands.types.exceptions import StorageError
+from strands.types.session import decode_bytes_values
 
 from gitstate.integrations.strands import GitStorage
+from tests.integrations.keys import (
+    ATTACHMENT,
+    assert_purge_leaves_no_part,
+    assert_purge_reaches_attachment,
+    with_long_errors,
+)
 from tests.integrations.killing import is_killed
-from tests.integrations.long_errors import assert_purge_leaves_no_part, with_long_errors
 from tests.integrations.pages import data_of
 from tests.integrations.strands.shop import KEY, NAME, clerk
 from tests.support import gitstate, invoke, needs_signals
@@ -75,6 +82,36 @@ def test_the_commands_read_well(storage, run):
     assert row.startswith(NAME) and row.endswith("approval: refund tea?")
     clerk(storage)([{"interruptResponse": {"interruptId": asked.id, "response": "yes"}}])
     assert [info.status for info in storage.store.find()] == ["ok"]
+
+
+@pytest.mark.parametrize("which", ["latest", "immutable"])
+def test_a_purge_reaches_an_attachment(storage, run, which):
+    def read():
+        return decode_bytes_values(json.loads(asyncio.run(storage.read(key))))["data"]["messages"]
+
+    document = {"name": "notes", "format": "txt", "source": {"bytes": ATTACHMENT}}
+    clerk(storage, snapshot_trigger=lambda **_: True)([{"text": "hi"}, {"document": document}])
+    (key,) = (key for key in asyncio.run(storage.list()) if which in key)
+    name = NAME if which == "latest" else f"strands/{key.rpartition('/')[0]}/"
+    assert "hi" in run("show", NAME, "--chat")
+    assert_purge_reaches_attachment(
+        storage.store.agent(name), lambda: read()[0]["content"][1]["document"]["source"]["bytes"]
+    )
+
+
+def test_the_documented_erasure_takes_one_session_and_no_other(storage, run):
+    for session_id, agent_id in (("42", "default"), ("7", "42")):
+        clerk(storage, session_id, {"agent_id": agent_id}, snapshot_trigger=lambda **_: True)("hi")
+    others = asyncio.run(storage.list("session/7/"))
+    run("delete", "--match", "strands/session/42/*", "--yes")
+    assert asyncio.run(storage.list()) == others and len(others) == 2
+
+
+def test_a_snapshot_that_an_edit_broke_is_named(storage, run):
+    say(clerk(storage), "hi")
+    run("edit", NAME, "snapshot.created_at", "--remove")
+    with pytest.raises(StorageError, match=f"gitstate restore {NAME}"):
+        asyncio.run(storage.read(KEY))
 
 
 @with_long_errors
