@@ -18,7 +18,7 @@ from gitstate.integrations.langgraph import GitSaver
 from gitstate.integrations.langgraph.backlog import Backlog
 from tests.integrations.langgraph import graphs
 from tests.integrations.langgraph.graphs import THREAD, Driver, chain, question, say
-from tests.integrations.langgraph.support import needs_deltas, steps
+from tests.integrations.langgraph.support import steps
 
 BOTH = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
 
@@ -174,27 +174,14 @@ def test_the_first_saves_of_a_backlog_share_a_lock(slow_saver, disk, handed_over
     assert len(locks) == 1 + 3  # After the first eight, other processes get their turns.
 
 
-@pytest.fixture
-def interfering(store, handed_over):
-    """A saver in whose backlog the action falls: after a step's save, once so many tasks are done."""
+@pytest.mark.folder  # On a database, the lease keeps the edit out.
+def test_an_edit_before_a_waiting_interrupt_is_not_passed_over(store, agent, handed_over):
+    def edit(save):
+        if save.checkpoint.step == "a":
+            handed_over(3, 3)
+            agent.save("edit", {"log": ["edited"]}, expect=ANY)
 
-    def make(action, step, tasks):
-        def hook(save):
-            if save.checkpoint.step == step and actions:
-                handed_over(0, tasks)
-                actions.pop()()
-
-        actions.append(action)
-        return GitSaver(Store(store.address, durable=False, post_save=hook))
-
-    actions = []
-    yield make
-    assert not actions
-
-
-def test_an_edit_before_a_waiting_interrupt_is_not_passed_over(interfering, agent):
-    saver = interfering(lambda: agent.save("edit", {"log": ["edited"]}, expect=ANY), "a", 3)
-    graph = chain(saver, a=say("a"), pay=graphs.ask("pay"))
+    graph = chain(GitSaver(Store(store.address, post_save=edit)), a=say("a"), pay=graphs.ask("pay"))
     with pytest.raises(ConflictError):
         graph.invoke({"log": []}, THREAD)
     assert graph.get_state(THREAD).values == {"log": ["edited"]}
@@ -213,14 +200,7 @@ def test_an_interrupt_is_not_committed_over_an_edit_that_it_raced(saver, agent, 
     assert agent.head.step == "edit"
 
 
-@needs_deltas
-@pytest.mark.parametrize(("step", "tasks"), [("__start__", 4), ("a", 3), ("a", 4), ("b", 4)])
-def test_a_restore_between_two_waiting_saves_loses_no_write(interfering, agent, step, tasks):
-    saver = interfering(lambda: agent.restore(1), step, tasks)
-    graph = graphs.abc(saver, graphs.DeltaLog)
-    assert graph.invoke({"log": []}, THREAD) == graph.get_state(THREAD).values
-
-
+@pytest.mark.folder
 def test_a_delete_between_two_waiting_saves_is_named(store, handed_over, disk):
     hooks = {"pre_save": lambda save: disk.wait(60), "post_save": lambda save: store.delete("t")}
     saver, checkpoint = GitSaver(Store(store.address, **hooks)), generate_checkpoint()

@@ -42,6 +42,22 @@ def test_a_step_that_outlives_a_restore_keeps_its_finished_tasks(saver, agent, s
     assert result == graph.get_state(THREAD).values == {"log": ["quick", "slow", "join"]}
 
 
+def test_a_run_that_outlives_a_restore_keeps_the_writes_that_ran_ahead(saver, agent):
+    first, second, ahead = checkpoints = [generate_checkpoint() for _ in range(3)]
+    configs = [generate_config("t", checkpoint_id=each["id"]) for each in checkpoints]
+    saver.put(saver.put(THREAD, first, {}, {}), second, {"source": "loop"}, {})
+    for config in configs[1:]:
+        saver.put_writes(config, [("log", "old")], "kept")
+        saver.put_writes(config, [("log", "old")], "rerun")
+    agent.restore(1)
+    saver.put_writes(configs[1], [("log", "new")], "rerun")
+    saver.put(configs[1], ahead, {"source": "loop"}, {})
+    assert [[value for *_, value in saver.get_tuple(c).pending_writes] for c in configs[1:]] == [
+        ["old", "new"],
+        ["old", "old"],
+    ]
+
+
 @pytest.mark.parametrize("durability", ["sync", "async"])
 def test_a_restore_undoes_a_subgraph_and_its_answers(saver, agent, durability):
     graph = graphs.nested(saver)
