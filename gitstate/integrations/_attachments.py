@@ -7,7 +7,7 @@ from typing import Any
 
 
 def with_bytes(value: Any, is_attachment: Callable[[str, Any], bool], key: str = "") -> Any:
-    """Decodes `data` in each dict that `is_attachment`, which is given the dict after its key."""
+    """Decodes the `data` of each attachment. `is_attachment` is given a key and its dict."""
     if type(value) is list:
         return [with_bytes(item, is_attachment) for item in value]
     if type(value) is not dict:

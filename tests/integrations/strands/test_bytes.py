@@ -82,7 +82,8 @@ def test_a_snapshot_is_state_only_if_that_gives_its_bytes_back(store, address):
 
 WORDS = st.from_regex(
     "messages|content|role|user|toolUse|toolResult|status|error|text|metadata|usage|inputTokens"
-    "|tracking_id|state|orchestrator_id|interrupt_state|interrupts|activated|response",
+    "|tracking_id|state|orchestrator_id|interrupt_state|interrupts|activated|response"
+    "|__bytes_encoded__|data",
     fullmatch=True,
 )
 JSON = st.recursive(
