@@ -53,8 +53,8 @@ class Backlog:
         self._writes: list[Job] = []
         """Those whose callers still wait."""
         self._queue: deque[Job] = deque()
-        self._lost: dict[Key, BaseException] = {}
-        """The checkpoints that failed after their call had returned. Their children fail too."""
+        self._lost: dict[Key, Job] = {}
+        """The checkpoints that failed. LangGraph hands over their children, which fail too."""
 
     def run(self, job: Job) -> None:
         if self._add(job) and not (job.may_return_early and _started_thread(self._work)):
@@ -79,6 +79,8 @@ class Backlog:
         """Waits for the checkpoints whose calls have returned, so that a read finds them."""
         with self._mutex:
             early = [job for job in self._checkpoints if job.answer.done()]
+            # A save that raised may have been made all the same, and a new run may go on from it.
+            self._lost = {key: job for key, job in self._lost.items() if not job.answer.exception()}
         if early and self._worker != threading.get_ident():
             self._work()
             with self._mutex:
@@ -123,8 +125,10 @@ class Backlog:
 
     def _save(self, job: Job, held: ExitStack | None = None) -> None:
         try:
-            if job.parent in self._lost:
-                raise self._lost.pop(job.parent)
+            with self._mutex:
+                parent = self._lost.pop(job.parent, None) if job.parent else None
+            if parent and parent.error:
+                raise parent.error
             if held:
                 held.enter_context(job.lock())
             job.context.run(job.save, [w for each in (job, *job.riders) for w in each.writes])
@@ -165,10 +169,13 @@ class Backlog:
             if not job.answer.done():
                 _reply(job)
             elif job.error:
-                self._lost[job.key] = job.error
                 for writes in self._writes:
                     if writes.key == job.key:
                         writes.error = job.error
+            if job.error:
+                self._lost[job.key] = job
+            else:
+                self._lost.pop(job.key, None)
         self._answer()
 
     def _answer(self) -> None:

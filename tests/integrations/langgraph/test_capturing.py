@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated, TypedDict
 from unittest.mock import Mock
 
@@ -149,6 +150,19 @@ def test_a_read_finds_a_checkpoint_whose_call_has_returned(saver, monkeypatch):
     chain(Wrapper(), a=say("a"), b=say("b"), c=say("c")).invoke({"log": []}, THREAD)
     assert len(found) == 5
     assert all(found)
+
+
+def test_the_child_of_a_checkpoint_that_was_refused_is_refused_too(store, agent):
+    hook = Mock(side_effect=[SaveRefusedError("No."), SaveRefusedError("No."), None, None])
+    saver, checkpoint = GitSaver(Store(store.address, pre_save=hook)), generate_checkpoint()
+    first = partial(saver.put, THREAD, checkpoint, {}, {})
+    config = generate_config("t", checkpoint_id=checkpoint["id"])
+    second = partial(saver.put, config, generate_checkpoint(), {}, {})
+    for put in (first, second, first):
+        pytest.raises(SaveRefusedError, put)
+    assert not agent.head
+    first(), second()
+    assert agent.head.number == 2
 
 
 def test_an_interrupt_between_two_saves_blocks_no_later_one(saver, monkeypatch):
