@@ -180,7 +180,8 @@ class Recorder(Thread):
         info.within = (metadata.get("parents") or {}).get(ROOT, "") if ns != ROOT else ""
         history, parent = self._parent(info)
         saved = completed(info, capture, parent, codec)
-        if history is not self.history and metadata.get("source") == "loop":
+        is_unaware = history is not self.history and after not in self._loaded_undone
+        if is_unaware and metadata.get("source") == "loop":
             # A restore came in the middle of the run, which has gone on with what that undid.
             keys = [key for key in self.pending.checkpoints() if key == after or key[1] >= info.id]
             self.pending.redo(keys, self.head_number, {write.task for write in reported})

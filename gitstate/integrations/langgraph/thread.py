@@ -58,6 +58,8 @@ class Thread:
         self.agent = agent
         self._mutex = threading.RLock()
         self.history = History(agent, None)
+        self._loaded_undone: set[Key] = set()
+        """The checkpoints that were read after a restore undid them, so without their writes."""
 
     # These two wait for their first use, since an event loop may be making this object.
     @cached_property
@@ -186,6 +188,10 @@ class Thread:
         return cast(CheckpointMetadata, codec.decode(stored))
 
     def load(self, history: History, info: CommitInfo, codec: Codec) -> CheckpointTuple:
+        if history is self.history:
+            self._loaded_undone.discard(info.key)
+        else:
+            self._loaded_undone.add(info.key)
         return self._as_tuple(history, info, *self.stored_values(info), codec)
 
     def _as_tuple(

@@ -58,6 +58,16 @@ def test_a_run_that_outlives_a_restore_keeps_the_writes_that_ran_ahead(saver, ag
     ]
 
 
+def test_a_run_that_starts_from_an_undone_checkpoint_gets_none_of_its_writes(saver, agent):
+    first, second, third = (generate_checkpoint() for _ in range(3))
+    undone = saver.put(saver.put(THREAD, first, {}, {}), second, {"source": "loop"}, {})
+    saver.put_writes(undone, [("log", "stale")], "1")
+    agent.restore(1)
+    assert saver.get_tuple(undone).pending_writes == []
+    saver.put(undone, third, {"source": "loop"}, {})
+    assert saver.get_tuple(undone).pending_writes == []
+
+
 @pytest.mark.parametrize("durability", ["sync", "async"])
 def test_a_restore_undoes_a_subgraph_and_its_answers(saver, agent, durability):
     graph = graphs.nested(saver)
