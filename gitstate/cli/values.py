@@ -71,6 +71,8 @@ def text_lines(text: str, *, full: bool) -> Iterator[str]:
 def _outline(value: Any, full: bool) -> Iterator[str]:
     if fits(value):
         yield inline(value)
+    elif isinstance(value, bytes | bytearray) and not full and b"\0" in value[:8000]:
+        yield f"{inline(value, 40)} ({len(value):,} bytes)"  # It is binary, by git's own test.
     elif isinstance(value, str | bytes | bytearray):
         yield from text_lines(as_text(value), full=full)
     elif isinstance(value, Record):

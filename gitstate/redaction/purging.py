@@ -35,6 +35,9 @@ from gitstate.repo.pruning import Rewritten
 from gitstate.repo.quarantine import Quarantine
 from gitstate.repo.repository import ReadView, Repository
 
+_DERIVED = b'{"gitstate.derived":'
+"""The start of a side log's record that was worked out from the checkpoints, as a vector is."""
+
 _logger = logging.getLogger("gitstate")
 
 
@@ -201,6 +204,8 @@ class _Plan:
         for file in files:
             self._logs[file] = []
             for index, old in enumerate(side_files.parse(self._repository.disk.read(file) or b"")):
+                if self.versions and old.startswith(_DERIVED):
+                    continue
                 new, left = self._scrubber.values.json(old)
                 self._logs[file].append(new)
                 self.records += new != old

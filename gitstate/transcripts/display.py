@@ -189,8 +189,12 @@ def _written(value: Any) -> str:
     if isinstance(value, str):
         return value
     try:
-        line = json.dumps(value, ensure_ascii=False, default=str)
+        line = json.dumps(value, ensure_ascii=False, default=_named)
         is_short = len(line) < 60
-        return line if is_short else json.dumps(value, ensure_ascii=False, default=str, indent=2)
+        return line if is_short else json.dumps(value, ensure_ascii=False, default=_named, indent=2)
     except NOT_JSON:
         return "[see the state]"
+
+
+def _named(value: Any) -> str:
+    return f"[{len(value):,} bytes]" if isinstance(value, bytes) else str(value)

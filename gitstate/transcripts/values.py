@@ -2,6 +2,7 @@
 
 import copy
 import re
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -128,9 +129,13 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     try:
-        return orjson.dumps(value, default=lambda other: fields(other) or str(other)).decode()
+        return orjson.dumps(value, default=_as_json).decode()
     except TypeError:
         return str(value)
+
+
+def _as_json(value: Any) -> Any:
+    return b64encode(value).decode() if isinstance(value, bytes) else fields(value) or str(value)
 
 
 def quoted(name: str) -> str:

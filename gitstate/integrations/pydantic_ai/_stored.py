@@ -194,7 +194,7 @@ def _still_waiting(requests: Json, line: list[Entry]) -> Json | None:
     unchanged = {
         call["tool_call_id"]
         for call in (*requests["calls"], *requests["approvals"])
-        if unanswered.get(call["tool_call_id"], {}).items() <= call.items()
+        if unanswered.get(call["tool_call_id"], {}).get("args") == call["args"]
     }
     validated = {id: a for id, a in requests["validated_args"].items() if id in unchanged}
     return requests | waiting | {"validated_args": validated} if any(waiting.values()) else None

@@ -289,7 +289,8 @@ def test_vectors_follow_a_restore_an_edit_and_a_purge(address, memories, command
         return asyncio.run(ranked.asearch(ALICE, query=query))[0].key, embed.asked
 
     def vector_count():
-        return sum(map(len, ranked.store.agent(NAME).side_log("vectors").read()))
+        records = ranked.store.agent(NAME).side_log("vectors").read()
+        return sum(len(record["gitstate.derived"]) for record in records)
 
     memories.put(ALICE, "before", {"text": "ab"})  # With no index.
     for text in ("aaaa", "hhhh"):
@@ -302,9 +303,12 @@ def test_vectors_follow_a_restore_an_edit_and_a_purge(address, memories, command
     command("purge", NAME, "--yes", input="bbbb-secret")
     assert best("b")[0] == "before"
     assert vector_count() == 2
-    asyncio.run(ranked.aput(ALICE, "brief", {"text": "cccc"}))
+    asyncio.run(ranked.aput(ALICE, "brief", {"text": "cccc-secret"}))
     ranked.delete(ALICE, "brief")
-    assert vector_count() == 3 and best("b") and vector_count() == 2
+    command("purge", NAME, "--yes", input="in no item")
+    assert best("b") and vector_count() == 3
+    command("purge", NAME, "--yes", input="cccc-secret")
+    assert vector_count() == 0
 
 
 def test_a_user_is_erased_with_history_and_vectors(address, command):

@@ -115,6 +115,16 @@ def test_a_purge_reaches_an_attachment(conversations, store):
     )
 
 
+def test_a_tools_binary_result_is_shown_by_its_size(conversations, store):
+    def scan():
+        return {"pages": [BinaryContent(bytes(range(256)) * 100, media_type="application/pdf")]}
+
+    run(conversations, Agent(TestModel(custom_output_text="Done."), tools=[scan]), "scan it")
+    for command in (("show", "c", "--chat"), ("diff", "c", "@2", "@3")):
+        shown = invoke("--dir", store.address, *command).stdout
+        assert "25,600 bytes" in shown and len(shown) < 2000
+
+
 @with_long_errors
 def test_a_long_error_is_not_cut_through_a_key(conversations, store, text):
     def fail(what):
@@ -186,11 +196,12 @@ def test_an_approver_sees_what_an_edit_made_of_the_call(conversations, store):
 
     asked = run(conversations, shop(), "look+refund").output
     assert waiting_after("messages[0].parts[0].content", "refund it") == asked
-    assert waiting_after(
-        "record.deferred_tool_requests.approvals[0].args.order", "1"
-    ).approvals == (asked.approvals)
+    copy = "record.deferred_tool_requests.approvals[0].args.order"
+    assert waiting_after(copy, "1").approvals == asked.approvals
     edited = waiting_after("messages[1].parts[1].args.order", "8")
     assert [call.args for call in edited.approvals] == [{"order": 8}] and not edited.validated_args
+    store.agent("c").restore("HEAD~3")
+    assert not waiting_after("messages[1].parts[1].args", "--remove").validated_args
     assert waiting_after("messages[1].parts[1]", "--remove") is None
 
 

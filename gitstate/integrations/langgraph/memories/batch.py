@@ -119,7 +119,7 @@ class Batch:
         missing = {name: text for name, text in missing.items() if name not in known}
         self.texts |= missing
         self._vectors |= known
-        drops_unused = not known.keys() <= live  # One may be that of a purged text.
+        drops_unused = len(known.keys() - live) > len(live)
         self._cache_writes.append((agent, live if drops_unused else set(missing), drops_unused))
         return {key: list(texts[key]) for key in keys}
 

@@ -19,6 +19,8 @@ Vectors = dict[str, bytes]
 """Of unit length, as little-endian 32-bit floats, by digest."""
 
 _LOG = "vectors"
+_DERIVED = "gitstate.derived"
+"""A purge drops a record with this key, since it can't tell which vector is of its text."""
 # An append reads its whole log, so a log that has grown this far is moved to a numbered one.
 _MAX_LOG_BYTES = 256 << 10
 
@@ -90,12 +92,12 @@ def keep(agent: Agent, vectors: Vectors, *, only: bool = False) -> None:
                 return
             if only:
                 moved = _count_moved(log.read())
-                log.replace([vectors])
+                log.replace([_record(vectors)])
                 for number in range(moved):
                     agent.side_log(f"{_LOG}-{number}").replace([])
-            elif log.append(vectors, sync=False) > _MAX_LOG_BYTES:
+            elif log.append(_record(vectors), sync=False) > _MAX_LOG_BYTES:
                 moved = _count_moved(records := log.read())
-                agent.side_log(f"{_LOG}-{moved}").replace([_merged(records)])
+                agent.side_log(f"{_LOG}-{moved}").replace([_record(_merged(records))])
                 log.replace([moved + 1])
     except GitStateError as error:
         _logger.warning("The vectors of %r will be made again: %s", agent.name, error)
@@ -105,5 +107,10 @@ def _count_moved(records: list[Any]) -> int:
     return records[0] if records and type(records[0]) is int else 0
 
 
+def _record(vectors: Vectors) -> dict[str, Vectors]:
+    return {_DERIVED: vectors}
+
+
 def _merged(records: list[Any]) -> Vectors:
-    return {name: each[name] for each in records if isinstance(each, dict) for name in each}
+    found = (each.get(_DERIVED, {}) for each in records if isinstance(each, dict))
+    return {name: vector for each in found for name, vector in each.items()}
