@@ -9,6 +9,7 @@ from typing import Any
 from gitstate._util.paths import format_path
 from gitstate.cli.output import paint, plural, safe, shorten
 from gitstate.encoding import Record, arrays
+from gitstate.history.files import is_binary
 from gitstate.history.summary import gist_of
 
 LINE_WIDTH = 100
@@ -71,8 +72,8 @@ def text_lines(text: str, *, full: bool) -> Iterator[str]:
 def _outline(value: Any, full: bool) -> Iterator[str]:
     if fits(value):
         yield inline(value)
-    elif isinstance(value, bytes | bytearray) and not full and b"\0" in value[:8000]:
-        yield f"{inline(value, 40)} ({len(value):,} bytes)"  # It is binary, by git's own test.
+    elif isinstance(value, bytes | bytearray) and not full and is_binary(value):
+        yield f"{inline(value, 40)} ({len(value):,} bytes)"
     elif isinstance(value, str | bytes | bytearray):
         yield from text_lines(as_text(value), full=full)
     elif isinstance(value, Record):

@@ -124,7 +124,7 @@ class FileChange(Change):
 _KINDS = {trees.EXECUTABLE: "executable", LINK: "link"}
 
 
-def is_binary(content: bytes) -> bool:
+def is_binary(content: bytes | bytearray) -> bool:
     """By git's rule."""
     return b"\0" in content[:_SNIFFED_BYTES]
 
